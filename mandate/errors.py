@@ -1,0 +1,17 @@
+"""The one exception that every package raises for something a person can mend."""
+
+
+class MandateError(Exception):
+    """Programs match `code`; people read `message`, then `hint`. None of them holds a secret."""
+
+    def __init__(self, code: str, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+
+def printable(text: str, limit: int = 500) -> str:
+    """Outside text as one short line that cannot steer a terminal."""
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:limit])
+    return shown if len(text) <= limit else shown + "..."
