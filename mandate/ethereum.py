@@ -41,7 +41,7 @@ def address_of_point(point: bytes) -> Address:
 
 
 def parse_address(text: str) -> Address:
-    """Takes one case throughout, or a correct checksum. The text is never echoed: it may be a key."""
+    """Takes one case throughout, or a correct checksum. Never echoes what may be a key."""
     if not re.fullmatch(r"0x[0-9a-fA-F]{40}", text):
         raise MandateError("bad-address", "an address is 0x and 40 hex digits", "copy it again")
     address = address_from_bytes(bytes.fromhex(text[2:]))
