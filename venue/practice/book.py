@@ -1,0 +1,196 @@
+"""An order's life from acceptance to its end, against a mark of unlimited depth."""
+
+from decimal import Decimal
+
+from venue.practice.state import Account, Event, Order, Position, State
+from venue.practice.wire import ZERO, Json, show, to_micros
+
+TAKER_RATE = Decimal("0.00045")
+MAKER_RATE = Decimal("0.00015")
+BUILDER_UNIT = Decimal("0.00001")
+
+
+def crosses(order: Order, mark: Decimal) -> bool:
+    return order.price >= mark if order.spec.b else order.price <= mark
+
+
+def closable(account: Account, order: Order) -> Decimal:
+    """How much of the position lies on the other side of this order."""
+    held = account.position(order.market).size
+    return max(ZERO, -held if order.spec.b else held)
+
+
+def has_margin(state: State, account: Account, order: Order) -> bool:
+    added = ZERO if order.spec.r else order.size - 2 * closable(account, order)
+    needed = added * state.marks[order.market.name] / account.leverage(order.market).value
+    return needed <= 0 or needed <= account.free_margin(state.marks)
+
+
+def report(state: State, account: Account, order: Order, status: str) -> None:
+    left = ZERO if status == "filled" else order.size
+    order.report = {
+        "order": _describe(order, left),
+        "status": status,
+        "statusTimestamp": state.now_ms(),
+    }
+    account.orders[order.oid] = order
+    account.history.append(order.report)
+    state.events.append(Event("orderUpdates", account.address, order.report))
+
+
+def admit(state: State, account: Account, order: Order) -> None:
+    account.open[order.oid] = order
+    if order.spec.c:
+        account.open_by_cloid.setdefault(order.spec.c, {})[order.oid] = order
+    report(state, account, order, "open")
+
+
+def activate(state: State, account: Account, order: Order) -> None:
+    order.awaits_parent = False
+    if order.spec.r:
+        if not closable(account, order):
+            return end(state, account, order, "reduceOnlyCanceled")
+        account.open_exits.setdefault(order.market.name, {})[order.oid] = order
+    return _match(state, account, order, is_taker=True)
+
+
+def end(state: State, account: Account, order: Order, status: str) -> None:
+    if account.open.pop(order.oid, None) is None:
+        return
+    account.open_exits.get(order.market.name, {}).pop(order.oid, None)
+    if cloid := order.spec.c:
+        del account.open_by_cloid[cloid][order.oid]
+        if not account.open_by_cloid[cloid]:
+            del account.open_by_cloid[cloid]
+    report(state, account, order, status)
+    if status != "filled":
+        for child in order.children:
+            end(state, account, child, "canceled")
+
+
+def move_mark(state: State, coin: str, mark: Decimal) -> None:
+    state.marks[coin] = mark
+    for account in state.accounts.values():
+        for order in list(account.open.values()):
+            if order.market.name == coin and order.oid in account.open and not order.awaits_parent:
+                _match(state, account, order, is_taker=False)
+
+
+def _fires_above(order: Order) -> bool:
+    trigger = order.spec.t.trigger
+    return trigger is not None and order.spec.b == (trigger.tpsl == "sl")
+
+
+def _match(state: State, account: Account, order: Order, *, is_taker: bool) -> None:
+    mark, trigger = state.marks[order.market.name], order.spec.t.trigger
+    if trigger and order.awaits_trigger:
+        level = Decimal(trigger.trigger_px)
+        if mark < level if _fires_above(order) else mark > level:
+            return
+        report(state, account, order, "triggered")
+        order.awaits_trigger, is_taker = False, True
+        if not trigger.is_market:
+            report(state, account, order, "open")
+    if (trigger and trigger.is_market) or crosses(order, mark):
+        _fill(state, account, order, mark if is_taker else order.price, is_taker)
+
+
+def _fill(state: State, account: Account, order: Order, price: Decimal, is_taker: bool) -> None:
+    if not has_margin(state, account, order):
+        return end(state, account, order, "marginCanceled")
+    if order.spec.r:
+        room = closable(account, order)
+        order.size = min(order.size or room, room)
+    before = account.position(order.market).size
+    _settle(state, account, order, price, is_taker)
+    end(state, account, order, "filled")
+    for sibling in order.parent.children if order.parent else ():
+        end(state, account, sibling, "siblingFilledCanceled")
+    if before * account.position(order.market).size <= 0:
+        for stranded in account.open_exits.pop(order.market.name, {}).values():
+            end(state, account, stranded, "reduceOnlyCanceled")
+    for child in order.children:
+        if child.oid in account.open:
+            activate(state, account, child)
+    return None
+
+
+def _settle(state: State, account: Account, order: Order, price: Decimal, is_taker: bool) -> None:
+    before, value = account.position(order.market), order.size * price
+    change = order.size if order.spec.b else -order.size
+    closed = min(order.size, closable(account, order)).copy_sign(before.size)
+    profit = to_micros(closed * (price - before.entry))
+    builder_fee = to_micros(value * order.builder_rate * BUILDER_UNIT)
+    fee = to_micros(value * (TAKER_RATE if is_taker else MAKER_RATE)) + builder_fee
+    account.cash += profit - fee
+    if size := before.size + change:
+        cost = (before.size - closed) * before.entry + (change + closed) * price
+        account.positions[order.market.name] = Position(size, cost / size)
+    else:
+        del account.positions[order.market.name]
+    trade_id = state.next_id()
+    fill = {
+        "coin": order.market.name,
+        "px": show(price),
+        "sz": show(order.size),
+        "side": "B" if order.spec.b else "A",
+        "time": state.now_ms(),
+        "startPosition": show(before.size),
+        "dir": _direction(before.size, size),
+        "closedPnl": show(profit),
+        "hash": f"0x{trade_id:064x}",
+        "oid": order.oid,
+        "crossed": is_taker,
+        "fee": show(fee),
+        "tid": trade_id,
+        "feeToken": order.market.collateral,
+        **({"builderFee": show(builder_fee)} if builder_fee else {}),
+        **({"cloid": order.spec.c} if order.spec.c else {}),
+    }
+    account.fills.append(fill)
+    state.events.append(Event("userFills", account.address, fill))
+
+
+def _direction(before: Decimal, after: Decimal) -> str:
+    if before * after < 0:
+        return "Long > Short" if before > 0 else "Short > Long"
+    verb = "Open" if abs(after) > abs(before) else "Close"
+    return f"{verb} {'Long' if before + after > 0 else 'Short'}"
+
+
+def _describe(order: Order, left: Decimal) -> Json:
+    limit, trigger = order.spec.t.limit, order.spec.t.trigger
+    kind = "Market" if limit and limit.tif == "FrontendMarket" else "Limit"
+    level, condition = "0.0", "N/A"
+    if trigger:
+        kind = "Take Profit" if trigger.tpsl == "tp" else "Stop"
+        kind, condition = f"{kind} {'Market' if trigger.is_market else 'Limit'}", "Triggered"
+    if trigger and order.awaits_trigger:
+        level = show(Decimal(trigger.trigger_px))
+        condition = f"Price {'above' if _fires_above(order) else 'below'} {trigger.trigger_px}"
+    return {
+        "coin": order.market.name,
+        "side": "B" if order.spec.b else "A",
+        "limitPx": show(order.price),
+        "sz": show(left),
+        "oid": order.oid,
+        "timestamp": order.placed_ms,
+        "triggerCondition": condition,
+        "isTrigger": order.awaits_trigger,
+        "triggerPx": level,
+        "children": [_describe(child, child.size) for child in order.children],
+        "isPositionTpsl": order.follows_position,
+        "reduceOnly": order.spec.r,
+        "orderType": kind,
+        "origSz": show(order.size),
+        "tif": limit.tif if limit else None,
+        "cloid": order.spec.c,
+    }
+
+
+def brief(described: Json) -> Json:
+    """An order as `openOrders` and `orderUpdates` give it."""
+    always = ("coin", "side", "limitPx", "sz", "oid", "timestamp", "origSz")
+    return {key: described[key] for key in always} | {
+        key: described[key] for key in ("cloid", "reduceOnly") if described[key]
+    }

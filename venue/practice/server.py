@@ -1,0 +1,196 @@
+"""The practice venue's HTTP face, on 127.0.0.1 only."""
+
+import asyncio
+import copy
+import errno
+from collections.abc import Callable
+from typing import Self
+
+import msgspec
+from aiohttp import web
+
+from mandate.errors import MandateError
+from venue.practice import controls, exchange, info
+from venue.practice.actions import Envelope, UpdateLeverage
+from venue.practice.feeds import Feeds
+from venue.practice.signing import signer_of
+from venue.practice.state import State
+from venue.practice.traffic import Fault, Traffic
+from venue.practice.wire import Json, WrongShape
+
+DEFAULT_PORT = 8752
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class PracticeVenue:
+    """`async with PracticeVenue(port=0) as venue:` serves at `venue.url` until the block ends."""
+
+    url: str
+
+    def __init__(self, port: int = DEFAULT_PORT) -> None:
+        self._port = port
+        self._state = State()
+        self._frozen: State | None = None
+        self._traffic = Traffic()
+        self._feeds = Feeds(self._read)
+        self._feeds_on = True
+
+    async def __aenter__(self) -> Self:
+        server = web.Server(self._route, access_log=None)
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.05)
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, "127.0.0.1", self._port).start()
+        except OSError as error:
+            await self._runner.cleanup()
+            cause = "is in use" if error.errno == errno.EADDRINUSE else "cannot be opened"
+            raise MandateError(
+                "port-busy", f"port {self._port} {cause}", "choose another with --port"
+            ) from None
+        port = self._runner.addresses[0][1]
+        self.url = f"http://127.0.0.1:{port}"
+        self._hosts = {f"127.0.0.1:{port}", f"localhost:{port}"}
+        self._origins = {None, *(f"http://{host}" for host in self._hosts)}
+        self._pusher = asyncio.create_task(self._feeds.keep_pushing())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._pusher.cancel()
+        self._feeds.disconnect()
+        await self._runner.cleanup()
+
+    async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
+        host, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
+        if host not in self._hosts or origin not in self._origins:
+            return web.Response(status=403, text="The practice venue does not serve web pages")
+        try:
+            match request.method, request.path:
+                case "POST", "/exchange":
+                    return await self._exchange(request)
+                case "POST", "/info":
+                    return await self._info(request)
+                case "GET", "/ws" if self._feeds_on:
+                    return await self._feeds.serve(request)
+                case "GET", "/ws":
+                    return web.Response(status=503, text="The feeds are switched off")
+                case "POST", "/practice":
+                    return self._control(await request.read())
+                case "GET", "/practice":
+                    return _json({**self._summary(), "requests": list(self._traffic.log)})
+        except (*UNREADABLE, WrongShape):
+            text = "Failed to deserialize the JSON body into the target type"
+            return web.Response(status=422, text=text)
+        except ConnectionError:  # A caller killed in mid-request is no fault of the venue's.
+            return web.Response(status=400)
+        return web.Response(status=404, text="Try POST /info, POST /exchange, /ws or /practice")
+
+    async def _exchange(self, request: web.BaseRequest) -> web.Response:
+        envelope = msgspec.json.decode(await request.read(), type=Envelope)
+        signer = signer_of(envelope)
+        entry = self._log(request, envelope.action.type, signer=signer, nonce=envelope.nonce)
+
+        def act() -> Json:
+            answer = exchange.answer(self._state, envelope, signer)
+            self._push_events()
+            if isinstance(envelope.action, UpdateLeverage):
+                self._feeds.push_state()
+            return answer
+
+        return await self._deliver(request, entry, exchange.weight(envelope), act)
+
+    async def _info(self, request: web.BaseRequest) -> web.Response:
+        query = msgspec.json.decode(await request.read(), type=info.Query)
+        entry = self._log(request, query.type[:64])
+
+        def act() -> object:
+            answer = info.answer(self._read(query))
+            self._traffic.charge(entry, info.weight_of_rows(query, answer))
+            return answer
+
+        return await self._deliver(request, entry, info.weight(query), act)
+
+    async def _deliver(
+        self, request: web.BaseRequest, entry: Json, weight: int, act: Callable[[], object]
+    ) -> web.Response:
+        if not self._traffic.has_room(weight, entry["time"]):
+            entry["fault"] = "budget"
+            return _json(None, 429)
+        self._traffic.charge(entry, weight)
+        fault = self._traffic.take_fault(request.path, entry["type"])
+        if fault is None:
+            return _json(act())
+        entry["fault"] = fault.kind
+        return await _misbehave(request, fault, act)
+
+    def _control(self, body: bytes) -> web.Response:
+        try:
+            asked = msgspec.json.decode(body, type=controls.Controls)
+            controls.check(self._state, asked)
+        except UNREADABLE as error:
+            return _refusal(controls.bad_control(f"the settings cannot be read: {error}"))
+        except MandateError as error:
+            return _refusal(error)
+        controls.apply(self._state, asked)
+        if asked.budget is not msgspec.UNSET:
+            self._traffic.set_budget(asked.budget)
+        if asked.faults is not None:
+            self._traffic.faults = asked.faults
+        if asked.feeds is not None:
+            self._feeds_on = asked.feeds
+        if not self._feeds_on:
+            self._feeds.disconnect()
+        self._push_events()
+        if asked.freeze_info is not None:
+            self._frozen = self._snapshot() if asked.freeze_info else None
+            self._push_events()
+        if asked.marks or asked.advance_ms or asked.freeze_info is False:
+            self._feeds.push_state()
+        return _json(self._summary())
+
+    def _snapshot(self) -> State:
+        snapshot = copy.deepcopy(self._state)
+        snapshot.stopped_at_ms = self._state.now_ms()
+        return snapshot
+
+    def _read(self, query: info.Query) -> info.Reading:
+        return info.Reading(query, self._state, self._frozen or self._state)
+
+    def _push_events(self) -> None:
+        if self._frozen is None:
+            self._feeds.push_events(self._state.events)
+            self._state.events.clear()
+
+    def _log(self, request: web.BaseRequest, kind: str, **more: object) -> Json:
+        entry = {"path": request.path, "type": kind, "weight": 0, "time": self._state.now_ms()}
+        entry.update(more)
+        self._traffic.log.append(entry)
+        return entry
+
+    def _summary(self) -> Json:
+        return {"time": self._state.now_ms(), "weight": self._traffic.weight}
+
+
+async def _misbehave(
+    request: web.BaseRequest, fault: Fault, act: Callable[[], object]
+) -> web.Response:
+    reply = _json(act()) if fault.acts_first else None
+    match fault.kind:
+        case "delay":
+            await asyncio.sleep(fault.ms / 1000)
+            return _json(act()) if reply is None else reply
+        case "status":
+            return _json(None, fault.status)
+        case "nonsense":
+            return web.Response(text="<html>Down for maintenance</html>", content_type="text/html")
+    if request.transport:
+        request.transport.close()
+    return web.Response()
+
+
+def _json(body: object, status: int = 200) -> web.Response:
+    encoded = msgspec.json.encode(body)
+    return web.Response(body=encoded, status=status, content_type="application/json")
+
+
+def _refusal(error: MandateError) -> web.Response:
+    return _json({"error": {"code": error.code, "message": error.message, "hint": error.hint}}, 400)

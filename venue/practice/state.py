@@ -1,0 +1,142 @@
+"""Everything that the venue remembers. Addresses are lower case throughout."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import NamedTuple
+
+from venue.practice.actions import OrderSpec
+from venue.practice.markets import BY_NAME, MARKETS, Market
+from venue.practice.wire import ZERO, Json
+
+OPENING_BALANCE = Decimal(100_000)
+DEFAULT_LEVERAGE = 20
+
+
+class Leverage(NamedTuple):
+    value: int
+    is_cross: bool
+
+
+class Position(NamedTuple):
+    size: Decimal = ZERO  # Negative when short.
+    entry: Decimal = ZERO
+
+    def profit(self, mark: Decimal) -> Decimal:
+        return self.size * (mark - self.entry)
+
+    def margin(self, mark: Decimal, leverage: Leverage) -> Decimal:
+        if leverage.is_cross:
+            return abs(self.size) * mark / leverage.value
+        return max(ZERO, abs(self.size) * self.entry / leverage.value + self.profit(mark))
+
+
+@dataclass(slots=True, eq=False)
+class Order:
+    oid: int
+    market: Market
+    spec: OrderSpec
+    price: Decimal
+    size: Decimal
+    placed_ms: int
+    builder_rate: int = 0  # Tenths of a basis point.
+    follows_position: bool = False
+    awaits_trigger: bool = False
+    parent: "Order | None" = None
+    awaits_parent: bool = False
+    children: tuple["Order", ...] = ()
+    report: Json = field(default_factory=dict)  # Its newest row in `historicalOrders`.
+
+
+class Agent(NamedTuple):
+    address: str
+    valid_until_ms: int
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    address: str
+    cash: Decimal
+    has_deposited: bool = True
+    master: str | None = None
+    name: str = ""
+    agents: dict[str, Agent] = field(default_factory=dict)  # By name; "" is the unnamed slot.
+    agent_removed_ms: int | None = None
+    builders: dict[str, int] = field(default_factory=dict)
+    vaults: dict[str, Decimal] = field(default_factory=dict)
+    leverages: dict[str, Leverage] = field(default_factory=dict)
+    positions: dict[str, Position] = field(default_factory=dict)
+    # Indexes, so that no action has to walk the account's orders.
+    orders: dict[int | str, Order] = field(default_factory=dict)  # By oid, and newest by cloid.
+    open: dict[int, Order] = field(default_factory=dict)
+    open_by_cloid: dict[str, dict[int, Order]] = field(default_factory=dict)
+    open_exits: dict[str, dict[int, Order]] = field(default_factory=dict)  # By coin.
+    history: deque[Json] = field(default_factory=lambda: deque(maxlen=2000))
+    fills: deque[Json] = field(default_factory=lambda: deque(maxlen=10_000))
+    transfers: list[Json] = field(default_factory=list)
+
+    def leverage(self, market: Market) -> Leverage:
+        return self.leverages.get(market.name) or Leverage(
+            min(DEFAULT_LEVERAGE, market.max_leverage), not market.only_isolated
+        )
+
+    def position(self, market: Market) -> Position:
+        return self.positions.get(market.name) or Position()
+
+    def equity(self, marks: dict[str, Decimal]) -> Decimal:
+        return self.cash + sum(held.profit(marks[coin]) for coin, held in self.positions.items())
+
+    def margin(self, coin: str, marks: dict[str, Decimal]) -> Decimal:
+        return self.positions[coin].margin(marks[coin], self.leverage(BY_NAME[coin]))
+
+    def free_margin(self, marks: dict[str, Decimal]) -> Decimal:
+        return self.equity(marks) - sum(self.margin(coin, marks) for coin in self.positions)
+
+    def find_open(self, oid_or_cloid: int | str) -> Order | None:
+        if isinstance(oid_or_cloid, int):
+            return self.open.get(oid_or_cloid)
+        return next(reversed(self.open_by_cloid.get(oid_or_cloid, {}).values()), None)
+
+
+class Event(NamedTuple):
+    feed: str
+    user: str
+    row: Json
+
+
+@dataclass(slots=True)
+class State:
+    marks: dict[str, Decimal] = field(
+        default_factory=lambda: {market.name: Decimal(market.first_mark) for market in MARKETS}
+    )
+    accounts: dict[str, Account] = field(default_factory=dict)
+    agent_owners: dict[str, str | None] = field(default_factory=dict)  # None once removed.
+    asked_about: set[str] = field(default_factory=set)
+    nonces: dict[str, list[int]] = field(default_factory=dict)  # By signer, ascending.
+    events: list[Event] = field(default_factory=list)  # Not yet pushed to the feeds.
+    cooldown_ms: int = 0
+    clock_offset_ms: int = 0
+    stopped_at_ms: int | None = None
+    last_id: int = 5_000_000_000  # Past 32 bits, as real order ids are.
+
+    def now_ms(self) -> int:
+        return self.stopped_at_ms or time.time_ns() // 1_000_000 + self.clock_offset_ms
+
+    def next_id(self) -> int:
+        self.last_id += 1
+        return self.last_id
+
+    def peek(self, user: str) -> Account:
+        """The account as a query sees it. Keeping it would bar the address from being an agent."""
+        if account := self.accounts.get(user):
+            return account
+        if user in self.agent_owners:
+            return Account(user, ZERO, has_deposited=False)
+        return Account(user, OPENING_BALANCE)
+
+    def open_account(self, user: str) -> Account:
+        return self.accounts.setdefault(user, self.peek(user))
+
+    def sub_accounts(self, master: str) -> list[Account]:
+        return [account for account in self.accounts.values() if account.master == master]

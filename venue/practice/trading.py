@@ -1,0 +1,174 @@
+"""The trading actions: what the venue checks, and the status that it gives each item."""
+
+from decimal import Decimal
+
+from venue.practice import book
+from venue.practice.actions import Builder, Change, OrderSpec, Place, Priority, UpdateLeverage
+from venue.practice.markets import BY_ASSET, traded_market
+from venue.practice.state import Account, Leverage, Order, State
+from venue.practice.wire import Json, Refused, show
+
+Status = Json | str
+
+MIN_VALUE_USD = 10
+PRICE_BAND = Decimal("0.8")
+MAX_BUILDER_RATE = 100
+
+
+def place(state: State, account: Account, action: Place) -> list[Status]:
+    rate = _builder_rate(state, account, action.builder)
+    if not action.orders:
+        raise Refused("Orders are empty.")
+    try:
+        orders = [_draft(state, spec) for spec in action.orders]
+        _group(orders, action)
+    except Refused as refusal:
+        return [{"error": str(refusal)}]  # One status, however many orders there were.
+    for order in orders:
+        order.builder_rate = rate
+    if action.grouping == "normalTpsl":
+        status = _submit(state, account, orders[0])
+        if "error" in status:
+            return [status]
+        waiting = "waitingForFill" if "resting" in status else "waitingForTrigger"
+        return [status, *[waiting] * len(orders[0].children)]
+    statuses = [_submit(state, account, order) for order in orders]
+    if action.grouping == "positionTpsl":
+        return ["waitingForTrigger" if "resting" in status else status for status in statuses]
+    return [*statuses]
+
+
+def modify(state: State, account: Account, change: Change, always_place: bool) -> Json:
+    old, spec = account.find_open(change.oid), change.order
+    try:
+        new = _draft(state, spec)
+    except Refused as refusal:
+        return {"error": str(refusal)}
+    if old is None and not always_place:
+        return {"error": "Cannot modify canceled or filled order"}
+    can_rest = spec.t.limit is not None and spec.t.limit.tif in ("Gtc", "Alo")
+    if not (always_place or can_rest) or (old and (old.spec.a, old.spec.b) != (spec.a, spec.b)):
+        return {"error": "Attempted to modify to invalid new order"}
+    if old:
+        new.follows_position = old.follows_position and new.awaits_trigger and spec.r
+        book.end(state, account, old, "canceled")
+    status = _submit(state, account, new, post_only=not always_place)
+    if "error" in status:
+        return {"error": f"Error placing new order during modify: {status['error']}"}
+    return status
+
+
+def cancel(state: State, account: Account, asset: int, which: int | str, is_fast: bool) -> Status:
+    order = account.find_open(which)
+    if order is None or order.market is not BY_ASSET.get(asset):
+        return {"error": f"Order was never placed, already canceled, or filled. asset={asset}"}
+    if is_fast and order.awaits_trigger:
+        return {"error": f"Fast cancel is not supported for trigger orders. asset={asset}"}
+    book.end(state, account, order, "canceled")
+    return "success"
+
+
+def update_leverage(state: State, account: Account, action: UpdateLeverage) -> None:
+    market = traded_market(action.asset)
+    old, new = account.leverage(market), Leverage(action.leverage, action.is_cross)
+    if not 1 <= new.value <= market.max_leverage:
+        raise Refused("Invalid leverage value")
+    if new.is_cross and market.only_isolated:
+        raise Refused("Cross margin is not allowed for this asset.")
+    if held := account.positions.get(market.name):
+        if new.is_cross != old.is_cross:
+            raise Refused("Cannot switch leverage type with open position.")
+        mark = state.marks[market.name]
+        needed = held.margin(mark, new) - held.margin(mark, old)
+        if needed > max(0, account.free_margin(state.marks)):
+            raise Refused("Insufficient margin to decrease leverage.")
+    account.leverages[market.name] = new
+
+
+def _builder_rate(state: State, account: Account, builder: Builder | None) -> int:
+    if builder is None:
+        return 0
+    approved = state.accounts[account.master or account.address].builders.get(builder.b)
+    if approved is None or builder.f > min(approved, MAX_BUILDER_RATE):
+        raise Refused("Builder fee has not been approved.")
+    return builder.f
+
+
+def _draft(state: State, spec: OrderSpec) -> Order:
+    market, price, trigger = traded_market(spec.a), Decimal(spec.p), spec.t.trigger
+    reference = Decimal(trigger.trigger_px) if trigger else state.marks[market.name]
+    if trigger and (not reference or reference % market.tick(reference)):
+        raise Refused(f"Invalid TP/SL price. asset={spec.a}")
+    if price % market.tick(price):
+        raise Refused(f"Price must be divisible by tick size. asset={spec.a}")
+    if abs(price - reference) > reference * PRICE_BAND:
+        raise Refused("Order price cannot be more than 80% away from the reference price")
+    order = Order(state.next_id(), market, spec, price, Decimal(spec.s), state.now_ms())
+    order.awaits_trigger = trigger is not None
+    if order.size % market.lot:
+        raise Refused(f"Order has invalid size. asset={spec.a}")
+    return order
+
+
+def _group(orders: list[Order], action: Place) -> None:
+    if isinstance(action.grouping, Priority):
+        raise Refused("Insufficient delegatable balance for priority order")
+    if action.grouping == "na":
+        return
+    first, has_parent = orders[0], action.grouping == "normalTpsl"
+    exits = orders[1:] if has_parent else orders
+    for order in exits:
+        if not (order.awaits_trigger and order.spec.r and order.market is first.market):
+            raise Refused("TP/SL orders must be reduce-only triggers on one asset.")
+        if has_parent and order.spec.b == first.spec.b:
+            raise Refused("TP/SL orders must be on the other side of their parent.")
+        if has_parent and not order.size:
+            raise Refused("Order has zero size.")
+        order.follows_position, order.awaits_parent = not has_parent, has_parent
+        order.parent = first if has_parent else None
+    first.children = tuple(exits) if has_parent else ()
+
+
+def _submit(state: State, account: Account, order: Order, *, post_only: bool = False) -> Json:
+    if order.spec.r and not order.awaits_trigger:
+        order.size = min(order.size, book.closable(account, order) or order.size)
+    rejection = _rejection(state, account, order, post_only)
+    family = (order,) if rejection else (order, *order.children)
+    account.orders.update({member.spec.c: member for member in family if member.spec.c})
+    if rejection:
+        book.report(state, account, order, rejection[0])
+        return {"error": f"{rejection[1]} asset={order.spec.a}"}
+    for member in family:
+        book.admit(state, account, member)
+    book.activate(state, account, order)
+    ids = {"oid": order.oid, **({"cloid": order.spec.c} if order.spec.c else {})}
+    if order.oid in account.open:
+        return {"resting": ids}
+    mark = state.marks[order.market.name]
+    return {"filled": {"totalSz": show(order.size), "avgPx": show(mark), **ids}}
+
+
+def _rejection(
+    state: State, account: Account, order: Order, post_only: bool
+) -> tuple[str, str] | None:
+    """The order's status in the history, and the error text."""
+    mark, closable = state.marks[order.market.name], book.closable(account, order)
+    tif = order.spec.t.limit and order.spec.t.limit.tif
+    if not order.size and not order.follows_position:
+        return "rejected", "Order has zero size."
+    if order.spec.r and not closable:
+        return "reduceOnlyRejected", "Reduce only order would increase position."
+    closes_in_full = order.spec.r and (not order.size or order.size >= closable)
+    if order.price * order.size < MIN_VALUE_USD and not closes_in_full:
+        return "minTradeNtlRejected", "Order must have minimum value of $10."
+    if not book.has_margin(state, account, order):
+        return "perpMarginRejected", "Insufficient margin to place order."
+    if (post_only or tif == "Alo") and book.crosses(order, mark):
+        touch = f"{show(mark)}@{show(mark)}"
+        return (
+            "badAloPxRejected",
+            f"Post only order would have immediately matched, bbo was {touch}.",
+        )
+    if tif in ("Ioc", "FrontendMarket") and not book.crosses(order, mark):
+        return "iocCancelRejected", "Order could not immediately match against any resting orders."
+    return None
