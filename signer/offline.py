@@ -1,0 +1,159 @@
+"""The wallet's side, for an air-gapped computer: it signs our three messages and no other."""
+
+import re
+import secrets
+import textwrap
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Self
+
+import cbor2
+
+from mandate import card
+from mandate.approvals import AGENT_SCHEMA, FEE_SCHEMA, split_agent_name
+from mandate.errors import MandateError, printable
+from mandate.ethereum import ZERO_ADDRESS, Address, Signature, address_from_bytes, address_of_point
+from mandate.strict_json import load_json
+from mandate.terms import MANDATE_SCHEMA, MAX_FEE_PERCENT, Network, Terms, spell_time
+from mandate.typed_data import TypedData
+from signer import cbor, keypath, keystore, kinds
+from signer.request import TYPED_DATA, UUID_TAG
+from signer.ur import UR
+
+MAX_REQUEST_BYTES = 16 * 1024
+_SCHEMAS = {schema.primary_type: schema for schema in (MANDATE_SCHEMA, AGENT_SCHEMA, FEE_SCHEMA)}
+_MAX_NAME = 64
+_YEAR_10000_MS = 253_402_300_800_000
+_HINT = "give a request that `mandate` wrote: its .gif, .ur or .json file"
+
+
+@dataclass(frozen=True, slots=True)
+class OfflineRequest:
+    data: TypedData
+    request_id: bytes | None
+    address: Address | None
+
+
+def read_request(item: kinds.Item) -> OfflineRequest:
+    if isinstance(item, bytes):
+        return OfflineRequest(_read_data(item), None, None)
+    fields = kinds.fields_of(item, (kinds.REQUEST,), _HINT)
+    if fields.get(3) != TYPED_DATA:
+        raise _not_ours("the request is for a transaction or a plain message")
+    request_id, address = cbor.optional(fields, 1, bytes), cbor.optional(fields, 6, bytes)
+    if (request_id and len(request_id) != 16) or (address and len(address) != 20):
+        raise cbor.damaged()
+    data = _read_data(cbor.convert(fields.get(2), bytes))
+    return OfflineRequest(data, request_id, address_from_bytes(address) if address else None)
+
+
+def _read_data(text: bytes) -> TypedData:
+    document = load_json(text, "the request", MAX_REQUEST_BYTES)
+    schema = _SCHEMAS.get(str(document.get("primaryType"))) if isinstance(document, dict) else None
+    if schema is None:
+        raise _not_ours("the request is not a mandate, an agent's approval or a fee's approval")
+    try:
+        data = TypedData.parse(schema, document)
+        if Terms.from_message(data.message) if schema == MANDATE_SCHEMA else _is_bounded(data):
+            return data
+    except MandateError:
+        pass  # Its message quotes the source.
+    raise _not_ours(f"the request is a {schema.primary_type} that `mandate` would not write")
+
+
+def _is_bounded(approval: TypedData) -> bool:
+    """Our approvals name a known network, and give an agent a term and a builder a low rate."""
+    message = approval.message
+    if message["hyperliquidChain"] not in [network.chain for network in Network]:
+        return False
+    if approval.schema == FEE_SCHEMA:
+        rate = re.fullmatch(r"(0(?:\.[0-9]{1,3})?)%", message["maxFeeRate"])
+        return rate is not None and Decimal(rate[1]) <= MAX_FEE_PERCENT
+    name, valid_until = split_agent_name(message["agentName"])
+    has_term = valid_until is not None and valid_until < _YEAR_10000_MS
+    return len(name) <= _MAX_NAME and (has_term or message["agentAddress"] == ZERO_ADDRESS)
+
+
+def _not_ours(message: str) -> MandateError:
+    return MandateError("not-signable", message, f"nothing was signed; {_HINT}")
+
+
+def describe(request: OfflineRequest) -> str:
+    data = request.data
+    if data.schema == MANDATE_SCHEMA:
+        return "A mandate with these terms:\n\n" + card.card(Terms.from_message(data.message))
+    rows = (f"  {name:<17} {printable(str(value))}" for name, value in data.message.items())
+    headline, *rest = (textwrap.fill(text, card.WIDTH) for text in _explain(data))
+    return "\n\n".join([headline, "\n".join(rows), *rest])
+
+
+def _explain(approval: TypedData) -> list[str]:
+    message = approval.message
+    where = f"on Hyperliquid {message['hyperliquidChain']}"
+    if approval.schema == FEE_SCHEMA:
+        if not Decimal(message["maxFeeRate"][:-1]):
+            return [f"Withdraws this builder's approval to charge you fees {where}:"]
+        return [
+            f"Lets this builder charge up to {message['maxFeeRate']} of each order {where}:",
+            "The approval has no end date. It outlives the mandate until you withdraw it.",
+        ]
+    name, valid_until = split_agent_name(message["agentName"])
+    agent = f"the agent named '{printable(name)}'" if name else "the unnamed agent"
+    if message["agentAddress"] == ZERO_ADDRESS or valid_until is None:
+        return [f"Revokes {agent} {where}:"]
+    return [
+        f"Lets this key trade for you {where} until {spell_time(valid_until)}, as {agent}."
+        " It replaces any key of that name:",
+        "Check that agentAddress is the agent of the mandate you signed. " + card.STOLEN_KEY,
+    ]
+
+
+class SoftwareWallet:
+    def __init__(self, secret: bytes) -> None:
+        from eth_keys.datatypes import PrivateKey  # Slow to import.
+
+        self._key = PrivateKey(secret)
+        self.address = address_of_point(self._key.public_key.to_bytes())
+
+    def __repr__(self) -> str:
+        return f"SoftwareWallet({self.address})"
+
+    @classmethod
+    def random(cls) -> Self:
+        return cls(secrets.token_bytes(32))
+
+    def sync_ur(self) -> UR:
+        origin = keypath.encode(keypath.STANDARD_PATH, int(self.address[2:10], 16))
+        fields = {3: self._key.public_key.to_compressed_bytes(), 6: origin}
+        return UR(kinds.ONE_KEY[0], cbor2.dumps(fields))
+
+    def sign(self, request: OfflineRequest) -> Signature:
+        # Read again, so that a request built some other way meets the same refusals.
+        data = _read_data(request.data.to_bytes())
+        for wanted in (request.address, data.message.get("owner")):
+            if wanted not in (None, self.address):
+                raise MandateError(
+                    "wrong-signer",
+                    f"the request is for {wanted}, but this wallet is {self.address}",
+                    "use the owner's keystore file",
+                )
+        return Signature.from_bytes(self._key.sign_msg_hash(data.digest()).to_bytes())
+
+    def answer(self, request: OfflineRequest) -> UR:
+        named = {1: cbor2.CBORTag(UUID_TAG, request.request_id)} if request.request_id else {}
+        return UR(kinds.ANSWER, cbor2.dumps({**named, 2: self.sign(request).to_bytes()}))
+
+
+@dataclass(frozen=True, slots=True)
+class Keystore:
+    """A version 3 keystore file, as geth, Foundry and ethers write it."""
+
+    _document: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(keystore.read(path))
+
+    def unlock(self, password: str) -> SoftwareWallet:
+        return SoftwareWallet(keystore.decrypt(self._document, password))
