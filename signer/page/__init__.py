@@ -1,0 +1,3 @@
+"""The local page: a QR wallet by webcam, or a browser wallet."""
+
+__all__ = []

@@ -1,0 +1,108 @@
+"""The page as a ceremony uses it: blocking calls, with the server on a thread of its own."""
+
+import asyncio
+import os
+import socket
+import threading
+from collections.abc import Coroutine
+from types import TracebackType
+from typing import Any, Self
+
+from aiohttp import web
+
+from mandate.approvals import Signed
+from mandate.errors import MandateError
+from mandate.ethereum import Address
+from signer.page.gate import Gate
+from signer.page.routes import application
+from signer.page.stage import Stage, Step, waiting
+from signer.page.steps import Pairing, Signing, View
+from signer.pairing import Account
+from signer.request import Ask
+
+DEFAULT_PORT = 8750
+_FAREWELL_S = 2  # How long a browser gets to fetch the last screen; it may have been closed.
+
+
+class Page:
+    def __init__(self, port: int = DEFAULT_PORT) -> None:
+        self.port = port
+        self._stage = Stage()
+        self._answered: list[Ask] = []
+        self._finished = False
+
+    def __enter__(self) -> Self:
+        listener = _listen(self.port)
+        self.port = listener.getsockname()[1]
+        self._gate = Gate(self.port)
+        self.url = self._gate.url
+        self._runner = web.AppRunner(
+            application(self._gate, self._stage),
+            access_log=None,  # Every path holds the secret.
+            auto_decompress=False,  # Or a body could outgrow the length that was checked.
+            handler_cancellation=True,
+            shutdown_timeout=0.5,
+        )
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="page", daemon=True)
+        self._thread.start()
+        self._run(self._runner.setup())
+        self._run(web.SockSite(self._runner, listener).start())
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if self._finished:
+                return
+            if error is None:
+                self.finish("Nothing more to do here", "Go on in the terminal.")
+            else:
+                cause = error.message if isinstance(error, MandateError) else "it was interrupted"
+                self.finish("Stopped", f"The command stopped: {cause}. See the terminal.", ok=False)
+        finally:
+            self._run(self._runner.cleanup())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def pair(self, owner: Address | None = None) -> Account | Address:
+        """A QR wallet's account, or a browser wallet's address."""
+        step = Pairing(owner)
+        self._show(step)
+        return step.result.result()
+
+    def sign(self, ask: Ask, step: int, total: int) -> Signed:
+        """The owner's checked signature. From a browser wallet, it is for that wallet's chain."""
+        signing = Signing(ask, step, total, tuple(self._answered))
+        self._show(signing)
+        signed = signing.result.result()
+        self._answered.append(ask)
+        return signed
+
+    def wait(self, text: str) -> None:
+        self._show(waiting(text))
+
+    def finish(self, title: str, text: str, ok: bool = True) -> None:
+        self._finished = True
+        self._show({"kind": "end", "title": title, "text": text, "ok": ok})
+        if self._gate.claimed:
+            self._stage.end_seen.wait(_FAREWELL_S)
+
+    def _show(self, scene: Step | View) -> None:
+        self._loop.call_soon_threadsafe(self._stage.show, scene)
+
+    def _run(self, work: Coroutine[Any, Any, None]) -> None:
+        asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise MandateError(
+            "port-busy",
+            f"the page cannot use port {port}: {os.strerror(error.errno or 0).lower()}",
+            "stop the other ceremony or program that has it, or choose another with --port",
+        ) from None

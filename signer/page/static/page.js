@@ -1,0 +1,73 @@
+// Follows the command in the terminal from step to step.
+import { showCode } from "./code.js";
+import { $, element, hush, post, sentence, sleep, tell } from "./common.js";
+import { readFor } from "./reader.js";
+import { offerWallets } from "./wallets.js";
+
+const RETRY_MS = 1500;
+const FEW_ROWS = 6;
+
+function showPairing(view) {
+  $("accounts").replaceChildren(...view.accounts.map(({ address, path }) => {
+    const button = element("button", element("code", address), element("small", path));
+    button.onclick = () => post("pick", view.turn, address).catch(tell);
+    return button;
+  }));
+  $("how").hidden = view.accounts.length > 0;
+  $("choice").hidden = view.accounts.length === 0;
+  $("owner").textContent = view.owner;
+  $("expected").hidden = !view.owner;
+  $("then-pick").hidden = Boolean(view.owner);
+}
+
+function showSigning(view) {
+  $("step").textContent = `Signature ${view.step} of ${view.total}`;
+  $("pips").replaceChildren(...Array.from({ length: view.total }, (_, index) =>
+    Object.assign(element("span"), { className: index < view.step ? "reached" : "" })));
+  $("rows").replaceChildren(...view.rows.map(([name, value, meaning]) => element("div",
+    element("dt", name), element("dd", element("code", value), element("small", meaning)))));
+  $("rows").classList.toggle("short", view.rows.length < FEW_ROWS);
+  $("notes").replaceChildren(...view.notes.map((note) => element("li", note)));
+  $("unpaired").hidden = view.paired;
+}
+
+function showRest({ kind, title, text, ok }) {
+  $("headline").textContent = title;
+  $("text").textContent = text ?? "Keep this page open. It goes on by itself.";
+  $("mark").textContent = kind === "wait" ? "···" : ok ? "✓" : "!";
+  $("mark").classList.toggle("stopped", ok === false);
+}
+
+function show(view) {
+  document.title = `${view.title} · Agent Mandate`;
+  $("title").textContent = view.title;
+  ({ pair: showPairing, sign: showSigning, wait: showRest, end: showRest })[view.kind](view);
+  for (const part of document.querySelectorAll("[data-for]")) {
+    part.hidden = !part.dataset.for.split(" ").includes(view.kind);
+  }
+  Object.assign(document.body.dataset, { kind: view.kind, turn: view.turn ?? "" });
+  hush();
+  showCode(view);
+  readFor(view);
+  offerWallets(view);
+}
+
+async function follow() {
+  let revision = -1;
+  for (;;) {
+    try {
+      const view = await post("state", "", revision);
+      if (view.revision !== revision) show(view);
+      if (view.kind === "end") return;
+      revision = view.revision;
+    } catch (problem) {
+      const text = `${sentence(problem.message)} ${sentence(problem.hint ?? "reload the page")}`;
+      show({ kind: "end", title: "This page is not connected", text, ok: false });
+      if (problem.code !== "gone") return;
+      revision = -1; // An SSH tunnel may come back.
+      await sleep(RETRY_MS);
+    }
+  }
+}
+
+follow();
