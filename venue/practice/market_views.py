@@ -13,7 +13,10 @@ MAX_CANDLES = 5000
 INTERVALS_MS = {
     **{f"{count}m": count * MINUTE_MS for count in (1, 3, 5, 15, 30)},
     **{f"{count}h": count * HOUR_MS for count in (1, 2, 4, 8, 12)},
-    **{"1d": DAY_MS, "3d": 3 * DAY_MS, "1w": 7 * DAY_MS, "1M": 30 * DAY_MS},
+    "1d": DAY_MS,
+    "3d": 3 * DAY_MS,
+    "1w": 7 * DAY_MS,
+    "1M": 30 * DAY_MS,
 }
 WAVES = ((97, 1500), (19 * 60, 6000), (127 * 60, 20_000))  # Period in minutes, height in ppm.
 

@@ -6,7 +6,7 @@ from venue.practice import book
 from venue.practice.actions import Builder, Change, OrderSpec, Place, Priority, UpdateLeverage
 from venue.practice.markets import BY_ASSET, traded_market
 from venue.practice.state import Account, Leverage, Order, State
-from venue.practice.wire import Json, Refused, show
+from venue.practice.wire import ZERO, Json, Refused, show
 
 Status = Json | str
 
@@ -80,7 +80,7 @@ def update_leverage(state: State, account: Account, action: UpdateLeverage) -> N
             raise Refused("Cannot switch leverage type with open position.")
         mark = state.marks[market.name]
         needed = held.margin(mark, new) - held.margin(mark, old)
-        if needed > max(0, account.free_margin(state.marks)):
+        if needed > max(ZERO, account.free_margin(state.marks)):
             raise Refused("Insufficient margin to decrease leverage.")
     account.leverages[market.name] = new
 
