@@ -152,6 +152,10 @@ def spell_time(unix_ms: int) -> str:
     return datetime.fromtimestamp(unix_ms // 1000, UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
+def iso_time(unix_ms: int) -> str:
+    return datetime.fromtimestamp(unix_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def _misspelled(message: Mapping[str, Any], name: str, expected: str) -> MandateError:
     found = printable(str(message[name]), 60)
     return MandateError("malformed", f"{name} is '{found}' and must be {expected}")

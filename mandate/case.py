@@ -1,0 +1,77 @@
+"""One request, laid beside the readings that the rules need."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from mandate.actions import (
+    Action,
+    BatchModify,
+    Modify,
+    Order,
+    UpdateLeverage,
+    changes_of,
+    orders_of,
+)
+from mandate.narrowing import Layers
+from mandate.situation import Leverage, MarketReading, RestingOrder, Situation, order_value
+from mandate.verification import Mandate
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    order: Order
+    market: MarketReading | None
+    modifies: RestingOrder | None
+    value_usd: Decimal | None  # None without a mark.
+
+
+class Case:
+    def __init__(
+        self, action: Action, vault_address: str | None, mandate: Mandate, situation: Situation
+    ) -> None:
+        self.action = action
+        self.vault_address = vault_address
+        self.mandate = mandate
+        self.situation = situation
+        self.limits = Layers(mandate.terms.limits, situation.policy, situation.client_policy)
+        targets = [change.oid for change in changes_of(action)]
+        self.orders = [
+            self._place(order, targets[index] if targets else None)
+            for index, order in enumerate(orders_of(action))
+        ]
+        self.openings = [placed for placed in self.orders if not placed.order.reduce_only]
+        # With `a`, the new order is placed even when the old one could not be cancelled.
+        self.replaces = isinstance(action, Modify | BatchModify) and not action.always_place
+        # The assets in which the request takes on risk. In any other, it is an exit.
+        self.opening_assets = {placed.order.asset for placed in self.openings}
+        if isinstance(action, UpdateLeverage) and not self._repeats_leverage(action):
+            self.opening_assets.add(action.asset)
+        self.is_exit = not self.opening_assets
+
+    def may_exit(self, market: str) -> bool:
+        return market in self.mandate.terms.limits.markets or market in self.situation.exit_markets
+
+    def would_only_reduce(self, placed: Placement) -> bool:
+        market, order = placed.market, placed.order
+        if not market or not market.exposure or not self.may_exit(market.name):
+            return False
+        position = market.exposure.position_size
+        return order.size <= (-position if order.is_buy else position)
+
+    def _place(self, order: Order, target: int | str | None) -> Placement:
+        market = self.situation.markets.get(order.asset)
+        if market is None:
+            return Placement(order, None, None, None)
+        named = (old for old in market.modified if target in (old.oid, old.cloid))
+        value = None
+        if market.mark is not None:
+            value = order_value(
+                order.is_buy, order.price, order.size, order.trigger_price, market.mark
+            )
+        return Placement(order, market, None if target is None else next(named, None), value)
+
+    def _repeats_leverage(self, action: UpdateLeverage) -> bool:
+        # Freqtrade repeats the setting before every stop-loss, and gives up if that fails.
+        market = self.situation.markets.get(action.asset)
+        known = market and (market.leverage or market.last_known_leverage)
+        return known == Leverage(action.leverage, action.is_cross)

@@ -1,0 +1,62 @@
+"""Why a request was refused, and what would pass instead."""
+
+from decimal import Decimal
+from enum import StrEnum
+
+import msgspec
+
+from mandate.narrowing import Source
+
+
+class Rule(StrEnum):
+    """In the order in which they are applied."""
+
+    MANDATE_EXPIRED = "mandate-expired"
+    FROZEN = "frozen"
+    WRONG_ACCOUNT = "wrong-account"
+    MARKET_NOT_ALLOWED = "market-not-allowed"
+    FEE_NOT_ALLOWED = "fee-not-allowed"
+    DUPLICATE_ORDER = "duplicate-order"
+    PRICE_TOO_FAR = "price-too-far"
+    ORDER_TOO_LARGE = "order-too-large"
+    LEVERAGE_TOO_HIGH = "leverage-too-high"
+    POSITION_TOO_LARGE = "position-too-large"
+    DAILY_ORDERS_SPENT = "daily-orders-spent"
+    DAILY_NOTIONAL_SPENT = "daily-notional-spent"
+    DAILY_LOSS_REACHED = "daily-loss-reached"
+    STALE_DATA = "stale-data"
+    STATE_UNREADABLE = "state-unreadable"
+
+
+class Remedy(StrEnum):
+    SMALLER_ORDER = "smaller-order"
+    NEARER_PRICE = "nearer-price"
+    LATER = "later"
+    LOWER_LEVERAGE = "lower-leverage"
+    REDUCE_ONLY = "reduce-only"
+    NOTHING = "nothing"
+
+
+class WouldPass(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What gets past the rule that refused. Another rule may still refuse it."""
+
+    remedy: Remedy
+    text: str
+    value: Decimal | None = None  # The most USD or leverage, the furthest price, or a unix ms.
+
+
+NOTHING = WouldPass(Remedy.NOTHING, "nothing")
+
+
+class Refused(msgspec.Struct, frozen=True):
+    rule: Rule
+    message: str
+    source: Source | None = None
+    limit: Decimal | None = None
+    used: Decimal | None = None
+    asked: Decimal | None = None
+    would_pass: WouldPass = NOTHING
+
+    def __str__(self) -> str:
+        source = f" (set by the {self.source})" if self.source else ""
+        return f"{self.rule}: {self.message}{source}. What would pass: {self.would_pass.text}."

@@ -1,0 +1,264 @@
+"""The rules. Each yields its refusals; one that lacks a reading leaves it to `stale_data`."""
+
+from collections.abc import Callable, Iterator
+from decimal import ROUND_DOWN, Decimal
+
+from mandate.actions import Order, Place, UpdateLeverage, assets_of
+from mandate.case import Case
+from mandate.narrowing import Source
+from mandate.refusal import NOTHING, Refused, Remedy, Rule, WouldPass
+from mandate.situation import Usage
+from mandate.terms import DAY_MS, plain, spell_time
+
+EXIT_SLIPPAGE_PERCENT = Decimal(25)
+Refusals = Iterator[Refused]
+
+
+def mandate_expired(case: Case) -> Refusals:
+    now_ms, expires_ms = case.situation.now_ms, case.mandate.terms.expires_ms
+    if not case.mandate.in_force(now_ms):
+        why = f"ended at {spell_time(expires_ms)}" if now_ms >= expires_ms else "has not begun"
+        yield Refused(Rule.MANDATE_EXPIRED, f"the mandate {why}", Source.MANDATE)
+
+
+def frozen(case: Case) -> Refusals:
+    if case.situation.frozen:
+        yield Refused(Rule.FROZEN, "the owner has frozen trading, so only exits pass")
+
+
+def wrong_account(case: Case) -> Refusals:
+    terms = case.mandate.terms
+    if (case.vault_address or terms.owner).lower() != terms.account.lower():
+        needed = "absent" if terms.account == terms.owner else terms.account
+        yield Refused(Rule.WRONG_ACCOUNT, f"vaultAddress must be {needed}", Source.MANDATE)
+
+
+def market_not_allowed(case: Case) -> Refusals:
+    for asset in assets_of(case.action):
+        if asset not in case.situation.markets:
+            message = f"asset {asset} is not among the markets"
+            yield Refused(Rule.MARKET_NOT_ALLOWED, message, Source.MANDATE)
+        elif (market := case.situation.markets[asset]) is None:
+            continue
+        elif asset in case.opening_assets:
+            for allowed, source in case.limits.each("markets"):
+                if market.name not in allowed:
+                    message = f"{market.name} is not among the markets: {allowed}"
+                    yield Refused(Rule.MARKET_NOT_ALLOWED, message, source)
+            if not market.usdc_collateral:  # Its prices are in a token of unknown worth.
+                message = f"the collateral of {market.name} is not USDC"
+                yield Refused(Rule.MARKET_NOT_ALLOWED, message, Source.MANDATE)
+        elif not case.may_exit(market.name):
+            message = f"no mandate has listed {market.name}"
+            yield Refused(Rule.MARKET_NOT_ALLOWED, message, Source.MANDATE)
+
+
+def builder_allowed(case: Case) -> bool:
+    builder = case.action.builder if isinstance(case.action, Place) else None
+    fee = case.mandate.terms.fee
+    if builder is None or fee is None:
+        return builder is None
+    return builder.address == fee.builder.lower() and builder.tenths_bp <= fee.max_tenths_bp
+
+
+def fee_not_allowed(case: Case) -> Refusals:
+    if not builder_allowed(case):
+        message = f"the builder fee allowed is {case.mandate.terms.fee or 'none'}"
+        yield Refused(Rule.FEE_NOT_ALLOWED, message, Source.MANDATE)
+
+
+def duplicate_order(case: Case) -> Refusals:
+    in_batch: set[str] = set()
+    for placed in case.openings:
+        if (cloid := placed.order.cloid) is None:
+            continue
+        its_own = placed.modifies is not None and placed.modifies.cloid == cloid
+        if cloid in in_batch or (cloid in case.situation.taken_cloids and not its_own):
+            yield Refused(Rule.DUPLICATE_ORDER, f"cloid {cloid} is that of a live or filled order")
+        in_batch.add(cloid)
+
+
+def price_too_far(case: Case) -> Refusals:
+    for placed in case.orders:
+        order, market = placed.order, placed.market
+        if market is None or market.mark is None:
+            continue
+        limit, source = EXIT_SLIPPAGE_PERCENT, None
+        if not order.reduce_only:
+            limit, source = case.limits.narrowest("max_slippage_percent")
+        reference, side = _reference_price(order, market.mark), 1 if order.is_buy else -1
+        furthest = reference * (1 + side * limit / 100)
+        if side * (order.price - furthest) > 0:
+            asked = round(side * (order.price / reference - 1) * 100, 4)
+            message = (
+                f"{order.price_text} is {plain(asked)}% through {plain(reference)};"
+                f" the limit is {plain(limit)}%"
+            )
+            text = f"a price of {plain(furthest)} or {'less' if order.is_buy else 'more'}"
+            nearer = WouldPass(Remedy.NEARER_PRICE, text, furthest)
+            yield Refused(Rule.PRICE_TOO_FAR, message, source, limit, None, asked, nearer)
+
+
+def _reference_price(order: Order, mark: Decimal) -> Decimal:
+    trigger, trigger_price = order.kind.trigger, order.trigger_price
+    if trigger is None or trigger_price is None:
+        return mark
+    fires_on_rise = (trigger.tpsl == "sl") == order.is_buy
+    fires_now = mark >= trigger_price if fires_on_rise else mark <= trigger_price
+    return mark if fires_now else trigger_price
+
+
+def order_too_large(case: Case) -> Refusals:
+    limit, source = case.limits.narrowest("max_order_usd")
+    for placed in case.openings:
+        if (asked := placed.value_usd) is not None and asked > limit:
+            message = f"the order is worth {plain(asked)} USD; the limit is {plain(limit)} USD"
+            yield Refused(
+                Rule.ORDER_TOO_LARGE, message, source, limit, None, asked, _smaller(limit)
+            )
+
+
+def leverage_too_high(case: Case) -> Refusals:
+    most, source = case.limits.narrowest("max_leverage")
+    found = []
+    if isinstance(case.action, UpdateLeverage):
+        found.append(("the leverage asked for", case.action.leverage))
+    for placed in case.openings:
+        if (market := placed.market) and market.leverage:
+            found.append((f"the leverage of {market.name} at the venue", market.leverage.value))
+    for what, value in found:
+        if value > most:
+            limit, asked = Decimal(most), Decimal(value)
+            message = f"{what} is {value}x; the limit is {most}x"
+            lower = WouldPass(Remedy.LOWER_LEVERAGE, f"leverage set to {most}x or less", limit)
+            yield Refused(Rule.LEVERAGE_TOO_HIGH, message, source, limit, None, asked, lower)
+
+
+def position_too_large(case: Case) -> Refusals:
+    limit, source = case.limits.narrowest("max_position_usd")
+    added: dict[tuple[int, bool], Decimal] = {}  # By earlier orders of this batch, for each side.
+    replaced: set[int] = set()
+    for placed in case.openings:
+        order, market, asked, old = placed.order, placed.market, placed.value_usd, placed.modifies
+        if market is None or market.mark is None or market.exposure is None or asked is None:
+            continue
+        side, held = (order.asset, order.is_buy), market.exposure
+        earlier = added.get(side, Decimal(0))
+        if case.replaces and old and old.is_buy == order.is_buy and old.oid not in replaced:
+            replaced.add(old.oid)
+            earlier -= old.counted_usd
+        # Sides are never netted: a long can be closed while its resting sells stay behind.
+        position = max(held.position_size if order.is_buy else -held.position_size, Decimal(0))
+        resting = held.open_buys_usd if order.is_buy else held.open_sells_usd
+        used = position * market.mark + resting + earlier
+        if used + asked > limit:
+            what = f"the {'long' if order.is_buy else 'short'} side of {market.name}"
+            message = _over(what, used, asked, limit)
+            room = _smaller(limit - used)
+            yield Refused(Rule.POSITION_TOO_LARGE, message, source, limit, used, asked, room)
+        added[side] = earlier + asked
+
+
+def daily_orders_spent(case: Case) -> Refusals:
+    if asked := Decimal(len(case.openings)):
+        limit, source, used = _least_room(case, "max_daily_orders", lambda usage: usage.orders)
+        if used + asked > limit:
+            message = f"{used} of the day's {limit} openings are used, and this adds {asked}"
+            remedy = _tomorrow(case) if asked <= limit else NOTHING
+            if used < limit:
+                remedy = WouldPass(Remedy.SMALLER_ORDER, f"a batch of {limit - used} at most")
+            yield Refused(Rule.DAILY_ORDERS_SPENT, message, source, limit, used, asked, remedy)
+
+
+def daily_notional_spent(case: Case) -> Refusals:
+    if asked := sum(placed.value_usd or 0 for placed in case.openings):
+        name = "max_daily_notional_usd"
+        limit, source, used = _least_room(case, name, lambda usage: usage.notional_usd)
+        if used + asked > limit:
+            message = _over("the day's total", used, asked, limit)
+            remedy = _smaller(limit - used, otherwise=_tomorrow(case))
+            yield Refused(Rule.DAILY_NOTIONAL_SPENT, message, source, limit, used, asked, remedy)
+
+
+def _least_room(
+    case: Case, name: str, spent: Callable[[Usage], Decimal | int]
+) -> tuple[Decimal, Source, Decimal]:
+    """A client's own total counts its own orders; the other two count the whole account's."""
+    account, client = spent(case.situation.usage), spent(case.situation.client_usage)
+    totals = [
+        (Decimal(limit), source, Decimal(client if source is Source.CLIENT else account))
+        for limit, source in case.limits.each(name)
+    ]
+    return min(totals, key=lambda total: total[0] - total[2])
+
+
+def daily_loss_reached(case: Case) -> Refusals:
+    limit, source = case.limits.narrowest("max_daily_loss_usd")
+    loss = case.situation.loss_usd
+    if case.openings and limit is not None and loss is not None and loss >= limit:
+        message = f"the account is down {plain(loss)} USD; openings stop at {plain(limit)} USD"
+        # Open positions' losses carry over midnight, so tomorrow is no promise.
+        remedy = _tomorrow(case, ", unless open positions are still down that much")
+        yield Refused(Rule.DAILY_LOSS_REACHED, message, source, limit, loss, None, remedy)
+
+
+def stale_data(case: Case) -> Refusals:
+    missing = []
+    if any(case.situation.markets.get(asset) is None for asset in assets_of(case.action)):
+        missing.append("the list of markets")
+    for placed in case.openings:
+        if market := placed.market:
+            names = ("mark", "leverage", "exposure")
+            missing += [f"{market.name}'s {n}" for n in names if getattr(market, n) is None]
+    if case.openings and case.situation.loss_usd is None and case.limits.each("max_daily_loss_usd"):
+        missing.append("the day's loss")
+    if missing:
+        message = f"no fresh reading of {', '.join(dict.fromkeys(missing))}"
+        later = WouldPass(Remedy.LATER, "the same request once the venue answers again")
+        yield Refused(Rule.STALE_DATA, message, would_pass=later)
+
+
+def state_unreadable(case: Case) -> Refusals:
+    if case.situation.unreadable is not None:
+        yield Refused(Rule.STATE_UNREADABLE, case.situation.unreadable)
+
+
+def _over(what: str, used: Decimal, asked: Decimal, limit: Decimal) -> str:
+    return (
+        f"{what} stands at {plain(used)} USD and this adds {plain(asked)} USD;"
+        f" the limit is {plain(limit)} USD"
+    )
+
+
+def _smaller(room_usd: Decimal, otherwise: WouldPass = NOTHING) -> WouldPass:
+    room = room_usd.quantize(Decimal("0.01"), ROUND_DOWN)
+    text = f"an order worth {plain(room)} USD at most"
+    return WouldPass(Remedy.SMALLER_ORDER, text, room) if room > 0 else otherwise
+
+
+def _tomorrow(case: Case, caveat: str = "") -> WouldPass:
+    midnight_ms = (case.situation.now_ms // DAY_MS + 1) * DAY_MS
+    if midnight_ms >= case.mandate.terms.expires_ms:
+        return NOTHING
+    text = f"an order from {spell_time(midnight_ms)}{caveat}"
+    return WouldPass(Remedy.LATER, text, Decimal(midnight_ms))
+
+
+FOR_EXITS = (wrong_account, market_not_allowed, price_too_far, stale_data)
+FOR_OPENINGS = (
+    mandate_expired,
+    frozen,
+    wrong_account,
+    market_not_allowed,
+    fee_not_allowed,
+    duplicate_order,
+    price_too_far,
+    order_too_large,
+    leverage_too_high,
+    position_too_large,
+    daily_orders_spent,
+    daily_notional_spent,
+    daily_loss_reached,
+    stale_data,
+    state_unreadable,
+)

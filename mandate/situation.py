@@ -1,0 +1,70 @@
+"""Everything that a verdict reads besides the request and the mandate.
+
+A reading that is missing or old is None. Nothing here has a default that would let an order pass.
+"""
+
+from decimal import Decimal
+
+import msgspec
+
+from mandate.markets import Markets
+from mandate.narrowing import Narrowing
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """Openings placed in the current UTC day."""
+
+    orders: int
+    notional_usd: Decimal
+
+
+class Leverage(msgspec.Struct, frozen=True):
+    value: int
+    is_cross: bool
+
+
+class Exposure(msgspec.Struct, frozen=True, kw_only=True):
+    position_size: Decimal  # Negative when short.
+    open_buys_usd: Decimal  # Sums of `order_value` over the openings that still count.
+    open_sells_usd: Decimal
+
+
+class RestingOrder(msgspec.Struct, frozen=True, kw_only=True):
+    oid: int
+    cloid: str | None
+    is_buy: bool
+    counted_usd: Decimal  # Its share of the exposure's open buys or sells.
+
+
+class MarketReading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    usdc_collateral: bool
+    mark: Decimal | None
+    leverage: Leverage | None
+    exposure: Exposure | None
+    last_known_leverage: Leverage | None = None  # However old.
+    modified: tuple[RestingOrder, ...] = ()  # The live orders that the request would modify.
+
+
+class Situation(msgspec.Struct, frozen=True, kw_only=True):
+    now_ms: int
+    frozen: bool
+    unreadable: str | None  # What could not be read, if anything.
+    policy: Narrowing
+    client_policy: Narrowing
+    usage: Usage  # Of the whole account.
+    client_usage: Usage
+    loss_usd: Decimal | None
+    taken_cloids: frozenset[str]  # Those of the request that belong to live or filled orders.
+    exit_markets: Markets  # Those of earlier mandates; the present one's need not be repeated.
+    markets: dict[int, MarketReading | None]  # By asset id. Leave out an id that the venue lacks.
+
+
+def order_value(
+    is_buy: bool, price: Decimal, size: Decimal, trigger_price: Decimal | None, mark: Decimal
+) -> Decimal:
+    """What an order is worth against the limits, in USD."""
+    if trigger_price is not None:
+        return max(price, trigger_price, mark) * size
+    # A sell fills at its price or better: priced at 1 USD, it still sells at the mark.
+    return (price if is_buy else max(price, mark)) * size
