@@ -1,0 +1,3 @@
+"""The agent key, its seal and the home that keeps it."""
+
+__all__: list[str] = []

@@ -1,0 +1,135 @@
+"""A private folder whose files are replaced whole and synced, or not at all."""
+
+import fcntl
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from mandate.errors import MandateError, printable
+from mandate.strict_json import load_json
+
+MAX_FILE_BYTES = 64 * 1024
+T = TypeVar("T")
+
+
+def read_capped(path: Path, max_bytes: int) -> bytes:
+    """At most one byte too many, so that the caller can refuse a huge file without reading it."""
+    with path.open("rb") as file:
+        return file.read(max_bytes + 1)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Mode 0600, and on disk when this returns."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            _sync(descriptor)
+        os.replace(temporary, path)
+    except BaseException:
+        Path(temporary).unlink(missing_ok=True)
+        raise
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        _sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # There, fsync stops at the drive's cache.
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+
+    def has(self, name: str) -> bool:
+        """A dangling link is there; a folder that may not be looked into raises."""
+        try:
+            (self.path / name).lstat()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def read(self, name: str) -> bytes | None:
+        """None only if there is no such file: damaged is never taken for absent."""
+        try:
+            if not self.has(name):
+                return None
+            if not stat.S_ISREG((self.path / name).stat().st_mode):
+                raise self.damaged(name, "it is not a file")
+            data = read_capped(self.path / name, MAX_FILE_BYTES)
+        except OSError as error:
+            message = f"cannot read {self.path / name}: {error.strerror}"
+            raise MandateError("unreadable", message, "run this as the home's owner") from None
+        if len(data) > MAX_FILE_BYTES:
+            raise self.damaged(name, f"it is larger than {MAX_FILE_BYTES // 1024} KiB")
+        return data
+
+    def load(self, name: str, kind: type[T]) -> T | None:
+        if (data := self.read(name)) is None:
+            return None
+        try:
+            return msgspec.convert(load_json(data, "it", MAX_FILE_BYTES), kind)
+        except (MandateError, msgspec.ValidationError) as error:
+            raise self.damaged(name, printable(str(error), 160)) from None
+
+    def write(self, name: str, data: bytes) -> None:
+        if len(data) > MAX_FILE_BYTES:  # It could not be read back.
+            raise MandateError("too-large", f"{name} would pass {MAX_FILE_BYTES // 1024} KiB")
+        self.create()
+        (self.path / name).parent.mkdir(mode=0o700, exist_ok=True)
+        write_atomically(self.path / name, data)
+
+    def save(self, name: str, value: object) -> None:
+        self.write(name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            (self.path / name).unlink()
+            sync_folder(self.path)
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = self.path.stat()
+        # Files that root left in the guardian's home would be unreadable to the guardian.
+        if status.st_uid != os.geteuid():
+            message = f"{self.path} belongs to another user"
+            hint = f"run this as that user: sudo -u '#{status.st_uid}' mandate ..."
+            raise MandateError("wrong-user", message, hint)
+        if status.st_mode & 0o077:
+            self.path.chmod(0o700)
+
+    @contextmanager
+    def lock(self, name: str, busy: MandateError | None = None) -> Iterator[None]:
+        """Waits for the lock, or with `busy` raises that. The kernel frees a dead holder's."""
+        self.create()
+        descriptor = os.open(self.path / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+            except BlockingIOError as error:
+                raise busy or error from None
+            yield
+        finally:
+            os.close(descriptor)
+
+    def damaged(self, name: str, reason: str) -> MandateError:
+        hint = "restore it from a backup, or move it aside and run `mandate doctor`"
+        return MandateError("damaged-file", f"{self.path / name} is damaged: {reason}", hint)

@@ -1,0 +1,195 @@
+"""The home: one owner, network and venue, and a `current` and a `pending` key with their mandates.
+
+A key and its mandate share one file, so one rename promotes both and deletes the old key.
+"""
+
+import os
+import secrets
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from agentkey.folder import Folder, sync_folder
+from agentkey.key import AgentKey
+from agentkey.seal import SealedKey, unseal
+from mandate.approvals import FEE_SCHEMA, Signed
+from mandate.errors import MandateError, printable
+from mandate.ethereum import Address
+from mandate.terms import Network
+from mandate.verification import Mandate, load_document, verify_document
+
+IDENTITY, CURRENT, PENDING, FROZEN = "home.json", "current.json", "pending.json", "frozen"
+ARCHIVE = "mandates"
+
+
+class Identity(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    format: Literal["agent-mandate-home/1"]
+    owner: Address
+    network: Network
+    agent_name: str
+    venue_url: str | None  # None until a command first names or reaches a venue.
+    handed_over: bool = False
+    revoked: tuple[Address, ...] = ()
+    ledger_id: str | None = None  # Kept here so that a lost ledger is not taken for a first start.
+
+
+def new_identity(owner: Address, network: Network, agent_name: str | None = None) -> Identity:
+    # A name of its own, since approving a name that is in use replaces the agent that has it.
+    name = agent_name or f"mandate-{secrets.token_hex(4)}"
+    return Identity(
+        format="agent-mandate-home/1", owner=owner, network=network, agent_name=name, venue_url=None
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """An authentic mandate, with the sealed key that it names unless only the mandate is here."""
+
+    mandate: Mandate
+    key: SealedKey | None
+    fee_approval: Signed | None
+
+    def unseal(self, password: str) -> AgentKey:
+        if self.key is None:
+            hint = "import a file made by `mandate export --with-key`, or run `mandate rotate`"
+            raise MandateError("no-key", "this home holds a mandate but not its key", hint)
+        return unseal(self.key, password, self.mandate.terms.owner, self.mandate.terms.network)
+
+    def to_json(self, *, with_key: bool) -> dict[str, Any]:
+        document = self.mandate.to_json()
+        if self.fee_approval:
+            document["feeApproval"] = self.fee_approval.to_json()
+        if with_key and self.key:
+            document["key"] = msgspec.to_builtins(self.key)
+        return document
+
+
+def read_grant(document: dict[str, Any], owner: Address) -> Grant:
+    mandate = verify_document(document, owner)
+    try:
+        key: SealedKey | None = msgspec.convert(document.get("key"), SealedKey | None)
+    except msgspec.ValidationError as error:
+        message = f"the sealed key is damaged: {printable(str(error), 160)}"
+        raise MandateError("damaged-key", message, "export it again") from None
+    if key and key.agent != mandate.terms.agent:
+        message = "the sealed key is not the mandate's agent"
+        raise MandateError("damaged-key", message, "export it again")
+    return Grant(mandate, key, _read_fee_approval(document.get("feeApproval"), mandate))
+
+
+def _read_fee_approval(document: object, mandate: Mandate) -> Signed | None:
+    if document is None:
+        return None
+    signed, terms = Signed.parse(FEE_SCHEMA, document), mandate.terms
+    approved = signed.data.message
+    named = (approved["hyperliquidChain"], approved["builder"], signed.signer())
+    if named != (terms.network.chain, terms.fee and terms.fee.builder, terms.owner):
+        message = "the fee's approval is not the owner's approval of the mandate's builder"
+        raise MandateError("approval-mismatch", message, "export it again")
+    return signed
+
+
+class Home(Folder):
+    def editing(self) -> AbstractContextManager[None]:
+        """Held for a moment around reading a file and writing it back."""
+        return self.lock("edit")
+
+    def find_identity(self) -> Identity | None:
+        identity = self.load(IDENTITY, Identity)
+        if identity is None and (self.has(CURRENT) or self.has(PENDING)):
+            raise self.damaged(IDENTITY, "it is missing")
+        return identity
+
+    def identity(self) -> Identity:
+        if identity := self.find_identity():
+            return identity
+        raise self._empty()
+
+    def update_identity(self, **changes: Any) -> None:
+        with self.editing():
+            self.save(IDENTITY, msgspec.structs.replace(self.identity(), **changes))
+
+    def current(self) -> Grant | None:
+        """As stored. It may be out of force, or an older one that was put back."""
+        return self._grant(CURRENT)
+
+    def pending(self) -> Grant | None:
+        return self._grant(PENDING)
+
+    def require_current(self) -> Grant:
+        if grant := self.current():
+            return grant
+        if self.has(PENDING):
+            message = "the key is signed for, but the venue has not listed it yet"
+            raise MandateError("no-mandate", message, "run `mandate submit`")
+        raise self._empty()
+
+    def archive(self) -> list[Mandate]:
+        """Every mandate that has been current here, oldest first."""
+        grants = (self._grant(f"{ARCHIVE}/{nonce}.json") for nonce in self._archived_nonces())
+        return [grant.mandate for grant in grants if grant]
+
+    def newest_nonce(self) -> int:
+        return max(self._archived_nonces(), default=0)
+
+    def require_newest(self, mandate: Mandate) -> None:
+        """A photo or a backup of last month's mandate must not bring back looser limits."""
+        nonce, newest = mandate.terms.nonce, self.newest_nonce()
+        twin = self._grant(f"{ARCHIVE}/{nonce}.json") if nonce == newest else None
+        if nonce < newest or (twin and twin.mandate.terms != mandate.terms):
+            message = f"mandate {nonce} is superseded by mandate {newest}"
+            hint = "import the newest export, or sign again with `mandate rotate`"
+            raise MandateError("superseded", message, hint)
+
+    def stage(self, grant: Grant) -> None:
+        """Makes `grant` the pending one."""
+        with self.editing():
+            self.require_successor(grant.mandate)
+            self.save(PENDING, grant.to_json(with_key=True))
+
+    def promote(self, grant: Grant) -> None:
+        """Makes the pending `grant` current. Doing so twice is harmless."""
+        with self.editing():
+            pending = self.pending()
+            if pending is None or pending.mandate.terms != grant.mandate.terms:
+                return
+            self.require_successor(grant.mandate)
+            self.save(f"{ARCHIVE}/{grant.mandate.terms.nonce}.json", grant.to_json(with_key=False))
+            os.replace(self.path / PENDING, self.path / CURRENT)
+            sync_folder(self.path)
+
+    def freeze(self) -> None:
+        """An empty file, which even a full disk usually has room for."""
+        self.write(FROZEN, b"")
+
+    def require_successor(self, mandate: Mandate) -> None:
+        identity, terms = self.identity(), mandate.terms
+        if terms.network != identity.network:
+            message = f"this home is for {identity.network}, and the mandate for {terms.network}"
+            raise MandateError("wrong-network", message, "use another folder with --home")
+        self.require_newest(mandate)
+        # Once the venue has dropped an address, approving it again revives its old signatures.
+        agents = [old.terms.agent for old in self.archive()]
+        if terms.agent in identity.revoked or (terms.agent in agents and terms.agent != agents[-1]):
+            message = f"agent {terms.agent} has been retired, and is never approved twice"
+            raise MandateError("retired-key", message, "run `mandate rotate` for a new key")
+
+    def _archived_nonces(self) -> list[int]:
+        names = (path.stem for path in (self.path / ARCHIVE).glob("*.json"))
+        return sorted(int(name) for name in names if name.isascii() and name.isdigit())
+
+    def _grant(self, name: str) -> Grant | None:
+        if (data := self.read(name)) is None:
+            return None
+        owner = self.identity().owner
+        try:
+            return read_grant(load_document(data), owner)
+        except MandateError as error:
+            hint = "restore it from a backup, or move it aside and run `mandate rotate`"
+            raise MandateError(error.code, f"{self.path / name}: {error}", hint) from None
+
+    def _empty(self) -> MandateError:
+        message = f"there is no mandate in {self.path}"
+        return MandateError("no-mandate", message, "run `mandate new`, or `mandate import FILE`")

@@ -1,0 +1,95 @@
+"""The agent key under a password: Argon2id, then AES-256-GCM."""
+
+import secrets
+import unicodedata
+from typing import Annotated, Literal
+
+import msgspec
+from argon2.low_level import Type, hash_secret_raw
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec import Meta
+
+from agentkey.key import AgentKey, random_secret
+from mandate.errors import MandateError
+from mandate.ethereum import Address
+from mandate.terms import Network
+
+MIN_PASSWORD_LENGTH = 12
+MAX_PASSWORD_LENGTH = 1024
+
+
+class SealCost(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
+    # Capped when read: the file is authenticated only after Argon2 has run with these numbers.
+    memory_kib: Annotated[int, Meta(ge=128, le=1024 * 1024)]
+    passes: Annotated[int, Meta(ge=1, le=10)]
+    lanes: Annotated[int, Meta(ge=1, le=16)]
+
+
+STANDARD_COST = SealCost(memory_kib=256 * 1024, passes=3, lanes=4)
+UNSAFE_COST_FOR_TESTS = SealCost(memory_kib=128, passes=1, lanes=1)
+
+
+class SealedKey(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    format: Literal["agent-mandate-key/1"]
+    agent: Address
+    argon2id: SealCost
+    salt: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
+    nonce: Annotated[str, Meta(pattern=r"^[0-9a-f]{24}\Z")]
+    ciphertext: Annotated[str, Meta(pattern=r"^[0-9a-f]{96}\Z")]
+
+
+def seal_new_key(
+    password: str, owner: Address, network: Network, cost: SealCost = STANDARD_COST
+) -> SealedKey:
+    """Makes a random key, which leaves this function only under its seal."""
+    require_good_password(password)
+    secret, salt, nonce = random_secret(), secrets.token_bytes(16), secrets.token_bytes(12)
+    agent = AgentKey(secret).address
+    sealed = _cipher(password, salt, cost).encrypt(nonce, secret, _bound(owner, network, agent))
+    return SealedKey(
+        format="agent-mandate-key/1",
+        agent=agent,
+        argon2id=cost,
+        salt=salt.hex(),
+        nonce=nonce.hex(),
+        ciphertext=sealed.hex(),
+    )
+
+
+def unseal(sealed: SealedKey, password: str, owner: Address, network: Network) -> AgentKey:
+    cipher = _cipher(password, bytes.fromhex(sealed.salt), sealed.argon2id)
+    nonce, ciphertext = bytes.fromhex(sealed.nonce), bytes.fromhex(sealed.ciphertext)
+    try:
+        key = AgentKey(cipher.decrypt(nonce, ciphertext, _bound(owner, network, sealed.agent)))
+        if key.address == sealed.agent:
+            return key
+    except (InvalidTag, ValueError):
+        pass
+    raise MandateError(
+        "wrong-password",
+        "wrong password, or the key file was changed",
+        "try again; if the password is lost, `mandate rotate` makes a new key without it",
+    )
+
+
+def require_good_password(password: str) -> None:
+    if not MIN_PASSWORD_LENGTH <= len(_normal(password)) <= MAX_PASSWORD_LENGTH:
+        message = f"a password has {MIN_PASSWORD_LENGTH} to {MAX_PASSWORD_LENGTH} characters"
+        raise MandateError("weak-password", message, "four random words will do")
+
+
+def _normal(password: str) -> str:
+    return unicodedata.normalize("NFKC", password)
+
+
+def _cipher(password: str, salt: bytes, cost: SealCost) -> AESGCM:
+    secret = _normal(password).encode(errors="surrogatepass")
+    return AESGCM(
+        hash_secret_raw(secret, salt, cost.passes, cost.memory_kib, cost.lanes, 32, Type.ID)
+    )
+
+
+def _bound(owner: Address, network: Network, agent: Address) -> bytes:
+    # Whoever swaps the home's trusted owner for their own breaks the seal by doing so.
+    return f"agent-mandate-key/1 {owner} {network} {agent}".lower().encode()
