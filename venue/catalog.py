@@ -1,0 +1,49 @@
+"""Which perp each asset id stands for."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from venue.client import Venue
+from venue.shapes import Dex, Meta
+
+
+class Perp(msgspec.Struct, frozen=True, kw_only=True):
+    asset: int
+    name: str
+    size_decimals: int
+    max_leverage: int
+    usdc_collateral: bool
+    delisted: bool
+
+
+class Catalog(msgspec.Struct, frozen=True):
+    dexes: list[str]  # All that the venue has. The first is "".
+    perps: dict[int, Perp]  # Of the dexes that were asked for.
+
+    def named(self, name: str) -> Perp | None:
+        return next((perp for perp in self.perps.values() if perp.name == name), None)
+
+
+async def read_dexes(venue: Venue) -> list[str]:
+    return [dex.name if dex else "" for dex in await venue.info("perpDexs", list[Dex | None])]
+
+
+async def read_catalog(venue: Venue, wanted: Collection[str]) -> Catalog:
+    dexes, perps = await read_dexes(venue), {}
+    for position, dex in enumerate(dexes):
+        if dex not in wanted:
+            continue
+        meta = await venue.info("meta", Meta, dex=dex)
+        # Delisted perps keep their place, so they are numbered too.
+        first = 100_000 + 10_000 * position if position else 0
+        for asset, listing in enumerate(meta.universe, first):
+            perps[asset] = Perp(
+                asset=asset,
+                name=listing.name,
+                size_decimals=listing.sz_decimals,
+                max_leverage=listing.max_leverage,
+                usdc_collateral=not position or meta.collateral_token == 0,
+                delisted=listing.is_delisted,
+            )
+    return Catalog(dexes, perps)

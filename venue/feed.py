@@ -1,0 +1,87 @@
+"""The venue's websocket feeds, kept connected."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from venue.client import MAX_ANSWER_BYTES, Venue
+
+PING_SECONDS = 20  # The venue closes a connection that is silent for a minute.
+MAX_RECONNECT_SECONDS = 10
+log = logging.getLogger(__name__)
+Subscription = tuple[tuple[str, str], ...]
+
+
+class _Message(msgspec.Struct):
+    channel: str
+    data: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class Feed:
+    def __init__(
+        self,
+        venue: Venue,
+        on_message: Callable[[str, msgspec.Raw], None],
+        on_connect: Callable[[], None],
+    ) -> None:
+        self._venue, self._on_message, self._on_connect = venue, on_message, on_connect
+        self._wanted: list[Subscription] = []
+        self._more_wanted = asyncio.Event()
+        self.connected = False
+
+    def subscribe(self, kind: str, **arguments: str) -> None:
+        if (subscription := (("type", kind), *arguments.items())) not in self._wanted:
+            self._wanted.append(subscription)
+            self._more_wanted.set()
+
+    async def run(self) -> None:
+        pause = 0.25
+        while True:
+            try:
+                await self._listen()
+            except* (aiohttp.ClientError, OSError):
+                pass
+            if self.connected:
+                log.warning("the venue's feed dropped; asking over HTTP until it is back")
+                self.connected, pause = False, 0.25
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, MAX_RECONNECT_SECONDS)
+
+    async def _listen(self) -> None:
+        patience = aiohttp.ClientWSTimeout(ws_receive=PING_SECONDS + 10, ws_close=1)
+        async with asyncio.timeout(self._venue.timeout_seconds):
+            socket = await self._venue.session.ws_connect(
+                self._venue.url + "/ws", timeout=patience, max_msg_size=MAX_ANSWER_BYTES
+            )
+        async with socket, asyncio.TaskGroup() as tasks:
+            talking = tasks.create_task(self._talk(socket))
+            async for frame in socket:
+                if frame.type is aiohttp.WSMsgType.TEXT:
+                    self._take(frame.data)
+            talking.cancel()
+
+    async def _talk(self, socket: "aiohttp.ClientWebSocketResponse[Any]") -> None:
+        sent = 0
+        while True:
+            self._more_wanted.clear()
+            for subscription in self._wanted[sent:]:
+                await socket.send_json({"method": "subscribe", "subscription": dict(subscription)})
+                sent += 1
+            try:
+                await asyncio.wait_for(self._more_wanted.wait(), PING_SECONDS)
+            except TimeoutError:
+                await socket.send_json({"method": "ping"})
+
+    def _take(self, text: str) -> None:
+        try:
+            message = msgspec.json.decode(text, type=_Message)
+            if not self.connected:
+                self.connected = True
+                self._on_connect()
+            self._on_message(message.channel, message.data)
+        except msgspec.DecodeError:
+            pass  # A greeting, or a shape we do not know. What it should have refreshed goes stale.

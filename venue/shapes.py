@@ -1,0 +1,141 @@
+"""The parts of the venue's answers that we read. Other fields are ignored."""
+
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+UnixMs = Annotated[int, msgspec.Meta(ge=0, lt=10**14)]
+
+
+class _Shape(msgspec.Struct, frozen=True, rename="camel"):
+    def __post_init__(self) -> None:
+        for value in msgspec.structs.astuple(self):
+            if isinstance(value, Decimal) and not (value.is_finite() and value.adjusted() < 24):
+                raise ValueError("a number is out of range")
+
+
+class Agent(_Shape, frozen=True):
+    name: str
+    address: str
+    valid_until: UnixMs | None = None
+
+
+class Role(_Shape, frozen=True):
+    role: str
+    data: dict[str, Any] = {}
+
+
+class Dex(_Shape, frozen=True):
+    name: str
+
+
+class Listing(_Shape, frozen=True):
+    name: str
+    sz_decimals: Annotated[int, msgspec.Meta(ge=0, le=12)]
+    max_leverage: int
+    is_delisted: bool = False
+    only_isolated: bool = False
+
+
+class Meta(_Shape, frozen=True):
+    universe: list[Listing]
+    collateral_token: int | None = None
+
+
+class AssetContext(_Shape, frozen=True):
+    mark_px: Decimal | None = None
+
+
+class LeverageSetting(_Shape, frozen=True):
+    type: Literal["cross", "isolated"]
+    value: int
+
+
+class AssetData(_Shape, frozen=True):
+    coin: str
+    leverage: LeverageSetting
+    mark_px: Decimal | None = None  # The feed's documented shape has none.
+
+
+class Position(_Shape, frozen=True):
+    coin: str
+    szi: Decimal
+    leverage: LeverageSetting
+    unrealized_pnl: Decimal
+    entry_px: Decimal | None = None
+    liquidation_px: Decimal | None = None
+
+
+class AssetPosition(_Shape, frozen=True):
+    position: Position
+
+
+class MarginSummary(_Shape, frozen=True):
+    account_value: Decimal
+
+
+class AccountState(_Shape, frozen=True):
+    asset_positions: list[AssetPosition]
+    margin_summary: MarginSummary
+    time: UnixMs | None = None  # The feed's documented shape has none.
+
+
+class VenueOrder(_Shape, frozen=True):
+    coin: str
+    side: Literal["A", "B"]
+    limit_px: Decimal
+    sz: Decimal  # What is left of it.
+    oid: int
+    timestamp: UnixMs
+    orig_sz: Decimal | None = None
+    cloid: str | None = None
+    reduce_only: bool = False
+    is_trigger: bool = False
+    trigger_px: Decimal | None = None
+
+
+class OrderUpdate(_Shape, frozen=True):
+    order: VenueOrder
+    status: str
+    status_timestamp: UnixMs
+
+
+class OrderLookup(_Shape, frozen=True):
+    status: Literal["order", "unknownOid"]
+    order: OrderUpdate | None = None
+
+
+class Fill(_Shape, frozen=True):
+    coin: str
+    px: Decimal
+    sz: Decimal
+    side: Literal["A", "B"]
+    time: UnixMs
+    closed_pnl: Decimal
+    fee: Decimal
+    oid: int
+    tid: int | None = None
+    fee_token: str = "USDC"
+    cloid: str | None = None
+    builder_fee: Decimal | None = None
+    dir: str = ""
+
+
+class LedgerUpdate(_Shape, frozen=True):
+    time: UnixMs
+    hash: str
+    delta: dict[str, Any]
+
+
+class Answer(_Shape, frozen=True):
+    """What `/exchange` says. With `err`, `response` is the venue's text."""
+
+    status: Literal["ok", "err"]
+    response: Any
+
+    def statuses(self) -> list[Any]:
+        """One item for each order or cancel, or none if the answer is not itemised."""
+        data = self.response.get("data") if isinstance(self.response, dict) else None
+        found = data.get("statuses") if isinstance(data, dict) else None
+        return found if isinstance(found, list) else []
