@@ -1,0 +1,3 @@
+"""The plain JSON API, for callers that keep no state of their own."""
+
+__all__: list[str] = []

@@ -1,0 +1,61 @@
+"""`/openapi.json`, from the route table."""
+
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from guardian.api.results import STATUSES
+from guardian.api.schemas import Failure, IdempotencyKey
+from guardian.api.table import ROUTES, Route
+
+
+def openapi_document() -> dict[str, Any]:
+    components: dict[str, Any] = {}
+    paths: dict[str, dict[str, Any]] = {}
+
+    def content(kind: Any) -> dict[str, Any]:
+        (schema,), named = msgspec.json.schema_components(
+            [kind], ref_template="#/components/schemas/{name}"
+        )
+        components.update(named)
+        return {"application/json": {"schema": schema}}
+
+    for route in ROUTES:
+        failures = {
+            str(status): {"description": HTTPStatus(status).phrase, "content": content(Failure)}
+            for status in STATUSES
+        }
+        operation = paths.setdefault(route.path, {})[route.method.lower()] = {
+            "operationId": route.handler.__name__,
+            "summary": route.summary,
+            "security": [{"client": []}, *([] if route.needs_token else [{}])],
+            "parameters": _parameters(route),
+            "responses": {"200": {"description": "OK", "content": content(route.result)}}
+            | failures,
+        }
+        if route.body:
+            operation["requestBody"] = {"required": True, "content": content(route.body)}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "agent-mandate guardian", "version": "1", "description": "See /manual."},
+        "paths": paths,
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"client": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _parameters(route: Route) -> list[dict[str, Any]]:
+    found = [
+        (field.name, place, field.required, field.type)
+        for place, kind in (("path", route.path_type), ("query", route.query))
+        for field in msgspec.structs.fields(kind)
+    ]
+    if route.key:
+        found.append(("Idempotency-Key", "header", route.key == "required", IdempotencyKey))
+    return [
+        {"name": name, "in": place, "required": required, "schema": msgspec.json.schema(kind)}
+        for name, place, required, kind in found
+    ]

@@ -1,0 +1,212 @@
+"""What the API takes and gives. These types validate requests and make `/openapi.json`."""
+
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from mandate.narrowing import Source
+from mandate.refusal import Rule, WouldPass
+
+Amount = Annotated[
+    str,
+    Meta(
+        pattern=r"^([1-9][0-9]{0,11}(\.[0-9]{1,12})?|0\.0{0,11}[1-9][0-9]{0,11})$",
+        description="A decimal above zero, as a string.",
+        examples=["50"],
+    ),
+]
+MarketName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9:._-]{1,40}$", examples=["BTC"])]
+OrderId = Annotated[
+    str, Meta(pattern=r"^([0-9]{1,18}|0x[0-9a-fA-F]{32})$", description="An oid or a cloid.")
+]
+IdempotencyKey = Annotated[str, Meta(pattern=r"^[!-~]{1,128}$")]
+Side = Literal["buy", "sell"]
+Mode = Literal["cross", "isolated"]
+
+
+class _Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            if isinstance(value, str) and value.endswith("\n"):  # Python's `$` lets one through.
+                raise ValueError(f"`{name}` ends in a line break")
+
+
+class OrderRequest(_Strict, frozen=True):
+    """An order at the market, or with `price` a limit order that rests until cancelled."""
+
+    market: MarketName
+    side: Side
+    size: Amount | UnsetType = UNSET
+    usd: Amount | UnsetType = UNSET
+    price: Amount | UnsetType = UNSET
+    reduce_only: bool = False
+    take_profit: Amount | UnsetType = UNSET
+    stop_loss: Amount | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.size is UNSET) == (self.usd is UNSET):
+            raise ValueError("give either `size` or `usd`")
+
+
+SIZE_OR_USD = Meta(extra_json_schema={"oneOf": [{"required": ["size"]}, {"required": ["usd"]}]})
+
+
+class CloseRequest(_Strict, frozen=True):
+    market: MarketName
+
+
+class LeverageRequest(_Strict, frozen=True):
+    """Without `mode`, the market keeps its margin mode."""
+
+    market: MarketName
+    leverage: Annotated[int, Meta(ge=1, le=1000)]
+    mode: Mode | UnsetType = UNSET
+
+
+class NoQuery(_Strict, frozen=True):
+    pass
+
+
+class OrderQuery(_Strict, frozen=True):
+    preview: Literal["true", "false"] = "false"
+
+
+class JournalQuery(_Strict, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=100)] = 20
+
+
+class OrderPath(_Strict, frozen=True):
+    id: OrderId
+
+
+class Problem(msgspec.Struct, kw_only=True):
+    code: str
+    message: str
+    hint: str
+    sent: Annotated[bool, Meta(description="Whether anything may have reached the venue.")]
+    rule: Rule | None = None
+    limit: Decimal | None = None
+    source: Source | None = None
+    used: Decimal | None = None
+    asked: Decimal | None = None
+    would_pass: WouldPass | None = None
+
+
+class Failure(msgspec.Struct):
+    error: Problem
+
+
+class Reason(msgspec.Struct):
+    code: str
+    message: str
+
+
+class Health(msgspec.Struct):
+    can_trade: Annotated[bool, Meta(description="Whether an opening could pass now.")]
+    reasons: list[Reason]
+    warning: str | None
+    now: str
+
+
+class LimitInForce(msgspec.Struct):
+    value: str
+    source: Source
+
+
+class Headroom(msgspec.Struct):
+    orders: int
+    notional_usd: Decimal
+    loss_usd: Annotated[Decimal | None, Meta(description="Null with no limit or no reading.")]
+    resets_at: str
+
+
+class MarketView(msgspec.Struct):
+    """A reading that is not fresh is null."""
+
+    mark: Decimal | None
+    leverage: int | None
+    mode: Mode | None
+    size_decimals: int
+
+
+class PositionView(msgspec.Struct):
+    market: str
+    side: Literal["long", "short"]
+    size: Decimal
+    entry_price: Decimal | None
+    unrealized_pnl_usd: Decimal
+    liquidation_price: Decimal | None
+
+
+class OrderView(msgspec.Struct, kw_only=True):
+    status: Annotated[str, Meta(description="The venue's word: open, filled, canceled, ...")]
+    market: str
+    side: Side
+    price: Decimal
+    size: Annotated[Decimal, Meta(description="What is left of it.")]
+    trigger_price: Decimal | None
+    reduce_only: bool
+    oid: int
+    cloid: str | None
+
+
+class State(msgspec.Struct, kw_only=True):
+    now: str
+    client: str
+    account: str
+    network: str
+    can_trade: bool
+    reasons: list[Reason]
+    warning: str | None
+    expires_at: str
+    days_left: int
+    limits: dict[str, LimitInForce]
+    headroom: Headroom
+    requests_per_minute: int | None
+    equity_usd: Decimal
+    positions: list[PositionView]
+    open_orders: list[OrderView]
+    markets: dict[str, MarketView]
+
+
+class Attached(msgspec.Struct):
+    kind: Literal["take_profit", "stop_loss"]
+    trigger_price: Decimal | None
+    cloid: str | None
+    error: Annotated[str | None, Meta(description="Set if the venue rejected this one.")]
+
+
+class OrderResult(msgspec.Struct, kw_only=True):
+    status: Literal["preview", "filled", "resting", "accepted"]
+    sent: bool
+    market: str
+    side: Side
+    price: Annotated[Decimal, Meta(description="The limit price, after rounding.")]
+    size: Decimal
+    counted_usd: Annotated[Decimal, Meta(description="What it takes from today's headroom.")]
+    oid: int | None
+    cloid: str | None
+    filled_size: str | None
+    average_price: str | None
+    attached: list[Attached]
+
+
+class Done(msgspec.Struct):
+    status: Literal["done"] = "done"
+    sent: bool = True
+
+
+class JournalItem(msgspec.Struct):
+    seq: int
+    at: str
+    idempotency_key: str | None
+    request: Any
+    refused: str | None
+    answer: Any
+
+
+class JournalPage(msgspec.Struct):
+    entries: Annotated[list[JournalItem], Meta(description="Newest first.")]

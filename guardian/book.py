@@ -1,0 +1,207 @@
+"""The orders that count towards a position.
+
+An order counts from the moment it is approved until the venue confirms its end and a position
+reading asked for after that, which must include its fills, has arrived. Absence from a snapshot
+confirms nothing: the snapshot may be older than the order.
+"""
+
+from collections import OrderedDict, defaultdict
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any, Self
+
+from guardian.clock import elapsed
+from mandate.actions import Order
+from mandate.markets import dex_of
+from mandate.situation import order_value
+from venue.shapes import OrderUpdate, VenueOrder
+
+_REMEMBERED = 5000
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Tracked:
+    coin: str
+    is_buy: bool
+    price: Decimal
+    size: Decimal
+    trigger_price: Decimal | None
+    reduce_only: bool
+    cloid: str | None
+    since_ms: int
+    oid: int | None = None  # None until the venue has named it.
+    ended: bool = False
+
+    @classmethod
+    def sending(cls, coin: str, order: Order, now_ms: int) -> Self:
+        return cls(
+            coin=coin,
+            is_buy=order.is_buy,
+            price=order.price,
+            size=order.size,
+            trigger_price=order.trigger_price,
+            reduce_only=order.reduce_only,
+            cloid=order.cloid,
+            since_ms=now_ms,
+        )
+
+    @classmethod
+    def seen(cls, order: VenueOrder) -> Self:
+        return cls(
+            coin=order.coin,
+            is_buy=order.side == "B",
+            price=order.limit_px,
+            size=order.sz,
+            trigger_price=order.trigger_px if order.is_trigger else None,
+            reduce_only=order.reduce_only,
+            cloid=order.cloid,
+            since_ms=order.timestamp,
+        )
+
+    def value_usd(self, mark: Decimal) -> Decimal:
+        if self.reduce_only:
+            return Decimal(0)
+        return order_value(self.is_buy, self.price, self.size, self.trigger_price, mark)
+
+    def could_be(self, order: VenueOrder) -> bool:
+        """A cloid can be used again, so an older order that has it is not this one."""
+        same = (order.cloid, order.coin) == (self.cloid, self.coin)
+        sized = self.reduce_only or order.orig_sz in (None, self.size)
+        return same and sized and order.timestamp >= self.since_ms - 1000
+
+
+class Book:
+    def __init__(self) -> None:
+        self.live: dict[int, Tracked] = {}
+        self.doubted: set[Tracked] = set()  # To be asked about, one by one.
+        self.moved_at: dict[str, float] = {}  # When an order last ended or filled, by dex.
+        self._by_cloid: dict[str, list[Tracked]] = {}  # Sent or live.
+        self._ended: dict[Tracked, tuple[float, int]] = {}  # When we learned it; when it happened.
+        self._ended_oids: OrderedDict[int, None] = OrderedDict()
+        self._filled_cloids: OrderedDict[str, None] = OrderedDict()
+        self._counted: defaultdict[str, set[Tracked]] = defaultdict(set)
+        self._totals: dict[str, tuple[Decimal, dict[bool, Decimal]]] = {}
+
+    def open_usd(self, coin: str, mark: Decimal) -> dict[bool, Decimal]:
+        """Buys under True and sells under False. Summed afresh only when the mark has moved."""
+        if coin not in self._totals or self._totals[coin][0] != mark:
+            sides = {True: Decimal(0), False: Decimal(0)}
+            for order in self._counted[coin]:
+                sides[order.is_buy] += order.value_usd(mark)
+            self._totals[coin] = mark, sides
+        return self._totals[coin][1]
+
+    def find(self, name: int | str) -> Tracked | None:
+        """The live order with this oid or cloid, if there is exactly one."""
+        if isinstance(name, int):
+            return self.live.get(name)
+        found = [order for order in self._by_cloid.get(name, ()) if order.oid is not None]
+        return found[0] if len(found) == 1 else None
+
+    def is_taken(self, cloid: str) -> bool:
+        return cloid in self._by_cloid or cloid in self._filled_cloids
+
+    def add(self, order: Tracked) -> Tracked:
+        self._count(order, 1)
+        if order.cloid:
+            self._by_cloid.setdefault(order.cloid, []).append(order)
+        return order
+
+    def placed(self, order: Tracked, oid: int, now_ms: int) -> None:
+        if order.ended or order.oid == oid:
+            return
+        if order.oid is not None:
+            del self.live[order.oid]
+        if twin := self.live.get(oid):
+            self.forget(twin)
+        order.oid, self.live[oid] = oid, order
+        self.doubted.discard(order)
+        if oid in self._ended_oids:
+            self.end(order, now_ms)
+
+    def end(self, order: Tracked, at_ms: int, *, filled: bool = False) -> None:
+        self.moved_at[dex_of(order.coin)] = elapsed()
+        if filled and order.cloid:
+            _remember(self._filled_cloids, order.cloid)
+        if not order.ended:
+            self._retire(order)
+            self._ended[order] = elapsed(), at_ms
+
+    def forget(self, order: Tracked) -> None:
+        """For an order that never existed, and so has no fills."""
+        if not order.ended:
+            self._retire(order, remember=False)
+            self._count(order, -1)
+
+    def take_update(self, update: OrderUpdate) -> None:
+        found, at_ms = update.order, update.status_timestamp
+        is_live = update.status in ("open", "triggered")
+        if order := self._recognise(found, at_ms, add=is_live):
+            if not is_live:
+                self.end(order, at_ms, filled=update.status == "filled")
+        elif not is_live:
+            _remember(self._ended_oids, found.oid)
+
+    def take_snapshot(self, dex: str, orders: list[VenueOrder], now_ms: int) -> None:
+        for found in orders:
+            if order := self._recognise(found, now_ms, add=True):
+                self._revise(order, found, now_ms)
+        listed = {found.oid for found in orders}
+        absent = (order for oid, order in self.live.items() if oid not in listed)
+        self.doubted.update(order for order in absent if dex_of(order.coin) == dex)
+
+    def release(self, dex: str, asked_at: float, reading_ms: int) -> None:
+        """Stops counting the ended orders whose fills this position reading includes."""
+        for order, (learned_at, ended_ms) in list(self._ended.items()):
+            if learned_at <= asked_at and ended_ms <= reading_ms and dex_of(order.coin) == dex:
+                del self._ended[order]
+                self._count(order, -1)
+        if any(dex_of(order.coin) == dex for order in self._ended):
+            self.moved_at[dex] = elapsed()  # This reading was not enough.
+
+    def _recognise(self, found: VenueOrder, now_ms: int, *, add: bool) -> Tracked | None:
+        if found.oid in self.live or found.oid in self._ended_oids:
+            return self.live.get(found.oid)
+        sent = (o for o in self._by_cloid.get(found.cloid or "", ()) if o.oid is None)
+        order = next((o for o in sent if o.could_be(found)), None)
+        if order is None and add:
+            order = self.add(Tracked.seen(found))
+        if order:
+            self.placed(order, found.oid, now_ms)
+        return order
+
+    def _revise(self, order: Tracked, found: VenueOrder, now_ms: int) -> None:
+        self._count(order, -1)
+        if found.sz < order.size:  # The filled part counts on until a position reading has it.
+            part = replace(order, size=order.size - found.sz, oid=None, cloid=None)
+            self.end(self.add(part), now_ms)
+            order.size = found.sz
+        if found.is_trigger:  # The feed tells neither of these.
+            order.trigger_price = found.trigger_px
+        order.reduce_only = order.reduce_only or found.reduce_only
+        self._count(order, 1)
+
+    def _retire(self, order: Tracked, *, remember: bool = True) -> None:
+        order.ended = True
+        self.doubted.discard(order)
+        if order.oid is not None:
+            del self.live[order.oid]
+            if remember:
+                _remember(self._ended_oids, order.oid)
+        if order.cloid:
+            self._by_cloid[order.cloid].remove(order)
+            if not self._by_cloid[order.cloid]:
+                del self._by_cloid[order.cloid]
+
+    def _count(self, order: Tracked, sign: int) -> None:
+        counted = self._counted[order.coin]
+        (counted.add if sign > 0 else counted.remove)(order)
+        if order.coin in self._totals:
+            mark, sides = self._totals[order.coin]
+            sides[order.is_buy] += sign * order.value_usd(mark)
+
+
+def _remember(recent: OrderedDict[Any, None], key: int | str) -> None:
+    recent[key] = None
+    if len(recent) > _REMEMBERED:
+        recent.popitem(last=False)

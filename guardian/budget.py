@@ -1,0 +1,64 @@
+"""Shares out the venue's weight for this IP address, so that nothing can starve an exit."""
+
+from collections import deque
+from enum import Enum
+
+from guardian.clock import elapsed
+from mandate.errors import MandateError
+from venue.weights import info_weight
+
+
+class Window:
+    """A sum over the last minute."""
+
+    def __init__(self) -> None:
+        self._spent: deque[tuple[float, int]] = deque()
+        self._total = 0
+
+    def add(self, amount: int) -> None:
+        self._spent.append((elapsed(), amount))
+        self._total += amount
+
+    def total(self) -> int:
+        horizon = elapsed() - 60
+        while self._spent and self._spent[0][0] <= horizon:
+            self._total -= self._spent.popleft()[1]
+        return self._total
+
+    def seconds_until_room(self) -> int:
+        return int(self._spent[0][0] + 60 - elapsed()) + 1 if self._spent else 1
+
+
+class Use(Enum):
+    """The most that each use may take, and the total past which it stops, in percent."""
+
+    CLIENT_READS = (50, 70)
+    OWN_READS = (25, 90)
+    OPENINGS = (100, 85)
+    EXITS = (100, 100)
+
+
+class Budget:
+    def __init__(self, weight_per_minute: int | None) -> None:
+        self._limit = weight_per_minute
+        self._windows = {use: Window() for use in Use}
+
+    def take(self, use: Use, weight: int) -> bool:
+        """Charges `weight` if there is room. An exit is charged and never refused."""
+        if self._limit is not None and use is not Use.EXITS:
+            share, stop = use.value
+            total = sum(window.total() for window in self._windows.values()) + weight
+            own = self._windows[use].total() + weight
+            if own * 100 >= share * self._limit or total * 100 > stop * self._limit:
+                return False
+        self.charge(use, weight)
+        return True
+
+    def pay_for_read(self, use: Use, kind: str) -> None:
+        if not self.take(use, info_weight(kind)):
+            message = "these reads have used their share of the venue's request budget"
+            raise MandateError("rate-limited", message, "wait a minute")
+
+    def charge(self, use: Use, weight: int) -> None:
+        if self._limit is not None:
+            self._windows[use].add(weight)

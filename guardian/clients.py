@@ -1,0 +1,74 @@
+"""Who may ask. A client's secret is a key that the venue has never heard of, and is not stored."""
+
+import hashlib
+import re
+from typing import Literal
+
+import msgspec
+
+from agentkey.home import Home
+from agentkey.key import AgentKey, random_secret
+from mandate.errors import MandateError, printable
+from mandate.ethereum import Address
+
+CLIENTS = "clients.json"
+GUARDIAN = "guardian"  # The name under which the guardian's own actions are journaled.
+MAX_CLIENTS = 100
+
+
+class Client(msgspec.Struct, frozen=True, rename="camel"):
+    name: str
+    address: Address  # Recognises its signatures on /exchange.
+    secret_sha256: str  # Recognises it as a bearer token.
+
+
+class _ClientsFile(msgspec.Struct):
+    format: Literal["agent-mandate-clients/1"]
+    clients: list[Client]
+
+
+def token_hash(secret: str) -> str:
+    return hashlib.sha256(secret.lower().removeprefix("0x").encode(errors="replace")).hexdigest()
+
+
+def parse_client_name(text: str) -> str:
+    name = text.strip().lower()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,31}", name) or name == GUARDIAN:
+        hint = f"use up to 32 letters, digits, - and _, other than '{GUARDIAN}'"
+        raise MandateError("bad-name", f"'{printable(text, 40)}' cannot name a client", hint)
+    return name
+
+
+def read_clients(home: Home) -> list[Client]:
+    stored = home.load(CLIENTS, _ClientsFile)
+    return stored.clients if stored else []
+
+
+def add_client(home: Home, name: str) -> str:
+    """Returns the secret, this once."""
+    secret = random_secret()
+    with home.editing():
+        clients = read_clients(home)
+        if any(client.name == name for client in clients):
+            hint = f"for a new secret, first run `mandate client remove {name}`"
+            raise MandateError("client-exists", f"there is already a client called {name}", hint)
+        if len(clients) >= MAX_CLIENTS:
+            raise MandateError("too-large", f"a home has {MAX_CLIENTS} clients at most")
+        _save(home, [*clients, Client(name, AgentKey(secret).address, token_hash(secret.hex()))])
+    return "0x" + secret.hex()
+
+
+def remove_client(home: Home, name: str) -> None:
+    with home.editing():
+        require_client(home, name)
+        _save(home, [client for client in read_clients(home) if client.name != name])
+
+
+def require_client(home: Home, name: str) -> None:
+    if all(client.name != name for client in read_clients(home)):
+        hint = "`mandate client list` shows them"
+        raise MandateError("unknown-client", f"there is no client called {name}", hint)
+
+
+def _save(home: Home, clients: list[Client]) -> None:
+    home.save(CLIENTS, _ClientsFile("agent-mandate-clients/1", clients))

@@ -1,0 +1,75 @@
+"""The control socket: 0600 in the home, apart from the bots' port. One line each way."""
+
+import asyncio
+import json
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, chdir, suppress
+from typing import Any
+
+from agentkey.home import Home
+from mandate.errors import MandateError
+
+SOCKET = "control.sock"
+Handler = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
+
+
+def sole_guardian(home: Home) -> AbstractContextManager[None]:
+    """Held by a guardian for its whole life, and by a command that none may run beside."""
+    message = "a guardian is running in this home"
+    return home.lock("guardian", MandateError("guardian-running", message, "stop it first"))
+
+
+@asynccontextmanager
+async def serving(home: Home, handle: Handler) -> AsyncIterator[None]:
+    async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError, ValueError):
+            request = json.loads(await reader.readline())
+            try:
+                reply = await handle(request)
+            except MandateError as error:
+                reply = {"error": [error.code, error.message, error.hint]}
+            writer.write(json.dumps(reply).encode() + b"\n")
+            await writer.drain()
+        writer.close()
+
+    listener = socket.socket(socket.AF_UNIX)
+    (home.path / SOCKET).unlink(missing_ok=True)
+    _from_inside(home, listener.bind)
+    (home.path / SOCKET).chmod(0o600)
+    server = await asyncio.start_unix_server(converse, sock=listener)
+    try:
+        yield
+    finally:
+        server.close()
+        (home.path / SOCKET).unlink(missing_ok=True)
+
+
+def ask_guardian(home: Home, request: dict[str, Any], timeout: float) -> dict[str, Any] | None:
+    """The running guardian's reply, or None if none is listening."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(timeout)
+        try:
+            _from_inside(home, connection.connect)
+        except (FileNotFoundError, ConnectionRefusedError):
+            return None
+        try:
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            reply: dict[str, Any] = json.loads(connection.makefile("rb").readline())
+        except (OSError, ValueError):
+            hint = "see its log, then run the command again"
+            raise MandateError("guardian-silent", "the guardian did not answer", hint) from None
+    if "error" in reply:
+        raise MandateError(*reply["error"])
+    return reply
+
+
+def _from_inside(home: Home, attach: Callable[[str], None]) -> None:
+    """A socket's path may have about 100 bytes, and a home's may be longer."""
+    path = home.path / SOCKET
+    if len(os.fsencode(path)) < 100:
+        attach(str(path))
+    else:
+        with chdir(home.path):
+            attach(SOCKET)

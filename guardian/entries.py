@@ -1,0 +1,100 @@
+"""The journal's entries, format 1, and the hashes that chain and anchor them."""
+
+import hashlib
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+
+from mandate.actions import Action
+from mandate.refusal import Refused
+from mandate.situation import Situation, Usage
+from mandate.verdict import Approved
+from venue.shapes import Answer
+
+FORMAT = "agent-mandate-journal/1"
+GENESIS = bytes(32)
+CLOID_PREFIX = "0x6d6e6474"  # "mndt"
+NO_USAGE = Usage(0, Decimal(0))
+
+
+class _Entry(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
+    at_ms: int  # By the venue's clock.
+
+
+class BeginEntry(_Entry, frozen=True, kw_only=True, tag="begin"):
+    format: str
+    ledger_id: str
+
+
+class MandateEntry(_Entry, frozen=True, kw_only=True, tag="mandate"):
+    nonce: int
+    document: dict[str, Any]  # An exported file, without the key.
+
+
+class EventEntry(_Entry, frozen=True, kw_only=True, tag="event"):
+    event: str
+    detail: str | None = None
+
+
+class RequestEntry(_Entry, frozen=True, kw_only=True, tag="request"):
+    """A request that was judged, with all that the verdict read."""
+
+    client: str
+    key: str | None  # What a repeat of it is known by.
+    request: msgspec.Raw  # As the client asked, less its signature.
+    action: Action  # As judged, cloids included.
+    vault_address: str | None
+    mandate: int
+    limits: msgspec.Raw  # For people; a replay derives them from the mandate and the situation.
+    situation: Situation
+    approved: Approved | None  # Holds the action sent.
+    refused: Refused | None
+    nonce: int | None
+    expires_after_ms: int | None
+
+    def usage(self, indexes: list[int] | None = None) -> Usage:
+        """What its openings count for, or only those at `indexes`."""
+        values = self.approved.openings_usd if self.approved else ()
+        chosen = values if indexes is None else [values[index] for index in indexes]
+        openings = [value for value in chosen if value is not None]
+        return Usage(len(openings), sum(openings, Decimal(0)))
+
+
+class UnjudgedEntry(_Entry, frozen=True, kw_only=True, tag="unjudged"):
+    """A known client's request that was turned away before the verdict."""
+
+    client: str
+    request: str  # Cut short if long.
+    code: str
+    message: str
+
+
+Outcome = Literal["answered", "not-sent", "unknown", "settled"]
+
+
+class AnswerEntry(_Entry, frozen=True, kw_only=True, tag="answer"):
+    client: str
+    request_seq: int
+    outcome: Outcome
+    answer: Answer  # The venue's own if `answered`; else ours, in its shape.
+    given_back: Usage
+
+
+Entry = BeginEntry | MandateEntry | EventEntry | RequestEntry | UnjudgedEntry | AnswerEntry
+encode_entry = msgspec.json.Encoder().encode
+decode_entry = msgspec.json.Decoder(Entry).decode
+
+
+def link(previous: bytes, body: bytes) -> bytes:
+    return hashlib.sha256(previous + body).digest()
+
+
+def anchor_cloid(head: bytes, request: bytes, client: str, index: int) -> str:
+    """Puts the chain's head into the venue's public history, where it cannot be rewritten."""
+    parts = head + hashlib.sha256(request).digest() + index.to_bytes(4) + client.encode()
+    return CLOID_PREFIX + hashlib.sha256(parts).hexdigest()[:24]
+
+
+def plus(usage: Usage, more: Usage, sign: int = 1) -> Usage:
+    return Usage(usage.orders + sign * more.orders, usage.notional_usd + sign * more.notional_usd)
