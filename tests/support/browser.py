@@ -181,7 +181,7 @@ class Person:
         turn = self.tab.get_attribute("body", "data-turn")
         act()
         if refused:
-            return self.notice()
+            return self.tab.inner_text("#notice:not(.calm):visible")
         self.tab.wait_for_selector(f'body:not([data-turn="{turn}"])')
         return None
 

@@ -1,5 +1,5 @@
 // The animated request.
-import { $, post, sleep } from "./common.js";
+import { $, Problem, hush, post, sleep, tell } from "./common.js";
 
 let current = null;
 
@@ -15,6 +15,14 @@ export async function showCode(view) {
     await pause;
   }
 }
+
+$("density").onchange = () => {
+  showCode({ ...current }); // A new object, which ends the running loop.
+  // A wallet that has read one frame ignores every frame of another size.
+  hush();
+  tell(new Problem("density", "the code has changed",
+    "if the wallet had begun to read it, close its scanner and open it again"), true);
+};
 
 function draw(rows) {
   const canvas = $("code");

@@ -43,7 +43,9 @@ export function tell(problem, calm = false) {
   if (problem.code === "step-over") return;
   const cause = sentence(problem.message);
   // The camera reports the same code many times a second; a screen reader should hear it once.
-  if (!$("notice").hidden && $("cause").textContent === cause) return;
+  const repeated = $("cause").textContent === cause;
+  const outranked = calm && !$("notice").classList.contains("calm");
+  if (!$("notice").hidden && (repeated || outranked)) return;
   $("cause").textContent = cause;
   $("remedy").textContent = sentence(problem.hint ?? "reload the page");
   $("notice").classList.toggle("calm", calm);
