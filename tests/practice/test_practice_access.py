@@ -99,7 +99,8 @@ def test_nonces_and_expiry(owner, agent):
     assert "duplicate" in agent.send(agent.sign(NOOP, now))
     assert "too low" in agent.send(agent.sign(NOOP, now - 199))
     assert agent.send(agent.sign(NOOP, now - 197, expires=now + DAY)) == "ok"
-    assert owner.send(owner.sign(NOOP, now - 2)) == "ok"
+    assert owner.send(owner.sign(NOOP, now + DAY // 2)) == "ok"
+    assert agent.send(agent.sign(NOOP, now + DAY // 2)) == "ok"
 
 
 def test_builder_fee(venue, owner, agent):
