@@ -5,6 +5,7 @@ import os
 import stat
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -117,15 +118,20 @@ class Folder:
             self.path.chmod(0o700)
 
     @contextmanager
-    def lock(self, name: str, busy: MandateError | None = None) -> Iterator[None]:
-        """Waits for the lock, or with `busy` raises that. The kernel frees a dead holder's."""
+    def lock(self, name: str, busy: MandateError, patience_seconds: float) -> Iterator[None]:
+        """Raises `busy` if another holds it for too long. The kernel frees a dead holder's."""
         self.create()
         descriptor = os.open(self.path / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
-            except BlockingIOError as error:
-                raise busy or error from None
+            deadline = time.monotonic() + patience_seconds
+            while True:
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if time.monotonic() >= deadline:
+                        raise busy from None
+                    time.sleep(0.01)
             yield
         finally:
             os.close(descriptor)

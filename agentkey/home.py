@@ -31,6 +31,7 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     agent_name: str
     venue_url: str | None  # None until a command first names or reaches a venue.
     handed_over: bool = False
+    last_listed: Address | None = None  # The newest key that was read back from the venue.
     revoked: tuple[Address, ...] = ()
     ledger_id: str | None = None  # Kept here so that a lost ledger is not taken for a first start.
 
@@ -94,7 +95,8 @@ def _read_fee_approval(document: object, mandate: Mandate) -> Signed | None:
 class Home(Folder):
     def editing(self) -> AbstractContextManager[None]:
         """Held for a moment around reading a file and writing it back."""
-        return self.lock("edit")
+        busy = MandateError("home-busy", "another command is writing to this home", "try again")
+        return self.lock("edit", busy, 10)
 
     def find_identity(self) -> Identity | None:
         identity = self.load(IDENTITY, Identity)
@@ -160,6 +162,32 @@ class Home(Folder):
             os.replace(self.path / PENDING, self.path / CURRENT)
             sync_folder(self.path)
 
+    def retire(self) -> None:
+        """After a revocation: deletes the keys, and keeps the mandate to rotate from."""
+        with self.editing():
+            identity, current = self.identity(), self._if_readable(CURRENT)
+            held = (grant for grant in (current, self._if_readable(PENDING)) if grant)
+            revoked = {*identity.revoked, *(grant.mandate.terms.agent for grant in held)}
+            self.save(IDENTITY, msgspec.structs.replace(identity, revoked=tuple(sorted(revoked))))
+            self.remove(PENDING)
+            if current:
+                self.save(CURRENT, current.to_json(with_key=False))
+
+    def readable_current(self) -> Grant | None:
+        """For the commands that mend a damaged file by replacing it."""
+        return self._if_readable(CURRENT)
+
+    def is_current(self, grant: Grant) -> bool:
+        current = self.readable_current()
+        return current is not None and current.mandate.terms == grant.mandate.terms
+
+    def is_current_agent(self, agent: str) -> bool:
+        current = self.readable_current()
+        return current is not None and current.mandate.terms.agent.lower() == agent.lower()
+
+    def is_frozen(self) -> bool:
+        return self.has(FROZEN)
+
     def freeze(self) -> None:
         """An empty file, which even a full disk usually has room for."""
         self.write(FROZEN, b"")
@@ -179,6 +207,12 @@ class Home(Folder):
     def _archived_nonces(self) -> list[int]:
         names = (path.stem for path in (self.path / ARCHIVE).glob("*.json"))
         return sorted(int(name) for name in names if name.isascii() and name.isdigit())
+
+    def _if_readable(self, name: str) -> Grant | None:
+        try:
+            return self._grant(name)
+        except MandateError:
+            return None
 
     def _grant(self, name: str) -> Grant | None:
         if (data := self.read(name)) is None:

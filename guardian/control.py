@@ -18,7 +18,7 @@ Handler = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
 def sole_guardian(home: Home) -> AbstractContextManager[None]:
     """Held by a guardian for its whole life, and by a command that none may run beside."""
     message = "a guardian is running in this home"
-    return home.lock("guardian", MandateError("guardian-running", message, "stop it first"))
+    return home.lock("guardian", MandateError("guardian-running", message, "stop it first"), 1)
 
 
 @asynccontextmanager
@@ -46,7 +46,7 @@ async def serving(home: Home, handle: Handler) -> AsyncIterator[None]:
         (home.path / SOCKET).unlink(missing_ok=True)
 
 
-def ask_guardian(home: Home, request: dict[str, Any], timeout: float) -> dict[str, Any] | None:
+def ask_guardian(home: Home, request: dict[str, Any], timeout: float = 5) -> dict[str, Any] | None:
     """The running guardian's reply, or None if none is listening."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)

@@ -90,6 +90,11 @@ class Desk:
                 break
         return self._judge(request, request.build(), freed)
 
+    def why_exits_only(self) -> str | None:
+        if not self.standing.mandate.in_force(self.clock.now_ms()):
+            return "the mandate is not in force"
+        return "the home is frozen" if self.standing.frozen else self.situations.problem()
+
     def stop(self) -> None:
         for task in self._settling.values():
             task.cancel()

@@ -10,7 +10,7 @@ import msgspec
 
 from agentkey.home import Home
 from guardian import ledger_file
-from guardian.entries import GENESIS, link
+from guardian.entries import GENESIS, Entry, decode_entry, link
 from mandate.errors import MandateError
 
 MAX_LINE_BYTES = 4 * 1024 * 1024
@@ -92,6 +92,13 @@ def export_line(row: Row) -> bytes:
 def heading_of(row: Row) -> Heading:
     try:
         return read_heading(row[2])
+    except (msgspec.DecodeError, ValueError):
+        raise _broken(row[0], "is not an entry") from None
+
+
+def entry_of(row: Row) -> Entry:
+    try:
+        return decode_entry(row[2])
     except (msgspec.DecodeError, ValueError):
         raise _broken(row[0], "is not an entry") from None
 

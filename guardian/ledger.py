@@ -9,7 +9,6 @@ import logging
 import os
 import sqlite3
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,6 +27,7 @@ from guardian.entries import (
     link,
     plus,
 )
+from guardian.usage import read_usage
 from mandate.actions import orders_of
 from mandate.errors import MandateError
 from mandate.situation import Usage
@@ -44,13 +44,6 @@ class Record:
     seq: int
     request: RequestEntry
     answer: AnswerEntry | None = None
-
-
-def read_usage(db: sqlite3.Connection, account: str, day: int) -> dict[str, Usage]:
-    """By client."""
-    query = "SELECT client, orders, notional_usd FROM usage WHERE account = ? AND day = ?"
-    rows = db.execute(query, (account, day))
-    return {client: Usage(orders, Decimal(usd)) for client, orders, usd in rows}
 
 
 class Ledger:

@@ -3,6 +3,7 @@
 import os
 import secrets
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from agentkey.folder import sync_folder
@@ -69,6 +70,14 @@ def open_own(home: Home, now_ms: int) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def check_own(home: Home) -> None:
+    """The same checks from outside the guardian, changing nothing."""
+    with closing(connect(home.path / LEDGER, writable=False)) as db:
+        db.execute("BEGIN")
+        if _check(db, home.path / LEDGER) != home.identity().ledger_id:
+            raise damaged(home.path / LEDGER, "it is not the ledger that this home made")
 
 
 def open_spare(home: Home, now_ms: int) -> sqlite3.Connection:

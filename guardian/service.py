@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from agentkey.home import Home
+from agentkey.home import PENDING, Home
 from guardian import control, ledger_file, web
 from guardian.budget import Budget, Use
 from guardian.clock import VenueClock
@@ -48,18 +48,22 @@ class Running:
     failed: asyncio.Future[None]  # Raises if a background task dies: half a guardian is unsafe.
 
 
+def require_guardable(home: Home) -> None:
+    if home.identity().handed_over:
+        message = "this home has handed its key over, and a key has one guardian"
+        raise MandateError("handed-over", message, "run `mandate guard` where you imported it")
+    if not home.has(PENDING):
+        home.require_current()
+
+
 @asynccontextmanager
-async def run_guardian(
-    home: Home, ask_password: Callable[[], str], options: Options
-) -> AsyncIterator[Running]:
+async def run_guardian(home: Home, password: str, options: Options) -> AsyncIterator[Running]:
     async with AsyncExitStack() as stack:
-        if home.identity().handed_over:
-            message = "this home has handed its key over, and a key has one guardian"
-            raise MandateError("handed-over", message, "run `mandate guard` where you imported it")
         stack.enter_context(control.sole_guardian(home))
+        require_guardable(home)
         orders = Venue(options.venue_url, timeout_seconds=SEND_SECONDS)
         await stack.enter_async_context(orders)
-        desk, budget = await _open_desk(stack, home, orders, ask_password, options)
+        desk, budget = await _open_desk(stack, home, orders, password, options)
         duties, tasks = Duties(desk), [asyncio.create_task(desk.watcher.feed.run())]
         stack.push_async_callback(_cancel, tasks)
         with suppress(TimeoutError):
@@ -90,7 +94,7 @@ async def _open_desk(
     stack: AsyncExitStack,
     home: Home,
     orders: Venue,
-    ask_password: Callable[[], str],
+    password: str,
     options: Options,
 ) -> tuple[Desk, Budget]:
     try:
@@ -98,7 +102,7 @@ async def _open_desk(
     except MandateError as error:
         log.warning("a pending key was left as it is: %s", error)
     grant, clock = home.require_current(), VenueClock()
-    key, account = grant.unseal(ask_password()), grant.mandate.terms.account.lower()
+    key, account = grant.unseal(password), grant.mandate.terms.account.lower()
     try:
         clock.report((await read_state(orders, account))[1])
     except MandateError as error:

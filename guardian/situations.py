@@ -4,30 +4,21 @@ import asyncio
 from collections.abc import Awaitable
 from decimal import Decimal
 
-from guardian.entries import NO_USAGE, plus
+from guardian.entries import NO_USAGE
 from guardian.ledger import Ledger
 from guardian.readings import Kind
 from guardian.standing import Standing
+from guardian.usage import account_usage
 from guardian.watcher import Watcher
 from mandate.actions import Action, UpdateLeverage, assets_of, changes_of, orders_of
 from mandate.errors import MandateError
 from mandate.refusal import Rule
 from mandate.situation import MarketReading, Situation, Usage
-from mandate.terms import DAY_MS, Limits
+from mandate.terms import DAY_MS
 from venue.account import look_up_order
 from venue.catalog import Perp
 
 FreedCloids = dict[str, tuple[int, str] | None]  # Each with its last sender when it was looked up.
-
-
-def account_usage(by_client: dict[str, Usage], limits: Limits, spent: bool) -> Usage:
-    """With `spent`, the day on which a ledger was lost: nobody knows what it had used."""
-    if spent:
-        return Usage(limits.max_daily_orders, limits.max_daily_notional_usd)
-    total = NO_USAGE
-    for usage in by_client.values():
-        total = plus(total, usage)
-    return total
 
 
 class Situations:
@@ -37,10 +28,9 @@ class Situations:
 
     def usage(self, client: str, now_ms: int) -> tuple[Usage, Usage]:
         """Today's, of the account and of this client."""
-        day, limits = now_ms // DAY_MS, self._standing.mandate.terms.limits
-        by_client = self._ledger.usage(self._readings.account, day)
-        spent = day <= (self._ledger.fact("spent_at_ms") or -1) // DAY_MS
-        return account_usage(by_client, limits, spent), by_client.get(client, NO_USAGE)
+        by_client = self._ledger.usage(self._readings.account, now_ms // DAY_MS)
+        terms, spent_at_ms = self._standing.mandate.terms, self._ledger.fact("spent_at_ms")
+        return account_usage(by_client, terms, now_ms, spent_at_ms), by_client.get(client, NO_USAGE)
 
     def loss_usd(self, client: str) -> Decimal | None:
         limited = self._standing.limits(client).each("max_daily_loss_usd")

@@ -126,7 +126,7 @@ class Standing:
         self._note(CLIENTS, "clients", ", ".join(client.name for client in clients) or None)
 
     def _read_frozen(self) -> None:
-        self.frozen = self._home.has(FROZEN)
+        self.frozen = self._home.is_frozen()
         self._note(FROZEN, "frozen" if self.frozen else "unfrozen", "" if self.frozen else None)
 
     def _note(self, name: str, event: str | None, detail: str | None) -> None:

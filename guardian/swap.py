@@ -41,6 +41,7 @@ async def activate(
         await submit_approval(venue, terms.owner, grant.mandate.approval, agent_is_listed)
         try:
             home.promote(grant)
+            home.update_identity(last_listed=terms.agent)
         finally:
             on_listed()  # The old key is dead, whether or not the disk took the news.
 

@@ -69,5 +69,32 @@ def card(terms: Terms) -> str:
     return "\n\n".join(["\n".join(lines), *paragraphs])
 
 
+def changes(old: Terms, new: Terms) -> list[tuple[str, str, str, bool]]:
+    """For each limit that differs: its name, both spellings, and whether it allows more now."""
+    was, now = old.limits, new.limits
+    endless = Decimal("Infinity")
+    wider = {
+        "account": True,
+        "fee": needs_fee_approval(old, new),
+        "markets": was.markets & now.markets != now.markets,
+        "maxDailyLoss": (now.max_daily_loss_usd or endless) > (was.max_daily_loss_usd or endless),
+        "maxDailyNotional": now.max_daily_notional_usd > was.max_daily_notional_usd,
+        "maxDailyOrders": now.max_daily_orders > was.max_daily_orders,
+        "maxLeverage": now.max_leverage > was.max_leverage,
+        "maxOrder": now.max_order_usd > was.max_order_usd,
+        "maxPosition": now.max_position_usd > was.max_position_usd,
+        "maxSlippage": now.max_slippage_percent > was.max_slippage_percent,
+    }
+    before, after = old.message(), new.message()
+    return [(n, before[n], after[n], wider[n]) for n in wider if before[n] != after[n]]
+
+
+def needs_fee_approval(old: Terms, new: Terms) -> bool:
+    """Whether the fee is new, another builder's, or higher."""
+    if new.fee is None or old.fee is None:
+        return new.fee is not None
+    return new.fee.builder != old.fee.builder or new.fee.max_percent > old.fee.max_percent
+
+
 def _usd(amount: Decimal) -> str:
     return f"{Decimal(plain(amount)):,f} USD"

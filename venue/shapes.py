@@ -63,6 +63,7 @@ class Position(_Shape, frozen=True):
     szi: Decimal
     leverage: LeverageSetting
     unrealized_pnl: Decimal
+    position_value: Decimal
     entry_px: Decimal | None = None
     liquidation_px: Decimal | None = None
 

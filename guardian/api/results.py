@@ -14,7 +14,7 @@ from mandate.refusal import Refused, Rule
 from mandate.terms import plain
 
 _STATUS = {
-    **dict.fromkeys(Rule, 403),
+    **{rule.value: 403 for rule in Rule},
     "malformed": 400,
     "unauthorized": 401,
     "foreign-origin": 403,

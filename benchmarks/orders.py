@@ -1,0 +1,96 @@
+"""Resting orders through the guardian, against the official SDK going straight to the venue."""
+
+import os
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+
+from agentkey.seal import STANDARD_COST
+from benchmarks.goals import Goal, ratio, take_turns
+from benchmarks.worker import worker
+from guardian.clients import add_client
+from tests.support.guardians import guardian_process, serving
+from tests.support.owner import ROOMY, Owner
+
+CALLERS = 16
+
+
+@contextmanager
+def scratch():
+    """Beside the project, since the system's temporary folder may be memory."""
+    with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as folder:
+        yield Path(folder).absolute()
+
+
+def guard(home):
+    return guardian_process(home, "--set-leverage", "--rate-limit", "0", stderr=subprocess.DEVNULL)
+
+
+def fsync_seconds(folder):
+    times = []
+    with open(folder / "synced", "ab", buffering=0) as file:
+        for _ in range(30):
+            start = time.perf_counter()
+            file.write(bytes(4096))
+            os.fsync(file.fileno())
+            times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def _direct(url, coincurve):
+    owner = Owner()
+    secret = "0x" + owner.secret.hex()
+    return worker("sdk_orders", secret=secret, coincurve=coincurve, url=url, account=owner.address)
+
+
+def _orders_a_second(workers, count):
+    start = time.perf_counter()
+    for each in workers:
+        each.start(count)
+    return sum(len(each.seconds()) for each in workers) / (time.perf_counter() - start)
+
+
+def _ms(times):
+    return f"{median(times) * 1e3:.2f} ms"
+
+
+def measure():
+    with ExitStack() as stack:
+        enter, owner = stack.enter_context, Owner()
+        folder, venue = enter(scratch()), enter(serving("practice"))
+        home = owner.make_home(folder / "home", venue.url, cost=STANDARD_COST, **ROOMY)
+        secret, guardian = add_client(home, "bot"), enter(guard(home))
+        through = {"secret": secret, "url": guardian.url}
+        callers = {
+            "direct": enter(_direct(venue.url, coincurve=False)),
+            "sdk": enter(worker("sdk_orders", **through, coincurve=False, account=owner.address)),
+            "api": enter(worker("api_orders", **through)),
+        }
+        cases = {name: lambda each=each: median(each.run(40)) for name, each in callers.items()}
+        times = take_turns(cases | {"fsync": lambda: fsync_seconds(folder)}, 25)
+        sdk, api = (
+            [t - f for t, f in zip(times[n], times["fsync"], strict=True)] for n in ("sdk", "api")
+        )
+        against = f"less an fsync of {_ms(times['fsync'])}, against {_ms(times['direct'])}"
+        name, detail = "SDK through the guardian, times direct", f"{_ms(times['sdk'])} {against}"
+        yield Goal(name, ratio(sdk, times["direct"]), detail, at_most=1.4)
+        name, detail = "/v1/orders, times faster than the SDK", f"{_ms(times['api'])} {against}"
+        yield Goal(name, ratio(times["direct"], api), detail, at_least=3)
+
+        ours = [enter(worker("api_orders", **through)) for _ in range(CALLERS)]
+        theirs = [enter(_direct(venue.url, coincurve=True)) for _ in range(CALLERS)]
+        cases = {
+            "ours": lambda: _orders_a_second(ours, 60),
+            "sdk": lambda: _orders_a_second(theirs, 60),
+        }
+        take_turns(cases, 1)
+        rates = take_turns(cases, 11)
+        name = f"{CALLERS} callers of /v1/orders, times the rate of the SDK with coincurve"
+        detail = f"{median(rates['ours']):.0f} against {median(rates['sdk']):.0f} orders a second"
+        yield Goal(name, ratio(rates["ours"], rates["sdk"]), detail, at_least=1.25)
+
+        resident = int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(guardian.pid)]))
+        yield Goal("the guardian's memory, MiB", resident / 1024, "after all that", at_most=100)

@@ -1,0 +1,103 @@
+"""One caller in a process of its own, which runs a batch for each line on its stdin."""
+
+import http.client
+import itertools
+import json
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager
+
+ORDER = {"a": 3, "b": True, "p": "99000", "s": "0.0002", "r": False, "t": {"limit": {"tif": "Gtc"}}}
+ACTION = {"type": "order", "orders": [ORDER], "grouping": "na"}
+
+
+class Worker:
+    def __init__(self, process):
+        self._process = process
+
+    def start(self, count):
+        print(count, file=self._process.stdin, flush=True)
+
+    def seconds(self):
+        """How long each call of the batch took."""
+        return json.loads(self._process.stdout.readline())
+
+    def run(self, count):
+        self.start(count)
+        return self.seconds()
+
+
+@contextmanager
+def worker(kind, **settings):
+    command = [sys.executable, "-m", "benchmarks.worker"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
+        print(json.dumps([kind, settings]), file=run.stdin, flush=True)
+        yield Worker(run)
+
+
+def _sdk_wallet(secret, coincurve):
+    if not coincurve:  # As `pip install hyperliquid-python-sdk` leaves it.
+        sys.modules["coincurve"] = None
+    from eth_account import Account
+    from eth_keys.backends import get_backend
+
+    assert ("CoinCurve" in type(get_backend()).__name__) == coincurve
+    return Account.from_key(secret)
+
+
+def sdk_signing(secret, coincurve):
+    wallet, nonces = _sdk_wallet(secret, coincurve), itertools.count(1790000000000)
+    from hyperliquid.utils.signing import sign_l1_action
+
+    return lambda: sign_l1_action(wallet, ACTION, None, next(nonces), None, True)
+
+
+def our_signing(secret):
+    from agentkey.key import AgentKey
+    from mandate import Network, parse_action
+
+    key, action = AgentKey(bytes.fromhex(secret[2:])), parse_action(ACTION)
+    nonces = itertools.count(1790000000000)
+    return lambda: key.sign(action, Network.MAINNET, next(nonces)).wire()
+
+
+def sdk_orders(secret, coincurve, url, account):
+    wallet = _sdk_wallet(secret, coincurve)
+    from hyperliquid.exchange import Exchange
+
+    exchange = Exchange(wallet, url, account_address=account)
+    exchange.info.user_state(account)
+
+    def order():
+        answer = exchange.order("BTC", True, 0.0002, 99000, {"limit": {"tif": "Gtc"}})
+        assert "resting" in answer["response"]["data"]["statuses"][0], answer
+
+    return order
+
+
+def api_orders(secret, url):
+    link = http.client.HTTPConnection(url.removeprefix("http://"))
+    body = json.dumps({"market": "BTC", "side": "buy", "size": "0.0002", "price": "99000"}).encode()
+
+    def order():
+        headers = {"Authorization": f"Bearer {secret}", "Idempotency-Key": uuid.uuid4().hex}
+        link.request("POST", "/v1/orders", body, headers)
+        answer = json.loads(link.getresponse().read())
+        assert answer.get("status") == "resting", answer
+
+    return order
+
+
+def _timed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    kind, settings = json.loads(sys.stdin.readline())
+    work = globals()[kind](**settings)
+    for line in sys.stdin:
+        print(json.dumps([_timed(work) for _ in range(int(line))]), flush=True)

@@ -1,0 +1,3 @@
+"""The ceremonies (new, amend, rotate, revoke) as plain functions that can be run again."""
+
+__all__: list[str] = []

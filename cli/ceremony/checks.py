@@ -1,0 +1,66 @@
+"""What can be known to fail before the owner is asked for any signature."""
+
+import time
+from decimal import Decimal
+
+from mandate.errors import MandateError, printable
+from mandate.terms import Terms
+from mandate.verification import MAX_CLOCK_SKEW_MS
+from venue.account import read_agents, read_state
+from venue.client import Venue
+from venue.shapes import Role
+
+NAMED_AGENTS = 3
+NAMED_AGENTS_PER_SUB_ACCOUNT = 2
+BUILDER_MINIMUM_USD = Decimal(100)
+
+
+def local_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def clock_fault(venue_ms: int) -> str | None:
+    skew_ms = local_ms() - venue_ms
+    if abs(skew_ms) <= MAX_CLOCK_SKEW_MS:
+        return None
+    side = "ahead of" if skew_ms > 0 else "behind"
+    return f"this computer's clock is {abs(skew_ms) // 60_000} minutes {side} the venue's"
+
+
+async def check_ready(venue: Venue, terms: Terms, agent_name: str, *, approves_fee: bool) -> None:
+    if fault := clock_fault((await read_state(venue, terms.owner))[1]):
+        raise MandateError("wrong-clock", fault, "set the clock, then run this again")
+    role = await _role(venue, terms.owner)
+    if role.role == "missing":
+        message = f"{terms.owner} has no funds on {terms.network.label}"
+        raise MandateError("unfunded", message, "deposit USDC there first, or pick another account")
+    if role.role != "user":
+        message = f"the venue knows {terms.owner} as a {printable(role.role, 20)}, not an owner"
+        raise MandateError("wrong-owner", message, "pick the master account")
+    if terms.account != terms.owner:
+        master = (await _role(venue, terms.account)).data.get("master")
+        if str(master).lower() != terms.owner.lower():
+            message = f"{terms.account} is not a sub-account of {terms.owner}"
+            raise MandateError("wrong-account", message, "copy its address from Hyperliquid")
+    await _check_slot(venue, terms.owner, agent_name)
+    if terms.fee and approves_fee:
+        state, _ = await read_state(venue, terms.fee.builder)
+        if state.margin_summary.account_value < BUILDER_MINIMUM_USD:
+            message = f"a fee's recipient needs {BUILDER_MINIMUM_USD} USDC in perps at the venue"
+            raise MandateError("unfunded-builder", message, "check --fee-recipient, or fund it")
+
+
+async def _role(venue: Venue, address: str) -> Role:
+    return await venue.info("userRole", Role, user=address.lower())
+
+
+async def _check_slot(venue: Venue, owner: str, agent_name: str) -> None:
+    names = [agent.name for agent in await read_agents(venue, owner)]
+    if agent_name in names or len(names) < NAMED_AGENTS:
+        return
+    subs = await venue.info("subAccounts", object, user=owner.lower())  # null if there are none
+    extra = NAMED_AGENTS_PER_SUB_ACCOUNT * len(subs) if isinstance(subs, list) else 0
+    if len(names) >= NAMED_AGENTS + extra:
+        message = f"every agent slot of the account is taken: {printable(', '.join(names))}"
+        hint = f"free one with `mandate revoke --owner {owner} --agent NAME`"
+        raise MandateError("no-agent-slot", message, hint)

@@ -1,0 +1,91 @@
+"""Collects a ceremony's signatures, saving each as it comes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cli.ceremony.pairing import paired_account
+from cli.ceremony.state import Ceremony, Step
+from cli.ceremony.wallets import Wallet
+from cli.context import Context
+from mandate import card
+from mandate.errors import MandateError
+from signer.kinds import Item
+from signer.request import Ask, match_answer
+
+_TITLES = {
+    "mandate": "The mandate",
+    "approval": "Hyperliquid's approval of the key",
+    "fee": "Hyperliquid's approval of the fee",
+    "revocation": "The key's revocation",
+    "fee-withdrawal": "The end of the fee's approval",
+}
+_NOTES = {
+    "approval": (
+        "This lets the key trade until the term ends. Check that agentAddress is the agent of"
+        " the mandate. It replaces any key with the same name.",
+        card.STOLEN_KEY,
+    ),
+    "fee": ("This approval has no end date. `mandate revoke` offers to withdraw it.",),
+    "revocation": ("This ends the key that has this name. Orders and positions stay as they are.",),
+    "fee-withdrawal": ("At 0%, this builder can no longer charge the account's orders.",),
+}
+
+
+def announce(context: Context, ceremony: Ceremony) -> None:
+    count, left = len(ceremony.steps), len(ceremony.unsigned())
+    titles = ", ".join(_TITLES[step.name].replace("The ", "the ") for step in ceremony.steps)
+    done = f" {count - left} already in." if left < count else ""
+    context.say(f"This takes {count} signature{'s' * (count != 1)}: {titles}.{done}")
+
+
+def collect(
+    context: Context, ceremony: Ceremony, wallet: Wallet, then: Callable[[], None] = lambda: None
+) -> None:
+    for number, step in enumerate(ceremony.steps, 1):
+        if step.signature is None:
+            ask = _ask(context, ceremony, step)
+            if signed := wallet.sign(ask, step.name, number, len(ceremony.steps)):
+                step.take(signed)
+                ceremony.save(context.home)
+                then()
+
+
+def take_answers(context: Context, ceremony: Ceremony, answers: Sequence[Item]) -> None:
+    """In any order. The good ones are kept even if another is refused."""
+    steps = {bytes.fromhex(step.request_id): step for step in ceremony.steps}
+    asks, refusals = [_ask(context, ceremony, step) for step in ceremony.steps], []
+    for answer in answers:
+        try:
+            ask, signed = match_answer(answer, asks)
+        except MandateError as error:
+            refusals.append(error)
+        else:
+            steps[ask.request_id].take(signed)
+            ceremony.save(context.home)
+    if refusals:
+        raise refusals[0]
+
+
+def report_waiting(context: Context, ceremony: Ceremony, wallet: Wallet | None = None) -> None:
+    numbered = enumerate(ceremony.steps, 1)
+    missing = [f"{number}-{step.name}" for number, step in numbered if step.signature is None]
+    result: dict[str, Any] = {"status": "waiting", "ceremony": ceremony.kind, "missing": missing}
+    text = f"Still to sign: {', '.join(missing)}. Give the answers to `mandate scan SOURCE...`."
+    if wallet and wallet.files:
+        result["files"] = [str(path) for path in wallet.files]
+        text = f"Wrote each request to {wallet.files[0].parent} as .gif, .ur and .json.\n{text}"
+        if paired_account(context.home, ceremony.owner) is None:
+            text += "\nFor a QR device, run `mandate pair` first, then this command again."
+    context.done(result, text)
+
+
+def _ask(context: Context, ceremony: Ceremony, step: Step) -> Ask:
+    notes = card.consequences(ceremony.terms()) if step.name == "mandate" else _NOTES[step.name]
+    return Ask(
+        _TITLES[step.name],
+        step.data(),
+        bytes.fromhex(step.request_id),
+        ceremony.owner,
+        paired_account(context.home, ceremony.owner),
+        tuple(notes),
+    )

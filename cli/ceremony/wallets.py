@@ -1,0 +1,168 @@
+"""The ways to reach the owner's wallet: the page, the terminal, or files."""
+
+import getpass
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from cli.ceremony.pairing import choose_account
+from cli.context import PORT, Context, options
+from mandate.approvals import Signed
+from mandate.errors import MandateError
+from mandate.ethereum import Address
+from signer import qr, terminal
+from signer.kinds import Item
+from signer.pairing import Account
+from signer.request import Ask, match_answer, request_ur
+from signer.sources import Scanner
+from signer.ur import fragment_count, ur_parts
+
+if TYPE_CHECKING:
+    from signer.page.server import Page
+
+T = TypeVar("T")
+FILE_FRAGMENT_BYTES = 200
+via_options = options(
+    click.option(
+        "--via",
+        type=click.Choice(["page", "terminal", "files"]),
+        help="How to reach the wallet. [default: page, or files with --out]",
+    ),
+    click.option(
+        "--out", type=click.Path(file_okay=False, path_type=Path), help="For --via files."
+    ),
+    click.option("--port", type=PORT, default=8750, show_default=True, help="For --via page."),
+)
+
+
+class Wallet:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.files: list[Path] = []
+
+    def pair(self, owner: Address | None) -> Account | Address:
+        hint = "run `mandate pair` first, or give --owner"
+        raise MandateError("not-paired", "the owner's account is not known yet", hint)
+
+    def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed | None:
+        """None if the answer will come later, through `scan`."""
+        raise NotImplementedError
+
+    def wait(self, text: str) -> None:
+        """Tells a person who is looking elsewhere than at the terminal."""
+
+    def finish(self, title: str, text: str) -> None:
+        """Likewise, at the end."""
+
+
+class FilesWallet(Wallet):
+    def __init__(self, context: Context, folder: Path) -> None:
+        super().__init__(context)
+        self._folder = folder
+
+    def sign(self, ask: Ask, name: str, step: int, total: int) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        paths = [self._folder / f"{step}-{name}.{ending}" for ending in ("json", "ur", "gif")]
+        ur = request_ur(ask)
+        parts = islice(ur_parts(ur, FILE_FRAGMENT_BYTES), fragment_count(ur, FILE_FRAGMENT_BYTES))
+        paths[0].write_text(json.dumps(ask.data.to_json(), indent=2) + "\n")
+        paths[1].write_text("".join(f"{part}\n" for part in parts))
+        qr.write_gif(paths[2], ur)
+        self.files += paths
+
+
+class TerminalWallet(Wallet):
+    def pair(self, owner: Address | None) -> Account:
+        self.context.say("In the wallet's connect menu choose MetaMask, and photograph its code.")
+        return self._read("its sync code", lambda items: choose_account(self.context, items, owner))
+
+    def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed:
+        ur, heading = request_ur(ask), f"Signature {step} of {total}: {ask.title}"
+        then = "Scan this and sign. Then paste the answer, or a picture's name, and press Enter."
+
+        def show() -> None:
+            if sys.stderr.isatty():
+                terminal.animate(ur, f"{heading}\n{then}")
+
+        self.context.say(f"{heading}. Its typed data, for a wallet that has no camera:")
+        self.context.say(ask.data.to_bytes().decode())
+        show()
+        return self._read("the answer", lambda items: match_answer(items[0], [ask])[1], show)
+
+    def _read(
+        self, what: str, take: Callable[[Sequence[Item]], T], show: Callable[[], None] | None = None
+    ) -> T:
+        scanner, again = Scanner(), ", or press Enter to see the code again" if show else ""
+        while True:
+            click.echo(f"Paste {what} or a picture's name{again}: ", nl=False, err=True)
+            if not (line := sys.stdin.readline()):
+                message = f"the input ended before {what}"
+                raise MandateError("no-answer", message, "run the same command again to go on")
+            click.echo(err=True)
+            try:
+                if not line.strip():
+                    if show:
+                        show()
+                elif items := scanner.add(line.strip()):
+                    return take(items)
+                else:
+                    click.echo(f"  {scanner.progress} are in", err=True)
+            except MandateError as error:
+                click.echo(f"  {error.code}: {error.message}; {error.hint}", err=True)
+
+
+class PageWallet(Wallet):
+    def __init__(self, context: Context, port: int, stack: ExitStack) -> None:
+        super().__init__(context)
+        self._port, self._stack = port, stack
+        self._page: Page | None = None
+
+    def pair(self, owner: Address | None) -> Account | Address:
+        return self._open().pair(owner)
+
+    def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed:
+        page = self._open()
+        self.context.say(f"Waiting for signature {step} of {total}: {ask.title}")
+        return page.sign(ask, step, total)
+
+    def wait(self, text: str) -> None:
+        if self._page:
+            self._page.wait(text)
+
+    def finish(self, title: str, text: str) -> None:
+        if self._page:
+            self._page.finish(title, text)
+
+    def _open(self) -> "Page":
+        from signer.page.server import Page
+
+        if self._page is None:
+            self._page = self._stack.enter_context(Page(self._port))
+            # Not opened for the user: as a browser's argument, any local user could read it.
+            self.context.say(f"Open this address in a browser:\n\n  {self._page.url}\n")
+            port, seen_as = self._page.port, os.environ.get("SSH_CONNECTION", "").split()
+            if seen_as or "SUDO_USER" in os.environ:  # sudo hides whether this is SSH.
+                user = os.environ.get("SUDO_USER") or getpass.getuser()
+                host = seen_as[2] if len(seen_as) > 2 else os.uname().nodename
+                line = f"ssh -N -L {port}:127.0.0.1:{port} {user}@{host}"
+                self.context.say(f"Over SSH, first run this where the browser is:\n\n  {line}\n")
+        return self._page
+
+
+@contextmanager
+def open_wallet(context: Context, via: str | None, out: Path | None, port: int) -> Iterator[Wallet]:
+    via = via or ("files" if out else "page")
+    if (via == "files") != (out is not None):
+        raise click.UsageError("--via files and --out DIR go together")
+    with ExitStack() as stack:
+        if out is not None:
+            yield FilesWallet(context, out)
+        else:
+            yield TerminalWallet(context) if via == "terminal" else PageWallet(context, port, stack)

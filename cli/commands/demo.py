@@ -1,0 +1,133 @@
+"""demo: the real code, on the practice venue, with a throwaway wallet."""
+
+import asyncio
+import logging
+import secrets
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import click
+import msgspec
+
+from agentkey.home import Home
+from cli.ceremony.drafting import Wishes
+from cli.ceremony.leading import lead
+from cli.ceremony.wallets import Wallet
+from cli.context import Context, with_context
+from cli.passwords import Password
+from guardian.clients import add_client
+from guardian.journal import ledger_path, stored_rows, verify_chain
+from guardian.service import Options, run_guardian
+from mandate.approvals import Signed
+from mandate.errors import MandateError
+from mandate.ethereum import Address
+from mandate.terms import Network
+from mandate.verification import verify
+from signer.kinds import Item
+from signer.offline import SoftwareWallet, read_request
+from signer.pairing import Account, accounts_in
+from signer.qr import write_gif
+from signer.request import Ask, match_answer, request_ur
+from signer.sources import read_sources
+from signer.ur import UR
+from venue.practice.server import PracticeVenue
+
+_LIMITS = {
+    "markets": "btc eth",
+    "max_order_usd": "$100",
+    "max_leverage": "3x",
+    "max_daily_orders": "20",
+    "max_daily_notional_usd": "500",
+}
+_STORY = (
+    ("buy 50 USD of BTC", "/v1/orders", {"market": "BTC", "side": "buy", "usd": "50"}, 200),
+    ("buy 5,000 USD of BTC", "/v1/orders", {"market": "BTC", "side": "buy", "usd": "5000"}, 403),
+    ("close the position", "/v1/close", {"market": "BTC"}, 200),
+)
+
+
+class _Narrator(Context):
+    def done(self, result: dict[str, Any], text: str | None = None) -> None:
+        self.say((text or "").splitlines()[0])
+
+
+class _ThrowawayWallet(Wallet):
+    """All that passes between it and the ceremony passes as pictures of QR codes."""
+
+    def __init__(self, context: Context, folder: Path) -> None:
+        super().__init__(context)
+        self._key, self._picture = SoftwareWallet.random(), folder / "code.gif"
+
+    def pair(self, owner: Address | None) -> Account:
+        account = accounts_in([self._shown(self._key.sync_ur())])[0]
+        self.context.say(f"1. A throwaway wallet, {account.address}, pairs by QR code.")
+        self.context.say("2. A new key is sealed under a password, and these terms are drafted:")
+        return account
+
+    def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed:
+        answer = self._key.answer(read_request(self._shown(request_ur(ask))))
+        self.context.say(
+            f"   The wallet scans request {step} of {total}, signs, and answers by QR."
+        )
+        return match_answer(self._shown(answer), [ask])[1]
+
+    def _shown(self, ur: UR) -> Item:
+        write_gif(self._picture, ur)
+        return read_sources([str(self._picture)])[0]
+
+
+@click.command()
+@with_context
+def demo(context: Context) -> None:
+    """Run the whole story on this computer alone, in a home that is then deleted."""
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder:
+        result = asyncio.run(_demo(Path(folder), context.as_json))
+    context.done(result, "\nThat was the practice venue. With your own wallet: `mandate new`.")
+
+
+async def _demo(folder: Path, as_json: bool) -> dict[str, Any]:
+    (folder / "password").write_text(secrets.token_hex(16))
+    home, password = Home(folder / "home"), Password(folder / "password")
+    async with PracticeVenue(port=0) as venue:
+        context = _Narrator(home, venue.url, as_json)
+        wishes = Wishes(limits=_LIMITS, network=Network.TESTNET, yes=True)
+        wallet = _ThrowawayWallet(context, folder)
+        await asyncio.to_thread(lead, context, "new", wishes, wallet, password)
+        exported = msgspec.json.encode(home.require_current().to_json(with_key=False))
+        terms = verify(exported, home.identity().owner).terms
+        context.say("\n3. The exported mandate verifies against the wallet's address.")
+        options = Options(
+            venue_url=venue.url,
+            port=0,
+            weight_per_minute=None,
+            requests_per_minute=None,
+            set_leverage=True,
+        )
+        async with run_guardian(home, password.existing(), options) as guardian:
+            context.say("4. The guardian unseals the key and lowers both markets from 20x to 3x.")
+            answers = await _trade(context, guardian.url, add_client(home, "demo-bot"))
+    entries, _ = verify_chain(stored_rows(ledger_path(home)))
+    context.say(f"6. The journal holds all of it: {entries} entries, and its chain verifies.")
+    return {"owner": terms.owner, "agent": terms.agent, "orders": answers, "entries": entries}
+
+
+async def _trade(context: Context, url: str, secret: str) -> list[Any]:
+    context.say("5. A bot asks it to:")
+    answers = []
+    async with aiohttp.ClientSession(url) as bot:
+        for number, (wish, path, body, expected) in enumerate(_STORY):
+            headers = {"Authorization": f"Bearer {secret}", "Idempotency-Key": f"demo-{number}"}
+            async with bot.post(path, json=body, headers=headers) as response:
+                answers.append(answer := await response.json())
+            if error := answer.get("error"):
+                said = f"refused, {error['code']}: {error['message']}"
+            else:
+                kind = "exit" if path == "/v1/close" else "order"
+                said = f"{kind} accepted, {answer['filled_size']} BTC at {answer['average_price']}"
+            if response.status != expected:
+                raise MandateError("demo-failed", f"{wish}: {said}", "please report this")
+            context.say(f"   {wish:<22} {said}")
+    return answers

@@ -1,0 +1,81 @@
+"""guard."""
+
+import asyncio
+import logging
+import time
+from pathlib import Path
+
+import click
+
+from agentkey.hardening import harden_process
+from cli.context import PORT, Context, until_stopped, with_context
+from cli.passwords import Password, password_option
+from guardian.service import Options, require_guardable, run_guardian
+from venue.urls import is_loopback
+from venue.weights import WEIGHT_PER_MINUTE
+
+REQUESTS_PER_MINUTE = 120
+
+
+@click.command()
+@click.option("--port", type=PORT, default=8751, show_default=True, help="On 127.0.0.1.")
+@password_option
+@click.option("--set-leverage", is_flag=True, help="Lower each market that is above the limit.")
+@click.option("--new-ledger", is_flag=True, help="Replace a lost ledger; today counts as spent.")
+@click.option(
+    "--budget",
+    type=click.IntRange(0),
+    help=f"The venue's weight a minute for this IP address; 0 for no limit."
+    f" [default: {WEIGHT_PER_MINUTE}, or 0 on loopback]",
+)
+@click.option(
+    "--rate-limit",
+    type=click.IntRange(0),
+    default=REQUESTS_PER_MINUTE,
+    show_default=True,
+    help="Requests a minute for each client of /v1, exits apart; 0 for no limit.",
+)
+@with_context
+def guard(
+    context: Context,
+    port: int,
+    password_file: Path | None,
+    set_leverage: bool,
+    new_ledger: bool,
+    budget: int | None,
+    rate_limit: int,
+) -> None:
+    """Unseal the key and judge every request against the mandate and the policy."""
+    harden_process()
+    _log_to_stderr()
+    url = context.keep_url()
+    if budget is None:
+        budget = 0 if is_loopback(url) else WEIGHT_PER_MINUTE
+    settings = Options(
+        venue_url=url,
+        port=port,
+        weight_per_minute=budget or None,
+        requests_per_minute=rate_limit or None,
+        set_leverage=set_leverage,
+        new_ledger=new_ledger,
+    )
+
+    async def serve() -> None:
+        async with run_guardian(context.home, password, settings) as running:
+            why, agent = running.desk.why_exits_only(), running.desk.key.address
+            text = f"Guarding agent {agent} at {running.url}" + (
+                f"\nExits only: {why}" if why else ""
+            )
+            context.done({"url": running.url, "agent": agent, "exitsOnly": why}, text)
+            await until_stopped(running.failed)
+
+    require_guardable(context.home)
+    password = Password(password_file).existing()
+    asyncio.run(serve())
+
+
+def _log_to_stderr() -> None:
+    handler, form = logging.StreamHandler(), "%(asctime)s %(levelname)s %(message)s"
+    handler.formatter = logging.Formatter(form, "%Y-%m-%dT%H:%M:%SZ")
+    handler.formatter.converter = time.gmtime
+    logging.basicConfig(level=logging.INFO, handlers=[handler])

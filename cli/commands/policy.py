@@ -1,0 +1,116 @@
+"""policy, freeze and unfreeze: local narrowing."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agentkey.home import FROZEN, IDENTITY
+from cli.context import Context, with_context
+from cli.limit_flags import limit_options, read_limits
+from cli.passwords import Password, password_option
+from guardian.clients import parse_client_name, read_clients, require_client
+from guardian.policy import POLICY, edit_policy, read_policy
+from guardian.standing import describe_limits
+from mandate import loose
+from mandate.errors import MandateError, printable
+from mandate.narrowing import Layers
+
+_NAMES = {flag: name for name, (flag, _) in loose.LIMITS.items()}
+_client_option = click.option("--client", metavar="NAME", help="For this client alone.")
+
+
+@click.group()
+def policy() -> None:
+    """Local limits in policy.toml. They can only narrow the mandate, and apply at once."""
+
+
+@policy.command()
+@_client_option
+@with_context
+def show(context: Context, client: str | None) -> None:
+    """Show each limit in force and where it comes from."""
+    _show(context, _known_client(context, client), [])
+
+
+@policy.command("set")
+@_client_option
+@limit_options
+@click.option("--unset", multiple=True, type=click.Choice(list(_NAMES)), help="Remove a limit.")
+@with_context
+def set_(context: Context, client: str | None, unset: tuple[str, ...], **flags: Any) -> None:
+    """Narrow limits for the account, or for one client."""
+    limits, client = (
+        context.home.require_current().mandate.terms.limits,
+        _known_client(context, client),
+    )
+    changes = {_NAMES[flag]: None for flag in unset} | read_limits(flags, None)
+    if not changes:
+        raise click.UsageError("give a limit, such as --max-order 50")
+    edit_policy(context.home, client, changes)
+    notes = []
+    for name, value in changes.items():
+        signed = getattr(limits, name)
+        if value is None or signed is None:
+            continue
+        if value & signed != value if name == "markets" else value > signed:
+            flag, spelled = loose.LIMITS[name][0], loose.spell_limit(name, signed)
+            notes.append(f"{flag} goes beyond the mandate's {spelled}, which still holds.")
+    _show(context, client, notes)
+
+
+def _known_client(context: Context, client: str | None) -> str | None:
+    if client is not None:
+        require_client(context.home, client := parse_client_name(client))
+    return client
+
+
+def _show(context: Context, client: str | None, notes: list[str]) -> None:
+    home, limits = context.home, context.home.require_current().mandate.terms.limits
+    found = read_policy(home)
+
+    def describe(name: str | None) -> dict[str, dict[str, str]]:
+        return describe_limits(Layers(limits, found.account, found.of_client(name)))
+
+    lines, names = [], [client] if client else [None, *found.clients]
+    for name in names:
+        lines.append(printable(f"Client {name}:") if name else "The account:")
+        for flag, bound in describe(name).items():
+            lines.append(f"  {flag:<20} {bound['value']:<24} from the {bound['source']}")
+    for stray in found.clients.keys() - {known.name for known in read_clients(home)}:
+        notes.append(
+            f"{home.path / POLICY} has a section for '{printable(stray)}', which is no client."
+        )
+    if home.is_frozen():
+        notes.append("The home is frozen: nothing opens.")
+    sections = {name: describe(name) for name in names if name}
+    result = {"limits": describe(client), "clients": sections, "frozen": home.is_frozen()}
+    context.done({**result, "notes": notes}, "\n".join(lines + notes))
+
+
+@click.command()
+@with_context
+def freeze(context: Context) -> None:
+    """Stop all openings at once and cancel the guardian's resting ones. Exits still pass."""
+    home, elsewhere = context.home, False
+    if not home.has(IDENTITY):  # Freezing a mistyped folder would only give false comfort.
+        home.identity()
+    home.freeze()
+    with suppress(MandateError):
+        elsewhere = home.identity().handed_over
+    if elsewhere:
+        message = "this home is frozen, but its key is handed over and that guardian is not"
+        raise MandateError("handed-over", message, "run `mandate freeze` on the other machine")
+    text = "Frozen: nothing opens, and exits pass. The key still works; `mandate revoke` ends it."
+    context.done({"frozen": True}, text)
+
+
+@click.command()
+@password_option
+@with_context
+def unfreeze(context: Context, password_file: Path | None) -> None:
+    """Allow openings again. This takes the password."""
+    context.home.require_current().unseal(Password(password_file).existing())
+    context.home.remove(FROZEN)
+    context.done({"frozen": False}, "Openings are allowed again.")

@@ -1,0 +1,158 @@
+"""What `status` and `doctor` find. The venue's word counts, not the local files'."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from agentkey.home import Grant, Home
+from cli.ceremony import state
+from cli.ceremony.checks import clock_fault
+from guardian import ledger_file
+from guardian.clients import read_clients
+from guardian.duties import term_warning
+from guardian.entries import NO_USAGE
+from guardian.policy import POLICY, read_policy
+from guardian.usage import read_today
+from mandate.errors import MandateError, printable
+from mandate.ethereum import HAS_COINCURVE
+from mandate.situation import Usage
+from mandate.terms import Terms
+from venue.shapes import Agent
+
+KeyState = Literal["listed", "replaced", "revoked", "not-listed", "unknown"]
+
+
+class Finding(msgspec.Struct, frozen=True):
+    level: Literal["problem", "warning", "note"]
+    code: str
+    message: str
+    fix: str | None = None  # The one command that mends it.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Seen:
+    """What the venue said."""
+
+    now_ms: int
+    agents: list[Agent]
+    approved_fee: int | None
+
+    def lists(self, agent: str) -> bool:
+        return any(found.address.lower() == agent.lower() for found in self.agents)
+
+
+def key_state(home: Home, grant: Grant, seen: Seen | None) -> KeyState:
+    if seen is None:
+        return "unknown"
+    if seen.lists(grant.mandate.terms.agent):
+        return "listed"
+    if any(agent.name == grant.mandate.agent_name for agent in seen.agents):
+        return "replaced"
+    return "revoked" if grant.mandate.terms.agent in home.identity().revoked else "not-listed"
+
+
+def about_key(home: Home, grant: Grant, seen: Seen | None, now_ms: int) -> Iterator[Finding]:
+    terms, found = grant.mandate.terms, key_state(home, grant, seen)
+    pending = home.pending()
+    if found == "replaced" and seen and pending and seen.lists(pending.mandate.terms.agent):
+        return  # The unfinished rotation is the finding.
+    if found == "replaced":
+        message = "another key has taken this home's name at the venue"
+        yield Finding("problem", "key-replaced", message, "mandate rotate")
+    elif found == "revoked" or grant.key is None:
+        yield Finding("problem", "key-revoked", "the key is revoked", "mandate rotate")
+        return
+    elif found == "not-listed" and home.identity().last_listed != terms.agent:
+        yield Finding(
+            "problem", "key-unsent", "the key's approval was never sent", "mandate submit"
+        )
+    elif found == "not-listed":
+        message = "the venue no longer lists the key: it was pruned, or revoked from elsewhere"
+        yield Finding("problem", "key-pruned", message, "mandate rotate")
+    warning = term_warning(terms, now_ms)
+    if warning and now_ms < terms.expires_ms:
+        yield Finding("warning", "term-ending", warning, "mandate rotate")
+    elif warning and found in ("listed", "unknown"):
+        message = f"{warning}, and the venue may go on taking the key"
+        yield Finding("problem", "term-ended", message, "mandate revoke")
+    if seen and (fault := clock_fault(seen.now_ms)):
+        yield Finding("problem", "wrong-clock", fault, "sudo timedatectl set-ntp true")
+    if seen and terms.fee and (seen.approved_fee or 0) < terms.fee.max_tenths_bp:
+        message = "the venue has not approved the mandate's fee, so orders that pay it fail"
+        yield Finding("warning", "fee-not-approved", message, "mandate rotate")
+
+
+def about_ceremonies(home: Home, seen: Seen | None) -> Iterator[Finding]:
+    for file in (state.REVOCATION, state.CEREMONY):
+        if ceremony := state.load(home, file):
+            count = len(ceremony.steps)
+            signed = f"{count - len(ceremony.unsigned())} of {count} signatures"
+            message = f"a `{ceremony.kind}` is under way, with {signed}"
+            yield Finding("warning", "ceremony-under-way", message, f"mandate {ceremony.kind}")
+            return
+    if (pending := home.pending()) is None:
+        return
+    if not home.identity().handed_over:
+        yield Finding(
+            "warning", "pending", "a signed mandate is not in force yet", "mandate submit"
+        )
+    elif not seen or not seen.lists(pending.mandate.terms.agent):
+        message = "a signed mandate waits to be imported and submitted on the other machine"
+        yield Finding("warning", "pending", message, "mandate export --with-key --out mandate.json")
+
+
+def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Finding]:
+    identity = home.identity()
+    if home.is_frozen():
+        message = "the home is frozen, which does not revoke the key"
+        yield Finding("warning", "frozen", message, "mandate unfreeze")
+    if running and running["problem"]:
+        message = f"the guardian takes exits only: {running['problem']}"
+        yield Finding("problem", "exits-only", message, "mandate doctor")
+    elif not running and not identity.handed_over:
+        level: Literal["warning", "note"] = "warning" if identity.ledger_id else "note"
+        yield Finding(level, "no-guardian", "the guardian is not running", "mandate guard")
+    if not identity.handed_over and not read_clients(home):
+        yield Finding("note", "no-client", "no bot can ask yet", "mandate client add NAME")
+
+
+def about_files(home: Home) -> Iterator[Finding]:
+    paths = (path for path in (home.path, *home.path.rglob("*")) if path.exists())
+    if loose := [path for path in paths if path.stat().st_mode & 0o077]:
+        message = f"other users have access to {loose[0]}" + (" and more" if loose[1:] else "")
+        fix = f"chmod -R go-rwx {shlex.quote(str(home.path))}"
+        yield Finding("problem", "file-modes", message, fix)
+    try:
+        read_policy(home)
+    except MandateError as error:
+        fix = f"$EDITOR {shlex.quote(str(home.path / POLICY))}"
+        yield Finding("problem", "bad-policy", error.message, fix)
+    if not HAS_COINCURVE:
+        message = "coincurve has no build for this Python, so signing is about 40 times slower"
+        yield Finding("note", "slow-signing", message, "make demo PYTHON=python3.13")
+
+
+def todays_usage(home: Home, terms: Terms, now_ms: int) -> Usage:
+    if home.identity().ledger_id is None:
+        return NO_USAGE
+    return read_today(home.path / ledger_file.LEDGER, terms, now_ms)
+
+
+def guarded(findings: list[Finding], work: Callable[[], Any]) -> Any:
+    """One damaged file must not hide the other findings."""
+    try:
+        return work()
+    except MandateError as error:
+        fixes = {
+            "no-ledger": "mandate guard --new-ledger",
+            "damaged-ledger": "mandate guard --new-ledger",
+        }
+        finding = Finding(
+            "problem", error.code, printable(error.message), fixes.get(error.code, error.hint)
+        )
+        if finding not in findings:
+            findings.append(finding)
+        return None
