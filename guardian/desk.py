@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import msgspec
 
@@ -33,8 +32,7 @@ _UNKNOWN = Answer(
 )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
+class Request(msgspec.Struct, frozen=True, kw_only=True):
     client: str
     asked: bytes  # JSON, for the journal.
     build: Callable[[], Action]  # Called in the same step as the verdict, so both see one mark.
@@ -86,6 +84,7 @@ class Desk:
                 action, entry.refused.rule, freed
             ):
                 return entry
+            self.standing.refresh()
             if entry.refused.rule == "stale-data":
                 break
         return self._judge(request, request.build(), freed)
@@ -104,11 +103,12 @@ class Desk:
             entry = await self.preview(request)
             # Nothing waits from the verdict to the count: two orders cannot share one headroom.
             if entry.approved is None:
-                return self.ledger.append_request(entry, self.readings.account)
+                return self.ledger.append_request(entry)
             self._admit(entry.approved)
-            record = self.ledger.append_request(entry, self.readings.account)
+            record = self.ledger.append_request(entry)
             flight = Flight.begin(entry, self.readings)
-            if not await self.ledger.synced() and not entry.approved.is_exit:
+            recorded = await self.ledger.synced(linger=self.gate.inside > 1)
+            if not recorded and not entry.approved.is_exit:
                 unsent = Answer("err", "state-unreadable: the ledger cannot be written")
                 return self._conclude(record, flight, "not-sent", unsent)
             try:
@@ -122,7 +122,6 @@ class Desk:
             return self._conclude(record, flight, "answered", answer)
 
     def _judge(self, request: Request, action: Action, freed: FreedCloids) -> RequestEntry:
-        self.standing.refresh()
         mandate, situation = (
             self.standing.mandate,
             self.situations.gather(request.client, action, freed),
@@ -136,6 +135,7 @@ class Desk:
         return RequestEntry(
             at_ms=now_ms,
             client=request.client,
+            account=self.readings.account,
             key=request.key,
             request=msgspec.Raw(request.asked),
             action=action,
@@ -201,7 +201,7 @@ class Desk:
             answer=answer,
             given_back=record.request.usage(rejected),
         )
-        return self.ledger.append_answer(record, entry, self.readings.account)
+        return self.ledger.append_answer(record, entry)
 
     def _settle_later(self, record: Record, flight: Flight) -> None:
         async def settle() -> Record:

@@ -58,8 +58,8 @@ class Duties:
         await asyncio.gather(*(desk.watcher.reader.read(Kind.LEVERAGE, name) for name in asked))
         if unread := [name for name in unread if name not in known]:
             log.warning("could not read the leverage of %s", printable(", ".join(unread)))
-        limit, _ = desk.standing.limits(GUARDIAN).narrowest("max_leverage")
-        allowed, _ = desk.standing.limits(GUARDIAN).narrowest("markets")
+        limit, _ = desk.standing.limits(GUARDIAN).narrowest["max_leverage"]
+        allowed, _ = desk.standing.limits(GUARDIAN).narrowest["markets"]
         for perp in perps:
             if not (now := known.get(perp.name)) or now.value <= limit or perp.name not in allowed:
                 continue
@@ -93,11 +93,10 @@ class Duties:
         if catalog is None or not any(reasons.values()):
             self._retries.clear()
             return
-        assets = {perp.name: perp.asset for perp in catalog.perps.values()}
         due = (
-            (ByOid(assets[order.coin], oid), reason)
+            (ByOid(catalog.by_name[order.coin].asset, oid), reason)
             for oid, order in desk.readings.book.live.items()
-            if order.coin in assets
+            if order.coin in catalog.by_name
             and (client := self._client_of(order))
             and (reason := reasons.get(client, reasons[GUARDIAN]))
             and self._is_due(oid)
@@ -123,7 +122,7 @@ class Duties:
         return "daily-loss-reached" if self._at_loss_limit(client) else None
 
     def _at_loss_limit(self, client: str) -> bool:
-        limit, _ = self._desk.standing.limits(client).narrowest("max_daily_loss_usd")
+        limit, _ = self._desk.standing.limits(client).narrowest["max_daily_loss_usd"]
         loss = self._desk.situations.loss_usd(client)
         return loss is not None and loss >= limit
 

@@ -41,6 +41,7 @@ class RequestEntry(_Entry, frozen=True, kw_only=True, tag="request"):
     """A request that was judged, with all that the verdict read."""
 
     client: str
+    account: str  # Whose day it counts towards, in lower case.
     key: str | None  # What a repeat of it is known by.
     request: msgspec.Raw  # As the client asked, less its signature.
     action: Action  # As judged, cloids included.

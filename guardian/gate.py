@@ -7,18 +7,18 @@ from contextlib import asynccontextmanager
 
 class Gate:
     def __init__(self) -> None:
-        self._inside = 0
+        self.inside = 0
         self._open, self._empty = asyncio.Event(), asyncio.Event()
         self._open.set()
 
     async def __aenter__(self) -> None:
         while not self._open.is_set():
             await self._open.wait()
-        self._inside += 1
+        self.inside += 1
 
     async def __aexit__(self, *exception: object) -> None:
-        self._inside -= 1
-        if not self._inside:
+        self.inside -= 1
+        if not self.inside:
             self._empty.set()
 
     @asynccontextmanager
@@ -26,7 +26,7 @@ class Gate:
         """Entered once the requests in flight have finished. One holder at a time."""
         self._open.clear()
         try:
-            while self._inside:
+            while self.inside:
                 self._empty.clear()
                 await self._empty.wait()
             yield

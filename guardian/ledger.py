@@ -1,14 +1,16 @@
-"""The guardian's counters and journal.
+"""The guardian's journal, and the counters and look-ups that follow from it.
 
 Appending counts at once, in memory, so judging and counting are one step. `synced` then says
-whether the record has reached the disk. What cannot be written waits, in order, until it can.
+whether the entry has reached the disk. What cannot be written waits, in order, until it can.
+
+Only the journal is written on an order's path. The other tables catch up at each `flush`, and
+after a crash from the entries that they had not reached.
 """
 
 import asyncio
 import logging
 import os
 import sqlite3
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,11 +36,11 @@ from mandate.situation import Usage
 from mandate.terms import DAY_MS
 
 log = logging.getLogger(__name__)
+_LINGER_SECONDS = 0.003
 _UNREADABLE = (sqlite3.Error, msgspec.DecodeError, ArithmeticError, TypeError)
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(msgspec.Struct, frozen=True):
     """A judged request, and what became of it if it was approved."""
 
     seq: int
@@ -56,12 +58,15 @@ class Ledger:
         self.seq, self.head = db.execute("SELECT max(seq), hash FROM journal").fetchone()
         self._facts: dict[str, Any] = dict(db.execute("SELECT name, value FROM facts"))
         self._usage: dict[tuple[str, int], dict[str, Usage]] = {}
-        # Not on disk yet.
-        self._statements: list[tuple[str, tuple[Any, ...]]] = []
-        self._new_facts: dict[str, Any] = {}
-        self._new_records: dict[str, Record] = {}
-        self._new_cloids: dict[str, tuple[int, str]] = {}
         self._commit: asyncio.Future[bool] | None = None
+        # Not on disk yet.
+        self._new_entries: list[tuple[int, bytes, bytes]] = []
+        self._new_facts: dict[str, Any] = {}
+        self._new_usage: dict[tuple[str, int, str], Usage] = {}
+        self._new_records: dict[int, tuple[Record, int | None]] = {}  # With the answer's seq.
+        self._new_keys: dict[str, int] = {}
+        self._new_cloids: dict[str, tuple[int, str]] = {}
+        self._catch_up()
 
     @classmethod
     def open(cls, home: Home, now_ms: int) -> Self:
@@ -108,31 +113,31 @@ class Ledger:
 
     def record_of(self, key: str) -> Record | None:
         """The earlier request that this one repeats."""
-        if record := self._new_records.get(key):
-            return record
+        if seq := self._new_keys.get(key):
+            return self._new_records[seq][0]
         rows = self._query("SELECT seq, answer_seq FROM repeats WHERE key = ?", key)
-        return self._record(*rows[0]) if rows else None
+        return self._read_record(*rows[0]) if rows else None
 
     def sender_of(self, cloid: str) -> tuple[int, str] | None:
         """The last entry that sent this cloid, and its client."""
         if sender := self._new_cloids.get(cloid):
             return sender
-        return next(
-            iter(self._query("SELECT seq, client FROM cloids WHERE cloid = ?", cloid)), None
-        )
+        rows = self._query("SELECT seq, client FROM cloids WHERE cloid = ?", cloid)
+        return rows[0] if rows else None
 
     def unsettled(self) -> list[Record]:
-        records = (self._record(seq, None) for (seq,) in self._query("SELECT seq FROM unsettled"))
-        return [record for record in records if record]
+        stored = {seq for (seq,) in self._query("SELECT seq FROM unsettled")}
+        records = [self._read_record(seq) for seq in sorted(stored - self._new_records.keys())]
+        records += (record for record, _ in self._new_records.values())
+        return [record for record in records if record and _is_unsettled(record)]
 
     def newest(self, count: int) -> list[tuple[int, bytes]]:
-        self.flush()
         return self._query("SELECT seq, body FROM journal ORDER BY seq DESC LIMIT ?", count)
 
     def append(self, entry: Entry) -> int:
         body = encode_entry(entry)
         self.seq, self.head = self.seq + 1, link(self.head, body)
-        self._write("INSERT INTO journal VALUES (?, ?, ?)", self.seq, self.head, body)
+        self._new_entries.append((self.seq, self.head, body))
         self.set_fact("head", self.seq)
         return self.seq
 
@@ -140,87 +145,130 @@ class Ledger:
         """For what sent nothing, so that a full disk does not fill the memory too."""
         if not self._write_error:
             self.append(entry)
+            self._write(sync=False)
 
     def append_event(self, now_ms: int, event: str, detail: str | None = None) -> None:
         self.append(EventEntry(at_ms=now_ms, event=event, detail=detail))
 
-    def append_request(self, entry: RequestEntry, account: str) -> Record:
+    def append_request(self, entry: RequestEntry) -> Record:
+        """An approved one must be `synced` before it is sent."""
         if entry.refused and self._write_error:
             return Record(0, entry)
-        record = Record(self.append(entry), entry)
-        self._remember(record, None)
-        if entry.approved:
-            self._count(entry, account, entry.usage(), 1)
-            self.set_fact("nonce", entry.nonce)
-            self._write("INSERT INTO unsettled VALUES (?)", record.seq)
-            for cloid in filter(None, (order.cloid for order in orders_of(entry.action))):
-                sender = self._new_cloids[cloid] = (record.seq, entry.client)
-                self._write("INSERT OR REPLACE INTO cloids VALUES (?, ?, ?)", cloid, *sender)
+        record = self._take_request(self.append(entry), entry)
+        if entry.refused:
+            self._write(sync=False)
         return record
 
-    def append_answer(self, record: Record, answer: AnswerEntry, account: str) -> Record:
-        answered = Record(record.seq, record.request, answer)
-        self._remember(answered, self.append(answer))
-        self._count(record.request, account, answer.given_back, -1)
-        if answer.outcome != "unknown":
-            self._write("DELETE FROM unsettled WHERE seq = ?", record.seq)
-        return answered
+    def append_answer(self, record: Record, answer: AnswerEntry) -> Record:
+        """This survives a crash at once. If a power cut takes it, the venue is asked again."""
+        record = self._take_answer(self.append(answer), record, answer)
+        self._write(sync=False)
+        return record
 
-    async def synced(self) -> bool:
-        """Whether all that was appended is on disk. One turn of the loop shares one sync."""
-        return await asyncio.shield(self._commit) if self._commit else self.flush()
+    async def synced(self, *, linger: bool = False) -> bool:
+        """Whether all that was appended is on disk. `linger` waits a moment to share the sync."""
+        if self._commit is None:
+            if not linger:
+                return self._write(sync=True)
+            loop = asyncio.get_running_loop()
+            self._commit = loop.create_future()
+            loop.call_later(_LINGER_SECONDS, self._commit_group, self._commit)
+        return await asyncio.shield(self._commit)
 
-    def flush(self) -> bool:
-        if not self._statements and not self._new_facts:
-            return True
-        try:
-            self._db.execute("BEGIN IMMEDIATE")
-            for statement, values in self._statements:
-                self._db.execute(statement, values)
-            self._db.executemany("REPLACE INTO facts VALUES (?, ?)", self._new_facts.items())
-            self._db.execute("COMMIT")
-        except sqlite3.Error as error:
-            self._db.rollback()
-            if not self._write_error:
-                log.error("cannot write the ledger (%s); exits only until that works", error)
-            self._write_error = f"the ledger cannot be written: {error}"
-            return False
-        if self._write_error:
-            log.warning("the ledger can be written again, and is up to date")
-        self._write_error = None
-        for unwritten in (self._statements, self._new_facts, self._new_records, self._new_cloids):
-            unwritten.clear()
-        return True
+    def flush(self) -> None:
+        """Writes and syncs everything."""
+        if self._new_facts and self._write(sync=True, tables=True):
+            unwritten = (self._new_facts, self._new_usage, self._new_records, self._new_keys)
+            for changes in (*unwritten, self._new_cloids):
+                changes.clear()
 
     def close(self) -> None:
         self.flush()
         self._db.close()
 
-    def _write(self, statement: str, *values: Any) -> None:
-        self._statements.append((statement, values))
-        if self._commit is None:
-            loop = asyncio.get_running_loop()
-            self._commit = loop.create_future()
-            loop.call_soon(self._commit_group, self._commit)
-
     def _commit_group(self, commit: asyncio.Future[bool]) -> None:
         self._commit = None
-        commit.set_result(self.flush())
+        commit.set_result(self._write(sync=True))
 
-    def _count(self, entry: RequestEntry, account: str, usage: Usage, sign: int) -> None:
+    def _write(self, *, sync: bool, tables: bool = False) -> bool:
+        if self._commit and not sync:
+            return False  # The entries go with the sync that is about to happen.
+        if not self._new_entries and not tables:
+            return True  # Only `flush` can have taken them, and it syncs.
+        db = self._db
+        try:
+            db.execute("PRAGMA synchronous=FULL" if sync else "PRAGMA synchronous=NORMAL")
+            db.execute("BEGIN IMMEDIATE")
+            db.executemany("INSERT INTO journal VALUES (?, ?, ?)", self._new_entries)
+            if tables:
+                self._write_tables()
+            db.execute("COMMIT")
+        except sqlite3.Error as error:
+            db.rollback()
+            if not self._write_error:
+                log.error("cannot write the ledger (%s); exits only until that works", error)
+            self._write_error = f"the ledger cannot be written: {error}"
+            return False
+        if tables and self._write_error:
+            log.warning("the ledger can be written again, and is up to date")
+            self._write_error = None
+        self._new_entries.clear()
+        return True
+
+    def _write_tables(self) -> None:
+        many, records = self._db.executemany, self._new_records
+        usage = ((*of, u.orders, str(u.notional_usd)) for of, u in self._new_usage.items())
+        repeats = ((key, seq, records[seq][1]) for key, seq in self._new_keys.items())
+        cloids = ((cloid, *sender) for cloid, sender in self._new_cloids.items())
+        unsettled = {seq for seq, (record, _) in records.items() if _is_unsettled(record)}
+        many("REPLACE INTO facts VALUES (?, ?)", self._new_facts.items())
+        many("REPLACE INTO usage VALUES (?, ?, ?, ?, ?)", usage)
+        many("REPLACE INTO repeats VALUES (?, ?, ?)", repeats)
+        many("REPLACE INTO cloids VALUES (?, ?, ?)", cloids)
+        many("REPLACE INTO unsettled VALUES (?)", zip(unsettled))
+        many("DELETE FROM unsettled WHERE seq = ?", zip(records.keys() - unsettled))
+
+    def _catch_up(self) -> None:
+        query = "SELECT seq, body FROM journal WHERE seq > ? ORDER BY seq"
+        try:
+            for seq, body in self._query(query, self.fact("head")):
+                entry = decode_entry(body)
+                if isinstance(entry, RequestEntry):
+                    self._take_request(seq, entry)
+                elif isinstance(entry, AnswerEntry) and (
+                    of := self._read_record(entry.request_seq)
+                ):
+                    self._take_answer(seq, of, entry)
+                self.set_fact("head", seq)
+        except _UNREADABLE as error:
+            self._found_damage(error)
+
+    def _take_request(self, seq: int, entry: RequestEntry) -> Record:
+        if entry.approved:
+            self._count(entry, entry.usage(), 1)
+            self.set_fact("nonce", entry.nonce)
+            for cloid in filter(None, (order.cloid for order in orders_of(entry.action))):
+                self._new_cloids[cloid] = seq, entry.client
+        return self._remember(Record(seq, entry), None)
+
+    def _take_answer(self, seq: int, record: Record, answer: AnswerEntry) -> Record:
+        self._count(record.request, answer.given_back, -1)
+        return self._remember(Record(record.seq, record.request, answer), seq)
+
+    def _count(self, entry: RequestEntry, usage: Usage, sign: int) -> None:
         if usage.orders:
-            day, client = entry.at_ms // DAY_MS, entry.client
+            account, day, client = entry.account, entry.at_ms // DAY_MS, entry.client
             by_client = self.usage(account, day)
-            total = by_client[client] = plus(by_client.get(client, NO_USAGE), usage, sign)
-            row = (account, day, client, total.orders, str(total.notional_usd))
-            self._write("REPLACE INTO usage VALUES (?, ?, ?, ?, ?)", *row)
+            total = plus(by_client.get(client, NO_USAGE), usage, sign)
+            by_client[client] = self._new_usage[account, day, client] = total
 
-    def _remember(self, record: Record, answer_seq: int | None) -> None:
+    def _remember(self, record: Record, answer_seq: int | None) -> Record:
+        self._new_records[record.seq] = record, answer_seq
         if key := record.request.key:
-            self._new_records[key] = record
-            self._write("REPLACE INTO repeats VALUES (?, ?, ?)", key, record.seq, answer_seq)
+            self._new_keys[key] = record.seq
+        return record
 
-    def _record(self, seq: int, answer_seq: int | None) -> Record | None:
+    def _read_record(self, seq: int, answer_seq: int | None = None) -> Record | None:
         rows = self._query("SELECT body FROM journal WHERE seq IN (?, ?)", seq, answer_seq)
         try:
             entries: list[Any] = [decode_entry(body) for (body,) in rows]
@@ -239,3 +287,8 @@ class Ledger:
     def _found_damage(self, error: Exception) -> None:
         log.error("the ledger is damaged (%s); exits only", error)
         self._damage = "the ledger is damaged"
+
+
+def _is_unsettled(record: Record) -> bool:
+    unanswered = record.answer is None or record.answer.outcome == "unknown"
+    return record.request.approved is not None and unanswered

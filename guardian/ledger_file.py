@@ -143,7 +143,7 @@ def _check(db: sqlite3.Connection, path: Path) -> str:
         raise damaged(path, str(error)) from None
     if health != "ok":
         raise damaged(path, health)
-    if not last or last[0][0] != facts.get("head"):
+    if not last or not isinstance(facts.get("head"), int) or last[0][0] < facts["head"]:
         raise damaged(path, "the end of its journal is missing")
     if last[0][1] != link(last[1][1] if last[1:] else GENESIS, last[0][2]):
         raise damaged(path, "its last entry was changed")

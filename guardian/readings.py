@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
-from enum import Enum
+from enum import StrEnum
 
 from guardian.book import Book
 from guardian.clock import VenueClock, elapsed
@@ -15,7 +15,7 @@ from venue.shapes import AccountState, Fill, LeverageSetting, Position
 NEVER = float("-inf")
 
 
-class Kind(Enum):
+class Kind(StrEnum):
     MARK = "mark"  # Of a market.
     LEVERAGE = "leverage"  # Of a market.
     POSITIONS = "positions"  # Of a dex.
@@ -145,8 +145,8 @@ class Readings:
 
     def _exposure(self, coin: str, mark: Decimal) -> Exposure | None:
         dex = dex_of(coin)
-        needed = ((Kind.POSITIONS, dex), (Kind.ORDERS, dex), (Kind.CATALOG, ""))
-        if not all(self.is_fresh(*reading) for reading in needed):
+        fresh = self.is_fresh
+        if not (fresh(Kind.POSITIONS, dex) and fresh(Kind.ORDERS, dex) and fresh(Kind.CATALOG)):
             return None
         held, sides = self.positions[dex].get(coin), self.book.open_usd(coin, mark)
         return Exposure(

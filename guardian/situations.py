@@ -33,7 +33,7 @@ class Situations:
         return account_usage(by_client, terms, now_ms, spent_at_ms), by_client.get(client, NO_USAGE)
 
     def loss_usd(self, client: str) -> Decimal | None:
-        limited = self._standing.limits(client).each("max_daily_loss_usd")
+        limited = self._standing.limits(client).each["max_daily_loss_usd"]
         return self._readings.loss_usd() if limited else None
 
     def problem(self) -> str | None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import stat
 import time
 from collections.abc import Callable
 from functools import reduce
@@ -18,7 +19,7 @@ from guardian.policy import POLICY, Policy, read_policy
 from mandate.errors import MandateError
 from mandate.loose import LIMITS, spell_limit
 from mandate.markets import Markets
-from mandate.narrowing import Layers
+from mandate.narrowing import Layers, layers_of
 from mandate.verification import Mandate
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ _TIMESTAMP_GRAIN_NS = 20_000_000
 
 def describe_limits(layers: Layers) -> dict[str, dict[str, str]]:
     """Each limit in force and where it comes from."""
-    bounds = {name: layers.narrowest(name) for name in LIMITS}
+    bounds = {name: layers.narrowest[name] for name in LIMITS}
     return {
         LIMITS[name][0]: {"value": spell_limit(name, value), "source": source}
         for name, (value, source) in bounds.items()
@@ -74,7 +75,9 @@ class Standing:
         return next(iter(self._problems.values()), None)
 
     def limits(self, client: str) -> Layers:
-        return Layers(self.mandate.terms.limits, self.policy.account, self.policy.of_client(client))
+        return layers_of(
+            self.mandate.terms.limits, self.policy.account, self.policy.of_client(client)
+        )
 
     def described_limits(self, client: str) -> msgspec.Raw:
         if client not in self._described:
@@ -145,9 +148,11 @@ class Standing:
 def _stamp(path: str) -> Any:
     """Differs whenever the file may have changed."""
     try:
-        status = os.stat(path)
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode) and os.path.exists(path):
+            status = os.stat(path)
     except OSError as error:
-        return error.errno, os.path.islink(path)
+        return error.errno
     if 0 <= time.time_ns() - status.st_ctime_ns < _TIMESTAMP_GRAIN_NS:
         return object()  # A second write this soon could leave every timestamp as it is.
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

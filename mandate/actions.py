@@ -61,10 +61,10 @@ class Order(_Strict, frozen=True):
 
     def __post_init__(self) -> None:
         self._lower_case("cloid")
-        if not self.price or self.trigger_price == 0:
+        if self.price_text == "0" or self.trigger_price == 0:
             raise ValueError("a price must be above zero")
         # Size 0 can mean "the whole position", which would be valued at nothing.
-        if not self.size and not self.reduce_only:
+        if self.size_text == "0" and not self.reduce_only:
             raise ValueError("only a reduce-only order may have size 0")
 
     @property

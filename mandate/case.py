@@ -1,7 +1,8 @@
 """One request, laid beside the readings that the rules need."""
 
-from dataclasses import dataclass
 from decimal import Decimal
+
+import msgspec
 
 from mandate.actions import (
     Action,
@@ -9,16 +10,16 @@ from mandate.actions import (
     Modify,
     Order,
     UpdateLeverage,
+    assets_of,
     changes_of,
     orders_of,
 )
-from mandate.narrowing import Layers
+from mandate.narrowing import layers_of
 from mandate.situation import Leverage, MarketReading, RestingOrder, Situation, order_value
 from mandate.verification import Mandate
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(msgspec.Struct, frozen=True):
     order: Order
     market: MarketReading | None
     modifies: RestingOrder | None
@@ -31,9 +32,10 @@ class Case:
     ) -> None:
         self.action = action
         self.vault_address = vault_address
+        self.assets = assets_of(action)
         self.mandate = mandate
         self.situation = situation
-        self.limits = Layers(mandate.terms.limits, situation.policy, situation.client_policy)
+        self.limits = layers_of(mandate.terms.limits, situation.policy, situation.client_policy)
         targets = [change.oid for change in changes_of(action)]
         self.orders = [
             self._place(order, targets[index] if targets else None)

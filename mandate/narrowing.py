@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -34,19 +35,26 @@ LIMIT_NAMES = Narrowing.__struct_fields__
 
 class Layers:
     def __init__(self, mandate: Limits, policy: Narrowing, client: Narrowing) -> None:
-        self._layers = ((Source.MANDATE, mandate), (Source.POLICY, policy), (Source.CLIENT, client))
+        layers = ((Source.MANDATE, mandate), (Source.POLICY, policy), (Source.CLIENT, client))
+        # For each limit: every value set for it, with where it is set.
+        self.each: dict[str, list[tuple[Any, Source]]] = {
+            name: [
+                (v, source) for source, layer in layers if (v := getattr(layer, name)) is not None
+            ]
+            for name in LIMIT_NAMES
+        }
+        # For each limit: the value in force, and the last layer that narrowed it.
+        self.narrowest = {name: _narrowest(values) for name, values in self.each.items()}
 
-    def each(self, name: str) -> list[tuple[Any, Source]]:
-        """Every value set for a limit, with where it is set."""
-        values = ((getattr(layer, name), source) for source, layer in self._layers)
-        return [(value, source) for value, source in values if value is not None]
 
-    def narrowest(self, name: str) -> tuple[Any, Source]:
-        """A limit's value in force, and the last layer that narrowed it."""
-        value, origin = None, Source.MANDATE
-        for other, source in self.each(name):
-            if value is not None:
-                other = value & other if name == "markets" else min(value, other)
-            if other != value:
-                value, origin = other, source
-        return value, origin
+layers_of = lru_cache(maxsize=256)(Layers)
+
+
+def _narrowest(values: list[tuple[Any, Source]]) -> tuple[Any, Source]:
+    value, origin = None, Source.MANDATE
+    for other, source in values:
+        if value is not None:
+            other = value & other if isinstance(other, Markets) else min(value, other)
+        if other != value:
+            value, origin = other, source
+    return value, origin

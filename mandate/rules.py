@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from decimal import ROUND_DOWN, Decimal
 
-from mandate.actions import Order, Place, UpdateLeverage, assets_of
+from mandate.actions import Order, Place, UpdateLeverage
 from mandate.case import Case
 from mandate.narrowing import Source
 from mandate.refusal import NOTHING, Refused, Remedy, Rule, WouldPass
@@ -34,14 +34,14 @@ def wrong_account(case: Case) -> Refusals:
 
 
 def market_not_allowed(case: Case) -> Refusals:
-    for asset in assets_of(case.action):
+    for asset in case.assets:
         if asset not in case.situation.markets:
             message = f"asset {asset} is not among the markets"
             yield Refused(Rule.MARKET_NOT_ALLOWED, message, Source.MANDATE)
         elif (market := case.situation.markets[asset]) is None:
             continue
         elif asset in case.opening_assets:
-            for allowed, source in case.limits.each("markets"):
+            for allowed, source in case.limits.each["markets"]:
                 if market.name not in allowed:
                     message = f"{market.name} is not among the markets: {allowed}"
                     yield Refused(Rule.MARKET_NOT_ALLOWED, message, source)
@@ -85,7 +85,7 @@ def price_too_far(case: Case) -> Refusals:
             continue
         limit, source = EXIT_SLIPPAGE_PERCENT, None
         if not order.reduce_only:
-            limit, source = case.limits.narrowest("max_slippage_percent")
+            limit, source = case.limits.narrowest["max_slippage_percent"]
         reference, side = _reference_price(order, market.mark), 1 if order.is_buy else -1
         furthest = reference * (1 + side * limit / 100)
         if side * (order.price - furthest) > 0:
@@ -109,7 +109,7 @@ def _reference_price(order: Order, mark: Decimal) -> Decimal:
 
 
 def order_too_large(case: Case) -> Refusals:
-    limit, source = case.limits.narrowest("max_order_usd")
+    limit, source = case.limits.narrowest["max_order_usd"]
     for placed in case.openings:
         if (asked := placed.value_usd) is not None and asked > limit:
             message = f"the order is worth {plain(asked)} USD; the limit is {plain(limit)} USD"
@@ -119,7 +119,7 @@ def order_too_large(case: Case) -> Refusals:
 
 
 def leverage_too_high(case: Case) -> Refusals:
-    most, source = case.limits.narrowest("max_leverage")
+    most, source = case.limits.narrowest["max_leverage"]
     found = []
     if isinstance(case.action, UpdateLeverage):
         found.append(("the leverage asked for", case.action.leverage))
@@ -135,7 +135,7 @@ def leverage_too_high(case: Case) -> Refusals:
 
 
 def position_too_large(case: Case) -> Refusals:
-    limit, source = case.limits.narrowest("max_position_usd")
+    limit, source = case.limits.narrowest["max_position_usd"]
     added: dict[tuple[int, bool], Decimal] = {}  # By earlier orders of this batch, for each side.
     replaced: set[int] = set()
     for placed in case.openings:
@@ -187,13 +187,13 @@ def _least_room(
     account, client = spent(case.situation.usage), spent(case.situation.client_usage)
     totals = [
         (Decimal(limit), source, Decimal(client if source is Source.CLIENT else account))
-        for limit, source in case.limits.each(name)
+        for limit, source in case.limits.each[name]
     ]
     return min(totals, key=lambda total: total[0] - total[2])
 
 
 def daily_loss_reached(case: Case) -> Refusals:
-    limit, source = case.limits.narrowest("max_daily_loss_usd")
+    limit, source = case.limits.narrowest["max_daily_loss_usd"]
     loss = case.situation.loss_usd
     if case.openings and limit is not None and loss is not None and loss >= limit:
         message = f"the account is down {plain(loss)} USD; openings stop at {plain(limit)} USD"
@@ -204,13 +204,13 @@ def daily_loss_reached(case: Case) -> Refusals:
 
 def stale_data(case: Case) -> Refusals:
     missing = []
-    if any(case.situation.markets.get(asset) is None for asset in assets_of(case.action)):
+    if any(case.situation.markets.get(asset) is None for asset in case.assets):
         missing.append("the list of markets")
     for placed in case.openings:
         if market := placed.market:
             names = ("mark", "leverage", "exposure")
             missing += [f"{market.name}'s {n}" for n in names if getattr(market, n) is None]
-    if case.openings and case.situation.loss_usd is None and case.limits.each("max_daily_loss_usd"):
+    if case.openings and case.situation.loss_usd is None and case.limits.each["max_daily_loss_usd"]:
         missing.append("the day's loss")
     if missing:
         message = f"no fresh reading of {', '.join(dict.fromkeys(missing))}"

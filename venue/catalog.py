@@ -1,6 +1,7 @@
 """Which perp each asset id stands for."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 import msgspec
 
@@ -17,12 +18,13 @@ class Perp(msgspec.Struct, frozen=True, kw_only=True):
     delisted: bool
 
 
-class Catalog(msgspec.Struct, frozen=True):
+class Catalog(msgspec.Struct, frozen=True, dict=True):
     dexes: list[str]  # All that the venue has. The first is "".
     perps: dict[int, Perp]  # Of the dexes that were asked for.
 
-    def named(self, name: str) -> Perp | None:
-        return next((perp for perp in self.perps.values() if perp.name == name), None)
+    @cached_property
+    def by_name(self) -> dict[str, Perp]:
+        return {perp.name: perp for perp in self.perps.values()}
 
 
 async def read_dexes(venue: Venue) -> list[str]:

@@ -1,11 +1,12 @@
 """guard."""
 
-import asyncio
+import gc
 import logging
 import time
 from pathlib import Path
 
 import click
+import uvloop
 
 from agentkey.hardening import harden_process
 from cli.context import PORT, Context, until_stopped, with_context
@@ -62,6 +63,7 @@ def guard(
 
     async def serve() -> None:
         async with run_guardian(context.home, password, settings) as running:
+            gc.freeze()  # Or each full collection would walk every imported module.
             why, agent = running.desk.why_exits_only(), running.desk.key.address
             text = f"Guarding agent {agent} at {running.url}" + (
                 f"\nExits only: {why}" if why else ""
@@ -71,7 +73,7 @@ def guard(
 
     require_guardable(context.home)
     password = Password(password_file).existing()
-    asyncio.run(serve())
+    uvloop.run(serve())
 
 
 def _log_to_stderr() -> None:

@@ -140,7 +140,7 @@ async def _ask(venue: Venue, terms: Terms) -> tuple[Seen, dict[str, Decimal | in
 def _limits(terms: Terms, policy: Policy, used: dict[str, Any]) -> dict[str, dict[str, Any]]:
     layers, rows = Layers(terms.limits, policy.account, policy.of_client(None)), {}
     for name, (flag, _) in LIMITS.items():
-        value, source = layers.narrowest(name)
+        value, source = layers.narrowest[name]
         use = spell_limit(name, round(used[name], 2)) if name in used else None
         rows[flag] = {"value": spell_limit(name, value), "source": source, "used": use}
     return rows

@@ -1,14 +1,14 @@
 """One validated call, as a handler gets it."""
 
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from guardian.desk import Desk
 from venue.client import Venue
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Call:
+class Call(msgspec.Struct, frozen=True, kw_only=True):
     desk: Desk
     lookups: Venue  # Paid for from the clients' share of the budget.
     client: str  # Empty on an open route called without a token.

@@ -36,6 +36,7 @@ def openapi_document() -> dict[str, Any]:
         }
         if route.body:
             operation["requestBody"] = {"required": True, "content": content(route.body)}
+    components["OrderRequest"]["oneOf"] = [{"required": ["size"]}, {"required": ["usd"]}]
     return {
         "openapi": "3.1.0",
         "info": {"title": "agent-mandate guardian", "version": "1", "description": "See /manual."},

@@ -11,7 +11,7 @@ from aiohttp import web
 from guardian.api.call import Call
 from guardian.api.openapi import openapi_document
 from guardian.api.results import ApiError, from_error
-from guardian.api.schemas import Failure, IdempotencyKey
+from guardian.api.schemas import Failure, KeyHeader
 from guardian.api.table import ROUTES, Route
 from guardian.budget import Window
 from guardian.clients import token_hash
@@ -82,7 +82,7 @@ async def _read_call(
     query = _convert(dict(request.query), route.query, "the query", strict=False)
     key = request.headers.get("Idempotency-Key") if route.key else None
     if key is not None:
-        _convert(key, IdempotencyKey, "Idempotency-Key")
+        _convert({"Idempotency-Key": key}, KeyHeader, "a header")
     elif route.key == "required" and query.preview == "false":
         hint = "name this order with any unique text, and reuse that text only to retry it"
         raise MandateError("malformed", "the Idempotency-Key header is missing", hint)

@@ -29,7 +29,7 @@ Mode = Literal["cross", "isolated"]
 class _Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():
-            if isinstance(value, str) and value.endswith("\n"):  # Python's `$` lets one through.
+            if type(value) is str and value[-1:] == "\n":  # Python's `$` lets one through.
                 raise ValueError(f"`{name}` ends in a line break")
 
 
@@ -49,9 +49,6 @@ class OrderRequest(_Strict, frozen=True):
         super().__post_init__()
         if (self.size is UNSET) == (self.usd is UNSET):
             raise ValueError("give either `size` or `usd`")
-
-
-SIZE_OR_USD = Meta(extra_json_schema={"oneOf": [{"required": ["size"]}, {"required": ["usd"]}]})
 
 
 class CloseRequest(_Strict, frozen=True):
@@ -76,6 +73,10 @@ class OrderQuery(_Strict, frozen=True):
 
 class JournalQuery(_Strict, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=100)] = 20
+
+
+class KeyHeader(_Strict, frozen=True):
+    key: IdempotencyKey = msgspec.field(name="Idempotency-Key")
 
 
 class OrderPath(_Strict, frozen=True):

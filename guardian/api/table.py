@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from guardian.api import schemas, trading, views
 from guardian.api.call import Call
@@ -39,7 +39,7 @@ ROUTES = (
         "Place an order, or with preview=true only judge it",
         trading.place,
         schemas.OrderResult,
-        body=Annotated[schemas.OrderRequest, schemas.SIZE_OR_USD],
+        body=schemas.OrderRequest,
         query=schemas.OrderQuery,
         key="required",
         is_exit=lambda call: call.body.reduce_only and call.query.preview == "false",

@@ -116,8 +116,7 @@ def _build(call: Call, asked: OrderRequest) -> Action:
     mark = readings.last_marks.get(perp.name) or Decimal(asked.price or 0)
     if not mark:
         raise MandateError(Rule.STALE_DATA, f"no mark for {perp.name}", "try again later")
-    call.desk.standing.refresh()
-    slippage, _ = call.desk.standing.limits(call.client).narrowest("max_slippage_percent")
+    slippage, _ = call.desk.standing.limits(call.client).narrowest["max_slippage_percent"]
     return build_order(asked, perp, mark, slippage)
 
 
@@ -128,7 +127,7 @@ async def _fetch_mark(call: Call, market: str) -> None:
 
 def _find(call: Call, market: str) -> Perp | None:
     catalog = call.desk.readings.catalog
-    return catalog.named(market) if catalog else None
+    return catalog.by_name.get(market) if catalog else None
 
 
 def _perp(call: Call, market: str) -> Perp:

@@ -37,7 +37,7 @@ async def health(call: Call) -> schemas.Health:
 
 async def state(call: Call) -> schemas.State:
     desk, readings = call.desk, call.desk.readings
-    allowed, _ = desk.standing.limits(call.client).narrowest("markets")
+    allowed, _ = desk.standing.limits(call.client).narrowest["markets"]
     perps = [perp for perp in desk.watcher.allowed_perps() if perp.name in allowed]
     dexes = {dex_of(perp.name) for perp in perps} or {""}
     needed = [(kind, dex) for dex in dexes for kind in (Kind.POSITIONS, Kind.ORDERS)]
@@ -113,7 +113,7 @@ async def venue_order(call: Call) -> OrderUpdate:
 def _reasons(call: Call) -> list[schemas.Reason]:
     desk, readings, room = call.desk, call.desk.readings, _headroom(call)
     unlisted = readings.is_fresh(Kind.AGENTS) and desk.key.address.lower() not in readings.agents
-    limited = desk.standing.limits(call.client).each("max_daily_loss_usd")
+    limited = desk.standing.limits(call.client).each["max_daily_loss_usd"]
     stale = not readings.is_fresh(Kind.POSITIONS) or not readings.is_fresh(Kind.CATALOG)
     in_force = desk.standing.mandate.in_force(desk.clock.now_ms())
     found = {
@@ -137,7 +137,7 @@ def _headroom(call: Call) -> schemas.Headroom:
     def room(name: str, of_account: Decimal | int, of_client: Decimal | int) -> Decimal:
         left = (
             limit - (of_client if source is Source.CLIENT else of_account)
-            for limit, source in limits.each(name)
+            for limit, source in limits.each[name]
         )
         return Decimal(tidy(max(min(left), 0)))
 
