@@ -1,9 +1,9 @@
 """Addresses and secp256k1 signatures."""
 
 import re
-import sys
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib.util import find_spec
 from typing import NewType, Self
 
 from Crypto.Hash import keccak as _keccak
@@ -15,7 +15,7 @@ ZERO_ADDRESS = Address("0x" + "0" * 40)
 CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 # coincurve has no wheels past Python 3.13. eth-keys gives the same bytes, far more slowly.
-HAS_COINCURVE = sys.version_info < (3, 14)
+HAS_COINCURVE = find_spec("coincurve") is not None
 if HAS_COINCURVE:
     import coincurve
 else:

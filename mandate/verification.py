@@ -57,6 +57,7 @@ def verify(file: bytes | str, owner: str) -> Mandate:
 
 def load_document(file: bytes | str) -> dict[str, Any]:
     """The JSON object of an exported file, not yet checked."""
+    file = file.encode(errors="replace") if isinstance(file, str) else file  # Bytes may have a BOM.
     try:
         document = load_json(file, "the mandate file", MAX_FILE_BYTES)
         if not isinstance(document, dict):

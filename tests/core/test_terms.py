@@ -1,0 +1,182 @@
+import json
+from dataclasses import replace
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mandate import Fee, Limits, MandateError, Markets, Network, Terms, card, loose
+from mandate.ethereum import address_from_bytes
+from tests.support.outside import PROJECT
+from tests.support.owner import limits
+
+SAMPLE = json.loads((PROJECT / "tests/samples/mandate-1.json").read_text())
+MESSAGE = SAMPLE["mandate"]["typedData"]["message"]
+TERMS = Terms.from_message(MESSAGE)
+LISTED = ["BTC", "ETH", "kPEPE", "KAS", "xyz:TSLA"]
+
+addresses = st.binary(min_size=20, max_size=20).map(address_from_bytes)
+dollars = st.integers(1, 10**17 - 1).map(lambda cents: Decimal(cents) / 100)
+market_sets = st.lists(st.sampled_from([*LISTED, "all perps", "all xyz perps"]), min_size=1)
+any_limits = st.builds(
+    Limits,
+    markets=market_sets.map(Markets.of),
+    max_order_usd=dollars,
+    max_position_usd=dollars,
+    max_leverage=st.integers(1, 100),
+    max_slippage_percent=st.integers(1, 9999).map(lambda steps: Decimal(steps) / 100),
+    max_daily_orders=st.integers(1, 10**9),
+    max_daily_notional_usd=dollars,
+    max_daily_loss_usd=st.none() | dollars,
+)
+rates = st.integers(1, 100).map(lambda steps: Decimal(steps) / 1000)
+any_terms = st.builds(
+    Terms,
+    owner=addresses,
+    account=addresses,
+    agent=addresses,
+    network=st.sampled_from(Network),
+    nonce=st.integers(0, 2**53 - 1),
+    expires_ms=st.integers(0, 10**8).map(lambda minutes: minutes * 60_000),
+    fee=st.none() | st.builds(Fee, builder=addresses, max_percent=rates),
+    limits=any_limits,
+)
+
+
+@given(any_terms)
+def test_terms_survive_their_own_spelling(terms):
+    message = terms.message()
+    assert Terms.from_message(message) == terms
+    assert list(message) == sorted(message)
+    assert all(str(value).isascii() and len(str(value)) < 200 for value in message.values())
+
+
+@given(any_terms, st.data())
+def test_no_second_spelling_means_the_same(terms, data):
+    message = terms.message()
+    name = data.draw(st.sampled_from(list(message)[2:-2]))
+    text, extra = message[name], data.draw(st.sampled_from(["", *" 0.,x+e\n\u0661"]))
+    at = data.draw(st.integers(0, len(text)))
+    edited = text[:at] + extra + text[at + data.draw(st.integers(0, 1)) :]
+    try:
+        same = Terms.from_message(message | {name: edited}) == terms
+    except MandateError as error:
+        assert error.code == "malformed"
+    else:
+        assert same == (edited == text)
+
+
+@given(any_limits)
+def test_a_limit_as_shown_can_be_typed_back(found):
+    for name, (_, parse) in loose.LIMITS.items():
+        assert parse(loose.spell_limit(name, getattr(found, name))) == getattr(found, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *(("maxOrder", t) for t in ("0 USD", "100.0 USD", "0100 USD", "1e2 USD", "1.001 USD")),
+        *(("maxOrder", t) for t in ("-1 USD", ".5 USD", "100USD", "\u0661 USD", "100 USD\n")),
+        ("maxLeverage", "2.5x"),
+        ("maxSlippage", "100%"),
+        ("maxDailyLoss", "None"),
+        *(("markets", t) for t in ("", "ETH, BTC", "BTC, BTC", "BTC,ETH", "BTC, all perps")),
+        ("markets", "all xyz perps, xyz:TSLA"),
+        ("markets", ", ".join(f"M{n}" for n in range(100, 134))),
+        *(("expires", t) for t in ("2027-3-01 12:00 UTC", "2027-02-30 12:00 UTC", "2027-03-01")),
+        ("fee", MESSAGE["fee"].lower()),
+        ("fee", MESSAGE["fee"].replace("0.05", "0.101")),
+        ("fee", MESSAGE["fee"].replace("0.05", "0.0005")),
+        ("network", "Testnet"),
+    ],
+)
+def test_a_misspelt_value_is_malformed(name, text):
+    with pytest.raises(MandateError, match=name) as refusal:
+        Terms.from_message(MESSAGE | {name: text})
+    assert refusal.value.code == "malformed"
+
+
+def test_terms_that_spelling_would_change_are_never_offered_for_signing():
+    with pytest.raises(MandateError):
+        replace(TERMS, expires_ms=TERMS.expires_ms + 1).typed_data()
+
+
+@pytest.mark.parametrize(
+    ("parse", "typed", "meant"),
+    [
+        *(
+            (loose.dollars, t, "1000")
+            for t in ("$1,000", "1000.00", " 1 000 usd", "1_000", "1000$")
+        ),
+        *((loose.dollars, t, "1000") for t in ("1\u00a0000", "USD 1000", "$ 1,000.00", "1'000")),
+        (loose.dollars, ".50", "0.5"),
+        (loose.dollars, "1,234,567.8", "1234567.8"),
+        *((loose.leverage, text, "3") for text in ("3", "3x", "3X", "x3", "3.0", "3 \u00d7")),
+        (loose.slippage, "0.50 %", "0.5"),
+        (loose.fee_rate, "0.050%", "0.05"),
+        (loose.count, "1,000", "1000"),
+        (loose.dollars_or_none, "None", "None"),
+        (loose.markets, "eth;btc, btc", "BTC, ETH"),
+        (loose.markets, "XYZ:tsla kPEPE", "kPEPE, xyz:TSLA"),
+        (loose.markets, "btc All  Perps all xyz perps", "all perps, all xyz perps"),
+    ],
+)
+def test_what_people_type(parse, typed, meant):
+    assert str(parse(typed)) == meant
+
+
+@pytest.mark.parametrize(
+    ("parse", "typed", "cause"),
+    [
+        *((loose.dollars, t, "comma") for t in ("1,5", "1.000,50", "0,500", "1,00")),
+        (loose.dollars, "1.000", "separate thousands"),
+        (loose.dollars, "0.001", "2 decimals"),
+        *(
+            (loose.dollars, t, "above zero")
+            for t in ("0", "-5", "1e3", "NaN", "5k", "", "10\u00b2")
+        ),
+        (loose.dollars, "\u20ac100", "above zero"),
+        (loose.dollars, "9" * 16, "15 digits"),
+        (loose.dollars, "9" * 3000, "2000 characters"),
+        (loose.leverage, "2.5x", "whole number"),
+        (loose.slippage, "100", "under 100%"),
+        (loose.fee_rate, "1%", "above 0.1%"),
+        (loose.markets, " , ", "no market"),
+        (loose.markets, "all", "not a market"),
+        (loose.markets, "\x1b[2J", "not a market name"),
+    ],
+)
+def test_what_cannot_be_read_names_its_cause(parse, typed, cause):
+    with pytest.raises(MandateError, match=cause) as refusal:
+        parse(typed)
+    assert refusal.value.hint and refusal.value.message.isprintable()
+
+
+def test_the_venue_settles_the_case_of_a_name():
+    assert str(loose.markets("kpepe kas", LISTED)) == "KAS, kPEPE"
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("BTCC", "BTC"), ("eth-perp", "ETH"), ("BTC/USDC", "BTC"), ("tsla", "xyz:TSLA")],
+)
+def test_a_near_miss_gets_a_suggestion(typed, meant):
+    with pytest.raises(MandateError) as refusal:
+        loose.markets(typed, LISTED)
+    assert (refusal.value.code, refusal.value.hint) == ("unknown-market", f"did you mean {meant}?")
+
+
+def test_the_card_gives_the_most_that_can_be_opened():
+    terms = replace(TERMS, limits=limits(max_daily_orders=3), expires_ms=TERMS.nonce + 86_400_000)
+    text = " ".join(card.card(terms).split())
+    assert "300 USD a day, 600 USD over the 2 UTC days" in text
+    assert all(part in text for part in ("filled or not", "your own trades", "into a vault"))
+
+
+def test_each_widening_is_marked():
+    old = replace(TERMS, limits=limits(max_daily_loss_usd="50"))
+    new = replace(old, fee=None, limits=limits(markets="BTC, SOL", max_order_usd="99"))
+    marks = {name: wider for name, _, _, wider in card.changes(old, new)}
+    assert marks == {"fee": False, "markets": True, "maxDailyLoss": True, "maxOrder": False}
+    assert {name: wider for name, _, _, wider in card.changes(new, old)}["fee"]

@@ -1,0 +1,322 @@
+"""Each rule at its limit, and just past it."""
+
+import decimal
+import functools
+import json
+from decimal import Decimal as D
+
+import msgspec
+import pytest
+
+from mandate import (
+    Approved,
+    Exposure,
+    Fee,
+    Leverage,
+    MarketReading,
+    Markets,
+    Narrowing,
+    RestingOrder,
+    Rule,
+    Situation,
+    Usage,
+    judge,
+    parse_action,
+    verify,
+)
+from tests.support.owner import Owner
+
+NOW_MS, DAY_MS = 1797292800000, 86_400_000
+OWNER, OTHER = Owner(b"\1" * 32), Owner(b"\2" * 32).address
+CLOID = "0x" + "ab" * 16
+FEE = Fee(builder=OTHER, max_percent=D("0.05"))
+
+
+@functools.cache
+def mandate(**changes):
+    terms = OWNER.terms(OTHER, nonce=NOW_MS, days=2, **changes)
+    return verify(json.dumps(OWNER.document(terms)), OWNER.address)
+
+
+def btc(position="0", buys="0", sells="0", **changes):
+    exposure = Exposure(position_size=D(position), open_buys_usd=D(buys), open_sells_usd=D(sells))
+    reading = {"name": "BTC", "usdc_collateral": True, "mark": D(100_000), "exposure": exposure}
+    return MarketReading(**reading | {"leverage": Leverage(3, True)} | changes)
+
+
+def order(side="buy", price="100000", size="0.001", *, exit=False, trigger=None, **more):
+    kind = {"limit": {"tif": "Gtc"}}
+    if trigger:
+        kind = {"trigger": {"isMarket": True, "triggerPx": trigger[1], "tpsl": trigger[0]}}
+    return {"a": 0, "b": side == "buy", "p": price, "s": size, "r": exit, "t": kind} | more
+
+
+def place(*orders, **more):
+    return {"type": "order", "orders": list(orders or [order()]), "grouping": "na"} | more
+
+
+def modify(*orders, **more):
+    return {"type": "batchModify", "modifies": [{"oid": 7, "order": o} for o in orders]} | more
+
+
+def leverage(value, cross=True):
+    return {"type": "updateLeverage", "asset": 0, "isCross": cross, "leverage": value}
+
+
+def verdict(wire, market=None, terms=None, vault=None, **changes):
+    facts = {
+        "now_ms": NOW_MS,
+        "frozen": False,
+        "unreadable": None,
+        "policy": Narrowing(),
+        "client_policy": Narrowing(),
+        "usage": Usage(0, D(0)),
+        "client_usage": Usage(0, D(0)),
+        "loss_usd": None,
+        "taken_cloids": frozenset(),
+        "exit_markets": Markets(),
+        "markets": {0: market or btc()},
+    }
+    return judge(parse_action(wire), vault, mandate(**terms or {}), Situation(**facts | changes))
+
+
+def rule(*arguments, **changes):
+    found = verdict(*arguments, **changes)
+    return None if isinstance(found, Approved) else found.rule
+
+
+CANCEL = {"type": "cancel", "cancels": [{"a": 0, "o": 7}]}
+CLOSE = place(order("sell", "95000", "5", exit=True))
+HALF = order(size="0.0005")
+RESTING = (RestingOrder(oid=7, cloid=CLOID, is_buy=True, counted_usd=D(50)),)
+WITH_FEE, WITH_LOSS = {"fee": FEE}, {"max_daily_loss_usd": "50"}
+
+
+def paying(tenths_bp, builder=OTHER):
+    return place(builder={"b": builder, "f": tenths_bp})
+
+
+def case(wire=None, **facts):
+    return {"wire": wire or place(), **facts}
+
+
+EDGES = {
+    Rule.MANDATE_EXPIRED: [
+        (case(now_ms=NOW_MS + 2 * DAY_MS - 1), case(now_ms=NOW_MS + 2 * DAY_MS)),
+        (case(now_ms=NOW_MS - 300_000), case(now_ms=NOW_MS - 300_001)),
+        (case(leverage(3), now_ms=2**50), case(leverage(2), now_ms=2**50)),
+    ],
+    Rule.FROZEN: [(case(leverage(3), frozen=True), case(frozen=True))],
+    Rule.WRONG_ACCOUNT: [
+        (case(), case(vault=OTHER)),
+        (case(CANCEL), case(CANCEL, vault=OTHER)),
+        (case(terms={"account": OTHER}, vault=OTHER.lower()), case(terms={"account": OTHER})),
+    ],
+    Rule.MARKET_NOT_ALLOWED: [
+        (case(market=btc(name="ETH")), case(market=btc(name="SOL"))),
+        (case(), case(market=btc(usdc_collateral=False))),
+        (case(), case(markets={})),
+        (
+            case(market=btc(name="SOL"), terms={"markets": "all perps"}),
+            case(market=btc(name="xyz:TSLA"), terms={"markets": "all perps"}),
+        ),
+        (
+            case(CLOSE, policy=Narrowing(markets=Markets.of(["ETH"]))),
+            case(policy=Narrowing(markets=Markets.of(["ETH"]))),
+        ),
+        (
+            case(CANCEL, market=btc(name="SOL"), exit_markets=Markets.of(["SOL"])),
+            case(CANCEL, market=btc(name="SOL")),
+        ),
+    ],
+    Rule.FEE_NOT_ALLOWED: [
+        (case(paying(50), terms=WITH_FEE), case(paying(51), terms=WITH_FEE)),
+        (case(terms=WITH_FEE), case(paying(1, OWNER.address), terms=WITH_FEE)),
+        (case(), case(paying(0))),
+    ],
+    Rule.DUPLICATE_ORDER: [
+        (case(place(order(c=CLOID))), case(place(order(c=CLOID)), taken_cloids={CLOID})),
+        (case(place(HALF, HALF)), case(place(HALF | {"c": CLOID}, HALF | {"c": CLOID}))),
+        (
+            case(modify(order(c=CLOID)), market=btc(modified=RESTING), taken_cloids={CLOID}),
+            case(modify(order(c=CLOID)), taken_cloids={CLOID}),
+        ),
+    ],
+    Rule.PRICE_TOO_FAR: [
+        (case(place(order("buy", "106000", "0.0001"))), case(place(order("buy", "106000.1")))),
+        (case(place(order("sell", "94000"))), case(place(order("sell", "93999.9")))),
+        (case(place(order("buy", "1", "1"))), case(place(order("sell", "1", "1")))),
+        (
+            case(place(order("sell", "75000", exit=True))),
+            case(place(order("sell", "74999.9", exit=True))),
+        ),
+        (  # A stop-loss 30% away waits for its trigger; a take-profit there would fire now.
+            case(place(order("sell", "63000", exit=True, trigger=("sl", "70000")))),
+            case(place(order("sell", "63000", exit=True, trigger=("tp", "70000")))),
+        ),
+        (
+            case(place(order("buy", "137800", "0.0001", trigger=("sl", "130000")))),
+            case(place(order("buy", "137801", "0.0001", trigger=("sl", "130000")))),
+        ),
+    ],
+    Rule.ORDER_TOO_LARGE: [
+        (case(), case(place(order(price="100000.01")))),
+        (case(place(order("sell", "95000"))), case(place(order("sell", "95000", "0.00101")))),
+        (case(place(order("sell", "200000", "0.0005"))), case(place(order("sell", "200000")))),
+        (
+            case(place(order("buy", "50000", "0.002"))),
+            case(place(order("buy", "50000", "0.002", trigger=("tp", "50000")))),
+        ),
+        (case(modify(order())), case(modify(order(size="0.00101")), market=btc(modified=RESTING))),
+        (
+            case(policy=Narrowing(max_order_usd=D(1000))),
+            case(place(order(size="0.002")), policy=Narrowing(max_order_usd=D(1000))),
+        ),
+    ],
+    Rule.LEVERAGE_TOO_HIGH: [
+        (case(), case(market=btc(leverage=Leverage(4, False)))),
+        (
+            case(CLOSE, market=btc(leverage=Leverage(20, True))),
+            case(market=btc(leverage=Leverage(20, True))),
+        ),
+        (case(leverage(3, cross=False)), case(leverage(4))),
+        (
+            case(leverage(20), market=btc(leverage=None, last_known_leverage=Leverage(20, True))),
+            case(leverage(20, cross=False), market=btc(leverage=Leverage(20, True))),
+        ),
+    ],
+    Rule.POSITION_TOO_LARGE: [
+        (case(market=btc("0.003", buys="100")), case(market=btc("0.003", buys="100.01"))),
+        (case(market=btc("-1", buys="400", sells="900")), case(market=btc("-1", buys="401"))),
+        (  # The long does not offset sells, which stay behind when it is closed.
+            case(place(order("sell")), market=btc("0.004", sells="400")),
+            case(place(order("sell")), market=btc("0.004", sells="400.01")),
+        ),
+        (
+            case(place(order(), order("sell")), market=btc("0.004")),
+            case(place(order(), HALF), market=btc("0.004")),
+        ),
+        (
+            case(modify(order()), market=btc(buys="450", modified=RESTING)),
+            case(modify(order(), a=True), market=btc(buys="450", modified=RESTING)),
+        ),
+        (  # One old order makes room once.
+            case(modify(HALF, HALF), market=btc(buys="450", modified=RESTING)),
+            case(modify(HALF, order()), market=btc(buys="450", modified=RESTING)),
+        ),
+    ],
+    Rule.DAILY_ORDERS_SPENT: [
+        (case(usage=Usage(19, D(0))), case(usage=Usage(20, D(0)))),
+        (
+            case(place(HALF, order("sell", exit=True)), usage=Usage(19, D(0))),
+            case(place(HALF, HALF), usage=Usage(19, D(0))),
+        ),
+    ],
+    Rule.DAILY_NOTIONAL_SPENT: [
+        (case(usage=Usage(1, D(400))), case(usage=Usage(1, D("400.01")))),
+        (
+            case(place(HALF, HALF), usage=Usage(1, D(400))),
+            case(place(order(), HALF), usage=Usage(1, D(400))),
+        ),
+        (
+            case(usage=Usage(1, D(400)), client_policy=Narrowing(max_daily_notional_usd=D(100))),
+            case(
+                client_usage=Usage(1, D(1)), client_policy=Narrowing(max_daily_notional_usd=D(100))
+            ),
+        ),
+    ],
+    Rule.DAILY_LOSS_REACHED: [
+        (case(terms=WITH_LOSS, loss_usd=D("49.99")), case(terms=WITH_LOSS, loss_usd=D(50))),
+        (case(loss_usd=D(9)), case(loss_usd=D(9), policy=Narrowing(max_daily_loss_usd=D(9)))),
+    ],
+    Rule.STALE_DATA: [
+        *(
+            (case(CLOSE, market=btc(**{n: None})), case(market=btc(**{n: None})))
+            for n in ("mark", "leverage", "exposure")
+        ),
+        (case(loss_usd=None), case(terms=WITH_LOSS, loss_usd=None)),
+        (case(), case(markets={0: None})),
+    ],
+    Rule.STATE_UNREADABLE: [
+        (case(CLOSE, unreadable="the ledger"), case(unreadable="the ledger")),
+        (case(leverage(3), unreadable=""), case(leverage(2), unreadable="")),
+    ],
+}
+
+
+@pytest.mark.parametrize("broken", Rule)
+def test_at_the_limit_and_just_past_it(broken):
+    found = [(rule(**within), rule(**past)) for within, past in EDGES[broken]]
+    assert found and found == [(None, broken)] * len(found)
+
+
+@pytest.mark.parametrize(
+    "exit", [CANCEL, CLOSE, leverage(20), modify(order("sell", "1", "9", exit=True)) | {"a": True}]
+)
+def test_nothing_traps_an_exit(exit):
+    blind = btc(mark=None, leverage=None, exposure=None, last_known_leverage=Leverage(20, True))
+    worst = {"frozen": True, "unreadable": "all", "now_ms": 2**50, "usage": Usage(99, D(9999))}
+    if exit["type"] == "batchModify":
+        assert rule(exit) == Rule.PRICE_TOO_FAR
+    approved = verdict(exit, blind, WITH_LOSS, **worst, loss_usd=D(10**6))
+    assert (approved.is_exit, approved.action) == (True, parse_action(exit))
+
+
+def test_a_builder_that_is_not_allowed_is_dropped_from_an_exit():
+    paid = CLOSE | {"builder": {"b": OTHER, "f": 10}}
+    assert verdict(paid).action == parse_action(CLOSE)
+    assert verdict(paid, terms=WITH_FEE).action == parse_action(paid)
+
+
+def test_only_the_openings_of_a_batch_are_valued():
+    stop = order("sell", "80000", exit=True, trigger=("sl", "85000"))
+    assert verdict(place(order(), stop, grouping="normalTpsl")).openings_usd == (D(100), None)
+
+
+def test_the_first_rule_broken_anywhere_in_the_batch_is_named():
+    assert rule(place(order(size="1"), order(price="200000"))) == Rule.PRICE_TOO_FAR
+
+
+def test_a_refusal_says_whose_limit_and_what_would_pass():
+    refused = verdict(
+        place(),
+        policy=Narrowing(max_daily_notional_usd=D(300)),
+        client_policy=Narrowing(max_daily_notional_usd=D(200)),
+        usage=Usage(3, D("250.005")),
+    )
+    assert msgspec.to_builtins(refused) | {"message": ""} == {
+        "rule": "daily-notional-spent",
+        "message": "",
+        "source": "policy",
+        "limit": "300",
+        "used": "250.005",
+        "asked": "100.000",
+        "would_pass": {
+            "remedy": "smaller-order",
+            "text": "an order worth 49.99 USD at most",
+            "value": "49.99",
+        },
+    }
+    assert str(refused).startswith("daily-notional-spent: ")
+
+
+@pytest.mark.parametrize(
+    ("facts", "remedy", "value"),
+    [
+        (case(usage=Usage(20, D(0))), "later", NOW_MS + DAY_MS),
+        (case(usage=Usage(20, D(0)), now_ms=NOW_MS + DAY_MS), "nothing", None),
+        (case(market=btc(leverage=Leverage(20, True))), "lower-leverage", 3),
+        (case(place(order(price="110000"))), "nearer-price", 106000),
+        (case(market=btc("-0.001"), frozen=True), "reduce-only", None),
+        (case(market=btc("-0.0009"), frozen=True), "nothing", None),
+    ],
+)
+def test_remedies(facts, remedy, value):
+    would_pass = verdict(**facts).would_pass
+    assert (would_pass.remedy, would_pass.value) == (remedy, value)
+
+
+def test_the_callers_decimal_context_rounds_no_limit_away():
+    mandate()
+    with decimal.localcontext(prec=3):
+        assert rule(place(order(price="100001"))) == Rule.ORDER_TOO_LARGE
