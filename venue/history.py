@@ -1,0 +1,54 @@
+"""What the venue remembers of an account's trading, and how far back that reaches."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from venue.account import read_fills, read_state
+from venue.client import Venue
+from venue.shapes import Fill, OrderUpdate, VenueOrder
+
+ORDER_ROWS_KEPT = 2000  # One for each change of status, and there is no paging.
+FILLS_KEPT = 10_000
+
+
+class PastOrder(VenueOrder, frozen=True):
+    trigger_condition: str = ""
+
+    @property
+    def fired(self) -> bool:
+        """The venue rewrites a trigger's time, and may rewrite its price, when it fires."""
+        return self.trigger_condition == "Triggered"
+
+
+class PastUpdate(OrderUpdate, frozen=True):
+    order: PastOrder
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class History:
+    read_at_ms: int  # By the venue's clock, before anything else was read.
+    updates: list[PastUpdate]
+    open_orders: list[PastOrder]  # These may be older than any update.
+    fills: list[Fill]
+
+    @property
+    def orders_from_ms(self) -> int:
+        """Of orders before this time, the venue may have dropped some."""
+        if len(self.updates) < ORDER_ROWS_KEPT:
+            return 0
+        return min(update.status_timestamp for update in self.updates) + 1
+
+    @property
+    def fills_from_ms(self) -> int:
+        return 0 if len(self.fills) < FILLS_KEPT else min(fill.time for fill in self.fills) + 1
+
+
+async def read_history(venue: Venue, account: str, dexes: Iterable[str], since_ms: int) -> History:
+    """Orders and fills of every dex, and the open orders of `dexes`."""
+    user, open_orders = account.lower(), []
+    _, now_ms = await read_state(venue, user)
+    updates = await venue.info("historicalOrders", list[PastUpdate], user=user)
+    for dex in dexes:
+        open_orders += await venue.info("frontendOpenOrders", list[PastOrder], user=user, dex=dex)
+    fills = await read_fills(venue, user, since_ms)
+    return History(read_at_ms=now_ms, updates=updates, open_orders=open_orders, fills=fills)
