@@ -18,3 +18,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     path: Any
     key: str | None
     requests_per_minute: int | None
+
+    def ledger_key(self, key: str) -> str:
+        """Each client has Idempotency-Keys of its own."""
+        return f"{self.client} key {key}"

@@ -7,11 +7,12 @@ from guardian.api.schemas import Attached, OrderResult, Problem
 from guardian.desk import answer_of
 from guardian.entries import RequestEntry
 from guardian.ledger import Record
-from guardian.outcomes import is_error, itemise
+from guardian.outcomes import NEVER_ARRIVED, is_error, itemise
 from mandate.actions import assets_of, orders_of
 from mandate.errors import MandateError, printable
-from mandate.refusal import Refused, Rule
+from mandate.refusal import Refused, Remedy, Rule, WouldPass
 from mandate.terms import plain
+from venue.errors import VenueUnreachable
 
 _STATUS = {
     **{rule.value: 403 for rule in Rule},
@@ -36,24 +37,27 @@ class ApiError(Exception):
 
 def from_error(error: MandateError, *, sent: bool = False) -> ApiError:
     rule = Rule(error.code) if error.code in set(Rule) else None
-    hint = "try again later" if error.code == "venue-unreachable" else error.hint
+    hint = "try again later" if isinstance(error, VenueUnreachable) else error.hint
     return ApiError(
         Problem(code=error.code, message=error.message, hint=hint, sent=sent, rule=rule)
     )
 
 
 def from_refusal(refused: Refused) -> ApiError:
+    way = refused.would_pass
+    # Its own key would fetch this same refusal for ever.
+    again = "" if way.remedy is Remedy.NOTHING else ", with a new Idempotency-Key"
     problem = Problem(
         code=refused.rule.value,
         message=refused.message,
-        hint=f"what would pass: {refused.would_pass.text}",
+        hint=f"what would pass: {way.text}{again}",
         sent=False,
         rule=refused.rule,
         limit=tidy(refused.limit),
         source=refused.source,
         used=tidy(refused.used),
         asked=tidy(refused.asked),
-        would_pass=refused.would_pass,
+        would_pass=WouldPass(way.remedy, way.text, tidy(way.value)),
     )
     return ApiError(problem)
 
@@ -71,9 +75,10 @@ def statuses_of(record: Record) -> list[Any]:
         hint = "send the same request with the same Idempotency-Key; never a new key"
         error = MandateError("outcome-unknown", "the venue's answer was lost", hint)
         raise from_error(error, sent=True)
-    if outcome == "not-sent":
+    if outcome == "not-sent" or answer.response == NEVER_ARRIVED:
         code, _, message = str(answer.response).partition(": ")
-        raise from_error(MandateError(code, message, "try again later, with a new key"))
+        error = MandateError(code, message, "try again later, with a new Idempotency-Key")
+        raise from_error(error, sent=outcome != "not-sent")
     statuses = itemise(answer, len(assets_of(record.request.action)))
     if is_error(statuses[0]):
         message = f"the venue says: {printable(str(statuses[0]['error']))}"

@@ -1,6 +1,7 @@
 """From an HTTP request to a validated call: who is asking, what exactly, and how often."""
 
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from importlib.resources import files
 from typing import Any
@@ -75,20 +76,16 @@ def _too_often(limit: int, wait_seconds: int) -> web.Response:
 async def _read_call(
     route: Route, request: web.Request, desk: Desk, lookups: Venue, rate: int | None
 ) -> Call:
-    data = await request.read()
+    data = await _read_body(request)
     client = _client(route, request, desk)
-    if len(set(request.query)) != len(request.query):
-        raise MandateError("malformed", "the query repeats a parameter", "send each once")
-    query = _convert(dict(request.query), route.query, "the query", strict=False)
+    query = _read_query(route, request) if request.query_string else route.query()
     key = request.headers.get("Idempotency-Key") if route.key else None
     if key is not None:
         _convert({"Idempotency-Key": key}, KeyHeader, "a header")
     elif route.key == "required" and query.preview == "false":
         hint = "name this order with any unique text, and reuse that text only to retry it"
         raise MandateError("malformed", "the Idempotency-Key header is missing", hint)
-    if len(data) > MAX_BODY_BYTES:
-        raise MandateError("too-large", f"a body has {MAX_BODY_BYTES // 1024} KiB at most")
-    body = None
+    body, named = None, request.match_info
     if route.body:
         body = _convert(load_json(data, "the body", MAX_BODY_BYTES), route.body, "the body")
     return Call(
@@ -98,10 +95,26 @@ async def _read_call(
         route=f"{request.method} {request.path}",
         body=body,
         query=query,
-        path=_convert(dict(request.match_info), route.path_type, "the path"),
+        path=_convert(dict(named), route.path_type, "the path") if named else None,
         key=key,
         requests_per_minute=rate,
     )
+
+
+async def _read_body(request: web.Request) -> bytes:
+    try:
+        with suppress(web.HTTPRequestEntityTooLarge):
+            if len(data := await request.read()) <= MAX_BODY_BYTES:
+                return data
+    except web.RequestPayloadError:
+        raise MandateError("malformed", "the body is not encoded as its headers say") from None
+    raise MandateError("too-large", f"a body has {MAX_BODY_BYTES // 1024} KiB at most")
+
+
+def _read_query(route: Route, request: web.Request) -> Any:
+    if len(set(request.query)) != len(request.query):
+        raise MandateError("malformed", "the query repeats a parameter", "send each once")
+    return _convert(dict(request.query), route.query, "the query", strict=False)
 
 
 def _client(route: Route, request: web.Request, desk: Desk) -> str:

@@ -73,6 +73,7 @@ class OrderQuery(_Strict, frozen=True):
 
 class JournalQuery(_Strict, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=100)] = 20
+    key: IdempotencyKey | UnsetType = UNSET
 
 
 class KeyHeader(_Strict, frozen=True):

@@ -8,6 +8,7 @@ from msgspec import UNSET
 from guardian.api.schemas import OrderRequest
 from mandate.actions import Action, parse_action
 from mandate.errors import MandateError
+from mandate.rules import EXIT_SLIPPAGE_PERCENT
 from mandate.situation import order_value
 from mandate.terms import plain
 from venue.catalog import Perp
@@ -35,7 +36,7 @@ def build_order(asked: OrderRequest, perp: Perp, mark: Decimal, max_slippage: De
         raise MandateError("cannot-size", "the price is under one tick", "send a higher price")
     size = _size(asked, perp, order_value(is_buy, price, Decimal(1), None, mark))
     entry = _wire(perp, is_buy, price, size, asked.reduce_only, {"limit": {"tif": tif}})
-    exits = _attached(asked, perp, min(price, mark) if is_buy else max(price, mark), size)
+    exits = _attached(asked, perp, min(price, mark) if is_buy else max(price, mark), size, mark)
     grouping = "normalTpsl" if exits else "na"
     return parse_action({"type": "order", "orders": [entry, *exits], "grouping": grouping})
 
@@ -51,7 +52,9 @@ def _size(asked: OrderRequest, perp: Perp, unit_value: Decimal) -> Decimal:
     return size
 
 
-def _attached(asked: OrderRequest, perp: Perp, entry: Decimal, size: Decimal) -> list[object]:
+def _attached(
+    asked: OrderRequest, perp: Perp, entry: Decimal, size: Decimal, mark: Decimal
+) -> list[object]:
     exits: list[object] = []
     closing_buy = asked.side == "sell"
     for name, tpsl, text in (
@@ -68,6 +71,9 @@ def _attached(asked: OrderRequest, perp: Perp, entry: Decimal, size: Decimal) ->
         if not price or (trigger <= entry if above else trigger >= entry):  # It would fire at once.
             message = f"`{name}` must be {'above' if above else 'below'} the entry, {plain(entry)}"
             raise MandateError("bad-trigger", message, "check the side and the price")
+        if tpsl == "tp":  # Behind a far entry it lies past the mark, and is judged against that.
+            edge = _through(mark, EXIT_SLIPPAGE_PERCENT, perp, closing_buy)
+            price = sorted((price, edge, trigger))[1]
         kind = {"trigger": {"isMarket": True, "triggerPx": plain(trigger), "tpsl": tpsl}}
         exits.append(_wire(perp, closing_buy, price, size, True, kind))
     return exits

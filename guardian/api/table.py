@@ -84,7 +84,7 @@ ROUTES = (
     Route(
         "GET",
         "/v1/journal",
-        "The caller's own recent requests",
+        "The caller's own recent requests, or with `key` the one that had that Idempotency-Key",
         views.journal,
         schemas.JournalPage,
         query=schemas.JournalQuery,

@@ -1,5 +1,6 @@
 """The routes that act. Each goes through the same desk, verdict and journal as `/exchange`."""
 
+import asyncio
 from collections.abc import Callable
 from decimal import Decimal
 
@@ -17,8 +18,10 @@ from guardian.api.schemas import (
     Side,
 )
 from guardian.api.sizing import build_order
-from guardian.api.views import order_name, venue_order
+from guardian.api.views import order_name, read_positions, venue_order
+from guardian.clock import elapsed
 from guardian.desk import Request
+from guardian.entries import UnjudgedEntry
 from guardian.ledger import Record
 from guardian.readings import Kind
 from mandate.actions import Action, ByOid, Cancel, UpdateLeverage
@@ -46,17 +49,20 @@ async def close(call: Call) -> OrderResult:
     asked: CloseRequest = call.body
 
     def build() -> Action:
-        name = _perp(call, asked.market).name
-        if (held := call.desk.readings.positions.get(dex_of(name), {}).get(name)) is None:
+        name, readings = _perp(call, asked.market).name, call.desk.readings
+        if (held := readings.positions.get(dex_of(name), {}).get(name)) is None:
+            # A caller that is told "no position" walks away, so an old reading must not say it.
+            if not current:
+                hint = "try again, or send a reduce-only order with a size"
+                raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
             raise MandateError("no-position", f"there is no position in {name}", "nothing to do")
         side: Side = "sell" if held.szi > 0 else "buy"
         return _build(call, OrderRequest(name, side, size=plain(abs(held.szi)), reduce_only=True))
 
+    current = False
     if perp := _find(call, asked.market):
-        wanted = [(Kind.POSITIONS, dex_of(perp.name))]
-        if call.desk.readings.mark(perp.name) is None:
-            wanted.append((Kind.MARK, dex_of(perp.name)))
-        await call.desk.watcher.fetch(*wanted)
+        positions = read_positions(call, dex_of(perp.name), elapsed())
+        current, _ = await asyncio.gather(positions, _fetch_mark(call, perp.name))
     record = await _submit(call, _request(call, build))
     return order_result(record.request, statuses_of(record))
 
@@ -98,12 +104,24 @@ def _request(call: Call, build: Callable[[], Action]) -> Request:
         asked=msgspec.json.encode({"route": call.route, "body": call.body}),
         build=build,
         vault_address=None if terms.account == terms.owner else terms.account,
-        key=call.key and f"{call.client} key {call.key}",
+        key=call.key and call.ledger_key(call.key),
     )
 
 
 async def _submit(call: Call, request: Request) -> Record:
-    record = await call.desk.submit(request)
+    try:
+        record = await call.desk.submit(request)
+    except MandateError as error:
+        call.desk.ledger.append_if_writable(
+            UnjudgedEntry(
+                at_ms=call.desk.clock.now_ms(),
+                client=call.client,
+                request=request.asked.decode(),
+                code=error.code,
+                message=error.message,
+            )
+        )
+        raise
     if bytes(record.request.request) != request.asked:
         message = "this Idempotency-Key was used for another request"
         raise MandateError("key-reused", message, "a new request takes a new key")
@@ -123,6 +141,7 @@ def _build(call: Call, asked: OrderRequest) -> Action:
 async def _fetch_mark(call: Call, market: str) -> None:
     if (perp := _find(call, market)) and call.desk.readings.mark(perp.name) is None:
         await call.desk.watcher.fetch((Kind.MARK, dex_of(perp.name)))
+        call.desk.standing.refresh()  # The owner may have frozen trading meanwhile.
 
 
 def _find(call: Call, market: str) -> Perp | None:

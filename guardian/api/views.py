@@ -1,5 +1,6 @@
 """The routes that only read."""
 
+import asyncio
 from decimal import Decimal
 
 import msgspec
@@ -8,11 +9,13 @@ from guardian.api import schemas
 from guardian.api.call import Call
 from guardian.api.results import tidy
 from guardian.book import Tracked
+from guardian.clock import elapsed
 from guardian.duties import term_warning
 from guardian.entries import AnswerEntry, RequestEntry, UnjudgedEntry, decode_entry
 from guardian.journal import read_heading
-from guardian.readings import Kind
+from guardian.readings import NEVER, Kind
 from guardian.standing import describe_limits
+from guardian.watcher import MEND_SECONDS
 from mandate.errors import MandateError
 from mandate.markets import dex_of
 from mandate.narrowing import Source
@@ -40,14 +43,17 @@ async def state(call: Call) -> schemas.State:
     allowed, _ = desk.standing.limits(call.client).narrowest["markets"]
     perps = [perp for perp in desk.watcher.allowed_perps() if perp.name in allowed]
     dexes = {dex_of(perp.name) for perp in perps} or {""}
-    needed = [(kind, dex) for dex in dexes for kind in (Kind.POSITIONS, Kind.ORDERS)]
-    await desk.watcher.fetch(
-        *(reading for reading in needed if not readings.is_fresh(*reading)),
-        *((Kind.POSITIONS, dex) for dex in dexes if desk.watcher.has_moved(dex)),
+    # An order just placed without an oid, such as a stop-loss, is listed only after a reading.
+    unsure = {dex_of(order.coin) for order in readings.book.doubted}
+    fetched = desk.watcher.fetch(
+        *((Kind.ORDERS, d) for d in dexes if d in unsure or not readings.is_fresh(Kind.ORDERS, d)),
         *{(Kind.MARK, dex_of(p.name)) for p in perps if readings.mark(p.name) is None},
     )
+    held = (read_positions(call, dex, readings.book.moved_at.get(dex, NEVER)) for dex in dexes)
+    _, *current = await asyncio.gather(fetched, *held)
+    current += (readings.is_fresh(Kind.ORDERS, dex) for dex in dexes)
     well, terms = await health(call), desk.standing.mandate.terms
-    if not all(readings.is_fresh(*reading) for reading in needed):  # Never show old as true.
+    if not all(current):  # Never show old as true.
         raise MandateError(Rule.STALE_DATA, "the venue is not answering", "try again later")
     limits = describe_limits(desk.standing.limits(call.client))
     return schemas.State(
@@ -76,6 +82,11 @@ async def order(call: Call) -> schemas.OrderView:
 
 
 async def journal(call: Call) -> schemas.JournalPage:
+    if call.query.key:
+        if (record := call.desk.ledger.record_of(call.ledger_key(call.query.key))) is None:
+            return schemas.JournalPage([])
+        answer = record.answer.answer if record.answer else None
+        return schemas.JournalPage([_journal_item(record.seq, record.request, answer)])
     items: list[schemas.JournalItem] = []
     answers: dict[int, object] = {}
     for seq, body in call.desk.ledger.newest(JOURNAL_REACH):
@@ -85,17 +96,32 @@ async def journal(call: Call) -> schemas.JournalPage:
         if isinstance(entry, AnswerEntry):
             answers.setdefault(entry.request_seq, entry.answer)
         elif isinstance(entry, UnjudgedEntry):
-            why = f"{entry.code}: {entry.message}"
-            items.append(
-                schemas.JournalItem(seq, iso_time(entry.at_ms), None, entry.request, why, None)
-            )
+            why, at = f"{entry.code}: {entry.message}", iso_time(entry.at_ms)
+            items.append(schemas.JournalItem(seq, at, None, entry.request, why, None))
         elif isinstance(entry, RequestEntry):
-            key = (entry.key or "").partition(" key ")[2] or None
-            refused, at = str(entry.refused) if entry.refused else None, iso_time(entry.at_ms)
-            items.append(
-                schemas.JournalItem(seq, at, key, entry.request, refused, answers.get(seq))
-            )
+            items.append(_journal_item(seq, entry, answers.get(seq)))
     return schemas.JournalPage(items)
+
+
+def _journal_item(seq: int, entry: RequestEntry, answer: object) -> schemas.JournalItem:
+    key = (entry.key or "").partition(" key ")[2] or None
+    refused = str(entry.refused) if entry.refused else None
+    return schemas.JournalItem(seq, iso_time(entry.at_ms), key, entry.request, refused, answer)
+
+
+async def read_positions(call: Call, dex: str, since: float) -> bool:
+    """Whether the positions are fresh, and were asked for after `since`, a time by `elapsed`."""
+    watcher = call.desk.watcher
+
+    def current() -> bool:
+        asked_at = watcher.reader.positions_asked_at.get(dex, NEVER)
+        return asked_at >= since and watcher.readings.is_fresh(Kind.POSITIONS, dex)
+
+    deadline = elapsed() + MEND_SECONDS
+    for _ in range(2):  # The first may join a request that was already on its way.
+        if not current() and elapsed() < deadline:
+            await watcher.fetch((Kind.POSITIONS, dex))
+    return current()
 
 
 def order_name(call: Call) -> int | str:
