@@ -224,3 +224,7 @@ def answer_of(record: Record) -> Answer:
     if record.request.refused:
         return Answer("err", str(record.request.refused))
     return record.answer.answer if record.answer else _UNKNOWN
+
+
+def refusal(error: MandateError) -> Answer:
+    return Answer("err", f"{error.code}: {error.message}" + (error.hint and f"; {error.hint}"))

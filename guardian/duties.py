@@ -9,11 +9,11 @@ import msgspec
 from guardian.book import Tracked
 from guardian.clients import GUARDIAN
 from guardian.clock import elapsed
-from guardian.desk import Desk, Request, answer_of
+from guardian.desk import Desk, Request, answer_of, refusal
 from guardian.entries import CLOID_PREFIX
 from guardian.readings import Kind
 from mandate.actions import MAX_BATCH, Action, ByOid, Cancel, UpdateLeverage
-from mandate.errors import printable
+from mandate.errors import MandateError, printable
 from mandate.terms import DAY_MS, MINUTE_MS, Terms, spell_time
 from venue.shapes import Answer
 
@@ -40,7 +40,6 @@ class Duties:
     async def run(self) -> None:
         while True:
             self._desk.standing.refresh()
-            self._desk.ledger.flush()  # Writes what a full disk held back.
             self._warn_daily()
             await self._pull_openings()
             await asyncio.sleep(0.25)
@@ -147,4 +146,7 @@ class Duties:
         request = Request(
             client=GUARDIAN, asked=asked, build=lambda: action, vault_address=terms.account
         )
-        return answer_of(await self._desk.submit(request))
+        try:
+            return answer_of(await self._desk.submit(request))
+        except MandateError as error:
+            return refusal(error)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from guardian.desk import Desk, Request, answer_of
+from guardian.desk import Desk, Request, answer_of, refusal
 from guardian.entries import UnjudgedEntry
 from mandate.action_hash import agent_digest, connection_id
 from mandate.actions import Action, parse_action
@@ -39,10 +39,6 @@ async def exchange(desk: Desk, body: bytes) -> Answer:
         return await _exchange(desk, body)
     except MandateError as error:
         return refusal(error)
-
-
-def refusal(error: MandateError) -> Answer:
-    return Answer("err", f"{error.code}: {error.message}" + (error.hint and f"; {error.hint}"))
 
 
 async def _exchange(desk: Desk, body: bytes) -> Answer:

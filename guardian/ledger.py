@@ -37,6 +37,7 @@ from mandate.terms import DAY_MS
 
 log = logging.getLogger(__name__)
 _LINGER_SECONDS = 0.003
+_FLUSH_SECONDS = 0.25
 _UNREADABLE = (sqlite3.Error, msgspec.DecodeError, ArithmeticError, TypeError)
 
 
@@ -176,11 +177,16 @@ class Ledger:
         return await asyncio.shield(self._commit)
 
     def flush(self) -> None:
-        """Writes and syncs everything."""
+        """Writes and syncs everything, also what a full disk held back."""
         if self._new_facts and self._write(sync=True, tables=True):
             unwritten = (self._new_facts, self._new_usage, self._new_records, self._new_keys)
             for changes in (*unwritten, self._new_cloids):
                 changes.clear()
+
+    async def keep_flushing(self) -> None:
+        while True:
+            self.flush()
+            await asyncio.sleep(_FLUSH_SECONDS)
 
     def close(self) -> None:
         self.flush()

@@ -69,7 +69,9 @@ async def run_guardian(home: Home, password: str, options: Options) -> AsyncIter
         with suppress(TimeoutError):
             await asyncio.wait_for(desk.watcher.catch_up(), _START_SECONDS)
         await duties.check_leverage(lower=options.set_leverage)
-        tasks += map(asyncio.create_task, (desk.watcher.run(), duties.run()))
+        tasks += map(
+            asyncio.create_task, (desk.watcher.run(), duties.run(), desk.ledger.keep_flushing())
+        )
         for_clients = Venue(
             options.venue_url, before_read=partial(budget.pay_for_read, Use.CLIENT_READS)
         )

@@ -10,8 +10,8 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from guardian.api.routes import add_routes, error_response, json_response
-from guardian.desk import Desk
-from guardian.exchange import MAX_REQUEST_BYTES, exchange, refusal
+from guardian.desk import Desk, refusal
+from guardian.exchange import MAX_REQUEST_BYTES, exchange
 from guardian.passthrough import Passthrough
 from mandate.errors import MandateError
 

@@ -121,6 +121,7 @@ class Fill(_Shape, frozen=True):
     cloid: str | None = None
     builder_fee: Decimal | None = None
     dir: str = ""
+    start_position: Decimal | None = None
 
 
 class LedgerUpdate(_Shape, frozen=True):

@@ -26,7 +26,14 @@ class Practice:
         return self
 
     def __exit__(self, *_):
-        asyncio.run_coroutine_threadsafe(self._venue.__aexit__(), self._loop).result(10)
+        async def close():
+            await self._venue.__aexit__()
+            delayed = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in delayed:
+                task.cancel()
+            await asyncio.gather(*delayed, return_exceptions=True)
+
+        asyncio.run_coroutine_threadsafe(close(), self._loop).result(10)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()

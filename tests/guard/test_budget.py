@@ -1,0 +1,35 @@
+"""What the guardian's own reads cost, by the venue's count."""
+
+import time
+from collections import Counter
+
+import pytest
+
+from tests.support.owner import ROOMY
+
+MARKETS = "APT, ARB, ATOM, AVAX, BNB, BTC, DOGE, ETH, SOL, xyz:TSLA"
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("feeds", [True, False])
+def test_ten_active_markets_take_under_a_quarter_of_the_budget(account, feeds):
+    bot = account(markets=MARKETS, max_daily_loss_usd="5000", **ROOMY)
+    bot.venue.control(feeds=feeds, budget=1200)
+    began_ms = bot.venue.control()["time"]
+    bot.start(weight_per_minute=1200)
+    answers, end = Counter(), time.monotonic() + 300
+    while time.monotonic() < end:
+        for market in MARKETS.split(", "):
+            body = {"market": market, "side": "buy", "usd": "20"}
+            answer = bot.api("/v1/orders", body, key=str(answers.total()))
+            answers[answer.get("status") or answer["error"]["code"]] += 1
+            time.sleep(0.5)
+    reads = [r for r in bot.venue.requests() if r["path"] == "/info" and r["time"] > began_ms]
+    worst = max(
+        sum(each["weight"] for each in reads if 0 <= each["time"] - first["time"] < 60_000)
+        for first in reads
+    )
+    print(f"feeds {feeds}: the worst minute weighed {worst};", answers)
+    assert worst < 300
+    if feeds:
+        assert answers.keys() == {"filled"}
