@@ -66,6 +66,10 @@ def audit(
     if not offline:
         url = _venue_url(context, mandates)
         evidence = at_venue(url, lambda venue: read_evidence(venue, mandates, period.since_ms))
+        if since and period.since_ms > evidence.read_at_ms:
+            raise click.UsageError(
+                f"--since is after the venue's time, {iso_time(evidence.read_at_ms)}"
+            )
     report = run_checks(mandates, rows() if rows else None, evidence, period, agents)
     if from_home:
         text = "This read the home, on the guardian's own computer. Exports checked elsewhere prove"

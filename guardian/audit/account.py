@@ -1,6 +1,7 @@
 """What no guardian does: move money, and approve agents."""
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import msgspec
 
@@ -12,12 +13,7 @@ _ARRIVALS = ("deposit", "rewardsClaim", "spotGenesis", "vaultLeaderCommission")
 _ONLY_THE_WALLET = ("withdraw", "internalTransfer", "spotTransfer")
 
 
-def check_money(
-    updates: dict[str, list[LedgerUpdate]],
-    mandated: Collection[str],
-    period: Period,
-    report: Report,
-) -> None:
+def check_money(updates: dict[str, list[LedgerUpdate]], period: Period, report: Report) -> None:
     """`updates` is by account. A kind of movement that we have not heard of is a finding."""
     arrivals = 0
     seen: set[bytes] = set()  # A transfer between two of the accounts is in both ledgers.
@@ -26,23 +22,26 @@ def check_money(
             if update.time not in period or (key := msgspec.json.encode(update)) in seen:
                 continue
             seen.add(key)
-            delta = update.delta
-            kind, sender = str(delta.get("type")), str(delta.get("user")).lower()
-            receiver = str(delta.get("destination")).lower()
-            funds_the_mandate = receiver in mandated and sender not in mandated
-            if (
-                kind in _ARRIVALS
-                or funds_the_mandate
-                or (receiver in updates and sender not in updates)
-            ):
+            if _is_from_outside(update.delta, updates):
                 arrivals += 1
-                continue
-            details = ", ".join(f"{k} {str(v)[:60]}" for k, v in delta.items() if k != "type")
-            who = "; only the owner's wallet can sign this" * (kind in _ONLY_THE_WALLET)
-            message = f"{kind[:40]} in {account} at {iso_time(update.time)}{who}: {details}"
-            report.find(Code.MONEY_MOVED, message)
+            else:
+                report.find(Code.MONEY_MOVED, _describe(update, account))
     if arrivals:
-        report.note("money-in", f"Payments into the account, which are no finding: {arrivals}.")
+        report.note("money-in", f"Payments from outside, which are no finding: {arrivals}.")
+
+
+def _is_from_outside(delta: dict[str, Any], accounts: Collection[str]) -> bool:
+    kind, sender, receiver = (str(delta.get(name)) for name in ("type", "user", "destination"))
+    if kind == "subAccountTransfer":  # An agent key can sign it, in either direction.
+        return False
+    return kind in _ARRIVALS or (receiver.lower() in accounts and sender.lower() not in accounts)
+
+
+def _describe(update: LedgerUpdate, account: str) -> str:
+    kind = str(update.delta.get("type"))
+    details = ", ".join(f"{k} {str(v)[:60]}" for k, v in update.delta.items() if k != "type")
+    who = "; only the owner's wallet can sign this" * (kind in _ONLY_THE_WALLET)
+    return f"{kind[:40]} in {account} at {iso_time(update.time)}{who}: {details}"
 
 
 def check_agents(listed: Iterable[Agent], known: Iterable[str], report: Report) -> None:

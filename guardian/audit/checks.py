@@ -65,7 +65,7 @@ def audit(
         report.note("offline", text)
         return report
     check_limits(matching.orders, mandates, period, report)
-    check_money(evidence.money, mandates.accounts, period, report)
+    check_money(evidence.money, period, report)
     check_agents(evidence.agents, [*other_agents, *(terms.agent for terms in mandates)], report)
     _note_reach(evidence, matching, period, report)
     _note_blind_spots(mandates, report)
@@ -84,8 +84,7 @@ def _note_late_mandates(mandates: Mandates, report: Report) -> None:
 
 def _note_reach(evidence: Evidence, matching: Matching, period: Period, report: Report) -> None:
     histories = evidence.histories.values()
-    now_ms = max(history.read_at_ms for history in histories)
-    report.period = Period(period.since_ms, min(period.until_ms, now_ms))
+    report.period = Period(period.since_ms, min(period.until_ms, evidence.read_at_ms))
     report.orders = sum(placed.seen_ms in period for placed in matching.orders)
     report.fills = sum(fill.time in period for history in histories for fill in history.fills)
     starts = {

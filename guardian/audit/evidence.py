@@ -16,6 +16,10 @@ class Evidence:
     money: dict[str, list[LedgerUpdate]]  # For those and the owner's, which the key also reaches.
     agents: list[Agent]
 
+    @property
+    def read_at_ms(self) -> int:
+        return max(history.read_at_ms for history in self.histories.values())
+
 
 async def read_evidence(venue: Venue, mandates: Mandates, since_ms: int) -> Evidence:
     named = {""}.union(*(terms.limits.markets.dexes() for terms in mandates))

@@ -152,6 +152,8 @@ class Replay:
 def _verdict_fault(entry: RequestEntry, mandate: Mandate) -> str | None:
     if entry.at_ms != entry.situation.now_ms or entry.account != mandate.terms.account.lower():
         return "is counted towards another time or account than it was judged for"
+    if not all(order.cloid for order in orders_of(entry.action)):
+        return "has an order with no cloid, which no guardian sends"
     try:
         verdict = judge(entry.action, entry.vault_address, mandate, entry.situation)
     except ArithmeticError:
