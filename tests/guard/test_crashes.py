@@ -52,7 +52,8 @@ def test_no_order_is_unrecorded_doubled_or_over_a_limit(account, kills):
             process.kill()
             list(callers)
         placed |= bot.placed()
-        assert sum(map(usd, resting := bot.at_venue())) <= POSITION
+        resting = bot.at_venue()
+        assert sum(map(usd, resting)) <= POSITION
         # Lets what was never sent expire, so that its caller gets an answer.
         bot.advance(DAY_MS if kill % KILLS_A_DAY == 0 else 13_000)
         for each in resting[:: 1 if kill % KILLS_A_DAY == 0 else 8]:

@@ -102,7 +102,8 @@ def test_lost_answers_to_the_other_actions_are_settled_too(bot):
 def test_an_order_that_never_arrived_stays_counted_and_is_not_signed_again(bot, monkeypatch):
     monkeypatch.setattr(desk, "SETTLE_WAIT_SECONDS", 0)
     bot.fault("drop-request", type="order")
-    assert outcome(bot.post(request := bot.request(place()))) == "outcome-unknown"
+    request = bot.request(place())
+    assert outcome(bot.post(request)) == "outcome-unknown"
     bot.venue.control(faults=[])
     bot.advance(desk.ACTION_LIFE_MS + 3000)
     bot.start()

@@ -70,7 +70,8 @@ class Guarded(RuleBasedStateMachine):
         request = self.bot.request(action)
         answer = self.bot.post(request)
         self.history.append((request, answer))
-        assert (word := outcome(answer)) == self.expected(new, replaced)
+        word = outcome(answer)
+        assert word == self.expected(new, replaced)
         if word == "resting":
             self.resting.pop(replaced, None)
             self.resting[oid_of(answer)] = new
