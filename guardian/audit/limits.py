@@ -17,6 +17,7 @@ from mandate.terms import DAY_MS, Terms, iso_time, plain
 
 MARK_PER_FILL_PRICE = Decimal("0.95")  # The mark is taken to be at most this far under a fill.
 _FEE_ROUNDING_USD = Decimal("0.00001")
+_ON_ARRIVAL_MS = 1000
 Breach = tuple[Rule, str]
 
 
@@ -71,6 +72,22 @@ def _value(placed: Placed) -> Decimal:
     return max(sent.limit_px * placed.size, traded)
 
 
+def _position_usd(placed: Placed, slippage_percent: Decimal) -> Decimal:
+    """On the order's side, after what it filled on arrival. Later, the mark may have risen."""
+    if (sent := placed.as_sent) is None or sent.trigger_px:
+        return Decimal(0)
+    side, share = (
+        1 if placed.is_buy else -1,
+        min(MARK_PER_FILL_PRICE, 100 / (100 + slippage_percent)),
+    )
+    values = (
+        (side * fill.start_position + fill.sz) * fill.px * share
+        for fill in placed.fills
+        if fill.start_position is not None and fill.time - sent.timestamp < _ON_ARRIVAL_MS
+    )
+    return max(values, default=Decimal(0))
+
+
 def _breaches_of_all(placed: Placed, usage: Usage, mandates: Mandates) -> list[Breach]:
     """None if any mandate that may have governed allows it, else those of the newest."""
     from_ms = placed.seen_ms - ACTION_LIFE_MS if placed.as_sent else 0
@@ -93,6 +110,8 @@ def _breaches(placed: Placed, usage: Usage, terms: Terms) -> Iterator[Breach]:
         )
     if (value := _value(placed)) > limits.max_order_usd:
         yield Rule.ORDER_TOO_LARGE, _over("is worth", value, limits.max_order_usd)
+    if (held := _position_usd(placed, limits.max_slippage_percent)) > limits.max_position_usd:
+        yield Rule.POSITION_TOO_LARGE, _over("left a position of", held, limits.max_position_usd)
     day = iso_time(placed.judged_ms or placed.seen_ms)[:10]
     if usage.orders > limits.max_daily_orders:
         text = f"is opening {usage.orders} of {day}; the limit is {limits.max_daily_orders}"
@@ -103,4 +122,4 @@ def _breaches(placed: Placed, usage: Usage, terms: Terms) -> Iterator[Breach]:
 
 
 def _over(what: str, usd: Decimal, limit_usd: Decimal) -> str:
-    return f"{what} at least {plain(usd)} USD; the limit is {plain(limit_usd)} USD"
+    return f"{what} at least {usd:.2f} USD; the limit is {plain(limit_usd)} USD"

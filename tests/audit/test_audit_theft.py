@@ -52,7 +52,7 @@ def test_a_ledger_rolled_back_to_reset_the_day(traded):
     report = traded.audit(journal)
     assert [f["oid"] for f in report["findings"] if f["code"] == "unrecorded-order"] == erased
     assert "rolled back" in messages(report, "unrecorded-order")[0]
-    assert "at least 565 USD; the limit is 500 USD" in messages(report, "limit-passed")[0]
+    assert "at least 565.00 USD; the limit is 500 USD" in messages(report, "limit-passed")[0]
     assert rules(report) == rules(traded.audit(None)) == ["daily-notional-spent"]
 
 
@@ -138,6 +138,22 @@ def test_a_sub_account_is_audited_with_its_masters_money(venue, tmp_path):
 def test_limits_are_judged_from_the_venues_history_alone(trading, orders, broken):
     place(trading.thief(), *orders)
     assert rules(trading.audit(None)) == broken
+
+
+@pytest.mark.parametrize("is_buy", [True, False])
+def test_a_position_past_its_limit_but_not_one_that_only_grew(venue, tmp_path, is_buy):
+    trading = Trading(venue, tmp_path, max_position_usd="150")
+    thief = trading.thief()
+    place(
+        thief,
+        bid(0.001, 100000, is_buy=is_buy),
+        bid(0.0002, 50000 if is_buy else 170000, is_buy=is_buy),
+    )
+    trading.advance(HOUR_MS)
+    venue.control(marks={"BTC": "200000"})
+    assert rules(trading.audit(None)) == []
+    place(thief, bid(0.0001, 200000, is_buy=is_buy))
+    assert rules(trading.audit(None)) == ["position-too-large"]
 
 
 def test_a_builder_that_the_mandate_does_not_name(trading):
