@@ -17,8 +17,11 @@ class Rig:
         self.home = self.owner.make_home(path / "home", venue.url, **limits)
         self.secret, self.other = add_client(self.home, "llm"), add_client(self.home, "other")
 
-    def restart(self, **settings):
+    def stop(self):
         self._running.close()
+
+    def restart(self, **settings):
+        self.stop()
         self.url = self._running.enter_context(guardian_thread(self.home, **settings))
 
     def call(self, method, path, body=None, **more):
