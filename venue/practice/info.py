@@ -116,6 +116,7 @@ SAME_FOR_EVERY_USER = {
     "spotClearinghouseState": {"balances": []},
     "userAbstraction": "default",
     "userFunding": [],
+    "userTwapSliceFills": [],
     "userFees": {"userCrossRate": str(book.TAKER_RATE), "userAddRate": str(book.MAKER_RATE)},
 }
 LIGHT = ("allMids", "clearinghouseState", "exchangeStatus", "l2Book", "orderStatus")
