@@ -48,6 +48,9 @@ class Chain:
             self._gap(1)
         if self._gaps:
             self._report_gaps()
+        if 2 * self._report.counts[Code.EDITED_ENTRY] > self._report.entries:
+            text = "Most entries fail, as they do once a tool has reformatted the file's JSON."
+            self._report.note("maybe-reformatted", f"{text} Audit the export as it was written.")
 
     def _readable(self, rows: Iterable[Row]) -> Iterator[Row]:
         try:

@@ -31,7 +31,8 @@ def learn_mandates(mandates: Mandates, rows: Iterable[Row]) -> None:
                 try:
                     mandates.add(verify_document(entry.document, mandates.owner))
                 except MandateError as error:
-                    fault = error
+                    message = f"journal entry {row[0]}: {error.message}"
+                    fault = MandateError(error.code, message, error.hint)
     except MandateError as error:
         fault = error
     if not mandates.by_nonce:

@@ -182,6 +182,14 @@ def test_a_spoilt_export_is_a_finding_and_the_venue_is_still_read(week, forged, 
     assert report["venue"]["orders"]
 
 
+def test_an_export_with_sorted_keys_fails_and_names_the_likely_cause(week, forged):
+    lines = map(json.loads, week.journal.read_text().splitlines())
+    forged.write_text("\n".join(json.dumps(line, sort_keys=True) for line in lines))
+    report = week.audit(forged)
+    assert report["counts"]["edited-entry"] == report["journal"]["entries"]
+    assert "maybe-reformatted" in report["notes"]
+
+
 def test_the_journals_text_cannot_drive_the_terminal(week, entries, forged):
     market = entries[first_opening(entries)]["situation"]["markets"]["3"]
     market["name"] = "\x1b]0;x\x07\u202e\nNo finding."
