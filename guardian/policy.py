@@ -45,7 +45,7 @@ def parse_policy(text: str) -> Policy:
     if not text.strip():  # What a crash, or an editor halfway through saving, leaves behind.
         raise ValueError("it is empty")
     table = tomllib.loads(text, parse_float=str)
-    if table.pop("version", VERSION) != VERSION:
+    if str(table.pop("version", VERSION)) != str(VERSION):
         raise ValueError(f"its version is not {VERSION}")
     sections = table.pop("clients", {})
     if not isinstance(sections, dict) or not all(isinstance(s, dict) for s in sections.values()):

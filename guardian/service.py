@@ -105,8 +105,12 @@ async def _open_desk(
         log.warning("a pending key was left as it is: %s", error)
     grant, clock = home.require_current(), VenueClock()
     key, account = grant.unseal(password), grant.mandate.terms.account.lower()
+    budget = Budget(options.weight_per_minute)
+    pay_for_read = partial(budget.pay_for_read, Use.OWN_READS)
+    reads = Venue(options.venue_url, timeout_seconds=SEND_SECONDS, before_read=pay_for_read)
+    await stack.enter_async_context(reads)
     try:
-        clock.report((await read_state(orders, account))[1])
+        clock.report((await read_state(reads, account))[1])
     except MandateError as error:
         if options.new_ledger:  # Only the venue knows which day is to count as spent.
             raise
@@ -115,10 +119,6 @@ async def _open_desk(
     stack.callback(ledger.close)
     ledger.append_event(clock.now_ms(), "started")
     standing = Standing(home, grant.mandate, ledger, clock)
-    budget = Budget(options.weight_per_minute)
-    pay_for_read = partial(budget.pay_for_read, Use.OWN_READS)
-    reads = Venue(options.venue_url, timeout_seconds=SEND_SECONDS, before_read=pay_for_read)
-    await stack.enter_async_context(reads)
     reader = Reader(reads, Readings(account, clock), standing, ledger, budget)
     desk = Desk(key, orders, standing, ledger, Watcher(reader, standing), budget)
     stack.callback(reader.stop)

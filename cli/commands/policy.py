@@ -1,5 +1,6 @@
 """policy, freeze and unfreeze: local narrowing."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from guardian.policy import POLICY, edit_policy, read_policy
 from guardian.standing import describe_limits
 from mandate import loose
 from mandate.errors import MandateError, printable
-from mandate.narrowing import Layers
+from mandate.narrowing import Layers, Narrowing
+from mandate.terms import Limits
 
 _NAMES = {flag: name for name, (flag, _) in loose.LIMITS.items()}
 _client_option = click.option("--client", metavar="NAME", help="For this client alone.")
@@ -31,7 +33,7 @@ def policy() -> None:
 @with_context
 def show(context: Context, client: str | None) -> None:
     """Show each limit in force and where it comes from."""
-    _show(context, _known_client(context, client), [])
+    _show(context, _known_client(context, client))
 
 
 @policy.command("set")
@@ -41,23 +43,13 @@ def show(context: Context, client: str | None) -> None:
 @with_context
 def set_(context: Context, client: str | None, unset: tuple[str, ...], **flags: Any) -> None:
     """Narrow limits for the account, or for one client."""
-    limits, client = (
-        context.home.require_current().mandate.terms.limits,
-        _known_client(context, client),
-    )
+    context.home.require_current()
+    client = _known_client(context, client)
     changes = {_NAMES[flag]: None for flag in unset} | read_limits(flags, None)
     if not changes:
         raise click.UsageError("give a limit, such as --max-order 50")
     edit_policy(context.home, client, changes)
-    notes = []
-    for name, value in changes.items():
-        signed = getattr(limits, name)
-        if value is None or signed is None:
-            continue
-        if value & signed != value if name == "markets" else value > signed:
-            flag, spelled = loose.LIMITS[name][0], loose.spell_limit(name, signed)
-            notes.append(f"{flag} goes beyond the mandate's {spelled}, which still holds.")
-    _show(context, client, notes)
+    _show(context, client)
 
 
 def _known_client(context: Context, client: str | None) -> str | None:
@@ -66,7 +58,7 @@ def _known_client(context: Context, client: str | None) -> str | None:
     return client
 
 
-def _show(context: Context, client: str | None, notes: list[str]) -> None:
+def _show(context: Context, client: str | None) -> None:
     home, limits = context.home, context.home.require_current().mandate.terms.limits
     found = read_policy(home)
 
@@ -78,15 +70,26 @@ def _show(context: Context, client: str | None, notes: list[str]) -> None:
         lines.append(printable(f"Client {name}:") if name else "The account:")
         for flag, bound in describe(name).items():
             lines.append(f"  {flag:<20} {bound['value']:<24} from the {bound['source']}")
+    sections = (found.account, *found.clients.values())
+    notes = [note for section in sections for note in _beyond(limits, section)]
     for stray in found.clients.keys() - {known.name for known in read_clients(home)}:
         notes.append(
             f"{home.path / POLICY} has a section for '{printable(stray)}', which is no client."
         )
     if home.is_frozen():
         notes.append("The home is frozen: nothing opens.")
-    sections = {name: describe(name) for name in names if name}
-    result = {"limits": describe(client), "clients": sections, "frozen": home.is_frozen()}
+    clients = {name: describe(name) for name in names if name}
+    result = {"limits": describe(client), "clients": clients, "frozen": home.is_frozen()}
     context.done({**result, "notes": notes}, "\n".join(lines + notes))
+
+
+def _beyond(limits: Limits, section: Narrowing) -> Iterator[str]:
+    """A misspelt market shows up here too."""
+    for name, (flag, _) in loose.LIMITS.items():
+        value, signed = getattr(section, name), getattr(limits, name)
+        if value and signed and (value & signed != value if name == "markets" else value > signed):
+            wanted, holds = loose.spell_limit(name, value), loose.spell_limit(name, signed)
+            yield f"{flag} of {wanted} goes beyond the mandate's {holds}, which still holds."
 
 
 @click.command()

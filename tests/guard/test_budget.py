@@ -25,11 +25,13 @@ def test_ten_active_markets_take_under_a_quarter_of_the_budget(account, feeds):
             answers[answer.get("status") or answer["error"]["code"]] += 1
             time.sleep(0.5)
     reads = [r for r in bot.venue.requests() if r["path"] == "/info" and r["time"] > began_ms]
-    worst = max(
-        sum(each["weight"] for each in reads if 0 <= each["time"] - first["time"] < 60_000)
-        for first in reads
+    minutes = [
+        sum(each["weight"] for each in reads if 0 <= each["time"] - start_ms < 60_000)
+        for start_ms in range(began_ms, began_ms + 300_000, 1000)
+    ]
+    print(
+        f"feeds {feeds}: worst minute {max(minutes)}, after the first {max(minutes[65:])}", answers
     )
-    print(f"feeds {feeds}: the worst minute weighed {worst};", answers)
-    assert worst < 300
+    assert max(minutes) < 300
     if feeds:
         assert answers.keys() == {"filled"}

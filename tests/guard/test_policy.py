@@ -39,7 +39,8 @@ def test_clients_have_their_own_totals_inside_the_accounts(account):
 def test_a_policy_widens_nothing(bot):
     bot.home.write(POLICY, b'# Mine.\nmarkets = "all perps"\n')
     run = bot.command("policy", "set", "--max-order", "5000")
-    assert "goes beyond the mandate's 100 USD" in run.stdout
+    assert "max-order of 5000 USD goes beyond the mandate's 100 USD" in run.stdout
+    assert "markets of all perps goes beyond the mandate's BTC, ETH" in run.stdout
     assert bot.home.read(POLICY).startswith(b"# Mine.\n")
     assert bot.tries(place(order(size="0.002"))) == "order-too-large"
     assert bot.tries(place(order("190", "0.1", asset=0))) == "market-not-allowed"
@@ -50,7 +51,7 @@ def test_a_policy_widens_nothing(bot):
     [
         b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(),
         b'MAX_ORDER = "$1,000"\nmarkets = ["eth", "btc"]\n[clients.LLM]\nmax-leverage = 2',
-        b'version = 1\nmax-order = 1_000.00\nmarkets = "btc eth"\nclients.llm.max-leverage = "x2"',
+        b'version = "1"\nmax-order = 1_000.00\nmarkets = "btc eth"\nclients.llm.max-leverage = "x2"',
     ],
 )
 def test_a_policy_as_people_save_it(account, saved):
