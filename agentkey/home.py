@@ -128,6 +128,11 @@ class Home(Folder):
             raise MandateError("no-mandate", message, "run `mandate submit`")
         raise self._empty()
 
+    def newest_grant(self) -> Grant:
+        """A home that handed its key over does not see the swap, so its pending key is newest."""
+        pending = self.pending() if self.identity().handed_over else None
+        return pending or self.require_current()
+
     def archive(self) -> list[Mandate]:
         """Every mandate that has been current here, oldest first."""
         grants = (self._grant(f"{ARCHIVE}/{nonce}.json") for nonce in self._archived_nonces())
@@ -176,6 +181,11 @@ class Home(Folder):
     def readable_current(self) -> Grant | None:
         """For the commands that mend a damaged file by replacing it."""
         return self._if_readable(CURRENT)
+
+    def readable_archive(self) -> list[Mandate]:
+        """For a revocation, which no damaged file may hold up."""
+        grants = (self._if_readable(f"{ARCHIVE}/{nonce}.json") for nonce in self._archived_nonces())
+        return [grant.mandate for grant in grants if grant]
 
     def is_current(self, grant: Grant) -> bool:
         current = self.readable_current()

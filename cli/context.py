@@ -56,6 +56,11 @@ class Context:
             except MandateError as error:
                 click.echo(f"  {error.message}; {error.hint}", err=True)
 
+    def ask_network(self) -> Network:
+        if not self.interactive:
+            raise click.UsageError("--network has no default: give mainnet or testnet")
+        return Network(click.prompt("Network", type=NETWORK, err=True))
+
     def url_to_look_at(self, identity: Identity | None, network: Network) -> str:
         """For commands that only read, and so may look at any venue."""
         return self.named_url or (identity and identity.venue_url) or OFFICIAL_URLS[network]

@@ -1,35 +1,56 @@
 """What `status` and `doctor` find. The venue's word counts, not the local files'."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from decimal import Decimal
+from typing import Any, Literal, get_args
 
 import msgspec
 
 from agentkey.home import Grant, Home
 from cli.ceremony import state
 from cli.ceremony.checks import clock_fault
-from guardian import ledger_file
-from guardian.clients import read_clients
+from guardian.clients import CLIENTS, read_clients
 from guardian.duties import term_warning
-from guardian.entries import NO_USAGE
-from guardian.policy import POLICY, read_policy
-from guardian.usage import read_today
+from guardian.policy import POLICY
 from mandate.errors import MandateError, printable
 from mandate.ethereum import HAS_COINCURVE
-from mandate.situation import Usage
-from mandate.terms import Terms
 from venue.shapes import Agent
 
 KeyState = Literal["listed", "replaced", "revoked", "not-listed", "unknown"]
+Level = Literal["problem", "warning", "note"]
 
 
 class Finding(msgspec.Struct, frozen=True):
-    level: Literal["problem", "warning", "note"]
+    level: Level
     code: str
     message: str
     fix: str | None = None  # The one command that mends it.
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._all: list[Finding] = []
+
+    def add(self, *findings: Finding) -> None:
+        self._all += [finding for finding in findings if finding not in self._all]
+
+    def any(self, *levels: Level) -> bool:
+        return any(finding.level in levels for finding in self._all)
+
+    def worst_first(self) -> list[Finding]:
+        return sorted(self._all, key=lambda finding: get_args(Level).index(finding.level))
+
+    @contextmanager
+    def noting(self, fix: str | None = None, code: str | None = None) -> Iterator[None]:
+        """A failure inside becomes a problem, so that one damaged file does not hide the rest."""
+        try:
+            yield
+        except MandateError as error:
+            message = printable(error.message, 2000)
+            self.add(Finding("problem", code or error.code, message, fix or error.hint))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +60,7 @@ class Seen:
     now_ms: int
     agents: list[Agent]
     approved_fee: int | None
+    use: dict[str, Decimal | int]
 
     def lists(self, agent: str) -> bool:
         return any(found.address.lower() == agent.lower() for found in self.agents)
@@ -56,9 +78,10 @@ def key_state(home: Home, grant: Grant, seen: Seen | None) -> KeyState:
 
 def about_key(home: Home, grant: Grant, seen: Seen | None, now_ms: int) -> Iterator[Finding]:
     terms, found = grant.mandate.terms, key_state(home, grant, seen)
-    pending = home.pending()
-    if found == "replaced" and seen and pending and seen.lists(pending.mandate.terms.agent):
-        return  # The unfinished rotation is the finding.
+    with suppress(MandateError):
+        pending = home.pending()
+        if found == "replaced" and seen and pending and seen.lists(pending.mandate.terms.agent):
+            return  # The unfinished rotation is the finding.
     if found == "replaced":
         message = "another key has taken this home's name at the venue"
         yield Finding("problem", "key-replaced", message, "mandate rotate")
@@ -90,7 +113,7 @@ def about_ceremonies(home: Home, seen: Seen | None) -> Iterator[Finding]:
         if ceremony := state.load(home, file):
             count = len(ceremony.steps)
             signed = f"{count - len(ceremony.unsigned())} of {count} signatures"
-            message = f"a `{ceremony.kind}` is under way, with {signed}"
+            message = f"`mandate {ceremony.kind}` is under way, with {signed}"
             yield Finding("warning", "ceremony-under-way", message, f"mandate {ceremony.kind}")
             return
     if (pending := home.pending()) is None:
@@ -111,9 +134,9 @@ def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Findi
         yield Finding("warning", "frozen", message, "mandate unfreeze")
     if running and running["problem"]:
         message = f"the guardian takes exits only: {running['problem']}"
-        yield Finding("problem", "exits-only", message, "mandate doctor")
+        yield Finding("problem", "exits-only", message)  # The damaged file's finding has the fix.
     elif not running and not identity.handed_over:
-        level: Literal["warning", "note"] = "warning" if identity.ledger_id else "note"
+        level: Level = "warning" if identity.ledger_id else "note"
         yield Finding(level, "no-guardian", "the guardian is not running", "mandate guard")
     if not identity.handed_over and not read_clients(home):
         yield Finding("note", "no-client", "no bot can ask yet", "mandate client add NAME")
@@ -125,34 +148,14 @@ def about_files(home: Home) -> Iterator[Finding]:
         message = f"other users have access to {loose[0]}" + (" and more" if loose[1:] else "")
         fix = f"chmod -R go-rwx {shlex.quote(str(home.path))}"
         yield Finding("problem", "file-modes", message, fix)
-    try:
-        read_policy(home)
-    except MandateError as error:
-        fix = f"$EDITOR {shlex.quote(str(home.path / POLICY))}"
-        yield Finding("problem", "bad-policy", error.message, fix)
     if not HAS_COINCURVE:
         message = "coincurve has no build for this Python, so signing is about 40 times slower"
         yield Finding("note", "slow-signing", message, "make demo PYTHON=python3.13")
 
 
-def todays_usage(home: Home, terms: Terms, now_ms: int) -> Usage:
-    if home.identity().ledger_id is None:
-        return NO_USAGE
-    return read_today(home.path / ledger_file.LEDGER, terms, now_ms)
+def edit_policy(home: Home) -> str:
+    return f"$EDITOR {shlex.quote(str(home.path / POLICY))}"
 
 
-def guarded(findings: list[Finding], work: Callable[[], Any]) -> Any:
-    """One damaged file must not hide the other findings."""
-    try:
-        return work()
-    except MandateError as error:
-        fixes = {
-            "no-ledger": "mandate guard --new-ledger",
-            "damaged-ledger": "mandate guard --new-ledger",
-        }
-        finding = Finding(
-            "problem", error.code, printable(error.message), fixes.get(error.code, error.hint)
-        )
-        if finding not in findings:
-            findings.append(finding)
-        return None
+def reset_clients(home: Home) -> str:
+    return f"rm {shlex.quote(str(home.path / CLIENTS))} && mandate client add NAME"

@@ -14,6 +14,16 @@ from cli.unit import CODE
 _PACKAGES = ("agentkey", "cli", "guardian", "mandate", "signer", "venue")
 
 
+def is_foreign(home: Home) -> bool:
+    """Whether the home is another user's."""
+    try:
+        return home.path.stat().st_uid != os.geteuid()
+    except FileNotFoundError:
+        return False
+    except PermissionError:
+        return True
+
+
 def access(home: Home) -> dict[str, str | None]:
     """For each danger, a path that shows it, or None."""
     keys = (home.path / name for name in (CURRENT, PENDING))

@@ -31,6 +31,10 @@ async def activate(
     async def agent_is_listed() -> bool:
         return await is_listed(venue, terms.owner, terms.agent)
 
+    # Once the venue has dropped an address, approving it again would revive its old signatures.
+    if home.identity().last_listed == terms.agent and not await agent_is_listed():
+        message = f"the venue has dropped agent {terms.agent}, which is never approved twice"
+        raise MandateError("retired-key", message, "run `mandate rotate --restart` for a new key")
     if (fee := terms.fee) and grant.fee_approval:
 
         async def fee_is_approved() -> bool:

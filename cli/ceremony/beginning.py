@@ -1,14 +1,13 @@
 """Drafts a new, amend or rotate ceremony, and saves it with its sealed key."""
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-import click
 import msgspec
 
-from agentkey.home import IDENTITY, Grant, Identity, new_identity
+from agentkey.home import IDENTITY, Home, Identity, new_identity
 from agentkey.seal import seal_new_key
-from cli.ceremony.checks import check_ready, local_ms
+from cli.ceremony import checks
 from cli.ceremony.drafting import (
     DEFAULT_DAYS,
     Wishes,
@@ -35,97 +34,57 @@ from venue.account import is_listed
 def begin(
     context: Context, kind: Kind, wishes: Wishes, wallet: Wallet, password: Password
 ) -> Ceremony:
-    home, identity = context.home, settled_identity(context.home)
-    network = identity.network if identity else wishes.network or ask_network(context)
+    """Draft, check, seal, save: nothing is stored until the checks have passed."""
+    identity = settled_identity(context.home)
+    network = identity.network if identity else wishes.network or context.ask_network()
     url = None if wishes.offline else context.url_to_act_on(identity, network)
-    given, nonce = read_limits(wishes.limits, url), max(local_ms(), home.newest_nonce() + 2)
-    before = None if kind == "new" else _newest(context, kind)
-    if before is None:
-        _require_no_live_key(context, url)
-        terms = _first_terms(context, wishes, wallet, given, network, url, nonce)
+    approves_fee = True
+    if kind == "new":
+        terms = _first_terms(context, wishes, wallet, network, url)
+    elif kind == "rotate":
+        terms = _rotated_terms(context.home, wishes, url)
     else:
-        terms = _next_terms(context, kind, wishes, given, before, nonce)
+        terms, approves_fee = _amended_terms(context.home, wishes, url)
+
     identity = identity or new_identity(terms.owner, network)
-    approves_fee = kind != "amend" or card.needs_fee_approval(before or terms, terms)
     if url:
         name = identity.agent_name
-        at_venue(url, lambda venue: check_ready(venue, terms, name, approves_fee=approves_fee))
+        at_venue(url, lambda v: checks.check_ready(v, terms, name, approves_fee=approves_fee))
+
     key = None
     if kind != "amend":
         wallet.wait("Choose the new key's password in the terminal.")
         key = seal_new_key(password.new(), terms.owner, network)
         terms = replace(terms, agent=key.agent)
+
     steps = steps_for(terms, identity.agent_name if key else None, approves_fee=approves_fee)
-    _keep_identity(context, identity, url or context.named_url)
     ceremony = Ceremony(
         kind=kind, owner=terms.owner, network=network, steps=steps, key=key, offline=wishes.offline
     )
-    ceremony.save(home)
+    _keep_identity(context.home, identity, url or context.named_url)
+    ceremony.save(context.home)
     return ceremony
 
 
-def newest_grant(context: Context) -> Grant:
-    """A home that handed its key over does not see the swap, so its pending key is the newest."""
-    pending = context.home.pending() if context.home.identity().handed_over else None
-    return pending or context.home.require_current()
-
-
-def find_owner(context: Context, named: Address | None, wallet: Wallet) -> Address:
+def find_owner(home: Home, wallet: Wallet) -> Address:
     """Pairs first if it must."""
-    if identity := settled_identity(context.home):
-        return named or identity.owner
-    if named:
-        return named
-    return (load_pairing(context.home) or save_pairing(context.home, wallet.pair(None))).address
-
-
-def ask_network(context: Context) -> Network:
-    if not context.interactive:
-        raise click.UsageError("--network has no default: give mainnet or testnet")
-    choice = click.Choice([network.value for network in Network], case_sensitive=False)
-    return Network(click.prompt("Network", type=choice, err=True))
-
-
-def _newest(context: Context, kind: Kind) -> Terms:
-    home = context.home
-    if kind == "amend":
-        grant = newest_grant(context)
-        home.require_newest(grant.mandate)
-        grant.mandate.require_in_force(local_ms())
-        if grant.key is None:
-            raise MandateError("no-key", "this home's key was revoked", "run `mandate rotate`")
-        return grant.mandate.terms
-    try:
-        grant = newest_grant(context)
-        home.require_newest(grant.mandate)
-        return grant.mandate.terms
-    except MandateError:
-        # Rotating is also the way out of a key file that is damaged, lost or superseded.
-        if not (archive := home.archive()):
-            raise
-        return archive[-1].terms
-
-
-def _require_no_live_key(context: Context, url: str | None) -> None:
-    if (current := context.home.current()) is None or current.key is None:
-        return
-    terms = current.mandate.terms
-    if url is None or at_venue(url, lambda venue: is_listed(venue, terms.owner, terms.agent)):
-        hint = "`mandate rotate` replaces it; `mandate amend` changes its limits"
-        raise MandateError("key-exists", f"this home already has a key, {terms.agent}", hint)
+    if identity := settled_identity(home):
+        return identity.owner
+    return (load_pairing(home) or save_pairing(home, wallet.pair(None))).address
 
 
 def _first_terms(
-    context: Context,
-    wishes: Wishes,
-    wallet: Wallet,
-    given: dict[str, Any],
-    network: Network,
-    url: str | None,
-    nonce: int,
+    context: Context, wishes: Wishes, wallet: Wallet, network: Network, url: str | None
 ) -> Terms:
-    limits, fee = first_limits(context, given, url), wished_fee(wishes, None)
-    owner = find_owner(context, wishes.owner, wallet)
+    if (current := context.home.current()) and current.key:
+        held = current.mandate.terms
+        if url is None or _is_listed(url, held):
+            hint = "`mandate rotate` replaces it; `mandate amend` changes its limits"
+            raise MandateError("key-exists", f"this home already has a key, {held.agent}", hint)
+    fee = wished_fee(wishes, None)
+    limits = first_limits(context, read_limits(wishes.limits, url), url)
+    owner = wishes.owner or find_owner(context.home, wallet)
+    nonce = _next_nonce(context.home.newest_nonce())
     return Terms(
         owner=owner,
         account=wishes.sub_account or owner,
@@ -138,27 +97,57 @@ def _first_terms(
     )
 
 
-def _next_terms(
-    context: Context, kind: Kind, wishes: Wishes, given: dict[str, Any], before: Terms, nonce: int
-) -> Terms:
-    nonce = max(nonce, before.nonce + 2)
-    terms = as_wished(replace(before, nonce=nonce), wishes, given)
-    moves = terms.account != before.account
-    if kind == "amend":
-        if wishes.days or moves:
-            message = "an amendment keeps the key's term and account"
-            raise MandateError("needs-rotate", message, "use `mandate rotate` for that")
-        if not card.changes(before, terms):
-            message = "these are the limits that the mandate already has"
-            raise MandateError("no-change", message, "give a limit, such as --max-order 50")
-        return terms
-    if moves and ask_guardian(context.home, {"command": "status"}):
+def _rotated_terms(home: Home, wishes: Wishes, url: str | None) -> Terms:
+    try:
+        mandate = home.newest_grant().mandate
+        home.require_newest(mandate)
+    except MandateError:
+        # Rotating is also the way out of a key file that is damaged, lost or superseded.
+        if not (archive := home.archive()):
+            raise
+        mandate = archive[-1]
+    terms = _redrafted(mandate.terms, replace(wishes, days=wishes.days or DEFAULT_DAYS), url)
+    if terms.account != mandate.terms.account and ask_guardian(home, {"command": "status"}):
         message = "a running guardian cannot move to another account"
         raise MandateError("guardian-running", message, "stop it first")
-    return replace(terms, expires_ms=expiry_ms(nonce, wishes.days or DEFAULT_DAYS))
+    return terms
 
 
-def _keep_identity(context: Context, identity: Identity, url: str | None) -> None:
-    with context.home.editing():
-        kept = settled_identity(context.home) or identity  # A guardian may have written it since.
-        context.home.save(IDENTITY, msgspec.structs.replace(kept, venue_url=kept.venue_url or url))
+def _amended_terms(home: Home, wishes: Wishes, url: str | None) -> tuple[Terms, bool]:
+    """The terms, and whether their fee needs an approval."""
+    grant = home.newest_grant()
+    before = grant.mandate.terms
+    home.require_newest(grant.mandate)
+    grant.mandate.require_in_force(checks.local_ms())
+    if grant.key is None:
+        raise MandateError("no-key", "this home's key was revoked", "run `mandate rotate`")
+    terms = _redrafted(before, wishes, url)
+    if wishes.days or terms.account != before.account:
+        message = "an amendment keeps the key's term and account"
+        raise MandateError("needs-rotate", message, "use `mandate rotate` for that")
+    if not card.changes(before, terms):
+        message = "these are the limits that the mandate already has"
+        raise MandateError("no-change", message, "give a limit, such as --max-order 50")
+    if url and not _is_listed(url, before):
+        message = "the venue does not list this home's key"
+        raise MandateError("key-not-listed", message, "`mandate status` says why, and what to run")
+    return terms, card.needs_fee_approval(before, terms)
+
+
+def _redrafted(before: Terms, wishes: Wishes, url: str | None) -> Terms:
+    given = read_limits(wishes.limits, url)
+    return as_wished(replace(before, nonce=_next_nonce(before.nonce)), wishes, given)
+
+
+def _next_nonce(newest: int) -> int:
+    return max(checks.local_ms(), newest + 2)  # A mandate's approval takes the nonce after it.
+
+
+def _is_listed(url: str, terms: Terms) -> bool:
+    return at_venue(url, partial(is_listed, owner=terms.owner, agent=terms.agent))
+
+
+def _keep_identity(home: Home, identity: Identity, url: str | None) -> None:
+    with home.editing():
+        kept = settled_identity(home) or identity  # A guardian may have written it since.
+        home.save(IDENTITY, msgspec.structs.replace(kept, venue_url=kept.venue_url or url))

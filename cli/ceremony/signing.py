@@ -1,10 +1,12 @@
 """Collects a ceremony's signatures, saving each as it comes."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+from cli.ceremony import state
 from cli.ceremony.pairing import paired_account
-from cli.ceremony.state import Ceremony, Step
+from cli.ceremony.state import CEREMONY, REVOCATION, Ceremony, Step
 from cli.ceremony.wallets import Wallet
 from cli.context import Context
 from mandate import card
@@ -48,6 +50,18 @@ def collect(
                 step.take(signed)
                 ceremony.save(context.home)
                 then()
+
+
+def file_answered(context: Context, answer: Item) -> str:
+    """A revocation can be under way beside another ceremony, and then it comes first."""
+    if not context.home.has(REVOCATION):
+        return CEREMONY
+    with suppress(MandateError):
+        revocation, other = state.load(context.home, REVOCATION), state.load(context.home, CEREMONY)
+        if revocation and other and revocation.agent_name != context.home.identity().agent_name:
+            match_answer(answer, [_ask(context, other, step) for step in other.steps])
+            return CEREMONY
+    return REVOCATION
 
 
 def take_answers(context: Context, ceremony: Ceremony, answers: Sequence[Item]) -> None:

@@ -71,6 +71,10 @@ class Ceremony(msgspec.Struct, kw_only=True, rename="camel"):
     def unsigned(self) -> list[Step]:
         return [step for step in self.steps if step.signature is None]
 
+    def has_approvals(self) -> bool:
+        """Whether anything in it is for the venue."""
+        return any(step.name != "mandate" for step in self.steps)
+
     def signed(self, name: StepName) -> Signed | None:
         found = (step for step in self.steps if step.name == name and step.signature)
         return next((step.signed() for step in found), None)

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -22,7 +23,7 @@ from signer.kinds import Item
 from signer.pairing import Account
 from signer.request import Ask, match_answer, request_ur
 from signer.sources import Scanner
-from signer.ur import fragment_count, ur_parts
+from signer.ur import UR, fragment_count, ur_parts
 
 if TYPE_CHECKING:
     from signer.page.server import Page
@@ -84,38 +85,54 @@ class TerminalWallet(Wallet):
         return self._read("its sync code", lambda items: choose_account(self.context, items, owner))
 
     def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed:
-        ur, heading = request_ur(ask), f"Signature {step} of {total}: {ask.title}"
-        then = "Scan this and sign. Then paste the answer, or a picture's name, and press Enter."
-
-        def show() -> None:
-            if sys.stderr.isatty():
-                terminal.animate(ur, f"{heading}\n{then}")
-
+        heading = f"Signature {step} of {total}: {ask.title}"
         self.context.say(f"{heading}. Its typed data, for a wallet that has no camera:")
         self.context.say(ask.data.to_bytes().decode())
-        show()
-        return self._read("the answer", lambda items: match_answer(items[0], [ask])[1], show)
+        code = partial(_animate, request_ur(ask), heading)
+        return self._read("the answer", lambda items: match_answer(items[0], [ask])[1], code)
 
     def _read(
-        self, what: str, take: Callable[[Sequence[Item]], T], show: Callable[[], None] | None = None
+        self, what: str, take: Callable[[Sequence[Item]], T], code: Callable[[], bool] | None = None
     ) -> T:
-        scanner, again = Scanner(), ", or press Enter to see the code again" if show else ""
+        """With a `code` to show, Enter alone goes to and fro between it and the text."""
+        scanner, again = Scanner(), ", or press Enter to see the code" if code else ""
+        wants_code = True
         while True:
+            saw_code = bool(wants_code and code and code())
             click.echo(f"Paste {what} or a picture's name{again}: ", nl=False, err=True)
             if not (line := sys.stdin.readline()):
+                click.echo(err=True)
                 message = f"the input ended before {what}"
                 raise MandateError("no-answer", message, "run the same command again to go on")
             click.echo(err=True)
+            wants_code = not line.strip() and not saw_code
             try:
-                if not line.strip():
-                    if show:
-                        show()
-                elif items := scanner.add(line.strip()):
+                if line.strip() and (items := scanner.add(line.strip())):
                     return take(items)
-                else:
+                if line.strip() and scanner.progress:
                     click.echo(f"  {scanner.progress} are in", err=True)
             except MandateError as error:
-                click.echo(f"  {error.code}: {error.message}; {error.hint}", err=True)
+                _warn(error)
+
+
+def _animate(ur: UR, heading: str) -> bool:
+    """Whether it could be drawn. A wallet with no camera can go on without it."""
+    then = (
+        "Scan this and sign. Then paste the answer, or a picture's name, and press Enter."
+        " Enter alone shows the request as text."
+    )
+    if not sys.stderr.isatty():
+        return False
+    try:
+        terminal.animate(ur, f"{heading}\n{then}")
+    except MandateError as error:
+        _warn(error)
+        return False
+    return True
+
+
+def _warn(error: MandateError) -> None:
+    click.echo(f"  {error.code}: {error.message}; {error.hint}", err=True)
 
 
 class PageWallet(Wallet):

@@ -7,7 +7,8 @@ import click
 
 from cli.ceremony import delivery, leading, revocation, signing, state
 from cli.ceremony.drafting import Wishes
-from cli.ceremony.state import CEREMONY, REVOCATION, Kind
+from cli.ceremony.state import REVOCATION, Kind
+from cli.ceremony.target import Target
 from cli.ceremony.wallets import Wallet, open_wallet, via_options
 from cli.context import NETWORK, Context, options, with_context
 from cli.limit_flags import DESCRIPTIONS, limit_options
@@ -97,7 +98,7 @@ def revoke(context: Context, via: str | None, out: Path | None, port: int, **fla
     It needs no password. On another computer, give --network and pair or give --owner.
     """
     with open_wallet(context, via, out, port) as wallet:
-        revocation.revoke(context, revocation.Target(**flags), wallet)
+        revocation.revoke(context, Target(**flags), wallet)
 
 
 @click.command()
@@ -113,7 +114,7 @@ def scan(context: Context, sources: tuple[str, ...], password_file: Path | None)
     or - for standard input.
     """
     answers, home, wallet = read_sources(sources), context.home, Wallet(context)
-    file = REVOCATION if home.has(REVOCATION) else CEREMONY
+    file = signing.file_answered(context, answers[0])
     with state.exclusive(home, file):
         if (ceremony := state.load(home, file)) is None:
             hint = "`mandate status` shows where things stand; `mandate new` begins one"
@@ -137,4 +138,4 @@ def submit(context: Context, password_file: Path | None) -> None:
             if ceremony := state.load(context.home, REVOCATION):
                 revocation.finish(context, ceremony, Wallet(context))
                 return
-    leading.submit(context, Password(password_file))
+    delivery.submit(context, Password(password_file))

@@ -1,9 +1,6 @@
 """verify, export and import."""
 
 import sys
-import time
-from contextlib import nullcontext
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,14 +9,16 @@ import click
 import msgspec
 
 from agentkey.folder import read_capped, write_atomically
-from agentkey.home import IDENTITY, Grant, Identity, new_identity, read_grant
+from agentkey.home import CURRENT, IDENTITY, Grant, Home
 from cli.ceremony import state
-from cli.ceremony.pairing import PAIRING, Pairing, load_pairing, require_owner, settled_identity
+from cli.ceremony.checks import local_ms
+from cli.ceremony.pairing import load_pairing, settled_identity
 from cli.context import FILE, Context, summary, with_context
+from cli.importing import import_document
 from cli.passwords import Password, password_option
 from guardian.control import sole_guardian
 from mandate.card import card
-from mandate.errors import MandateError, printable
+from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
 from mandate.terms import spell_time
 from mandate.verification import MAX_FILE_BYTES, load_document, verify_document
@@ -64,7 +63,7 @@ def parse_time(text: str) -> int:
 def verify(context: Context, file: Path, owner: str | None, at: str | None) -> None:
     """Check an exported file and print its terms. It cannot tell whether the key was revoked."""
     mandate = verify_document(read_document(file), trusted_owner(context, owner))
-    mandate.require_in_force(parse_time(at) if at else time.time_ns() // 1_000_000)
+    mandate.require_in_force(parse_time(at) if at else local_ms())
     terms = mandate.terms
     if owner is None and context.home.has(IDENTITY):
         context.home.require_newest(mandate)
@@ -81,28 +80,41 @@ def export(context: Context, out: Path | None, with_key: bool) -> None:
 
     Limits are counted by one guardian, so after --with-key this home refuses `guard`.
     """
-    home = context.home
-    newest_first = with_key or home.identity().handed_over
-    grant = (home.pending() if newest_first else home.current()) or home.pending()
-    grant = grant or home.require_current()
+    home, grant = context.home, _grant_to_export(context.home, with_key)
     document = grant.to_json(with_key=with_key)
-    if with_key:
-        if grant.key is None:
-            raise MandateError("no-key", "this home's key was revoked", "run `mandate rotate`")
-        if pairing := load_pairing(home):
-            document["pairing"] = pairing
+    if not with_key:
+        _write(context, document, out, grant, "")
+        return
+    if grant.key is None:
+        raise MandateError("no-key", "this home's key was revoked", "run `mandate rotate`")
+    if pairing := load_pairing(home):
+        document["pairing"] = pairing
+    with sole_guardian(home):
+        then = " This home now refuses `guard`; run `mandate import` on the other."
+        _write(context, document, out, grant, then)
+        home.update_identity(handed_over=True)
+
+
+def _grant_to_export(home: Home, with_key: bool) -> Grant:
+    """Another guardian needs the newest mandate, and a reader the one in force."""
+    for_guardian = with_key or home.identity().handed_over
+    pending = home.pending() if for_guardian or not home.has(CURRENT) else None
+    return pending or home.require_current()
+
+
+def _write(
+    context: Context, document: dict[str, Any], out: Path | None, grant: Grant, then: str
+) -> None:
     data = msgspec.json.format(msgspec.json.encode(document)) + b"\n"
-    with sole_guardian(home) if with_key else nullcontext():
-        if out and str(out) != "-":
-            if out.exists() and not out.is_file():
-                raise click.UsageError("--out must name a file")
-            write_atomically(out, data)
-            then = " This home now refuses `guard`; run `mandate import` on the other." * with_key
-            context.done({"file": str(out), **summary(grant.mandate.terms)}, f"Wrote {out}.{then}")
-        else:
-            click.echo(data, nl=False)
-        if with_key:
-            home.update_identity(handed_over=True)
+    if out is None or str(out) == "-":
+        click.echo(data, nl=False)
+        return
+    if (out.exists() and not out.is_file()) or not out.parent.is_dir():
+        raise click.UsageError("--out must name a file, in a folder that exists")
+    if out.resolve().is_relative_to(context.home.path.resolve()):
+        raise click.UsageError("--out is inside the home, whose own files it could replace")
+    write_atomically(out, data)
+    context.done({"file": str(out), **summary(grant.mandate.terms)}, f"Wrote {out}.{then}")
 
 
 @click.command("import")
@@ -116,72 +128,12 @@ def import_(context: Context, file: Path, owner: str | None, password_file: Path
     The first import needs --owner and the key's password.
     """
     home, document = context.home, read_document(file)
+    if owner is None and settled_identity(home) is None:
+        raise click.UsageError("a first import needs --owner, as your wallet shows it")
+    trusted = trusted_owner(context, owner)
     with state.exclusive(home, state.CEREMONY):
-        identity = settled_identity(home)
-        if identity is None and owner is None:
-            raise click.UsageError("a first import needs --owner, as your wallet shows it")
-        grant = read_grant(document, trusted_owner(context, owner))
-        terms = grant.mandate.terms
-        require_owner(identity, terms.owner)
-        if identity:
-            home.require_successor(grant.mandate)
-        grant.mandate.require_in_force(time.time_ns() // 1_000_000)
-        brings_key, grant = grant.key is not None, _with_own_key(context, grant)
-        first = not home.newest_nonce()
-        if first or password_file:
-            grant.unseal(Password(password_file).existing("The key's password"))
-        current = home.readable_current()
-        _adopt(context, identity, grant, brings_key, current)
-        if not home.is_current(grant):
-            home.stage(grant)
-        same_key = home.is_current_agent(terms.agent) or terms.nonce == home.newest_nonce()
-        new_fee = current and grant.fee_approval not in (None, current.fee_approval)
-        if first or (same_key and not new_fee):
-            home.promote(grant)
-        _keep_pairing(context, document.get("pairing"), terms.owner)
-    status = "current" if home.is_current(grant) else "pending"
-    then = "It is in force here." if status == "current" else "Run `mandate submit` to finish."
+        grant = import_document(context, document, trusted, Password(password_file))
+    terms, status, then = grant.mandate.terms, "pending", "Run `mandate submit` to finish."
+    if home.is_current(grant):
+        status, then = "current", "It is in force here; `mandate status` checks it at the venue."
     context.done({"status": status, **summary(terms)}, f"{card(terms)}\n\nImported. {then}")
-
-
-def _with_own_key(context: Context, grant: Grant) -> Grant:
-    """An amendment comes without the key, which this home has already."""
-    if grant.key:
-        return grant
-    for held in (context.home.readable_current(), context.home.pending()):
-        if held and held.key and held.key.agent == grant.mandate.terms.agent:
-            return replace(grant, key=held.key)
-    message = "the file has no key, and this home does not hold its agent's"
-    raise MandateError("no-key", message, "make the file with `mandate export --with-key`")
-
-
-def _adopt(
-    context: Context,
-    identity: Identity | None,
-    grant: Grant,
-    brings_key: bool,
-    current: Grant | None,
-) -> None:
-    terms, name = grant.mandate.terms, grant.mandate.agent_name
-    if identity is None:
-        context.home.save(IDENTITY, identity := new_identity(terms.owner, terms.network, name))
-    if name != identity.agent_name and current and current.key:
-        # Under another name the new key would not replace the old one, which would live on.
-        message = f"its agent is named '{printable(name)}', and this home's '{identity.agent_name}'"
-        raise MandateError("other-agent", message, "run `mandate revoke` here first")
-    context.url_to_act_on(identity, terms.network)
-    context.home.update_identity(
-        agent_name=name,
-        venue_url=identity.venue_url or context.named_url,
-        handed_over=identity.handed_over and not brings_key,
-    )
-
-
-def _keep_pairing(context: Context, found: object, owner: Address) -> None:
-    """It is not signed, and does no harm if wrong: every answer's signer is recovered."""
-    try:
-        pairing = msgspec.convert(found, Pairing)
-    except msgspec.ValidationError:
-        return
-    if pairing.address == owner:
-        context.home.save(PAIRING, pairing)

@@ -61,7 +61,7 @@ class Paster(io.StringIO):
         if len(self.signed) == self.patience:
             raise KeyboardInterrupt
         shown = sys.stderr.getvalue() + sys.stdout.getvalue()
-        data = json.loads(re.findall(r'^\{".*"primaryType".*$', shown, re.MULTILINE)[-1])
+        data = json.loads(re.findall(r'^\{.*"primaryType".*$', shown, re.MULTILINE)[-1])
         assert data not in self.signed, shown
         self.signed.append(data)
         return signature(self.owner, data) + "\n"
