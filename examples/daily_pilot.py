@@ -83,7 +83,7 @@ def is_list(value: Any, kind: type) -> bool:
 
 
 CHARTER_KEYS = {
-    "version": ("1", lambda v: v == 1),
+    "version": ("1, without quotes", lambda v: v == 1),
     "model": ('a command as a list, such as ["llm", "-m", "NAME"]', lambda v: is_list(v, str)),
     "markets": ('a list such as ["BTC"]', lambda v: is_list(v, str)),
     "brief": ("text", lambda v: type(v) is str),

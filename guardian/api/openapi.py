@@ -1,5 +1,6 @@
 """`/openapi.json`, from the route table."""
 
+from functools import cache
 from http import HTTPStatus
 from typing import Any
 
@@ -10,6 +11,7 @@ from guardian.api.schemas import Failure, IdempotencyKey
 from guardian.api.table import ROUTES, Route
 
 
+@cache
 def openapi_document() -> dict[str, Any]:
     components: dict[str, Any] = {}
     paths: dict[str, dict[str, Any]] = {}
@@ -22,10 +24,12 @@ def openapi_document() -> dict[str, Any]:
         return {"application/json": {"schema": schema}}
 
     for route in ROUTES:
-        failures = {
+        failures: dict[str, Any] = {
             str(status): {"description": HTTPStatus(status).phrase, "content": content(Failure)}
             for status in STATUSES
         }
+        # The HTTP parser itself answers a line over 8 KiB, or a request that is not HTTP.
+        failures["400"]["content"]["text/plain"] = {"schema": {"type": "string"}}
         operation = paths.setdefault(route.path, {})[route.method.lower()] = {
             "operationId": route.handler.__name__,
             "summary": route.summary,

@@ -24,7 +24,7 @@ from guardian.desk import Request
 from guardian.entries import UnjudgedEntry
 from guardian.ledger import Record
 from guardian.readings import Kind
-from mandate.actions import Action, ByOid, Cancel, UpdateLeverage
+from mandate.actions import Action, ByCloid, ByOid, Cancel, CancelByCloid, UpdateLeverage
 from mandate.errors import MandateError
 from mandate.markets import dex_of
 from mandate.refusal import Rule
@@ -68,14 +68,18 @@ async def close(call: Call) -> OrderResult:
 
 
 async def cancel(call: Call) -> Done:
-    known = call.desk.readings.book.find(order_name(call))
-    if known and known.oid is not None:
-        coin, oid = known.coin, known.oid
-    else:
-        found = (await venue_order(call)).order
-        coin, oid = found.coin, found.oid
-    request = _request(call, lambda: Cancel((ByOid(_perp(call, coin).asset, oid),)))
-    statuses_of(await _submit(call, request))
+    # The venue is asked last: a flood of queries may have spent the share that pays for that.
+    book, name = call.desk.readings.book, order_name(call)
+    known = book.find(name) or next((o for o in book.doubted if o.cloid == name), None)
+    order = known or (await venue_order(call)).order
+
+    def build() -> Action:
+        asset = _perp(call, order.coin).asset
+        if order.oid is None:  # The venue's answer gives an attached exit no oid.
+            return CancelByCloid((ByCloid(asset, str(name)),))
+        return Cancel((ByOid(asset, order.oid),))
+
+    statuses_of(await _submit(call, _request(call, build)))
     return Done()
 
 

@@ -43,10 +43,10 @@ async def state(call: Call) -> schemas.State:
     allowed, _ = desk.standing.limits(call.client).narrowest["markets"]
     perps = [perp for perp in desk.watcher.allowed_perps() if perp.name in allowed]
     dexes = {dex_of(perp.name) for perp in perps} or {""}
-    # An order just placed without an oid, such as a stop-loss, is listed only after a reading.
-    unsure = {dex_of(order.coin) for order in readings.book.doubted}
+    if unsure := {order.coin for order in readings.book.doubted}:  # Such as a new stop-loss.
+        await desk.watcher.mend(unsure)
     fetched = desk.watcher.fetch(
-        *((Kind.ORDERS, d) for d in dexes if d in unsure or not readings.is_fresh(Kind.ORDERS, d)),
+        *((Kind.ORDERS, d) for d in dexes if not readings.is_fresh(Kind.ORDERS, d)),
         *{(Kind.MARK, dex_of(p.name)) for p in perps if readings.mark(p.name) is None},
     )
     held = (read_positions(call, dex, readings.book.moved_at.get(dex, NEVER)) for dex in dexes)

@@ -12,8 +12,8 @@ BUY = {"market": "BTC", "side": "buy", "usd": "50"}
 
 
 class Rig:
-    def __init__(self, venue, path, limits):
-        self.venue, self.owner, self._running = venue, Owner(), ExitStack()
+    def __init__(self, venue, path, limits, owner):
+        self.venue, self.owner, self._running = venue, owner, ExitStack()
         self.home = self.owner.make_home(path / "home", venue.url, **limits)
         self.secret, self.other = add_client(self.home, "llm"), add_client(self.home, "other")
 
@@ -54,10 +54,10 @@ class Rig:
 
 
 @contextmanager
-def running(path, limits=None, control=None, **settings):
+def running(path, limits=None, control=None, owner=None, **settings):
     with Practice() as venue:
         venue.control(**control or {})
-        rig = Rig(venue, path, limits or {})
+        rig = Rig(venue, path, limits or {}, owner or Owner())
         with rig._running:
             rig.restart(**settings)
             yield rig

@@ -5,6 +5,7 @@ import pytest
 
 from tests.api.rig import BUY, failure, running
 from tests.support.guardians import sdk
+from tests.support.owner import Owner
 
 RESTING = {"market": "BTC", "side": "buy", "size": "0.0005", "price": "90000"}
 
@@ -236,3 +237,23 @@ def test_exits_use_up_none_of_the_rate_limit(tmp_path):
         for _ in range(3):
             assert failure(rig.call("POST", "/v1/close", {"market": "BTC"}))[1] == "no-position"
         rig.placed()
+
+
+def test_a_flood_of_queries_keeps_no_exit_from_going_out(tmp_path):
+    with running(tmp_path, weight_per_minute=1200) as rig:
+        rig.venue.control(feeds=False)
+        stop = rig.placed(BUY | {"stop_loss": "90000"})["attached"][0]["cloid"]
+        while rig.call("POST", "/info", {"type": "allMids"})[0] == 200:
+            pass
+        assert failure(rig.call("GET", "/v1/orders/1")) == (429, "rate-limited", False)
+        rig.ok("DELETE", f"/v1/orders/{stop}")
+        rig.ok("POST", "/v1/close", {"market": "BTC"})
+
+
+def test_a_sub_accounts_orders_go_to_the_sub_account(tmp_path):
+    owner, sub = Owner(), Owner().address
+    control = {"subAccounts": {sub: owner.address}}
+    with running(tmp_path, {"account": sub}, control, owner) as rig:
+        rig.placed()
+        assert (rig.state()["account"], len(rig.state()["positions"])) == (sub, 1)
+        assert [len(rig.venue.info("userFills", user=u)) for u in (sub, owner.address)] == [1, 0]

@@ -88,3 +88,12 @@ def test_a_removed_client_is_shut_out_at_once(rig):
     rig.placed(key="k")
     remove_client(rig.home, "llm")
     assert failure(rig.order(key="k")) == (401, "unauthorized", False)
+
+
+def test_the_headroom_for_loss_shrinks_and_health_fails_at_its_end(tmp_path):
+    with running(tmp_path, {"max_daily_loss_usd": "5"}) as rig:
+        rig.placed()
+        assert rig.state()["headroom"]["loss_usd"] == "4.97795"  # Less the fee.
+        rig.venue.control(marks={"BTC": "85000"})
+        rig.ok("POST", "/v1/close", {"market": "BTC"})
+        assert (rig.state()["headroom"]["loss_usd"], reasons(rig)) == ("0", ["daily-loss-reached"])

@@ -33,7 +33,6 @@ class Always(IStrategy):
 @pytest.mark.soak
 def test_freqtrade_enters_places_its_stop_loss_and_exits(tmp_path):
     freqtrade, log = program("freqtrade"), tmp_path / "log"
-    (tmp_path / "always.py").write_text(STRATEGY)
 
     def until(found):
         for _ in range(1000):
@@ -57,17 +56,9 @@ def test_freqtrade_enters_places_its_stop_loss_and_exits(tmp_path):
             "FREQTRADE__EXCHANGE__WALLET_ADDRESS": rig.owner.address,
             "FREQTRADE__EXCHANGE__PRIVATE_KEY": rig.secret,
         }
-        command = [
-            freqtrade,
-            "trade",
-            "-c",
-            "config.json",
-            "--userdir",
-            ".",
-            "--strategy-path",
-            ".",
-        ]
-        command += ["-s", "Always"]
+        subprocess.run([freqtrade, "create-userdir", "--userdir", "user_data"], cwd=tmp_path)
+        (tmp_path / "user_data/strategies/always.py").write_text(STRATEGY)
+        command = [freqtrade, "trade", "--config", "config.json", "--strategy", "Always"]
         bot = subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=output)
         try:
             (stop,) = until(lambda: [order for order in rig.at_venue() if order["isTrigger"]])
@@ -81,11 +72,7 @@ def test_freqtrade_enters_places_its_stop_loss_and_exits(tmp_path):
             until(lambda: any(order["isTrigger"] for order in rig.at_venue()))
             rig.home.write("frozen", b"")
             rig.venue.control(marks={"BTC": "97500"})
-            until(
-                lambda: (
-                    "STOP_LOSS_LIMIT is hit" in log.read_text() or " is hit for" in log.read_text()
-                )
-            )
+            until(lambda: "'stoploss_on_exchange'" in log.read_text())
             assert fills() == ["Open Long", "Close Long"] * 2
             until(lambda: "frozen: the owner has frozen trading" in log.read_text())
             assert len(fills()) == 4
