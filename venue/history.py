@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import msgspec
+
 from venue.account import read_fills, read_state
 from venue.client import Venue
 from venue.shapes import Fill, OrderUpdate, VenueOrder
 
 ORDER_ROWS_KEPT = 2000  # One for each change of status, and there is no paging.
 FILLS_KEPT = 10_000
+TWAP_FILLS_KEPT = 2000
 
 
 class PastOrder(VenueOrder, frozen=True):
@@ -24,12 +27,17 @@ class PastUpdate(OrderUpdate, frozen=True):
     order: PastOrder
 
 
+class TwapSlice(msgspec.Struct, frozen=True):
+    fill: Fill
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class History:
     read_at_ms: int  # By the venue's clock, before anything else was read.
     updates: list[PastUpdate]
     open_orders: list[PastOrder]  # These may be older than any update.
     fills: list[Fill]
+    twap_fills: list[Fill]  # Asked for apart, in case `fills` leaves them out.
 
     @property
     def orders_from_ms(self) -> int:
@@ -40,7 +48,16 @@ class History:
 
     @property
     def fills_from_ms(self) -> int:
-        return 0 if len(self.fills) < FILLS_KEPT else min(fill.time for fill in self.fills) + 1
+        lists = (self.fills, FILLS_KEPT), (self.twap_fills, TWAP_FILLS_KEPT)
+        oldest = (min(fill.time for fill in fills) for fills, kept in lists if len(fills) >= kept)
+        return max(oldest, default=-1) + 1
+
+    @property
+    def all_fills(self) -> list[Fill]:
+        """Oldest first."""
+        listed = set(self.fills)
+        fills = self.fills + [fill for fill in self.twap_fills if fill not in listed]
+        return sorted(fills, key=lambda fill: fill.time)
 
 
 async def read_history(venue: Venue, account: str, dexes: Iterable[str], since_ms: int) -> History:
@@ -51,4 +68,11 @@ async def read_history(venue: Venue, account: str, dexes: Iterable[str], since_m
     for dex in dexes:
         open_orders += await venue.info("frontendOpenOrders", list[PastOrder], user=user, dex=dex)
     fills = await read_fills(venue, user, since_ms)
-    return History(read_at_ms=now_ms, updates=updates, open_orders=open_orders, fills=fills)
+    slices = await venue.info("userTwapSliceFills", list[TwapSlice], user=user)
+    return History(
+        read_at_ms=now_ms,
+        updates=updates,
+        open_orders=open_orders,
+        fills=fills,
+        twap_fills=[piece.fill for piece in slices],
+    )

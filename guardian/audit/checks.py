@@ -87,7 +87,7 @@ def _note_reach(evidence: Evidence, matching: Matching, period: Period, report: 
     histories = evidence.histories.values()
     report.period = Period(period.since_ms, min(period.until_ms, evidence.read_at_ms))
     report.orders = sum(placed.seen_ms in period for placed in matching.orders)
-    report.fills = sum(fill.time in period for history in histories for fill in history.fills)
+    report.fills = sum(fill.time in period for placed in matching.orders for fill in placed.fills)
     starts = {
         "orders": max(history.orders_from_ms for history in histories),
         "fills": max(history.fills_from_ms for history in histories),

@@ -28,6 +28,7 @@ class Matching:
         for placed in self.orders:
             if placed.cloid:
                 self._by_cloid.setdefault(placed.cloid, []).append(placed)
+        self._guesses: dict[Placed, tuple[int, RequestEntry, Order]] = {}  # Paired by cloid alone.
         self._senders: dict[str, int] = {}  # For the venue's cloids, the last entry that sent each.
         self._anchors: set[str] = set()  # Those of them that the chain gives.
 
@@ -37,19 +38,21 @@ class Matching:
             self._anchors.add(cloid)
         return found
 
-    def take(self, seq: int, entry: RequestEntry, statuses: list[Any]) -> None:
-        """An approved request, with what the journal says became of each order."""
+    def take(self, seq: int, entry: RequestEntry, statuses: list[Any], *, answered: bool) -> None:
+        """An approved request, with what the journal says became of each order.
+
+        Unless the venue `answered`, an oid was looked up by a cloid that others may have shared.
+        """
         for order, status in zip(orders_of(entry.action), statuses, strict=True):
             if order.cloid in self._by_cloid:
                 self._senders[order.cloid] = seq
             match status:
-                case {"resting": {"oid": int(oid)}} | {"filled": {"oid": int(oid)}}:
+                case {"resting": {"oid": int(oid)}} | {"filled": {"oid": int(oid)}} if answered:
                     self._take_named(seq, entry, order, oid)
                 case _ if is_error(status):
                     self._take_rejected(entry, order)
                 case _:
-                    if placed := next(self._alike(entry, order), None):
-                        placed.entry, placed.judged_ms = seq, entry.at_ms
+                    self._take_unnamed(seq, entry, order)
 
     def report_leftovers(self, journal_end_ms: int) -> None:
         """After a whole journal: what the venue has and the journal does not account for."""
@@ -78,6 +81,9 @@ class Matching:
                 message = f"entry {seq} was answered with order {oid}, which the venue lacks"
                 self._report.find(Code.ORDER_NOT_AT_VENUE, message, entry=seq, oid=oid)
             return
+        if guess := self._guesses.pop(placed, None):
+            self._take_unnamed(*guess)
+            placed.entry = placed.judged_ms = None
         difference = placed.difference(order, _market(entry, order), entry.at_ms)
         if placed.entry is not None:
             code, message = Code.ORDER_DIFFERS, f"entries {placed.entry} and {seq} name {placed}"
@@ -93,6 +99,11 @@ class Matching:
         placed.entry = seq
         if placed.seen_ms in self._period:
             self._report.find(code, message, entry=seq, oid=oid)
+
+    def _take_unnamed(self, seq: int, entry: RequestEntry, order: Order) -> None:
+        if placed := next(self._alike(entry, order), None):
+            placed.entry, placed.judged_ms = seq, entry.at_ms
+            self._guesses[placed] = seq, entry, order
 
     def _take_rejected(self, entry: RequestEntry, order: Order) -> None:
         """Not every rejection leaves a row, so the row stays free for a retry that names it."""

@@ -112,6 +112,6 @@ def placed_orders(account: str, history: History) -> list[Placed]:
         found.setdefault(oid, Placed(account, oid, update.order)).status = update.status
     for row in history.open_orders:
         found.setdefault(row.oid, Placed(account, row.oid, row, "open"))
-    for fill in sorted(history.fills, key=lambda fill: fill.time):
+    for fill in history.all_fills:
         found.setdefault(fill.oid, Placed(account, fill.oid)).fills.append(fill)
     return sorted(found.values(), key=lambda placed: (placed.seen_ms, placed.oid))

@@ -136,12 +136,12 @@ class Replay:
         self._count(request, answer.given_back, -1)
         if answer.outcome != "unknown":
             del self._unanswered[answer.request_seq]
-            self._matching.take(answer.request_seq, request, statuses)
+            self._matching.take(answer.request_seq, request, statuses, answered=definite)
 
     def _stop_waiting(self) -> None:
         seq = next(iter(self._unanswered))
         request = self._unanswered.pop(seq)
-        self._matching.take(seq, request, [None] * len(orders_of(request.action)))
+        self._matching.take(seq, request, [None] * len(orders_of(request.action)), answered=False)
 
     def _count(self, entry: RequestEntry, usage: Usage, sign: int) -> None:
         if usage.orders:

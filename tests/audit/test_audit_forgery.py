@@ -1,7 +1,9 @@
 """The honest week's journal, changed by someone who can write the guardian's files."""
 
+import copy
 import json
 import tracemalloc
+from decimal import Decimal
 
 import msgspec
 import pytest
@@ -151,6 +153,25 @@ def test_an_order_that_the_venue_never_had(week, entries, forged):
 
 def test_a_request_whose_answer_a_crash_took_is_matched_by_its_cloid(week, entries, forged):
     assert week.audit(write_chain(forged, entries[:-1]))["passed"]
+
+
+@pytest.mark.parametrize("settled_first", [True, False])
+def test_a_lost_request_settled_with_its_twins_oid_is_no_finding(
+    week, entries, forged, settled_first
+):
+    request, answer = entries[-2:]
+    twin, situation = copy.deepcopy(request), request["situation"]
+    for name in ("usage", "client_usage"):
+        usd = Decimal(situation[name]["notional_usd"]) + Decimal(
+            request["approved"]["openings_usd"][0]
+        )
+        twin["situation"][name] = {
+            "orders": situation[name]["orders"] + 1,
+            "notional_usd": str(usd),
+        }
+    settled = answer | {"request_seq": len(entries), "outcome": "settled"}
+    entries[-1:] = [twin, settled, answer] if settled_first else [twin, answer, settled]
+    assert week.audit(write_chain(forged, entries))["findings"] == []
 
 
 def test_a_mandate_that_a_stranger_signed(week, entries, forged):

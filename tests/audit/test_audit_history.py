@@ -11,7 +11,8 @@ from mandate import parse_action
 from tests.audit.rig import HOUR_MS, messages
 from tests.audit.test_audit_theft import bid, place
 from tests.support.outside import vectors
-from venue.history import FILLS_KEPT, History, PastOrder, PastUpdate
+from venue.history import FILLS_KEPT, TWAP_FILLS_KEPT, History, PastOrder, PastUpdate
+from venue.practice.info import SAME_FOR_EVERY_USER
 from venue.shapes import Agent, Fill, LedgerUpdate
 
 
@@ -19,8 +20,14 @@ def recorded(name, shape):
     return msgspec.convert(vectors(f"hyperliquid/{name}.json"), list[shape])
 
 
-def history(updates=(), open_orders=(), fills=()):
-    return History(read_at_ms=0, updates=updates, open_orders=open_orders, fills=fills)
+def history(updates=(), open_orders=(), fills=(), twap_fills=()):
+    return History(
+        read_at_ms=0,
+        updates=updates,
+        open_orders=open_orders,
+        fills=list(fills),
+        twap_fills=twap_fills,
+    )
 
 
 def test_real_orders_and_fills_are_read():
@@ -63,6 +70,18 @@ def test_fills_reach_back_only_as_far_as_the_venue_keeps_them():
     fill = recorded("userFills", Fill)[0]
     assert history(fills=[fill] * (FILLS_KEPT - 1)).fills_from_ms == 0
     assert history(fills=[fill] * FILLS_KEPT).fills_from_ms == fill.time + 1
+    assert history(twap_fills=[fill] * TWAP_FILLS_KEPT).fills_from_ms == fill.time + 1
+
+
+def test_a_twaps_fills_are_findings_and_none_counts_twice(trading, monkeypatch):
+    with trading.guarded():
+        trading.order(usd="20")
+    [honest] = trading.venue.info("userFills", user=trading.address)
+    piece = {name: value for name, value in honest.items() if name != "cloid"} | {"oid": 1}
+    slices = [{"fill": fill, "twapId": 9} for fill in (honest, piece)]
+    monkeypatch.setitem(SAME_FOR_EVERY_USER, "userTwapSliceFills", slices)  # It has no TWAP.
+    report = trading.audit(trading.export())
+    assert (report["counts"], report["venue"]["fills"]) == ({"unrecorded-fill": 1}, 2)
 
 
 def test_a_busy_account_is_paged_and_its_history_called_too_short(trading):
