@@ -1,5 +1,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -257,3 +259,12 @@ def test_a_sub_accounts_orders_go_to_the_sub_account(tmp_path):
         rig.placed()
         assert (rig.state()["account"], len(rig.state()["positions"])) == (sub, 1)
         assert [len(rig.venue.info("userFills", user=u)) for u in (sub, owner.address)] == [1, 0]
+
+
+def test_the_rate_limit_says_how_long_to_wait(tmp_path):
+    with running(tmp_path, requests_per_minute=1) as rig:
+        rig.state()
+        with closing(HTTPConnection(rig.url.removeprefix("http://"))) as link:
+            link.request("GET", "/v1/state", headers={"Authorization": f"Bearer {rig.secret}"})
+            reply = link.getresponse()
+            assert (reply.status, 0 < int(reply.headers["Retry-After"]) <= 60) == (429, True)
