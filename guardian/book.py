@@ -65,9 +65,11 @@ class Tracked:
 
     def could_be(self, order: VenueOrder) -> bool:
         """A cloid can be used again, so an older order that has it is not this one."""
-        same = (order.cloid, order.coin) == (self.cloid, self.coin)
+        same = (order.cloid, order.coin, order.side == "B") == (self.cloid, self.coin, self.is_buy)
+        # The venue cuts an exit to the position, and may reprice a trigger that fires.
         sized = self.reduce_only or order.orig_sz in (None, self.size)
-        return same and sized and order.timestamp >= self.since_ms - 1000
+        priced = self.trigger_price is not None or order.limit_px == self.price
+        return same and sized and priced and order.timestamp >= self.since_ms - 1000
 
 
 class Book:
@@ -97,6 +99,12 @@ class Book:
             return self.live.get(name)
         found = [order for order in self._by_cloid.get(name, ()) if order.oid is not None]
         return found[0] if len(found) == 1 else None
+
+    def is_same(self, order: Tracked, found: VenueOrder) -> bool:
+        if order.oid is not None:
+            return order.oid == found.oid
+        is_anothers = found.oid in self.live or found.oid in self._ended_oids
+        return not is_anothers and order.could_be(found)
 
     def is_taken(self, cloid: str) -> bool:
         return cloid in self._by_cloid or cloid in self._filled_cloids

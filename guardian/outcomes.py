@@ -130,11 +130,9 @@ class Flight:
         if isinstance(action, Cancel | CancelByCloid):
             update = await look_up_order(venue, account, _name(action.cancels[index]))
             return "success" if update and update.status == "canceled" else None
-        order, target = self.orders[index], self.targets[index] if self.targets else None
+        order = self.orders[index]
         update = await look_up_order(venue, account, order.oid or order.cloid or 0)
-        if not update or not order.could_be(update.order):
-            return None
-        if target and target.oid == update.order.oid:
+        if not update or not self.readings.book.is_same(order, update.order):
             return None
         self.readings.book.take_update(update)
         return await self._status_of(venue, update)

@@ -136,7 +136,7 @@ class Reader:
         book, name = self.readings.book, order.cloid if order.oid is None else order.oid
         update = await look_up_order(self.venue, self.readings.account, name or 0)
         now_ms = self.readings.clock.now_ms()
-        if update and (update.order.oid == order.oid or order.could_be(update.order)):
+        if update and book.is_same(order, update.order):
             missed_by_snapshot = order.oid is not None
             book.take_update(update)
             if update.status == "triggered" and missed_by_snapshot:

@@ -111,6 +111,22 @@ def test_an_order_that_never_arrived_stays_counted_and_is_not_signed_again(bot, 
     assert (bot.placed(), used(bot)) == ({}, 1)
 
 
+@pytest.mark.parametrize(
+    ("lost", "restart"),
+    [(order(), False), (order("98000"), True), (order("99000", buy=False, exit=True), True)],
+)
+def test_an_earlier_order_with_the_same_cloid_is_not_taken_for_a_lost_one(
+    bot, monkeypatch, lost, restart
+):
+    monkeypatch.setattr(desk, "SETTLE_WAIT_SECONDS", 0.3)
+    cloid = {"c": "0x" + "ab" * 16}
+    assert bot.tries(cancel(oid_of(bot.send(place(order() | cloid))))) == "success"
+    if restart:
+        bot.start()
+    bot.fault("drop-request", type="order")
+    assert bot.tries(place(lost | cloid)) == "outcome-unknown"
+
+
 def test_an_order_that_the_venue_turned_away_unread_is_given_back(bot):
     bot.fault("status", status=429, type="order")
     assert (bot.tries(place()), used(bot)) == ("venue-unreachable", 0)
