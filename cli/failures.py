@@ -1,26 +1,37 @@
 """Any failure as one line or one JSON object, and an exit status."""
 
 import json
-import re
+import sys
 
 import click
 
 from mandate.errors import MandateError, printable
+from signer.sources import looks_secret
 
 _STATUS = {"usage": 2, "venue-unreachable": 3, "interrupted": 130}
-_MAYBE_A_KEY = re.compile(r"[0-9a-fA-F]{64,}|[xyzt]prv\w{100,}")
+_TELLING_LENGTH = 16  # Messages cut what they quote, so only a secret's start is looked for.
 
 
 def report(error: Exception, *, as_json: bool) -> int:
     failure = _explain(error)
-    # Usage errors and file names repeat what was typed, which may be a key in the wrong place.
-    message, hint = (_MAYBE_A_KEY.sub("[hidden]", t) for t in (failure.message, failure.hint))
+    message, hint = failure.message, failure.hint
+    if _repeats_a_secret(message + hint, sys.argv[1:]):
+        message = "an argument looks like a private key or recovery phrase, so it is not repeated"
+        hint = "no command takes one; clear it from the shell's history"
     if as_json:
         click.echo(json.dumps({"error": {"code": failure.code, "message": message, "hint": hint}}))
     else:
         line = f"error: {failure.code}: {message.rstrip('.')}." + (hint and f" Next: {hint}")
         click.echo(printable(line, 2000), err=True)
     return _STATUS.get(failure.code, 1)
+
+
+def _repeats_a_secret(text: str, arguments: list[str]) -> bool:
+    """Usage errors and file names repeat what was typed, which may be a key in the wrong place."""
+    values = [argument.rpartition("=")[2] for argument in arguments]
+    unquoted_phrases = [" ".join(arguments[-count:]) for count in (12, 24)]
+    secrets = filter(looks_secret, values + unquoted_phrases)
+    return any(secret[:_TELLING_LENGTH].lower() in text.lower() for secret in secrets)
 
 
 def _explain(error: Exception) -> MandateError:

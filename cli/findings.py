@@ -1,7 +1,7 @@
 """What `status` and `doctor` find. The venue's word counts, not the local files'."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -34,8 +34,13 @@ class Findings:
     def __init__(self) -> None:
         self._all: list[Finding] = []
 
-    def add(self, *findings: Finding) -> None:
-        self._all += [finding for finding in findings if finding not in self._all]
+    def add(self, finding: Finding) -> None:
+        if finding not in self._all:
+            self._all.append(finding)
+
+    def extend(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.add(finding)
 
     def any(self, *levels: Level) -> bool:
         return any(finding.level in levels for finding in self._all)

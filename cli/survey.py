@@ -44,9 +44,9 @@ def take_survey(context: Context, *, offline: bool) -> Survey:
             survey.venue_error = error
             findings.add(Finding("problem", error.code, error.message, "mandate status --offline"))
     with findings.noting("mandate rotate --restart" if grant else "mandate new --restart"):
-        findings.add(*find.about_ceremonies(home, seen))
+        findings.extend(find.about_ceremonies(home, seen))
     if identity:
-        findings.add(*find.about_files(home))
+        findings.extend(find.about_files(home))
     if identity and grant:
         survey.facts = _describe(context, identity, _in_use(home, grant, seen), seen, findings)
     elif not findings.any("problem", "warning"):
@@ -78,7 +78,7 @@ def _describe(
     now_ms, used = (seen.now_ms, dict(seen.use)) if seen else (local_ms(), {})
     with findings.noting("mandate rotate"):
         home.require_newest(grant.mandate)
-    findings.add(*find.about_key(home, grant, seen, now_ms))
+    findings.extend(find.about_key(home, grant, seen, now_ms))
     with findings.noting("mandate guard --new-ledger"):
         today = NO_USAGE
         if identity.ledger_id:
@@ -92,7 +92,7 @@ def _describe(
         running = ask_guardian(home, {"command": "status"})
     if grant.key:
         with findings.noting(find.reset_clients(home)):
-            findings.add(*find.about_guardian(home, running))
+            findings.extend(find.about_guardian(home, running))
     return summary(terms) | {
         "venueUrl": context.url_to_look_at(identity, identity.network),
         "agentName": grant.mandate.agent_name,

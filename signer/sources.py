@@ -56,7 +56,7 @@ class Scanner:
                 "no QR code can be read in the picture",
                 "take it again, sharp and without glare, with the code's whole border in view",
             )
-        if any(map(_looks_secret, codes)):
+        if any(map(looks_secret, codes)):
             raise private_key()
         if ours := [code for code in codes if _is_ours(code.strip())]:
             return self._add_words(ours)
@@ -77,7 +77,7 @@ class Scanner:
         words = [word.strip("\"'\ufeff") for word in text.split()]
         if all(map(_is_ours, words)):
             return self._add_words(words)
-        raise private_key() if _looks_secret(text) else _unknown()
+        raise private_key() if looks_secret(text) else _unknown()
 
     def _add_words(self, words: Sequence[str]) -> list[Item]:
         items: list[Item] = []
@@ -143,7 +143,7 @@ def _is_ours(word: str) -> bool:
     return word[:3].lower() == "ur:" or bool(_SIGNATURE.fullmatch(word))
 
 
-def _looks_secret(text: str) -> bool:
+def looks_secret(text: str) -> bool:
     words = re.sub(r"[0-9.,)\"']", " ", text).split()
     is_phrase = len(words) in _PHRASE_LENGTHS and all(map(str.isalpha, words))
     return is_phrase or bool(_SECRET.search(text))

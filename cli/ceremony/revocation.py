@@ -14,7 +14,7 @@ from cli.ceremony.wallets import Wallet
 from cli.context import Context, at_venue
 from mandate.approvals import split_agent_name
 from mandate.errors import MandateError, printable
-from mandate.ethereum import Address
+from mandate.ethereum import Address, parse_address
 from mandate.terms import Network
 from venue.account import read_agents, read_builder_fee
 from venue.approving import SIGNATURE_LIFE_MS, submit_approval
@@ -44,18 +44,14 @@ def revoke(context: Context, target: Target, wallet: Wallet) -> None:
 
 def finish(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
     _send_signed(context, ceremony)
-    name = printable(ceremony.agent_name or "")
     if ceremony.unsigned():
         if ceremony.signed("revocation"):
-            context.say(f"The venue no longer lists '{name}'.")
+            context.say(_outcome(ceremony))
         report_waiting(context, ceremony, wallet)
         return
-    outcome = f"The venue does not list '{name}'." if name else "The account has no named agent."
-    status, title = "not-listed", "Nothing to revoke"
+    outcome, status, title = _outcome(ceremony), "not-listed", "Nothing to revoke"
     if ceremony.signed("revocation"):
         status, title = "revoked", "Revoked"
-    if ceremony.signed("fee-withdrawal"):
-        outcome += " The fee's approval is withdrawn."
     wallet.finish(title, outcome)
     is_ours = _own_identity(context, ceremony.owner, ceremony.network) is not None
     terms = [old.terms for old in context.home.readable_archive()] if is_ours else []
@@ -63,6 +59,15 @@ def finish(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
     result = {"status": status, "agentName": ceremony.agent_name, **leftovers}
     context.done(result, "\n".join([f"{title}. {outcome}", *lines]))
     context.home.remove(REVOCATION)
+
+
+def _outcome(ceremony: Ceremony) -> str:
+    name, text = printable(ceremony.agent_name or ""), "The account has no named agent."
+    if ceremony.agent_address:
+        text = f"The venue no longer lists '{name}' as {parse_address(ceremony.agent_address)}."
+    elif name:
+        text = f"The venue does not list '{name}'."
+    return text + " The fee's approval is withdrawn." * bool(ceremony.signed("fee-withdrawal"))
 
 
 def _under_way(context: Context, target: Target, identity: Identity | None) -> Ceremony | None:

@@ -36,7 +36,7 @@ def doctor(context: Context, offline: bool) -> int:
     home = context.home
     if isolation.is_foreign(home):
         survey = Survey(facts={"access": isolation.access(home)})
-        survey.findings.add(*isolation.about_access(survey.facts["access"]))
+        survey.findings.extend(isolation.about_access(survey.facts["access"]))
     elif (survey := take_survey(context, offline=offline)).facts:
         with survey.findings.noting():
             home.archive()
