@@ -228,9 +228,9 @@ def test_exits_pass_when_frozen_and_over_the_rate_limit(tmp_path):
         for reply in (rig.order(), rig.call("GET", "/v1/state"), rig.preview(exit_)):
             assert failure(reply) == (429, "rate-limited", False)
         rig.state(secret=rig.other)
+        rig.ok("DELETE", f"/v1/orders/{oid}")  # First, since a freeze cancels it too.
         rig.home.write("frozen", b"")
         rig.placed(exit_)
-        rig.ok("DELETE", f"/v1/orders/{oid}")
         assert rig.ok("POST", "/v1/close", {"market": "BTC"})["filled_size"] == "0.00029"
 
 
