@@ -17,6 +17,7 @@ from mandate.errors import MandateError, printable
 from mandate.strict_json import load_json
 
 MAX_FILE_BYTES = 64 * 1024
+_UNFINISHED = ".unfinished"
 T = TypeVar("T")
 
 
@@ -28,7 +29,7 @@ def read_capped(path: Path, max_bytes: int) -> bytes:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Mode 0600, and on disk when this returns."""
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    descriptor, temporary = tempfile.mkstemp(_UNFINISHED, f".{path.name}.", path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
@@ -54,6 +55,21 @@ def _sync(descriptor: int) -> None:
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     else:
         os.fsync(descriptor)
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    """A writer that is alone clears up after killed ones, whose files may hold a sealed key."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for leftover in folder.glob(f".*{_UNFINISHED}"):
+                leftover.unlink()
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 class Folder:
@@ -96,7 +112,8 @@ class Folder:
             raise MandateError("too-large", f"{name} would pass {MAX_FILE_BYTES // 1024} KiB")
         self.create()
         (self.path / name).parent.mkdir(mode=0o700, exist_ok=True)
-        write_atomically(self.path / name, data)
+        with _writing_in((self.path / name).parent):
+            write_atomically(self.path / name, data)
 
     def save(self, name: str, value: object) -> None:
         self.write(name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -76,9 +77,10 @@ def key_state(home: Home, grant: Grant, seen: Seen | None) -> KeyState:
         return "unknown"
     if seen.lists(grant.mandate.terms.agent):
         return "listed"
-    if any(agent.name == grant.mandate.agent_name for agent in seen.agents):
-        return "replaced"
-    return "revoked" if grant.mandate.terms.agent in home.identity().revoked else "not-listed"
+    if grant.mandate.terms.agent in home.identity().revoked:
+        return "revoked"
+    taken = any(agent.name == grant.mandate.agent_name for agent in seen.agents)
+    return "replaced" if taken else "not-listed"
 
 
 def about_key(home: Home, grant: Grant, seen: Seen | None, now_ms: int) -> Iterator[Finding]:
@@ -148,14 +150,20 @@ def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Findi
 
 
 def about_files(home: Home) -> Iterator[Finding]:
-    paths = (path for path in (home.path, *home.path.rglob("*")) if path.exists())
-    if loose := [path for path in paths if path.stat().st_mode & 0o077]:
+    if loose := [path for path in (home.path, *home.path.rglob("*")) if _is_loose(path)]:
         message = f"other users have access to {loose[0]}" + (" and more" if loose[1:] else "")
         fix = f"chmod -R go-rwx {shlex.quote(str(home.path))}"
         yield Finding("problem", "file-modes", message, fix)
     if not HAS_COINCURVE:
         message = "coincurve has no build for this Python, so signing is about 40 times slower"
         yield Finding("note", "slow-signing", message, "make demo PYTHON=python3.13")
+
+
+def _is_loose(path: Path) -> bool:
+    try:
+        return bool(path.stat().st_mode & 0o077)
+    except FileNotFoundError:  # Another command has just renamed it.
+        return False
 
 
 def edit_policy(home: Home) -> str:

@@ -9,9 +9,7 @@ from stat import S_ISVTX
 
 from agentkey.home import CURRENT, PENDING, Home
 from cli.findings import Finding
-from cli.unit import CODE
-
-_PACKAGES = ("agentkey", "cli", "guardian", "mandate", "signer", "venue")
+from cli.unit import CODE, UNIT_FILE
 
 
 def is_foreign(home: Home) -> bool:
@@ -49,12 +47,10 @@ def about_access(found: dict[str, str | None]) -> Iterator[Finding]:
 
 
 def _code() -> Iterator[Path]:
-    """The service's installation if there is one, and the one that is running this."""
-    if os.path.exists(CODE):
-        yield Path(CODE)
-    yield from (Path(__file__).parents[1] / package for package in _PACKAGES)
-    yield from (Path(sysconfig.get_path(name)) for name in ("purelib", "scripts", "stdlib"))
-    yield Path(sys.executable)
+    """The service's installation if there is one, and all that this process imports from."""
+    package_root, scripts = Path(__file__).parents[1], sysconfig.get_path("scripts")
+    places = (CODE, UNIT_FILE, package_root, scripts, sys.executable, *sys.path)
+    return (Path(place) for place in places if os.path.exists(place))
 
 
 def _writable(root: Path) -> str | None:

@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -164,13 +165,20 @@ class PageWallet(Wallet):
             self._page = self._stack.enter_context(Page(self._port))
             # Not opened for the user: as a browser's argument, any local user could read it.
             self.context.say(f"Open this address in a browser:\n\n  {self._page.url}\n")
-            port, seen_as = self._page.port, os.environ.get("SSH_CONNECTION", "").split()
-            if seen_as or "SUDO_USER" in os.environ:  # sudo hides whether this is SSH.
-                user = os.environ.get("SUDO_USER") or getpass.getuser()
-                host = seen_as[2] if len(seen_as) > 2 else os.uname().nodename
-                line = f"ssh -N -L {port}:127.0.0.1:{port} {user}@{host}"
+            if line := _ssh_line(self._page.port):
                 self.context.say(f"Over SSH, first run this where the browser is:\n\n  {line}\n")
         return self._page
+
+
+def _ssh_line(port: int) -> str | None:
+    session = os.environ.get("SSH_CONNECTION", "").split()
+    if len(session) != 4 and "SUDO_USER" not in os.environ:  # sudo hides whether this is SSH.
+        return None
+    host, ssh_port = session[2:] if len(session) == 4 else (os.uname().nodename, "22")
+    user = os.environ.get("SUDO_USER") or getpass.getuser()
+    other_port = ["-p", ssh_port] if ssh_port != "22" else []
+    tunnel = f"{port}:127.0.0.1:{port}"
+    return shlex.join(["ssh", "-N", "-L", tunnel, *other_port, f"{user}@{host}"])
 
 
 @contextmanager

@@ -59,8 +59,7 @@ class Page:
             if error is None:
                 self.finish("Nothing more to do here", "Go on in the terminal.")
             else:
-                cause = error.message if isinstance(error, MandateError) else "it was interrupted"
-                self.finish("Stopped", f"The command stopped: {cause}. See the terminal.", ok=False)
+                self.finish("Stopped", _why_stopped(error), ok=False)
         finally:
             self._run(self._runner.cleanup())
             self._loop.call_soon_threadsafe(self._loop.stop)
@@ -95,6 +94,13 @@ class Page:
 
     def _run(self, work: Coroutine[Any, Any, None]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+def _why_stopped(error: BaseException) -> str:
+    if isinstance(error, MandateError) and error.hint:
+        return f"The command stopped: {error.message}. Next: {error.hint}."
+    cause = error.message if isinstance(error, MandateError) else "it was interrupted"
+    return f"The command stopped: {cause}. See the terminal."
 
 
 def _listen(port: int) -> socket.socket:

@@ -1,6 +1,5 @@
 """`kill -9` at each step of a ceremony, then the same command again."""
 
-import itertools
 from contextlib import nullcontext
 
 import pytest
@@ -12,21 +11,27 @@ from tests.support.guardians import guardian_process, guardian_thread, sdk
 from tests.support.owner import PASSWORD, Owner
 
 
+class RanToItsEnd(Exception):
+    pass
+
+
 def at_each_step(tmp_path, venue, story):
     """`story` gets a fresh owner and home, and a function that kills a command and repeats it."""
-    for step in itertools.count(1):
+    for step in range(1, 100):
         cli, owner = Cli(tmp_path / str(step), venue.url), Owner()
 
         def kill_and_repeat(command, *flags, cli=cli, owner=owner, step=step):
             if not was_killed(cli, owner, (command, *flags), step):
-                raise StopIteration
+                raise RanToItsEnd
             result = cli.ceremony(command, owner, *flags)
             assert result.status == 0, f"step {step}: {result.text}"
 
         try:
             story(cli, owner, kill_and_repeat)
-        except StopIteration:
+        except RanToItsEnd:
+            print(f"killed at each of {step - 1} steps")
             return step - 1
+    pytest.fail("the command never ran to its end")
 
 
 def assert_settled(cli, owner, venue, listed, approvals):

@@ -1,6 +1,7 @@
 """`new`, `scan` and `submit`: the checks before signing, going on, and starting over."""
 
 import stat
+from unittest import mock
 
 import pytest
 
@@ -119,10 +120,7 @@ def test_a_restart_before_any_key_frees_the_home_for_another_owner(cli, owner, f
 def test_a_restart_keeps_a_key_that_the_venue_lists(cli, owner, venue, flags, listed):
     signatures = answers(owner, cli.requests("new", *flags))
     cli.ok("scan", signatures[0])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "agentkey.home.Home.promote", lambda *_: open("/dev/full", "wb", 0).write(b"x")
-        )
+    with mock.patch("agentkey.home.Home.promote", side_effect=OSError("the disk is full")):
         cli.fails("file-error", "scan", signatures[1])
     cli.fails("key-listed", "new", *flags, "--restart", "--via", "terminal")
     cli.new(owner)

@@ -1,25 +1,14 @@
 """Whole ceremonies with a QR wallet that shares no code with ours."""
 
 import json
-import re
-import subprocess
 
 import pytest
 from PIL import Image
 
 from signer.pictures import codes_in
 from tests.support.cli import LIMITS
-from tests.support.outside import PROJECT, program
-from tests.support.phone import FORMS, OTHER_MNEMONIC, OWNER, Phone, phone_dir
+from tests.support.phone import FORMS, OTHER_MNEMONIC, OWNER, Phone, viem_accepts
 from tests.wallet.rig import picture_of
-
-
-def viem_accepts(file, owner):
-    """By the lines that the docs give."""
-    script = re.search(r"```js\n(.*?)```", (PROJECT / "docs/formats.md").read_text(), re.S)[1]
-    command = [program("node"), "--input-type=module", "-", file, owner]
-    done = subprocess.run(command, input=script.encode(), cwd=phone_dir(), capture_output=True)
-    return done.returncode == 0
 
 
 def as_text(path, parts):

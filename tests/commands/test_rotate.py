@@ -35,7 +35,7 @@ def assert_no_gap(cli, venue, owner, bot, old_key):
     assert (signers[0], signers[-1]) == (old_key.address.lower(), new_key.address.lower())
     assert (venue_takes(venue, old_key), venue_takes(venue, new_key)) == (False, True)
     await_counted(cli, len(placed))
-    cli.ok("journal", "verify")
+    cli.ok("journal", "--verify")
 
 
 def test_it_keeps_limits_name_and_mandates_and_needs_no_old_password(live, owner, listed):

@@ -50,7 +50,7 @@ def test_what_it_refuses(other, owner, requests):
     withdrawal["primaryType"] = "HyperliquidTransaction:Withdraw"
     assert other.run("sign", json.dumps(withdrawal), *unattended).status == 1
     keystore_of(Owner(), other)
-    other.fails("wrong-account", "sign", request, *unattended)
+    other.fails("wrong-signer", "sign", request, *unattended)
     other.password_file.write_text("not it")
     other.fails("wrong-password", "sign", request, *unattended)
     keystore[1].write_text("{}")

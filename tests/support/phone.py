@@ -5,12 +5,13 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support.outside import program, shared
+from tests.support.outside import PROJECT, program, shared
 
 OWNER = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266"
 FORMS = ("hdkey", "account", "multi", "legacy", "airgap")  # Only legacy's first is not OWNER.
@@ -67,3 +68,11 @@ class Phone:
         if done.returncode:
             raise PhoneRefused(done.stderr.strip())
         return done
+
+
+def viem_accepts(file, owner):
+    """By the lines that the docs give."""
+    script = re.search(r"```js\n(.*?)```", (PROJECT / "docs/formats.md").read_text(), re.S)[1]
+    command = [program("node"), "--input-type=module", "-", file, owner]
+    done = subprocess.run(command, input=script.encode(), cwd=phone_dir(), capture_output=True)
+    return done.returncode == 0
