@@ -48,7 +48,7 @@ def about_access(found: dict[str, str | None]) -> Iterator[Finding]:
 
 def _code() -> Iterator[Path]:
     """The service's installation if there is one, and all that this process imports from."""
-    package_root, scripts = Path(__file__).parents[1], sysconfig.get_path("scripts")
+    package_root, scripts = str(Path(__file__).parents[1]), sysconfig.get_path("scripts")
     places = (CODE, UNIT_FILE, package_root, scripts, sys.executable, *sys.path)
     return (Path(place) for place in places if os.path.exists(place))
 

@@ -64,9 +64,15 @@ class Machine:
     def start(self, user, *arguments):
         return subprocess.Popen(
             [self._python, "-SP", *map(str, arguments)],
-            user=user, group=user, extra_groups=[], umask=0o077,
-            cwd="/", env=self._variables, text=True,
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+            user=user,
+            group=user,
+            extra_groups=[],
+            umask=0o077,
+            cwd="/",
+            env=self._variables,
+            text=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
         )
 
     def mandate(self, user, *arguments):
