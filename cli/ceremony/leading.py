@@ -1,6 +1,5 @@
 """Leads new, amend and rotate from wherever they last stopped."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import click
@@ -10,14 +9,13 @@ from cli.ceremony.beginning import begin
 from cli.ceremony.checks import local_ms
 from cli.ceremony.drafting import Wishes
 from cli.ceremony.pairing import settled_identity
-from cli.ceremony.signing import announce, collect, report_waiting
+from cli.ceremony.signing import announce, collect, differences, report_waiting
 from cli.ceremony.state import CEREMONY, Ceremony, Kind
 from cli.ceremony.wallets import FilesWallet, Wallet
 from cli.context import Context
 from cli.passwords import Password
 from mandate import card
 from mandate.errors import MandateError
-from mandate.terms import Terms, spell_time
 from venue.approving import SIGNATURE_LIFE_MS
 
 
@@ -53,21 +51,9 @@ def _present(context: Context, ceremony: Ceremony) -> None:
         message = "this ceremony began over two days ago, so the venue would refuse its approval"
         raise MandateError("approval-too-old", message, "run the same command with --restart")
     context.say(f"\n{card.card(terms)}\n")
-    if ceremony.kind != "new":
-        with suppress(MandateError):  # A rotation may be the way out of a damaged file.
-            context.say(_differences(context.home.newest_grant().mandate.terms, terms))
+    if changes := differences(context.home, ceremony):
+        context.say("".join(f"  {line}\n" for line in changes))
     announce(context, ceremony)
-
-
-def _differences(old: Terms, new: Terms) -> str:
-    changes = card.changes(old, new)
-    if new.expires_ms != old.expires_ms:
-        was, now = spell_time(old.expires_ms), spell_time(new.expires_ms)
-        changes.append(("expires", was, now, new.expires_ms > old.expires_ms))
-    return "".join(
-        f"  {'WIDER' if wider else 'narrower':<8}  {name}: {was} -> {now}\n"
-        for name, was, now, wider in changes
-    )
 
 
 def _confirm(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:

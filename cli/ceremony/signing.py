@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from agentkey.home import Home
 from cli.ceremony import state
 from cli.ceremony.pairing import paired_account
 from cli.ceremony.state import CEREMONY, REVOCATION, Ceremony, Step
@@ -11,6 +12,7 @@ from cli.ceremony.wallets import Wallet
 from cli.context import Context
 from mandate import card
 from mandate.errors import MandateError
+from mandate.terms import spell_time
 from signer.kinds import Item
 from signer.request import Ask, match_answer
 
@@ -22,14 +24,9 @@ _TITLES = {
     "fee-withdrawal": "The end of the fee's approval",
 }
 _NOTES = {
-    "approval": (
-        "This lets the key trade until the term ends. Check that agentAddress is the agent of"
-        " the mandate. It replaces any key with the same name.",
-        card.STOLEN_KEY,
-    ),
-    "fee": ("This approval has no end date. `mandate revoke` offers to withdraw it.",),
-    "revocation": ("This ends the key that has this name. Orders and positions stay as they are.",),
-    "fee-withdrawal": ("At 0%, this builder can no longer charge the account's orders.",),
+    "fee": "This approval has no end date. `mandate revoke` offers to withdraw it.",
+    "revocation": "This ends the key that has this name. Orders and positions stay as they are.",
+    "fee-withdrawal": "At 0%, this builder can no longer charge the account's orders.",
 }
 
 
@@ -93,13 +90,43 @@ def report_waiting(context: Context, ceremony: Ceremony, wallet: Wallet | None =
     context.done(result, text)
 
 
+def differences(home: Home, ceremony: Ceremony) -> list[str]:
+    """A line for each term that changes, marked as wider or narrower."""
+    try:
+        old, new = home.newest_grant().mandate.terms, ceremony.terms()
+    except MandateError:  # A first key, or the way out of a damaged file.
+        return []
+    changes = card.changes(old, new)
+    if new.expires_ms != old.expires_ms:
+        was, now = spell_time(old.expires_ms), spell_time(new.expires_ms)
+        changes.append(("expires", was, now, new.expires_ms > old.expires_ms))
+    return [
+        f"{'WIDER' if wider else 'narrower':<8}  {name}: {was} -> {now}"
+        for name, was, now, wider in changes
+    ]
+
+
+def _notes(home: Home, ceremony: Ceremony, step: Step) -> tuple[str, ...]:
+    if step.name == "mandate":
+        changes = "\n".join(differences(home, ceremony))
+        return tuple(filter(None, (changes, *card.consequences(ceremony.terms()))))
+    if step.name == "approval":
+        terms = ceremony.terms()
+        note = (
+            f"This lets the key trade until {spell_time(terms.expires_ms)}, which is valid_until."
+            " Check that agentAddress is the agent of the mandate. It replaces any key with the"
+            " same name."
+        )
+        return note, card.STOLEN_KEY
+    return (_NOTES[step.name],)
+
+
 def _ask(context: Context, ceremony: Ceremony, step: Step) -> Ask:
-    notes = card.consequences(ceremony.terms()) if step.name == "mandate" else _NOTES[step.name]
     return Ask(
         _TITLES[step.name],
         step.data(),
         bytes.fromhex(step.request_id),
         ceremony.owner,
         paired_account(context.home, ceremony.owner),
-        tuple(notes),
+        _notes(context.home, ceremony, step),
     )

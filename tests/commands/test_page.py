@@ -82,13 +82,16 @@ def test_a_whole_ceremony_with_a_browser_wallet(cli, listed, chain_id):
 
 @pytest.mark.soak
 def test_pair_amend_rotate_and_revoke_all_use_the_page(cli, other, listed):
-    def at_page(computer, *arguments, connects=False, signatures=0):
+    def at_page(computer, *arguments, connects=False, signatures=0, shows=None):
         with (
             computer.start(*arguments, "--port", "0") as terminal,
             visit(terminal.page_url(), Wallet(1)) as person,
         ):
             if connects:
                 person.connect_wallet()
+            if shows:
+                assert shows in person.at("sign")
+                shoot(person, f"9-{arguments[0]}")
             for _ in range(signatures):
                 person.sign_with_wallet()
             ending = person.ending()
@@ -98,10 +101,11 @@ def test_pair_amend_rotate_and_revoke_all_use_the_page(cli, other, listed):
     quietly = (*cli.password, "--yes")
     assert OWNER in at_page(cli, "pair", connects=True)
     at_page(cli, "new", *LIMITS, *quietly, signatures=2)
-    assert "Amended" in at_page(cli, "amend", "--max-order", "50", *quietly, signatures=1)
+    amend = ("amend", "--max-order", "200", "--max-leverage", "2", *quietly)
+    assert "Amended" in at_page(cli, *amend, signatures=1, shows="WIDER maxOrder: 100 USD -> 200")
     assert at_page(cli, "rotate", *quietly, signatures=2).count(listed(OWNER)[0]) == 1
     revoke = ("revoke", "--network", "testnet", "--yes")
-    assert "Revoked" in at_page(other, *revoke, connects=True, signatures=1)
+    assert "Revoked" in at_page(other, *revoke, connects=True, signatures=1, shows="revocation")
     assert listed(OWNER) == []
 
 

@@ -98,3 +98,10 @@ def test_damaged_is_never_taken_for_absent(home, name, damage):
     }[damage]()
     with pytest.raises(MandateError, match=name):
         home.current()
+
+
+def test_a_write_clears_up_after_a_killed_one_and_leaves_an_editors_file(home):
+    for name in (".pending.json.abc.unfinished", ".policy.toml.swp"):
+        (home.path / name).touch()
+    home.freeze()
+    assert [path.name for path in home.path.glob(".*")] == [".policy.toml.swp"]
