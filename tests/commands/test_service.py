@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.unit import CODE, STATE
+from cli.unit import CODE, MANAGE, STATE, STORE_ENCRYPTED, STORE_UNTIL_REBOOT
 from tests.commands.rig import answers
 from tests.support.outside import PROJECT, program
 
@@ -142,3 +142,9 @@ def test_doctor_tells_the_bots_user_of_each_gap_in_the_wall(live, machine):
         "writeCode": str(machine.code / "guardian/desk.py"),
     }
     assert {finding["fix"] for finding in report["findings"]} == {"mandate service"}
+
+
+def test_the_docs_give_the_commands_that_are_printed():
+    page = (PROJECT / "docs/service.md").read_text()
+    for command in (MANAGE, STORE_ENCRYPTED, STORE_UNTIL_REBOOT):
+        assert command in page
