@@ -63,16 +63,16 @@ class Desk:
 
     async def submit(self, request: Request) -> Record:
         """Raises only if nothing was judged, counted or sent."""
-        if (key := request.key) is None:
-            return await self._await_outcome(await self._handle(request))
-        while busy := self._busy_keys.get(key):
-            await busy.wait()
-        self._busy_keys[key] = asyncio.Event()
         try:
-            record = self.ledger.record_of(key) or await self._handle(request)
-        finally:
-            self._busy_keys.pop(key).set()
-        return await self._await_outcome(record)
+            record = await self._handle_once(request)
+        except MandateError as error:
+            self.ledger.append_unjudged(self.clock.now_ms(), request.client, request.asked, error)
+            raise
+        if settling := self._settling.get(record.seq):
+            await asyncio.wait([settling], timeout=SETTLE_WAIT_SECONDS)
+            if settling.done():
+                return settling.result()
+        return record
 
     async def preview(self, request: Request) -> RequestEntry:
         """The verdict, as an entry that is recorded nowhere. The caller must not wait after it."""
@@ -98,6 +98,17 @@ class Desk:
         for task in self._settling.values():
             task.cancel()
 
+    async def _handle_once(self, request: Request) -> Record:
+        if (key := request.key) is None:
+            return await self._handle(request)
+        while busy := self._busy_keys.get(key):
+            await busy.wait()
+        self._busy_keys[key] = asyncio.Event()
+        try:
+            return self.ledger.record_of(key) or await self._handle(request)
+        finally:
+            self._busy_keys.pop(key).set()
+
     async def _handle(self, request: Request) -> Record:
         async with self.gate:
             entry = await self.preview(request)
@@ -122,10 +133,8 @@ class Desk:
             return self._conclude(record, flight, "answered", answer)
 
     def _judge(self, request: Request, action: Action, freed: FreedCloids) -> RequestEntry:
-        mandate, situation = (
-            self.standing.mandate,
-            self.situations.gather(request.client, action, freed),
-        )
+        mandate = self.standing.mandate
+        situation = self.situations.gather(request.client, action, freed)
         action = self._with_cloids(request, action)
         verdict = judge(action, request.vault_address, mandate, situation)
         approved, now_ms = verdict if isinstance(verdict, Approved) else None, situation.now_ms
@@ -171,10 +180,8 @@ class Desk:
                 orders[index] = msgspec.structs.replace(order, cloid=cloid)
             elif order.cloid.startswith(CLOID_PREFIX):
                 # ccxt's modify resends the live order's cloid. Any other would forge an anchor.
-                known = self.readings.book.is_taken(order.cloid) or self.ledger.sender_of(
-                    order.cloid
-                )
-                if isinstance(action, Place) or not known:
+                is_live = self.readings.book.is_taken(order.cloid)
+                if isinstance(action, Place) or not (is_live or self.ledger.sender_of(order.cloid)):
                     message = f"cloids that begin with {CLOID_PREFIX} are the guardian's"
                     raise MandateError("reserved-cloid", message, "choose another, or send none")
         return with_orders(action, tuple(orders))
@@ -210,13 +217,6 @@ class Desk:
             return self._conclude(record, flight, "settled", answer)
 
         self._settling[record.seq] = asyncio.create_task(settle())
-
-    async def _await_outcome(self, record: Record) -> Record:
-        if settling := self._settling.get(record.seq):
-            await asyncio.wait([settling], timeout=SETTLE_WAIT_SECONDS)
-            if settling.done():
-                return settling.result()
-        return record
 
 
 def answer_of(record: Record) -> Answer:

@@ -6,7 +6,6 @@ import msgspec
 from msgspec import Meta
 
 from guardian.desk import Desk, Request, answer_of, refusal
-from guardian.entries import UnjudgedEntry
 from mandate.action_hash import agent_digest, connection_id
 from mandate.actions import Action, parse_action
 from mandate.errors import MandateError, printable
@@ -54,34 +53,21 @@ async def _exchange(desk: Desk, body: bytes) -> Answer:
         parse_action(envelope.action)  # ccxt's unasked builder approval is signed another way.
         hint = "sign with the secret from `mandate client add`"
         raise MandateError("unknown-client", "the signer is no client of this guardian", hint)
-    asked = msgspec.json.encode(msgspec.structs.replace(envelope, signature=None))
 
     def build() -> Action:
+        action = parse_action(envelope.action)
         _require_timely(envelope, desk.clock.now_ms())
         return action
 
-    try:
-        action = parse_action(envelope.action)
-        request = Request(
-            client=client,
-            asked=asked,
-            build=build,
-            vault_address=vault,
-            key=f"{client} signed {connection[:16].hex()}",
-            not_after_ms=envelope.expires_after,
-        )
-        return answer_of(await desk.submit(request))
-    except MandateError as error:
-        desk.ledger.append_if_writable(
-            UnjudgedEntry(
-                at_ms=desk.clock.now_ms(),
-                client=client,
-                request=asked.decode()[:2000],
-                code=error.code,
-                message=error.message,
-            )
-        )
-        raise
+    request = Request(
+        client=client,
+        asked=msgspec.json.encode(msgspec.structs.replace(envelope, signature=None)),
+        build=build,
+        vault_address=vault,
+        key=f"{client} signed {connection[:16].hex()}",
+        not_after_ms=envelope.expires_after,
+    )
+    return answer_of(await desk.submit(request))
 
 
 def _caller(desk: Desk, connection: bytes, signed: _Signature | None) -> str | None:

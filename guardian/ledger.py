@@ -24,6 +24,7 @@ from guardian.entries import (
     Entry,
     EventEntry,
     RequestEntry,
+    UnjudgedEntry,
     decode_entry,
     encode_entry,
     link,
@@ -142,10 +143,10 @@ class Ledger:
         self.set_fact("head", self.seq)
         return self.seq
 
-    def append_if_writable(self, entry: Entry) -> None:
-        """For what sent nothing, so that a full disk does not fill the memory too."""
-        if not self._write_error:
-            self.append(entry)
+    def append_unjudged(self, now_ms: int, client: str, asked: bytes, error: MandateError) -> None:
+        if not self._write_error:  # It sent nothing, and a full disk must not fill the memory too.
+            fault = {"request": asked.decode()[:2000], "code": error.code, "message": error.message}
+            self.append(UnjudgedEntry(at_ms=now_ms, client=client, **fault))
             self._write(sync=False)
 
     def append_event(self, now_ms: int, event: str, detail: str | None = None) -> None:

@@ -83,10 +83,8 @@ class Reader:
         self._ledger.set_fact("catalog", msgspec.json.encode(self.readings.catalog))
 
     async def _agents(self, _: str) -> None:
-        asked_at, agents = (
-            elapsed(),
-            await read_agents(self.venue, self._standing.mandate.terms.owner),
-        )
+        asked_at = elapsed()
+        agents = await read_agents(self.venue, self._standing.mandate.terms.owner)
         self.readings.agents = {agent.address.lower() for agent in agents}
         self.readings.stamp(Kind.AGENTS, "", asked_at)
 

@@ -64,7 +64,9 @@ async def serving(
     app.router.add_get("/ws", passthrough.websocket)
     add_routes(app, desk, passthrough.venue, requests_per_minute)
     app.on_shutdown.append(close_sockets)
-    runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=10)
+    runner = web.AppRunner(
+        app, access_log=None, logger=log, shutdown_timeout=10, auto_decompress=False
+    )
     await runner.setup()
     try:
         try:

@@ -102,12 +102,9 @@ async def _read_call(
 
 
 async def _read_body(request: web.Request) -> bytes:
-    try:
-        with suppress(web.HTTPRequestEntityTooLarge):
-            if len(data := await request.read()) <= MAX_BODY_BYTES:
-                return data
-    except web.RequestPayloadError:
-        raise MandateError("malformed", "the body is not encoded as its headers say") from None
+    with suppress(web.HTTPRequestEntityTooLarge):
+        if len(data := await request.read()) <= MAX_BODY_BYTES:
+            return data
     raise MandateError("too-large", f"a body has {MAX_BODY_BYTES // 1024} KiB at most")
 
 

@@ -21,7 +21,6 @@ from guardian.api.sizing import build_order
 from guardian.api.views import order_name, read_positions, venue_order
 from guardian.clock import elapsed
 from guardian.desk import Request
-from guardian.entries import UnjudgedEntry
 from guardian.ledger import Record
 from guardian.readings import Kind
 from mandate.actions import Action, ByCloid, ByOid, Cancel, CancelByCloid, UpdateLeverage
@@ -113,19 +112,7 @@ def _request(call: Call, build: Callable[[], Action]) -> Request:
 
 
 async def _submit(call: Call, request: Request) -> Record:
-    try:
-        record = await call.desk.submit(request)
-    except MandateError as error:
-        call.desk.ledger.append_if_writable(
-            UnjudgedEntry(
-                at_ms=call.desk.clock.now_ms(),
-                client=call.client,
-                request=request.asked.decode(),
-                code=error.code,
-                message=error.message,
-            )
-        )
-        raise
+    record = await call.desk.submit(request)
     if bytes(record.request.request) != request.asked:
         message = "this Idempotency-Key was used for another request"
         raise MandateError("key-reused", message, "a new request takes a new key")

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -70,8 +71,9 @@ def test_a_body_may_have_4_kib(shared_rig):
         assert " 4 KiB" in reply[1]["error"]["message"]
 
 
-def test_a_body_that_is_not_in_its_stated_encoding_is_refused(shared_rig):
-    refused_naming(shared_rig.order(headers={"Content-Encoding": "gzip"}), "the body")
+def test_a_compressed_body_is_not_unpacked(shared_rig):
+    body = gzip.compress(json.dumps(BUY).encode())
+    refused_naming(shared_rig.order(body, headers={"Content-Encoding": "gzip"}), "the body")
 
 
 def test_the_callers_text_comes_back_short_and_printable(shared_rig):

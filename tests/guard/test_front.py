@@ -50,7 +50,8 @@ def test_a_body_that_is_no_request_is_refused_in_the_venues_shape(bot):
         good.replace('"99000"', '"98000"').encode(): "unknown-client",
     }
     assert {body: outcome(bot.post(body)) for body in bodies} == bodies
-    assert bot.placed() == {}
+    zipped = call(bot.url, "POST", "/exchange", b"no gzip", headers={"Content-Encoding": "gzip"})
+    assert (outcome(zipped[1]), bot.placed()) == ("malformed", {})
 
 
 def test_only_a_present_client_may_ask(bot):
