@@ -13,11 +13,13 @@ import msgspec
 from agentkey.home import Grant, Home
 from cli.ceremony import state
 from cli.ceremony.checks import clock_fault
+from cli.ceremony.resuming import kind_of
 from guardian.clients import CLIENTS, read_clients
 from guardian.duties import term_warning
 from guardian.policy import POLICY
 from mandate.errors import MandateError, printable
 from mandate.ethereum import HAS_COINCURVE
+from venue.approving import SIGNATURE_LIFE_MS
 from venue.shapes import Agent
 
 KeyState = Literal["listed", "replaced", "revoked", "not-listed", "unknown"]
@@ -95,13 +97,13 @@ def about_key(home: Home, grant: Grant, seen: Seen | None, now_ms: int) -> Itera
     elif found == "revoked" or grant.key is None:
         yield Finding("problem", "key-revoked", "the key is revoked", "mandate rotate")
         return
-    elif found == "not-listed" and home.identity().last_listed != terms.agent:
-        yield Finding(
-            "problem", "key-unsent", "the key's approval was never sent", "mandate submit"
-        )
     elif found == "not-listed":
-        message = "the venue no longer lists the key: it was pruned, or revoked from elsewhere"
-        yield Finding("problem", "key-pruned", message, "mandate rotate")
+        if home.identity().last_listed != terms.agent and _can_be_sent(grant, now_ms):
+            message = "the key's approval was never sent"
+            yield Finding("problem", "key-unsent", message, "mandate submit")
+        else:
+            message = "the venue does not list the key; it may be pruned, or revoked from elsewhere"
+            yield Finding("problem", "key-pruned", message, "mandate rotate")
     warning = term_warning(terms, now_ms)
     if warning and now_ms < terms.expires_ms:
         yield Finding("warning", "term-ending", warning, "mandate rotate")
@@ -125,13 +127,21 @@ def about_ceremonies(home: Home, seen: Seen | None) -> Iterator[Finding]:
             return
     if (pending := home.pending()) is None:
         return
-    if not home.identity().handed_over:
-        yield Finding(
-            "warning", "pending", "a signed mandate is not in force yet", "mandate submit"
-        )
-    elif not seen or not seen.lists(pending.mandate.terms.agent):
+    is_listed = seen is not None and seen.lists(pending.mandate.terms.agent)
+    kind, handed_over = kind_of(home, pending), home.identity().handed_over
+    if handed_over and is_listed:
+        return
+    message, fix = "a signed mandate is not in force yet", "mandate submit"
+    if seen and not _can_be_sent(pending, seen.now_ms) and (kind == "amend" or not is_listed):
+        message, fix = "a signed mandate was not sent within two days", f"mandate {kind} --restart"
+    elif handed_over:
         message = "a signed mandate waits to be imported and submitted on the other machine"
-        yield Finding("warning", "pending", message, "mandate export --with-key --out mandate.json")
+        fix = "mandate export --with-key --out mandate.json"
+    yield Finding("warning", "pending", message, fix)
+
+
+def _can_be_sent(grant: Grant, now_ms: int) -> bool:
+    return now_ms - grant.mandate.terms.nonce < SIGNATURE_LIFE_MS
 
 
 def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Finding]:

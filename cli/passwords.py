@@ -54,6 +54,8 @@ class Password:
             raise MandateError("bad-password-file", f"{self.file} is not UTF-8", hint) from None
         if len(data) > MAX_FILE_BYTES or any(char in text for char in "\r\n\0"):
             raise MandateError("bad-password-file", f"{self.file} is not one line of UTF-8", hint)
+        if text != text.strip():
+            click.echo("note: the password file's outer spaces count as part of it", err=True)
         return text
 
 

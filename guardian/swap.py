@@ -1,7 +1,6 @@
 """Makes a signed key the current one: submit, read back, promote."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
@@ -13,8 +12,6 @@ from venue.account import is_listed, read_builder_fee
 from venue.approving import submit_approval
 from venue.client import Venue
 from venue.errors import VenueUnreachable
-
-log = logging.getLogger(__name__)
 
 
 async def activate(

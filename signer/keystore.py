@@ -1,11 +1,12 @@
 """Ethereum keystore files, checked before eth-account does the work they ask for."""
 
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from mandate.errors import MandateError
+from mandate.errors import MandateError, printable
 from mandate.ethereum import CURVE_ORDER
 from mandate.strict_json import load_json
 
@@ -30,7 +31,7 @@ class _Scrypt(_Derivation):
 
     def __post_init__(self) -> None:
         if self.n < 2 or self.n.bit_count() != 1:
-            raise ValueError
+            raise ValueError("n is not a power of two")
 
     def too_costly(self) -> bool:
         return self.n * self.r * self.p > MAX_SCRYPT_WORK or self.r * self.p > 1024
@@ -77,9 +78,12 @@ def read(path: Path) -> dict[str, Any]:
         found = msgspec.convert({name.lower(): members[name] for name in members}, _File)
     except OSError as error:
         raise _unusable(f"cannot be read: {str(error.strerror).lower()}") from None
-    except (MandateError, msgspec.ValidationError):
-        limit = f"{MAX_KEYSTORE_BYTES // 1024} KiB"
-        raise _unusable(f"is damaged, larger than {limit} or not a version 3 keystore") from None
+    except MandateError as error:
+        raise _unusable(f"cannot be used: {error.message}") from None
+    except msgspec.ValidationError as error:
+        raise _unusable(
+            f"is damaged or not a version 3 keystore: {printable(str(error), 120)}"
+        ) from None
     if found.crypto.kdfparams.too_costly():
         raise _unusable("asks for more memory or time to unlock than we allow")
     return dict(msgspec.to_builtins(found))
@@ -88,15 +92,17 @@ def read(path: Path) -> dict[str, Any]:
 def decrypt(document: dict[str, Any], password: str) -> bytes:
     from eth_account import Account  # Slow to import.
 
-    try:
-        secret = bytes(Account.decrypt(document, password))
-    except ValueError:
-        raise MandateError(
-            "wrong-password", "wrong password, or the keystore file was changed", "try again"
-        ) from None
-    if not 0 < int.from_bytes(secret) < CURVE_ORDER:
-        raise _unusable("holds no Ethereum key")
-    return secret
+    # geth and cast take a password's bytes as typed; ethers normalises them first.
+    for spelling in dict.fromkeys((password, unicodedata.normalize("NFKC", password))):
+        try:
+            secret = bytes(Account.decrypt(document, spelling))
+        except ValueError:
+            continue
+        if not 0 < int.from_bytes(secret) < CURVE_ORDER:
+            raise _unusable("holds no Ethereum key")
+        return secret
+    message = "wrong password, or the keystore file was changed"
+    raise MandateError("wrong-password", message, "try again")
 
 
 def _unusable(reason: str) -> MandateError:

@@ -65,6 +65,11 @@ def test_a_password_file_is_read_however_it_was_saved(live, form):
     assert live.json("submit", *live.password)["status"] == "active"
 
 
+def test_an_unseen_space_in_a_password_file_is_pointed_out(live):
+    live.password_file.write_text(PASSWORD + " \n")
+    assert "outer spaces" in live.run("submit", *live.password).err
+
+
 def test_with_no_terminal_a_password_needs_its_file(cli, owner, refuses):
     flags = ("--owner", owner.address, *LIMITS, "--via", "terminal")
     assert "--password-file" in refuses("password-needed", "new", *flags)

@@ -56,7 +56,7 @@ def test_pairing_and_a_whole_ceremony_by_camera(cli, listed):
     assert "ssh " not in terminal.text
 
 
-@pytest.mark.parametrize("chain_id", [1, 42161])
+@pytest.mark.parametrize("chain_id", [1, pytest.param(42161, marks=pytest.mark.soak)])
 def test_a_whole_ceremony_with_a_browser_wallet(cli, listed, chain_id):
     wallet, flags = Wallet(chain_id), (*LIMITS, *FEE, *cli.password, "--yes", "--port", "0")
     with (
@@ -109,6 +109,7 @@ def test_pair_amend_rotate_and_revoke_all_use_the_page(cli, other, listed):
     assert listed(OWNER) == []
 
 
+@pytest.mark.soak
 def test_an_approval_that_grew_old_is_named_on_the_page_and_in_the_terminal(cli, venue):
     flags = ("--owner", OWNER, *LIMITS, *cli.password, "--yes", "--port", "0")
     with cli.start("new", *flags) as terminal, visit(terminal.page_url(), Wallet()) as person:

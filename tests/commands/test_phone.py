@@ -23,10 +23,10 @@ def as_photos(path, parts):
     return paths
 
 
-# Each form goes one way in every run, and the other way in `make soak`.
+IN_EVERY_RUN = {("hdkey", True), ("legacy", False)}
 CASES = [
-    pytest.param(form, pictures, marks=[pytest.mark.soak] * (number % 2 == pictures))
-    for number, form in enumerate(FORMS)
+    pytest.param(form, pictures, marks=() if (form, pictures) in IN_EVERY_RUN else pytest.mark.soak)
+    for form in FORMS
     for pictures in (False, True)
 ]
 

@@ -64,17 +64,18 @@ def test_nothing_is_sent_until_every_signature_is_in(live, owner, listed):
 @pytest.mark.parametrize(
     "trouble",
     [
-        None,
-        {"kind": "delay", "ms": 300, "after": True, "type": "approveAgent"},
-        {"kind": "drop-reply", "type": "approveAgent", "count": 1},
+        pytest.param(None, id="plain"),
+        pytest.param({"kind": "drop-reply", "count": 1}, id="lost-reply"),
+        pytest.param(
+            {"kind": "delay", "ms": 300, "after": True}, id="slow", marks=pytest.mark.soak
+        ),
     ],
-    ids=["plain", "slow-reply", "lost-reply"],
 )
 def test_a_busy_bot_sees_no_failure_and_no_double_order(cli, owner, venue, trouble):
     cli.new(owner, *ROOMY)
     old_key, secret = cli.home.require_current().unseal(PASSWORD), add_bot(cli)
     if trouble:
-        fault(venue, "/exchange", **trouble)
+        fault(venue, "/exchange", type="approveAgent", **trouble)
     with guardian_process(cli.home, "--set-leverage") as guardian:
         with Bot(guardian.url, secret, owner.address) as bot:
             cli.password_file.write_text(NEW_PASSWORD)

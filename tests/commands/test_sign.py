@@ -15,13 +15,13 @@ def requests(cli, owner):
     return cli.requests("new", "--owner", owner.address, *LIMITS, *FEE)
 
 
-def keystore_of(owner, cli):
+def keystore_of(owner, cli, password=PASSWORD):
     path = cli.folder / "owner.json"
-    path.write_text(json.dumps(Account.encrypt(owner.secret, PASSWORD, "pbkdf2", iterations=2)))
+    path.write_text(json.dumps(Account.encrypt(owner.secret, password, "pbkdf2", iterations=2)))
     return ("--keystore", path)
 
 
-@pytest.mark.parametrize("ending", [".gif", ".ur", ".json"])
+@pytest.mark.parametrize("ending", [".gif", ".json", pytest.param(".ur", marks=pytest.mark.soak)])
 def test_its_answers_finish_a_ceremony(cli, other, owner, requests, listed, ending):
     flags = (*keystore_of(owner, other), *other.password, "--yes", "--out", other.folder / "out")
     signed = other.ok("sign", *(r.with_suffix(ending) for r in requests), *flags, "--json")
@@ -53,5 +53,15 @@ def test_what_it_refuses(other, owner, requests):
     other.fails("wrong-signer", "sign", request, *unattended)
     other.password_file.write_text("not it")
     other.fails("wrong-password", "sign", request, *unattended)
-    keystore[1].write_text("{}")
-    other.fails("bad-keystore", "sign", request, *unattended)
+    for content, cause in [("{}", "`version`"), ("{,}", "JSON"), (owner.secret.hex(), "JSON")]:
+        keystore[1].write_text(content)
+        line = other.fails("bad-keystore", "sign", request, *unattended)
+        assert cause in line
+        assert owner.secret.hex()[:12] not in line
+
+
+@pytest.mark.parametrize("sealed_with", ["caf\u00e9", "cafe\u0301"])
+def test_an_accent_may_be_typed_in_two_parts(other, owner, requests, sealed_with):
+    other.password_file.write_text("cafe\u0301")
+    flags = (*keystore_of(owner, other, sealed_with), *other.password, "--yes")
+    assert other.json("sign", f"{requests[0]}.ur", *flags)["signer"] == owner.address

@@ -1,6 +1,8 @@
 """Each finding names one command, and that command mends it."""
 
+import re
 import subprocess
+import time
 
 import pytest
 
@@ -82,6 +84,30 @@ def test_the_term_warns_from_14_days_and_then_prompts_a_revocation(live, venue, 
         assert live.findings()["term-ended"] == "mandate revoke"
         live.ceremony("revoke", owner)
         assert live.findings() == {"key-revoked": "mandate rotate"}
+
+
+def test_the_guardian_logs_the_terms_end_once_a_day(cli, venue, owner, caplog):
+    def await_warnings(count):
+        while caplog.text.count("the term ends") < count:
+            time.sleep(0.05)
+
+    cli.new(owner, "--days", "10")
+    with guardian_thread(cli.home):
+        await_warnings(1)
+        venue.control(advanceMs=86_400_000)
+        await_warnings(2)
+    assert re.findall(r"the term ends at .* in ([\d.]+) days", caplog.text) == ["10.0", "9.0"]
+
+
+def test_submit_is_offered_only_while_the_venue_would_take_it(cli, venue, owner):
+    cli.new(owner, "--offline")
+    cli.ceremony("rotate", owner, "--offline")
+    assert cli.findings()["key-unsent"] == cli.findings()["pending"] == "mandate submit"
+    with later(venue, 2.1):
+        assert cli.findings()["pending"] == "mandate rotate --restart"
+        assert "mandate submit" not in cli.findings().values()
+        cli.ceremony("rotate", owner, "--restart")
+        cli.ok("status", "--check")
 
 
 def test_a_wrong_clock_is_found(live, venue):

@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from signer.page.server import Page
 from tests.page.rig import LONGEST, begin
 from tests.support.browser import LAPTOP, Wallet, visit
@@ -7,6 +9,7 @@ from tests.support.phone import OTHER_OWNER, OWNER, Phone
 from tests.wallet.rig import ACCOUNT, asks, picture_of
 
 APPROVAL = asks()[1]
+pytestmark = pytest.mark.soak  # tests/commands/test_page.py goes the main ways in every run.
 
 
 def test_pairing_and_two_signatures_by_camera():

@@ -28,6 +28,7 @@ def pictures(folder, parts):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.soak
 def test_the_phone_pairs_and_signs_by_text_and_by_picture(form, tmp_path):
     phone = Phone(form)
     sync = phone.sync(fragment=150)
