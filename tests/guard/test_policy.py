@@ -51,7 +51,8 @@ def test_a_policy_widens_nothing(bot):
     [
         b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(),
         b'MAX_ORDER = "$1,000"\nmarkets = ["eth", "btc"]\n[clients.LLM]\nmax-leverage = 2',
-        b'version = "1"\nmax-order = 1_000.00\nmarkets = "btc eth"\nclients.llm.max-leverage = "x2"',
+        b'version = "1"\nmax-order = 1_000.00\nmarkets = "btc eth"\n'
+        b'clients.llm.max-leverage = "x2"',
     ],
 )
 def test_a_policy_as_people_save_it(account, saved):
