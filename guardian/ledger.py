@@ -205,11 +205,12 @@ class Ledger:
         db = self._db
         try:
             db.execute("PRAGMA synchronous=FULL" if sync else "PRAGMA synchronous=NORMAL")
-            db.execute("BEGIN IMMEDIATE")
+            if tables or len(self._new_entries) > 1:  # A lone insert is its own transaction.
+                db.execute("BEGIN IMMEDIATE")
             db.executemany("INSERT INTO journal VALUES (?, ?, ?)", self._new_entries)
             if tables:
                 self._write_tables()
-            db.execute("COMMIT")
+            db.commit()
         except sqlite3.Error as error:
             db.rollback()
             if not self._write_error:

@@ -64,6 +64,7 @@ def guard(
     async def serve() -> None:
         async with run_guardian(context.home, password, settings) as running:
             gc.freeze()  # Or each full collection would walk every imported module.
+            gc.set_threshold(20_000)  # At the default, requests in flight keep setting it off.
             why, agent = running.desk.why_exits_only(), running.desk.key.address
             text = f"Guarding agent {agent} at {running.url}" + (
                 f"\nExits only: {why}" if why else ""
