@@ -16,7 +16,7 @@ from cli.ceremony.checks import clock_fault
 from cli.ceremony.resuming import kind_of
 from guardian.clients import CLIENTS, read_clients
 from guardian.duties import term_warning
-from guardian.policy import POLICY
+from guardian.policy import POLICY, Policy
 from mandate.errors import MandateError, printable
 from mandate.ethereum import HAS_COINCURVE
 from venue.approving import SIGNATURE_LIFE_MS
@@ -157,6 +157,11 @@ def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Findi
         yield Finding(level, "no-guardian", "the guardian is not running", "mandate guard")
     if not identity.handed_over and not read_clients(home):
         yield Finding("note", "no-client", "no bot can ask yet", "mandate client add NAME")
+
+
+def about_policy(home: Home, policy: Policy) -> Iterator[Finding]:
+    for stray in policy.strays(client.name for client in read_clients(home)):
+        yield Finding("warning", "stray-section", stray, edit_policy(home))
 
 
 def about_files(home: Home) -> Iterator[Finding]:

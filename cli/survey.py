@@ -93,6 +93,7 @@ def _describe(
     if grant.key:
         with findings.noting(find.reset_clients(home)):
             findings.extend(find.about_guardian(home, running))
+            findings.extend(find.about_policy(home, policy))
     return summary(terms) | {
         "venueUrl": context.url_to_look_at(identity, identity.network),
         "agentName": grant.mandate.agent_name,

@@ -12,6 +12,7 @@ import http.client
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 import time
@@ -356,6 +357,8 @@ def main(arguments: list[str] | None = None) -> int:
     report: dict[str, Any] = {"outcome": "stopped", "orders": []}
     try:
         charter = read_charter(asked.charter)
+        if not shutil.which(charter.model[0]):  # Found out later, it would spend the day.
+            raise Stop(f"{asked.charter}: the model, {charter.model[0]}, is not a command here")
         if asked.check:
             report = {"outcome": "checked", **vars(charter)}
         else:

@@ -10,13 +10,14 @@ from guardian.budget import Budget, Use
 from guardian.entries import CLOID_PREFIX, AnswerEntry, Outcome, RequestEntry, anchor_cloid
 from guardian.gate import Gate
 from guardian.ledger import Ledger, Record
-from guardian.outcomes import Flight
+from guardian.outcomes import DONE, Flight
 from guardian.situations import FreedCloids, Situations
 from guardian.standing import Standing
 from guardian.watcher import Watcher
-from mandate.actions import Action, Place, assets_of, orders_of, with_orders
+from mandate.actions import Action, Place, UpdateLeverage, assets_of, orders_of, with_orders
 from mandate.errors import MandateError
 from mandate.refusal import Refused
+from mandate.terms import DAY_MS
 from mandate.verdict import Approved, judge
 from venue.client import Venue
 from venue.errors import VenueUnreachable
@@ -115,6 +116,8 @@ class Desk:
             # Nothing waits from the verdict to the count: two orders cannot share one headroom.
             if entry.approved is None:
                 return self.ledger.append_request(entry)
+            if self._repeats_high_leverage(entry):
+                return self._record_answer(self.ledger.append_request(entry), "not-sent", DONE, [])
             self._admit(entry.approved)
             record = self.ledger.append_request(entry)
             flight = Flight.begin(entry, self.readings)
@@ -154,9 +157,23 @@ class Desk:
             situation=situation,
             approved=approved,
             refused=verdict if isinstance(verdict, Refused) else None,
-            nonce=max(now_ms, (self.ledger.fact("nonce") or 0) + 1) if approved else None,
+            nonce=self._next_nonce(now_ms) if approved else None,
             expires_after_ms=expires_ms if approved else None,
         )
+
+    def _next_nonce(self, now_ms: int) -> int:
+        last: int = self.ledger.fact("nonce") or 0
+        # Made under a wrong local clock and refused by the venue. Counting on would trap exits.
+        if self.clock.reported_ms is not None and last >= now_ms + DAY_MS:
+            return now_ms
+        return max(now_ms, last + 1)
+
+    def _repeats_high_leverage(self, entry: RequestEntry) -> bool:
+        """Sent, it would change nothing, or else land after a cut and undo it."""
+        if not isinstance(entry.action, UpdateLeverage):
+            return False
+        limit, _ = self.standing.limits(entry.client).narrowest["max_leverage"]
+        return bool(entry.action.leverage > limit)
 
     def _signed(self, entry: RequestEntry, approved: Approved) -> dict[str, object]:
         assert entry.nonce is not None
@@ -200,6 +217,11 @@ class Desk:
             flight.land(answer)  # Only the venue's own rejection gives anything back.
         else:
             rejected = flight.land(answer)
+        return self._record_answer(record, outcome, answer, rejected)
+
+    def _record_answer(
+        self, record: Record, outcome: Outcome, answer: Answer, rejected: list[int]
+    ) -> Record:
         entry = AnswerEntry(
             at_ms=self.clock.now_ms(),
             client=record.request.client,

@@ -7,7 +7,7 @@ from typing import Any
 
 from guardian.book import Tracked
 from guardian.entries import RequestEntry
-from guardian.readings import NEVER, Kind, Readings
+from guardian.readings import MAX_LAG_MS, NEVER, Kind, Readings
 from mandate.actions import (
     BatchModify,
     ByCloid,
@@ -26,8 +26,7 @@ from venue.account import look_up_order, read_fills
 from venue.client import Venue
 from venue.shapes import Answer, AssetData, OrderUpdate
 
-_EXPIRY_MARGIN_MS = 2000
-_DONE = Answer("ok", {"type": "default"})
+DONE = Answer("ok", {"type": "default"})
 NEVER_ARRIVED = "not-placed: the venue shows no trace of this, and it has expired"
 
 
@@ -73,7 +72,7 @@ class Flight:
         may_stay = isinstance(action, Modify | BatchModify) and action.always_place
         for target, status in zip(self.targets, statuses, strict=False):
             if target and not target.ended:
-                known = status is not None or answer == _DONE
+                known = status is not None or answer == DONE
                 if is_error(status) or may_stay or not known:
                     book.doubted.add(target)
                 else:
@@ -101,15 +100,15 @@ class Flight:
                 book.doubted.add(order)
 
     async def settle(self, venue: Venue) -> Answer:
-        """Asks until the outcome is certain, which it is at the latest once the action expires."""
+        """Asks until the outcome is certain, at the latest a minute after the action expires."""
         found: dict[int, Any] = {}
         count, pause = len(self.orders or self.targets) or 1, 0.25
         while True:
-            deadline_ms = (self.entry.expires_after_ms or 0) + _EXPIRY_MARGIN_MS
+            deadline_ms = (self.entry.expires_after_ms or 0) + MAX_LAG_MS
             expired = (self.readings.clock.reported_ms or 0) > deadline_ms
             try:
                 for index in set(range(count)) - found.keys():
-                    if (status := await self._ask(venue, index)) is not None:
+                    if (status := await self._ask(venue, index, expired)) is not None:
                         found[index] = status
                     elif expired:
                         found[index] = {"error": NEVER_ARRIVED}
@@ -120,7 +119,7 @@ class Flight:
             await asyncio.sleep(pause)
             pause = min(pause * 2, 4)
 
-    async def _ask(self, venue: Venue, index: int) -> Any:
+    async def _ask(self, venue: Venue, index: int, expired: bool) -> Any:
         action, account = self.entry.action, self.readings.account
         if isinstance(action, UpdateLeverage):
             coin = _coin(self.entry, action.asset)
@@ -135,27 +134,32 @@ class Flight:
         if not update or not self.readings.book.is_same(order, update.order):
             return None
         self.readings.book.take_update(update)
-        return await self._status_of(venue, update)
+        return await self._status_of(venue, update, expired)
 
-    async def _status_of(self, venue: Venue, update: OrderUpdate) -> Any:
+    async def _status_of(self, venue: Venue, update: OrderUpdate, expired: bool) -> Any:
         order = update.order
         names = {"oid": order.oid, "cloid": order.cloid}
         if update.status.lower().endswith("rejected"):
             return {"error": update.status}
-        if update.status != "filled":
+        if update.status in ("open", "triggered"):
             return {"resting": names}
         recent = await read_fills(venue, self.readings.account, order.timestamp)
-        if not (fills := [fill for fill in recent if fill.oid == order.oid]):
-            return {"resting": names}
-        size = sum((fill.sz for fill in fills), Decimal(0))
-        price = round(sum(fill.px * fill.sz for fill in fills) / size, 8)
+        if fills := [fill for fill in recent if fill.oid == order.oid]:
+            size = sum((fill.sz for fill in fills), Decimal(0))
+            price = round(sum(fill.px * fill.sz for fill in fills) / size, 8)
+        elif update.status != "filled" and (expired or order.orig_sz in (None, order.sz)):
+            return {"error": f"{update.status}: it was placed, and has ended unfilled"}
+        elif expired:  # Its fills have left the venue's history, so its limit price stands in.
+            size, price = order.orig_sz or order.sz, order.limit_px
+        else:
+            return None  # The fills lag behind the order's status.
         return {"filled": {"totalSz": plain(size), "avgPx": plain(price), **names}}
 
     def _as_answer(self, statuses: list[Any]) -> Answer:
         if all(status == {"error": NEVER_ARRIVED} for status in statuses):
             return Answer("err", NEVER_ARRIVED)
         if isinstance(self.entry.action, UpdateLeverage | Modify):
-            return Answer("err", statuses[0]["error"]) if is_error(statuses[0]) else _DONE
+            return Answer("err", statuses[0]["error"]) if is_error(statuses[0]) else DONE
         kind = "order" if self.orders else "cancel"
         return Answer("ok", {"type": kind, "data": {"statuses": statuses}})
 

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from guardian.budget import Budget, Use, Window
 from guardian.clock import elapsed
+from guardian.exit_reads import ExitReads
 from mandate.errors import MandateError
 from mandate.strict_json import load_json
 from venue.client import MAX_ANSWER_BYTES, Venue
@@ -27,10 +28,14 @@ def _refuse(status: int, code: str, message: str) -> web.Response:
     return web.json_response({"code": code, "msg": f"{code}: {message}"}, status=status)
 
 
+def _relayed(status: int, data: bytes) -> web.Response:
+    return web.Response(status=status, body=data, content_type="application/json")
+
+
 class Passthrough:
-    def __init__(self, venue: Venue, budget: Budget) -> None:
+    def __init__(self, venue: Venue, budget: Budget, exit_reads: ExitReads) -> None:
         """`venue` has connections of its own, so a flood here cannot keep an exit waiting."""
-        self.venue, self._budget = venue, budget
+        self.venue, self._budget, self._exit_reads = venue, budget, exit_reads
         self._waiting = 0
         self._paused_until = 0.0
         self._one_heavy_query = asyncio.Lock()  # Their price is known only afterwards.
@@ -42,17 +47,24 @@ class Passthrough:
             query = load_json(await request.read(), "the query", MAX_QUERY_BYTES)
         except MandateError as error:
             return _refuse(422, error.code, error.message)
-        if not isinstance(query, dict) or not isinstance(kind := query.get("type"), str):
+        if not isinstance(query, dict) or not isinstance(query.get("type"), str):
             return _refuse(422, "malformed", "a query is an object with a type")
+        try:
+            response = await self._in_turn(query["type"], msgspec.json.encode(query))
+            if response.status == 429 and (needed := self._exit_reads.recognise(query)):
+                return _relayed(*await self._exit_reads.read(needed))
+        except (aiohttp.ClientError, TimeoutError):
+            return _refuse(502, "venue-unreachable", "the venue did not answer")
+        return response
+
+    async def _in_turn(self, kind: str, body: bytes) -> web.Response:
         if self._waiting >= MAX_WAITING_QUERIES:
             return _refuse(429, "rate-limited", "too many queries at once")
         self._waiting += 1
         try:
             async with asyncio.timeout(self.venue.timeout_seconds):
                 async with self._one_heavy_query if kind in ROWS_PER_WEIGHT else nullcontext():
-                    return await self._forward(kind, msgspec.json.encode(query))
-        except (aiohttp.ClientError, TimeoutError):
-            return _refuse(502, "venue-unreachable", "the venue did not answer")
+                    return await self._forward(kind, body)
         finally:
             self._waiting -= 1
 
@@ -67,7 +79,7 @@ class Passthrough:
             with suppress(msgspec.DecodeError):
                 rows = len(msgspec.json.decode(data, type=list[msgspec.Raw]))
                 self._budget.charge(Use.CLIENT_READS, rows // ROWS_PER_WEIGHT[kind])
-        return web.Response(status=status, body=data, content_type="application/json")
+        return _relayed(status, data)
 
     async def websocket(self, request: web.Request) -> web.StreamResponse:
         if len(self.sockets) >= MAX_SOCKETS:

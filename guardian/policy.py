@@ -1,7 +1,7 @@
 """`policy.toml`: local limits, for the account and for each client, that can only narrow."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,11 @@ class Policy:
 
     def of_client(self, name: str | None) -> Narrowing:
         return self.clients.get(name or "", _NO_NARROWING)
+
+    def strays(self, clients: Iterable[str]) -> list[str]:
+        """A warning for each section that names none of `clients`, as a misspelt one would."""
+        names = sorted(self.clients.keys() - clients)
+        return [f"[clients.{printable(n, 40)}] names no client, so it limits nobody" for n in names]
 
 
 def read_policy(home: Home) -> Policy:

@@ -11,10 +11,10 @@ from guardian.book import Tracked
 from guardian.budget import Budget, Use
 from guardian.clock import elapsed
 from guardian.ledger import Ledger
-from guardian.readings import NEVER, Kind, Readings
+from guardian.readings import MAX_LAG_MS, NEVER, Kind, Readings
 from guardian.standing import Standing
 from mandate.errors import MandateError
-from mandate.terms import DAY_MS, MINUTE_MS
+from mandate.terms import DAY_MS
 from venue.account import look_up_order, read_agents, read_fills, read_state
 from venue.catalog import Catalog, read_catalog
 from venue.client import Venue
@@ -142,5 +142,5 @@ class Reader:
             if order.oid is not None:
                 book.doubted.discard(order)
                 return
-        if now_ms - order.since_ms > MINUTE_MS:  # No node of the venue lags this far.
+        if now_ms - order.since_ms > MAX_LAG_MS:
             book.end(order, now_ms)

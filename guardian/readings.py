@@ -13,6 +13,7 @@ from venue.catalog import Catalog, Perp
 from venue.shapes import AccountState, Fill, LeverageSetting, Position
 
 NEVER = float("-inf")
+MAX_LAG_MS = 60_000  # No node of the venue is taken to lag further.
 
 
 class Kind(StrEnum):

@@ -15,6 +15,7 @@ from guardian.budget import Budget, Use
 from guardian.clock import VenueClock
 from guardian.desk import Desk
 from guardian.duties import Duties
+from guardian.exit_reads import ExitReads
 from guardian.ledger import Ledger
 from guardian.passthrough import Passthrough
 from guardian.reader import Reader
@@ -75,7 +76,8 @@ async def run_guardian(home: Home, password: str, options: Options) -> AsyncIter
         for_clients = Venue(
             options.venue_url, before_read=partial(budget.pay_for_read, Use.CLIENT_READS)
         )
-        passthrough = Passthrough(await stack.enter_async_context(for_clients), budget)
+        exit_reads = ExitReads(desk.watcher.reader.venue, budget, desk.standing)
+        passthrough = Passthrough(await stack.enter_async_context(for_clients), budget, exit_reads)
         front = web.serving(desk, passthrough, options.port, options.requests_per_minute)
         url = await stack.enter_async_context(front)
         swapper = Swapper(home, orders, desk)

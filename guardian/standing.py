@@ -69,7 +69,12 @@ class Standing:
             except (MandateError, OSError) as error:
                 # Clients read this one, and are told neither paths nor contents.
                 self._problems[name] = f"{name} cannot be used ({getattr(error, 'code', 'io')})"
+                if name == CLIENTS and not self.client_by_address:
+                    self._problems[name] += ", so no caller is known, even for exits"
                 self._note(name, "unreadable", str(error))
+            if name in (POLICY, CLIENTS) and CLIENTS in self._stamps and not self._problems:
+                for stray in self.policy.strays(self.client_by_address.values()):
+                    log.warning("%s", stray)
 
     def problem(self) -> str | None:
         return next(iter(self._problems.values()), None)

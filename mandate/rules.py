@@ -143,20 +143,21 @@ def position_too_large(case: Case) -> Refusals:
         if market is None or market.mark is None or market.exposure is None or asked is None:
             continue
         side, held = (order.asset, order.is_buy), market.exposure
-        earlier = added.get(side, Decimal(0))
+        earlier, freed = added.get(side, Decimal(0)), Decimal(0)
         if case.replaces and old and old.is_buy == order.is_buy and old.oid not in replaced:
             replaced.add(old.oid)
-            earlier -= old.counted_usd
+            freed = old.counted_usd
         # Sides are never netted: a long can be closed while its resting sells stay behind.
         position = max(held.position_size if order.is_buy else -held.position_size, Decimal(0))
         resting = held.open_buys_usd if order.is_buy else held.open_sells_usd
-        used = position * market.mark + resting + earlier
+        used = position * market.mark + resting + earlier - freed
         if used + asked > limit:
             what = f"the {'long' if order.is_buy else 'short'} side of {market.name}"
             message = _over(what, used, asked, limit)
             room = _smaller(limit - used)
             yield Refused(Rule.POSITION_TOO_LARGE, message, source, limit, used, asked, room)
-        added[side] = earlier + asked
+        # The venue may reject a shrinking modify and take the next, so its room is not lent on.
+        added[side] = earlier + max(asked - freed, Decimal(0))
 
 
 def daily_orders_spent(case: Case) -> Refusals:

@@ -72,10 +72,8 @@ def _show(context: Context, client: str | None) -> None:
             lines.append(f"  {flag:<20} {bound['value']:<24} from the {bound['source']}")
     sections = (found.account, *found.clients.values())
     notes = [note for section in sections for note in _beyond(limits, section)]
-    for stray in found.clients.keys() - {known.name for known in read_clients(home)}:
-        notes.append(
-            f"{home.path / POLICY} has a section for '{printable(stray)}', which is no client."
-        )
+    strays = found.strays(known.name for known in read_clients(home))
+    notes += (f"{home.path / POLICY}: {stray}." for stray in strays)
     if home.is_frozen():
         notes.append("The home is frozen: nothing opens.")
     clients = {name: describe(name) for name in names if name}

@@ -75,7 +75,7 @@ def statuses_of(record: Record) -> list[Any]:
         hint = "send the same request with the same Idempotency-Key; never a new key"
         error = MandateError("outcome-unknown", "the venue's answer was lost", hint)
         raise from_error(error, sent=True)
-    if outcome == "not-sent" or answer.response == NEVER_ARRIVED:
+    if (outcome == "not-sent" and answer.status == "err") or answer.response == NEVER_ARRIVED:
         code, _, message = str(answer.response).partition(": ")
         error = MandateError(code, message, "try again later, with a new Idempotency-Key")
         raise from_error(error, sent=outcome != "not-sent")

@@ -1,5 +1,6 @@
 """From an HTTP request to a validated call: who is asking, what exactly, and how often."""
 
+import re
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
@@ -82,6 +83,8 @@ async def _read_call(
     key = request.headers.get("Idempotency-Key") if route.key else None
     if key is not None:
         _convert({"Idempotency-Key": key}, KeyHeader, "a header")
+        if request.headers["Authorization"][-64:].lower() in key.lower():  # Keys are journaled.
+            raise MandateError("malformed", "the Idempotency-Key holds your secret", "use another")
     elif route.key == "required" and query.preview == "false":
         hint = "name this order with any unique text, and reuse that text only to retry it"
         raise MandateError("malformed", "the Idempotency-Key header is missing", hint)
@@ -131,5 +134,7 @@ def _convert(value: object, kind: Any, what: str, *, strict: bool = True) -> Any
     try:
         return msgspec.convert(value, kind, strict=strict)
     except (msgspec.ValidationError, UnicodeError) as error:
-        hint = 'amounts are decimal strings such as "50"; /openapi.json lists every field'
+        hint = "/openapi.json lists every field"
+        if re.search("usd|size|price|take_profit|stop_loss", str(error)):
+            hint = f'amounts are decimal strings such as "50"; {hint}'
         raise MandateError("malformed", f"{what}: {printable(str(error), 240)}", hint) from None

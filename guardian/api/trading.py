@@ -96,8 +96,8 @@ async def set_leverage(call: Call) -> Done:
             raise MandateError(Rule.STALE_DATA, "the margin mode is unknown", "give `mode`")
         return UpdateLeverage(perp.asset, leverages[perp.name].is_cross, asked.leverage)
 
-    statuses_of(await _submit(call, _request(call, build)))
-    return Done()
+    statuses_of(record := await _submit(call, _request(call, build)))
+    return Done(sent=record.answer is None or record.answer.outcome != "not-sent")
 
 
 def _request(call: Call, build: Callable[[], Action]) -> Request:

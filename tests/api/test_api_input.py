@@ -57,6 +57,10 @@ def test_an_order_needs_a_plain_idempotency_key(shared_rig, key):
     refused_naming(shared_rig.order(key=key), "Idempotency-Key")
 
 
+def test_a_secret_is_no_idempotency_key(shared_rig):
+    refused_naming(shared_rig.order(key=f"a-{shared_rig.secret[2:].upper()}"), "your secret")
+
+
 def test_a_body_as_windows_saves_it_is_read_like_a_clean_one(shared_rig):
     saved = json.dumps(BUY, indent=2).replace("\n", "\r\n").encode("utf-8-sig")
     assert shared_rig.preview(saved) == shared_rig.preview(BUY)

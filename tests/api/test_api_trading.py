@@ -245,7 +245,7 @@ def test_a_flood_of_queries_keeps_no_exit_from_going_out(tmp_path):
     with running(tmp_path, weight_per_minute=1200) as rig:
         rig.venue.control(feeds=False)
         stop = rig.placed(BUY | {"stop_loss": "90000"})["attached"][0]["cloid"]
-        while rig.call("POST", "/info", {"type": "allMids"})[0] == 200:
+        while rig.call("POST", "/info", {"type": "l2Book", "coin": "BTC"})[0] == 200:
             pass
         assert failure(rig.call("GET", "/v1/orders/1")) == (429, "rate-limited", False)
         rig.ok("DELETE", f"/v1/orders/{stop}")

@@ -161,7 +161,7 @@ def test_a_model_that_oversteps_is_asked_three_times_and_places_nothing(pilot, a
     report = pilot.run(answer)
     assert (report["outcome"], report["orders"], pilot.asked()) == ("stopped", [], 3)
     actions = [r["type"] for r in pilot.rig.venue.requests() if r["path"] == "/exchange"]
-    assert actions == ["approveAgent", "updateLeverage"]
+    assert actions == ["approveAgent"]
     assert pilot.rig.state()["markets"]["BTC"]["leverage"] == 20  # As it was.
 
 
@@ -207,7 +207,7 @@ def test_the_model_is_told_the_time_the_state_and_its_fault_but_not_the_secret(p
         (["sh", "-c", "sleep 600 & wait"], "ran out of time"),
         (["sh", "-c", f"echo '{json.dumps(TRADE)}'; exit 1"], "failed"),
         (["yes"], "longer than"),
-        (["no-such-model"], "No such file"),
+        (["no-such-model"], "is not a command here"),
     ],
 )
 def test_a_model_that_hangs_fails_or_never_stops_places_nothing(pilot, model, why):

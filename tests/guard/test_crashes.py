@@ -55,7 +55,7 @@ def test_no_order_is_unrecorded_doubled_or_over_a_limit(account, kills):
         resting = bot.at_venue()
         assert sum(map(usd, resting)) <= POSITION
         # Lets what was never sent expire, so that its caller gets an answer.
-        bot.advance(DAY_MS if kill % KILLS_A_DAY == 0 else 13_000)
+        bot.advance(DAY_MS if kill % KILLS_A_DAY == 0 else 73_000)
         for each in resting[:: 1 if kill % KILLS_A_DAY == 0 else 8]:
             bot.directly(cancel(each["oid"]))
 
@@ -66,7 +66,9 @@ def test_no_order_is_unrecorded_doubled_or_over_a_limit(account, kills):
     assert set() < set(at_venue) <= recorded
     times_placed = Counter(price for _, price in at_venue)
     assert max(times_placed.values()) == 1
-    assert all((word == "resting") == (price in times_placed) for price, word in told.items())
+    # An order that was cancelled before its outcome was learned is told as an error.
+    for price, word in told.items():
+        assert (word in ("resting", "error")) == (price in times_placed)
     for day in {each["timestamp"] // DAY_MS for each in placed.values()}:
         of_day = [usd(each) for each in placed.values() if each["timestamp"] // DAY_MS == day]
         assert len(of_day) <= ORDERS and sum(of_day) <= NOTIONAL

@@ -7,6 +7,7 @@ import pytest
 from guardian import desk, service
 from guardian.clients import add_client
 from guardian.entries import AnswerEntry, RequestEntry
+from guardian.readings import MAX_LAG_MS
 from tests.support.guardians import guardian_process
 from tests.support.trading import (
     CLOSE,
@@ -99,13 +100,26 @@ def test_lost_answers_to_the_other_actions_are_settled_too(bot):
     assert [bot.tries(each) for each in (cancel(oid), leverage(2))] == ["success", "ok"]
 
 
+def test_a_lost_order_that_has_since_ended_is_not_called_resting(bot, monkeypatch):
+    monkeypatch.setattr(desk, "SETTLE_WAIT_SECONDS", 0)
+    blind = {"path": "/info", "kind": "status", "status": 503, "type": "orderStatus"}
+    bot.venue.control(faults=[{"path": "/exchange", "kind": "drop-reply", "type": "order"}, blind])
+    request = bot.request(place())
+    assert outcome(bot.post(request)) == "outcome-unknown"
+    bot.directly(cancel(*bot.placed()))
+    bot.venue.control(faults=[])
+    eventually(lambda: "canceled: it was placed" in str(bot.post(request)))
+    assert used(bot) == 1
+    assert bot.command("audit").returncode == 0
+
+
 def test_an_order_that_never_arrived_stays_counted_and_is_not_signed_again(bot, monkeypatch):
     monkeypatch.setattr(desk, "SETTLE_WAIT_SECONDS", 0)
     bot.fault("drop-request", type="order")
     request = bot.request(place())
     assert outcome(bot.post(request)) == "outcome-unknown"
     bot.venue.control(faults=[])
-    bot.advance(desk.ACTION_LIFE_MS + 3000)
+    bot.advance(desk.ACTION_LIFE_MS + MAX_LAG_MS + 1000)
     bot.start()
     eventually(lambda: outcome(bot.post(request)) == "not-placed")
     assert (bot.placed(), used(bot)) == ({}, 1)

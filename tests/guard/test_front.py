@@ -1,6 +1,7 @@
 """What the guardian's port takes, and from whom."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -9,9 +10,9 @@ import websocket
 from guardian.clients import add_client, remove_client
 from guardian.entries import CLOID_PREFIX, RequestEntry, UnjudgedEntry
 from mandate.terms import DAY_MS
-from tests.support.guardians import call
+from tests.support.guardians import call, sdk
 from tests.support.owner import Owner
-from tests.support.trading import CLOSE, LONG, leverage, order, outcome, place, signed
+from tests.support.trading import LONG, leverage, order, outcome, place, signed
 
 OFF_THE_LIST = [
     {"type": "vaultTransfer", "vaultAddress": "0x" + "11" * 20, "isDeposit": True, "usd": 10**7},
@@ -127,7 +128,18 @@ def test_a_flood_of_queries_cannot_starve_an_exit(account, kind):
     bot = account()
     bot.venue.control(budget=1200)
     assert bot.start(weight_per_minute=1200).tries(LONG) == "filled"
-    query = {"type": kind, "user": bot.terms.account}
+    exchange = sdk(bot.url, bot.secret, bot.terms.account)
+    query = {"type": kind, "user": "0x" + "11" * 20, "dex": "xyz"}
     statuses = [call(bot.url, "POST", "/info", query)[0] for _ in range(650)]
     assert (statuses[0], statuses[-1]) == (200, 429)
-    assert bot.tries(CLOSE) == "filled"
+    assert outcome(exchange.market_close("BTC")) == "filled"
+
+
+def test_a_flood_of_an_exits_own_queries_shares_the_reserve(account):
+    bot = account().start(weight_per_minute=1200)
+    with ThreadPoolExecutor(100) as pool:
+        asking = [
+            pool.submit(call, bot.url, "POST", "/info", {"type": "allMids"}) for _ in range(600)
+        ]
+    assert {each.result()[0] for each in asking} == {200}
+    assert sum(each["type"] == "allMids" for each in bot.venue.requests()) < 350

@@ -24,6 +24,7 @@ from tests.support.trading import (
     order,
     outcome,
     place,
+    signed,
     stop,
 )
 
@@ -69,6 +70,23 @@ def test_a_modify_that_grows_an_order_is_judged_as_a_new_one(account):
     assert bot.tries(modify(oid, order())) == "resting"
     assert [each["sz"] for each in bot.at_venue()] == ["0.001"]
     assert bot.entries(RequestEntry)[-1].situation.usage.orders == 1
+
+
+def test_a_modify_that_the_venue_may_reject_lends_no_room_to_its_batch(account):
+    bot = account(max_position_usd="120").start()
+    large, small = order(), order(size="0.0002")
+    oids = [oid_of(bot.send(place(each))) for each in (large, small)]
+    changes = zip(oids, (order(size="0.0002", tif="Ioc"), large), strict=True)
+    batch = {"type": "batchModify", "modifies": [{"oid": o, "order": new} for o, new in changes]}
+    assert bot.tries(batch) == "position-too-large"
+
+
+def test_a_repeated_high_leverage_is_never_sent_and_so_undoes_no_cut(account):
+    bot = account().start(set_leverage=False)
+    assert bot.tries(leverage(20)) == "ok"
+    assert bot.api("/v1/leverage", {"market": "BTC", "leverage": 20})["sent"] is False
+    assert [each for each in bot.venue.requests() if each["type"] == "updateLeverage"] == []
+    assert [bot.tries(leverage(each)) for each in (3, 20)] == ["ok", "leverage-too-high"]
 
 
 def test_resting_sells_left_behind_by_a_closed_long_still_count(account):
@@ -130,6 +148,18 @@ def test_the_day_is_the_venues(account, monkeypatch):
         assert bot.start().tries(place()) == "daily-orders-spent"
     bot.advance(DAY_MS)
     eventually(lambda: bot.tries(place()) == "resting")
+
+
+def test_a_nonce_made_under_a_wrong_clock_traps_no_later_exit(bot, monkeypatch):
+    assert bot.tries(LONG) == "filled"
+    bot.venue.control(feeds=False, faults=[{"path": "/info", "kind": "status", "status": 503}])
+    with monkeypatch.context() as patch:
+        patch.setattr("guardian.clock.time", JumpedClock(time.time_ns() + 30 * DAY_MS * 10**6))
+        early = signed(bot.secret, CLOSE, bot.now_ms() + 30 * DAY_MS)
+        assert "nonce too high" in bot.start().post(early)["response"]
+        bot.stop()
+    bot.venue.control(feeds=True, faults=[])
+    assert bot.start().tries(CLOSE) == "filled"
 
 
 class JumpedClock:

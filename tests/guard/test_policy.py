@@ -36,6 +36,21 @@ def test_clients_have_their_own_totals_inside_the_accounts(account):
     assert edits[-1] == bot.home.read(POLICY).decode()
 
 
+def test_a_section_that_names_no_client_is_warned_of(account, caplog):
+    bot = account()
+    bot.home.write(POLICY, CLEAN.encode())
+    bot.start()
+    for said in (caplog.text, bot.command("doctor").stdout, bot.command("policy", "show").stdout):
+        assert "[clients.llm] names no client" in said
+
+
+def test_a_start_with_no_readable_clients_says_that_exits_have_no_caller(account):
+    bot = account()
+    bot.home.write("clients.json", b"{")
+    bot.start()
+    assert "no caller is known, even for exits" in bot.command("status").stdout
+
+
 def test_a_policy_widens_nothing(bot):
     bot.home.write(POLICY, b'# Mine.\nmarkets = "all perps"\n')
     run = bot.command("policy", "set", "--max-order", "5000")
