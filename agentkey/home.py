@@ -22,6 +22,7 @@ from mandate.verification import Mandate, load_document, verify_document
 
 IDENTITY, CURRENT, PENDING, FROZEN = "home.json", "current.json", "pending.json", "frozen"
 ARCHIVE = "mandates"
+_DISCARDED = "discarded-{}.json"
 
 
 class Identity(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -154,7 +155,23 @@ class Home(Folder):
         """Makes `grant` the pending one."""
         with self.editing():
             self.require_successor(grant.mandate)
+            self._keep_pending_key(unless_of=grant.mandate.terms.agent)
             self.save(PENDING, grant.to_json(with_key=True))
+
+    def discard_pending(self) -> None:
+        with self.editing():
+            self._keep_pending_key()
+            self.remove(PENDING)
+
+    def discarded(self) -> dict[str, Grant]:
+        """By file name: signed keys that were given up, which the venue may yet list."""
+        names = (path.name for path in sorted(self.path.glob(_DISCARDED.format("*"))))
+        return {name: grant for name in names if (grant := self._if_readable(name))}
+
+    def delete_discarded(self) -> None:
+        """Once the venue has shown that another key has the name, or none."""
+        for path in self.path.glob(_DISCARDED.format("*")):
+            self.remove(path.name)
 
     def promote(self, grant: Grant) -> None:
         """Makes the pending `grant` current. Doing so twice is harmless."""
@@ -171,12 +188,17 @@ class Home(Folder):
         """After a revocation: deletes the keys, and keeps the mandate to rotate from."""
         with self.editing():
             identity, current = self.identity(), self._if_readable(CURRENT)
-            held = (grant for grant in (current, self._if_readable(PENDING)) if grant)
+            held = self.readable_grants()
             revoked = {*identity.revoked, *(grant.mandate.terms.agent for grant in held)}
             self.save(IDENTITY, msgspec.structs.replace(identity, revoked=tuple(sorted(revoked))))
             self.remove(PENDING)
+            self.delete_discarded()
             if current:
                 self.save(CURRENT, current.to_json(with_key=False))
+
+    def readable_grants(self) -> list[Grant]:
+        held = (self._if_readable(CURRENT), self._if_readable(PENDING))
+        return [*filter(None, held), *self.discarded().values()]
 
     def readable_current(self) -> Grant | None:
         """For the commands that mend a damaged file by replacing it."""
@@ -213,6 +235,12 @@ class Home(Folder):
         if terms.agent in identity.revoked or (terms.agent in agents and terms.agent != agents[-1]):
             message = f"agent {terms.agent} has been retired, and is never approved twice"
             raise MandateError("retired-key", message, "run `mandate rotate` for a new key")
+
+    def _keep_pending_key(self, unless_of: Address | None = None) -> None:
+        if (pending := self._if_readable(PENDING)) and pending.key:
+            terms = pending.mandate.terms
+            if terms.agent != unless_of and not self.is_current_agent(terms.agent):
+                self.save(_DISCARDED.format(terms.nonce), pending.to_json(with_key=True))
 
     def _archived_nonces(self) -> list[int]:
         names = (path.stem for path in (self.path / ARCHIVE).glob("*.json"))

@@ -91,6 +91,9 @@ def about_key(home: Home, grant: Grant, seen: Seen | None, now_ms: int) -> Itera
         pending = home.pending()
         if found == "replaced" and seen and pending and seen.lists(pending.mandate.terms.agent):
             return  # The unfinished rotation is the finding.
+    if seen and (surprise := _unexpected_key(home, seen)):
+        yield surprise
+        return
     if found == "replaced":
         message = "another key has taken this home's name at the venue"
         yield Finding("problem", "key-replaced", message, "mandate rotate")
@@ -98,7 +101,7 @@ def about_key(home: Home, grant: Grant, seen: Seen | None, now_ms: int) -> Itera
         yield Finding("problem", "key-revoked", "the key is revoked", "mandate rotate")
         return
     elif found == "not-listed":
-        if home.identity().last_listed != terms.agent and _can_be_sent(grant, now_ms):
+        if _may_be_unsent(home, grant, now_ms):
             message = "the key's approval was never sent"
             yield Finding("problem", "key-unsent", message, "mandate submit")
         else:
@@ -115,6 +118,17 @@ def about_key(home: Home, grant: Grant, seen: Seen | None, now_ms: int) -> Itera
     if seen and terms.fee and (seen.approved_fee or 0) < terms.fee.max_tenths_bp:
         message = "the venue has not approved the mandate's fee, so orders that pay it fail"
         yield Finding("warning", "fee-not-approved", message, "mandate rotate")
+
+
+def _unexpected_key(home: Home, seen: Seen) -> Finding | None:
+    for agent in filter(seen.lists, home.identity().revoked):
+        message = f"the venue lists {agent}, whose approval was sent after the revocation"
+        return Finding("problem", "key-revived", message, "mandate revoke")
+    for name, discarded in home.discarded().items():
+        if seen.lists(discarded.mandate.terms.agent):
+            fix = f"mandate import {shlex.quote(str(home.path / name))} && mandate submit"
+            return Finding("problem", "key-discarded", "the venue lists a discarded key", fix)
+    return None
 
 
 def about_ceremonies(home: Home, seen: Seen | None) -> Iterator[Finding]:
@@ -134,10 +148,24 @@ def about_ceremonies(home: Home, seen: Seen | None) -> Iterator[Finding]:
     message, fix = "a signed mandate is not in force yet", "mandate submit"
     if seen and not _can_be_sent(pending, seen.now_ms) and (kind == "amend" or not is_listed):
         message, fix = "a signed mandate was not sent within two days", f"mandate {kind} --restart"
+    elif seen and kind == "rotate" and _has_vanished(home, seen):
+        message = "a signed rotation waits, but the key it replaces is gone, perhaps revoked"
+        fix = "mandate rotate --restart"
     elif handed_over:
         message = "a signed mandate waits to be imported and submitted on the other machine"
         fix = "mandate export --with-key --out mandate.json"
     yield Finding("warning", "pending", message, fix)
+
+
+def _has_vanished(home: Home, seen: Seen) -> bool:
+    current = home.readable_current()
+    if not current or not current.key or key_state(home, current, seen) != "not-listed":
+        return False
+    return not _may_be_unsent(home, current, seen.now_ms)
+
+
+def _may_be_unsent(home: Home, grant: Grant, now_ms: int) -> bool:
+    return home.identity().last_listed != grant.mandate.terms.agent and _can_be_sent(grant, now_ms)
 
 
 def _can_be_sent(grant: Grant, now_ms: int) -> bool:
@@ -148,7 +176,8 @@ def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Findi
     identity = home.identity()
     if home.is_frozen():
         message = "the home is frozen, which does not revoke the key"
-        yield Finding("warning", "frozen", message, "mandate unfreeze")
+        fix = "mandate revoke" if home.has(state.REVOCATION) else "mandate unfreeze"
+        yield Finding("warning", "frozen", message, fix)
     if running and running["problem"]:
         message = f"the guardian takes exits only: {running['problem']}"
         yield Finding("problem", "exits-only", message)  # The damaged file's finding has the fix.

@@ -24,6 +24,9 @@ class Password:
         self.file = file
         self._known: str | None = None
 
+    def is_at_hand(self) -> bool:
+        return bool(self.file or self._known)
+
     def existing(self, prompt: str = "Password") -> str:
         if self._known is None:
             self._known = self._from_file() if self.file else _typed(prompt)

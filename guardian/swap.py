@@ -43,6 +43,7 @@ async def activate(
         try:
             home.promote(grant)
             home.update_identity(last_listed=terms.agent)
+            home.delete_discarded()
         finally:
             on_listed()  # The old key is dead, whether or not the disk took the news.
 

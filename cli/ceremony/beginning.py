@@ -35,6 +35,8 @@ def begin(
     context: Context, kind: Kind, wishes: Wishes, wallet: Wallet, password: Password
 ) -> Ceremony:
     """Draft, check, seal, save: nothing is stored until the checks have passed."""
+    if kind != "new":
+        context.home.identity()  # A mistyped --home is named before anything is asked.
     identity = settled_identity(context.home)
     network = identity.network if identity else wishes.network or context.ask_network()
     url = None if wishes.offline else context.url_to_act_on(identity, network)

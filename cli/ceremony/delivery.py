@@ -1,6 +1,6 @@
 """From a fully signed ceremony to a key that the venue lists."""
 
-from agentkey.home import PENDING, Grant, Home, read_grant
+from agentkey.home import CURRENT, PENDING, Grant, Home, read_grant
 from cli.ceremony import state
 from cli.ceremony.ending import conclude
 from cli.ceremony.resuming import kind_of
@@ -55,6 +55,8 @@ def submit(context: Context, password: Password) -> None:
             raise MandateError("unsigned", message, "give them to `mandate scan`")
         else:
             grant = home.pending() or home.require_current()
+            if not home.has(PENDING) and home.identity().last_listed == grant.mandate.terms.agent:
+                context.say("Nothing is waiting to be sent, so this only checks the current key.")
             send_pending(context, kind_of(home, grant), grant, wallet, password, offline=False)
 
 
@@ -82,8 +84,12 @@ def _swap(context: Context, grant: Grant, password: Password) -> None:
     home, url = context.home, context.keep_url()
     running = ask_guardian(home, {"command": "status"})
     if running is None:
-        if password.file:  # Better known now than after the old key is dead.
-            grant.unseal(password.existing())
+        replaces = home.has(CURRENT) and not home.is_current_agent(grant.mandate.terms.agent)
+        # Better known now than after the old key is dead.
+        if password.is_at_hand() or (replaces and context.interactive):
+            grant.unseal(password.existing("The new key's password"))
+        elif replaces:
+            context.say("With no --password-file, nothing checks that the new key unseals.")
         with sole_guardian(home):
             at_venue(url, lambda venue: activate(home, venue, grant))
     elif running["agent"] == grant.mandate.terms.agent:

@@ -27,7 +27,7 @@ def lead(context: Context, kind: Kind, wishes: Wishes, wallet: Wallet, password:
             wishes = replace(wishes, offline=True)  # Its guardian has to make the swap.
             resuming.notice_swap_elsewhere(context)
         if wishes.restart:
-            resuming.discard(context, offline=wishes.offline)
+            resuming.discard(context, wishes)
         resuming.require_same_home(context, wishes)
         ceremony = resuming.ceremony_under_way(context, kind, wishes)
         if ceremony is None and (grant := resuming.signed_and_waiting(context, kind, wishes)):

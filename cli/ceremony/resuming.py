@@ -73,15 +73,20 @@ def notice_swap_elsewhere(context: Context) -> None:
             at_venue(url, partial(promote_if_listed, context.home))
 
 
-def discard(context: Context, *, offline: bool) -> None:
-    """For --restart. A key that the venue lists is never thrown away."""
+def discard(context: Context, wishes: Wishes) -> None:
+    """For --restart. A signed key is only set aside, since the venue's list may lag."""
+    read_limits(wishes.limits, None)  # A typing slip must not cost the signatures.
     home, identity = context.home, settled_identity(context.home)
-    if identity and identity.venue_url and not offline:
+    if identity and identity.venue_url and not wishes.offline:
         for agent in _new_agents(home):
             if at_venue(identity.venue_url, partial(is_listed, owner=identity.owner, agent=agent)):
                 message = f"the venue lists the new key, {agent}, so it is kept"
                 raise MandateError("key-listed", message, "run the command without --restart")
-    for name in (CEREMONY, PENDING, REVOCATION):
+    what = {CEREMONY: "ceremony", PENDING: "signed mandate", REVOCATION: "revocation"}
+    if found := [f"the {what[name]}" for name in what if home.has(name)]:
+        context.say(f"Discarding what was under way: {' and '.join(found)}.")
+    home.discard_pending()
+    for name in (CEREMONY, REVOCATION):
         home.remove(name)
 
 

@@ -15,7 +15,7 @@ from cli.context import Context, at_venue
 from mandate.approvals import split_agent_name
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address, parse_address
-from mandate.terms import Network
+from mandate.terms import Network, spell_time
 from venue.account import read_agents, read_builder_fee
 from venue.approving import SIGNATURE_LIFE_MS, submit_approval
 from venue.client import Venue
@@ -56,9 +56,19 @@ def finish(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
     is_ours = _own_identity(context, ceremony.owner, ceremony.network) is not None
     terms = [old.terms for old in context.home.readable_archive()] if is_ours else []
     leftovers, lines = read_leftovers(str(ceremony.venue_url), ceremony.owner, terms)
-    result = {"status": status, "agentName": ceremony.agent_name, **leftovers}
-    context.done(result, "\n".join([f"{title}. {outcome}", *lines]))
+    place = {"owner": ceremony.owner, "network": ceremony.network, "venueUrl": ceremony.venue_url}
+    asked = f"That is account {ceremony.owner} on {ceremony.network}, at {ceremony.venue_url}."
+    result = {"status": status, "agentName": ceremony.agent_name, **place, **leftovers}
+    context.done(result, "\n".join([f"{title}. {outcome}", asked, *lines]))
     context.home.remove(REVOCATION)
+
+
+def comes_first(context: Context, ceremony: Ceremony) -> bool:
+    """For `submit`, which an unsigned revocation of another agent must not hold up."""
+    if not ceremony.steps or any(step.signature for step in ceremony.steps):
+        return True
+    identity = context.home.find_identity()
+    return identity is None or identity.agent_name == ceremony.agent_name
 
 
 def _outcome(ceremony: Ceremony) -> str:
@@ -78,6 +88,8 @@ def _under_way(context: Context, target: Target, identity: Identity | None) -> C
         return None
     if ceremony is None or not target.is_that_of(ceremony, identity):
         return None
+    if context.named_url not in (None, ceremony.venue_url):
+        return None
     drafted_ms = min((step.data().message["nonce"] for step in ceremony.steps), default=0)
     return ceremony if local_ms() - drafted_ms < SIGNATURE_LIFE_MS else None
 
@@ -95,8 +107,22 @@ def _send_signed(context: Context, ceremony: Ceremony) -> None:
     identity = _own_identity(context, ceremony.owner, ceremony.network)
     still_listed = any(step.name == "revocation" for step in ceremony.unsigned())
     if identity and identity.agent_name == ceremony.agent_name and not still_listed:
+        _warn_of_unsent(context, identity, ceremony)
         context.home.remove(CEREMONY)
         context.home.retire()
+
+
+def _warn_of_unsent(context: Context, identity: Identity, ceremony: Ceremony) -> None:
+    """A revocation ends whoever has the name now, and not an approval that is sent after it."""
+    used = (str(identity.last_listed).lower(), ceremony.agent_address)
+    for grant in context.home.readable_grants():
+        terms = grant.mandate.terms
+        until_ms = terms.nonce + SIGNATURE_LIFE_MS
+        if grant.key and terms.agent.lower() not in used and local_ms() < until_ms:
+            context.say(
+                f"Warning: the signed approval of {terms.agent} may not have been sent. A copy of"
+                f" it can start that key until {spell_time(until_ms)}; check `mandate status` then."
+            )
 
 
 async def _took_effect(venue: Venue, owner: Address, step: Step) -> bool:

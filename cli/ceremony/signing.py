@@ -62,7 +62,7 @@ def file_answered(context: Context, answer: Item) -> str:
 
 
 def take_answers(context: Context, ceremony: Ceremony, answers: Sequence[Item]) -> None:
-    """In any order. The good ones are kept even if another is refused."""
+    """In any order. A stray one, as from an earlier ceremony, never holds up a complete set."""
     steps = {bytes.fromhex(step.request_id): step for step in ceremony.steps}
     asks, refusals = [_ask(context, ceremony, step) for step in ceremony.steps], []
     for answer in answers:
@@ -73,8 +73,10 @@ def take_answers(context: Context, ceremony: Ceremony, answers: Sequence[Item]) 
         else:
             steps[ask.request_id].take(signed)
             ceremony.save(context.home)
-    if refusals:
+    if refusals and (ceremony.unsigned() or len(refusals) == len(answers)):
         raise refusals[0]
+    for refused in refusals:
+        context.say(f"Ignored an answer ({refused.code}): {refused.message}.")
 
 
 def report_waiting(context: Context, ceremony: Ceremony, wallet: Wallet | None = None) -> None:

@@ -56,6 +56,10 @@ def draft_revocation(
     url = context.url_to_act_on(identity, network)
     owner = target.owner or find_owner(context.home, wallet)
     agents = at_venue(url, partial(read_agents, owner=owner))
+    if target.agent and not agents and not identity:
+        message = f"{owner} has no named agent on {network}, at {url}"
+        hint = "unless it is revoked already, check the account, --network and MANDATE_VENUE_URL"
+        raise MandateError("choose-agent", message, hint)
     wallet.wait("Choose in the terminal.")
     name = _choose_agent(context, target, identity, agents)
     ours = identity is not None and name == identity.agent_name

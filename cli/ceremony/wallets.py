@@ -8,13 +8,14 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 import click
 
 from cli.ceremony.pairing import choose_account
+from cli.ceremony.state import StepName
 from cli.context import PORT, Context, options
 from mandate.approvals import Signed
 from mandate.errors import MandateError
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 FILE_FRAGMENT_BYTES = 200
+_ENDINGS = ("json", "ur", "gif")
+port_option = click.option(
+    "--port", type=PORT, default=8750, show_default=True, help="For --via page."
+)
 via_options = options(
     click.option(
         "--via",
@@ -40,7 +45,7 @@ via_options = options(
     click.option(
         "--out", type=click.Path(file_okay=False, path_type=Path), help="For --via files."
     ),
-    click.option("--port", type=PORT, default=8750, show_default=True, help="For --via page."),
+    port_option,
 )
 
 
@@ -71,7 +76,11 @@ class FilesWallet(Wallet):
 
     def sign(self, ask: Ask, name: str, step: int, total: int) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        paths = [self._folder / f"{step}-{name}.{ending}" for ending in ("json", "ur", "gif")]
+        if not self.files:  # An earlier ceremony's requests would be signed along with these.
+            for earlier, ending in product(get_args(StepName), _ENDINGS):
+                for path in self._folder.glob(f"[0-9]-{earlier}.{ending}"):
+                    path.unlink()
+        paths = [self._folder / f"{step}-{name}.{ending}" for ending in _ENDINGS]
         ur = request_ur(ask)
         parts = islice(ur_parts(ur, FILE_FRAGMENT_BYTES), fragment_count(ur, FILE_FRAGMENT_BYTES))
         paths[0].write_text(json.dumps(ask.data.to_json(), indent=2) + "\n")

@@ -135,7 +135,8 @@ def submit(context: Context, password_file: Path | None) -> None:
     """Send approvals that were signed offline or could not be sent, and read them back."""
     if context.home.has(REVOCATION):
         with state.exclusive(context.home, REVOCATION):
-            if ceremony := state.load(context.home, REVOCATION):
+            ceremony = state.load(context.home, REVOCATION)
+            if ceremony and revocation.comes_first(context, ceremony):
                 revocation.finish(context, ceremony, Wallet(context))
                 return
     delivery.submit(context, Password(password_file))

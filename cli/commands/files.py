@@ -135,5 +135,5 @@ def import_(context: Context, file: Path, owner: str | None, password_file: Path
         grant = import_document(context, document, trusted, Password(password_file))
     terms, status, then = grant.mandate.terms, "pending", "Run `mandate submit` to finish."
     if home.is_current(grant):
-        status, then = "current", "It is in force here; `mandate status` checks it at the venue."
+        status, then = "current", "`mandate status` shows whether the venue lists its key."
     context.done({"status": status, **summary(terms)}, f"{card(terms)}\n\nImported. {then}")

@@ -9,8 +9,8 @@ from cli.ceremony.pairing import (
     save_pairing,
     settled_identity,
 )
-from cli.ceremony.wallets import open_wallet
-from cli.context import PORT, Context, with_context
+from cli.ceremony.wallets import open_wallet, port_option
+from cli.context import Context, with_context
 from mandate.ethereum import parse_address
 from signer.pairing import accounts_in
 from signer.sources import read_sources
@@ -23,7 +23,7 @@ from signer.sources import read_sources
 @click.option(
     "--via", type=click.Choice(["page", "terminal"]), help="With no SOURCE. [default: page]"
 )
-@click.option("--port", type=PORT, default=8750, show_default=True, help="For --via page.")
+@port_option
 @with_context
 def pair(
     context: Context,

@@ -20,12 +20,11 @@ from signer.page.steps import Pairing, Signing, View
 from signer.pairing import Account
 from signer.request import Ask
 
-DEFAULT_PORT = 8750
 _FAREWELL_S = 2  # How long a browser gets to fetch the last screen; it may have been closed.
 
 
 class Page:
-    def __init__(self, port: int = DEFAULT_PORT) -> None:
+    def __init__(self, port: int) -> None:
         self.port = port
         self._stage = Stage()
         self._answered: list[Ask] = []

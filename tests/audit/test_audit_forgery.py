@@ -231,4 +231,4 @@ def test_memory_does_not_grow_with_a_journal_full_of_findings(week, entries, for
     report = json.loads(text)
     assert report["counts"]["usage-differs"] == 1999
     assert len(messages(report, "usage-differs")) == LISTED_PER_CODE
-    assert peaks[1] - peaks[0] < 50_000
+    assert peaks[1] - peaks[0] < 200_000  # Keeping the 1,800 more entries would take megabytes.

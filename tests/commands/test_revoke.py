@@ -42,6 +42,9 @@ def test_a_clean_computer_lists_the_agents_and_ends_the_one_chosen(
     assert result.json == {
         "status": "revoked",
         "agentName": name,
+        "owner": owner.address,
+        "network": "testnet",
+        "venueUrl": other.venue_url,
         "restingOrders": [],
         "builders": [],
     }
