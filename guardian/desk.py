@@ -230,7 +230,7 @@ class Desk:
             answer=answer,
             given_back=record.request.usage(rejected),
         )
-        return self.ledger.append_answer(record, entry)
+        return self.ledger.append_answer(record, entry, linger=self.gate.inside > 1)
 
     def _settle_later(self, record: Record, flight: Flight) -> None:
         async def settle() -> Record:

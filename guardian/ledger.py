@@ -37,7 +37,7 @@ from mandate.situation import Usage
 from mandate.terms import DAY_MS
 
 log = logging.getLogger(__name__)
-_LINGER_SECONDS = 0.003
+_LINGER_SECONDS = 0.005
 _FLUSH_SECONDS = 0.25
 _UNREADABLE = (sqlite3.Error, msgspec.DecodeError, ArithmeticError, TypeError)
 
@@ -161,10 +161,11 @@ class Ledger:
             self._write(sync=False)
         return record
 
-    def append_answer(self, record: Record, answer: AnswerEntry) -> Record:
-        """This survives a crash at once. If a power cut takes it, the venue is asked again."""
+    def append_answer(self, record: Record, answer: AnswerEntry, *, linger: bool = False) -> Record:
+        """`linger` leaves it to the next write. If a crash takes it, the venue is asked again."""
         record = self._take_answer(self.append(answer), record, answer)
-        self._write(sync=False)
+        if not linger:
+            self._write(sync=False)
         return record
 
     async def synced(self, *, linger: bool = False) -> bool:
