@@ -144,7 +144,7 @@ def _is_ours(word: str) -> bool:
 
 
 def looks_secret(text: str) -> bool:
-    words = re.sub(r"[0-9.,)\"']", " ", text).split()
+    words = re.sub(r"\b[0-9]+|[.,)\"']", " ", text).split()  # A phrase may be numbered.
     is_phrase = len(words) in _PHRASE_LENGTHS and all(map(str.isalpha, words))
     return is_phrase or bool(_SECRET.search(text))
 

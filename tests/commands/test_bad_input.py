@@ -193,6 +193,11 @@ def test_a_phrase_without_quotes_is_not_repeated_either(cli):
     assert "abandon" not in cli.fails("usage", "new", *OTHER_MNEMONIC.split(), status=2)
 
 
+def test_an_address_with_twelve_runs_of_letters_is_no_phrase(cli):
+    address = "0x" + "1a" * 11 + "1" * 18
+    assert address in cli.fails("usage", "status", address, status=2)
+
+
 def test_a_picture_with_no_code(cli, refuses):
     Image.new("RGB", (400, 300), "teal").save(picture := cli.folder / "wall.jpg")
     refuses("no-code", "pair", picture)
