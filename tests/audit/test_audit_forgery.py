@@ -1,6 +1,7 @@
 """The honest week's journal, changed by someone who can write the guardian's files."""
 
 import copy
+import gc
 import json
 import tracemalloc
 from decimal import Decimal
@@ -219,10 +220,15 @@ def test_the_journals_text_cannot_drive_the_terminal(week, entries, forged):
     assert text.replace("\n", "").isprintable()
 
 
-def test_memory_does_not_grow_with_a_journal_full_of_findings(week, entries, forged, monkeypatch):
+def test_memory_does_not_grow_with_a_journal_full_of_findings(
+    week, entries, forged, monkeypatch, request
+):
     monkeypatch.setattr("guardian.audit.replay.MAX_UNANSWERED", 50)
     index, peaks = first_opening(entries), []
-    for count in (200, 2000):
+    # A collection empties Python's free lists, and refilling them looks like 90 KB of growth.
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    for count in (2000, 200, 2000):  # The first fills them.
         write_chain(forged, entries[:index] + [entries[index]] * count)
         tracemalloc.start()
         text = week.elsewhere("--json", "--offline", "--journal", forged)[1]
@@ -231,4 +237,4 @@ def test_memory_does_not_grow_with_a_journal_full_of_findings(week, entries, for
     report = json.loads(text)
     assert report["counts"]["usage-differs"] == 1999
     assert len(messages(report, "usage-differs")) == LISTED_PER_CODE
-    assert peaks[1] - peaks[0] < 200_000  # Keeping the 1,800 more entries would take megabytes.
+    assert peaks[2] - peaks[1] < 50_000
