@@ -19,7 +19,7 @@ from guardian.duties import term_warning
 from guardian.policy import POLICY, Policy
 from mandate.errors import MandateError, printable
 from mandate.ethereum import HAS_COINCURVE
-from venue.approving import SIGNATURE_LIFE_MS
+from venue.approving import can_be_sent
 from venue.shapes import Agent
 
 KeyState = Literal["listed", "replaced", "revoked", "not-listed", "unknown"]
@@ -169,7 +169,7 @@ def _may_be_unsent(home: Home, grant: Grant, now_ms: int) -> bool:
 
 
 def _can_be_sent(grant: Grant, now_ms: int) -> bool:
-    return now_ms - grant.mandate.terms.nonce < SIGNATURE_LIFE_MS
+    return can_be_sent(grant.mandate.terms.nonce, now_ms)
 
 
 def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Finding]:

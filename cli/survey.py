@@ -14,6 +14,7 @@ from guardian import ledger_file
 from guardian.control import ask_guardian
 from guardian.entries import NO_USAGE
 from guardian.policy import Policy, read_policy
+from guardian.standing import describe_limits
 from guardian.usage import read_today
 from mandate.errors import MandateError
 from mandate.loose import LIMITS, spell_limit
@@ -107,9 +108,9 @@ def _describe(
 
 
 def _limits(terms: Terms, policy: Policy, used: dict[str, Decimal | int]) -> dict[str, Any]:
-    layers, rows = Layers(terms.limits, policy.account, policy.of_client(None)), {}
+    described = describe_limits(Layers(terms.limits, policy.account, policy.of_client(None)))
+    rows = {}
     for name, (flag, _) in LIMITS.items():
-        value, source = layers.narrowest[name]
         use = spell_limit(name, round(used[name], 2)) if name in used else None
-        rows[flag] = {"value": spell_limit(name, value), "source": source, "used": use}
+        rows[flag] = {**described[flag], "used": use}
     return rows

@@ -143,11 +143,10 @@ class Book:
 
     def take_update(self, update: OrderUpdate) -> None:
         found, at_ms = update.order, update.status_timestamp
-        is_live = update.status in ("open", "triggered")
-        if order := self._recognise(found, at_ms, add=is_live):
-            if not is_live:
+        if order := self._recognise(found, at_ms, add=update.is_live):
+            if not update.is_live:
                 self.end(order, at_ms, filled=update.status == "filled")
-        elif not is_live:
+        elif not update.is_live:
             _remember(self._ended_oids, found.oid)
 
     def take_snapshot(self, dex: str, orders: list[VenueOrder], now_ms: int) -> None:

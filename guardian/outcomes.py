@@ -141,7 +141,7 @@ class Flight:
         names = {"oid": order.oid, "cloid": order.cloid}
         if update.status.lower().endswith("rejected"):
             return {"error": update.status}
-        if update.status in ("open", "triggered"):
+        if update.is_live:
             return {"resting": names}
         recent = await read_fills(venue, self.readings.account, order.timestamp)
         if fills := [fill for fill in recent if fill.oid == order.oid]:

@@ -57,11 +57,13 @@ class Standing:
         self.refresh()
 
     def refresh(self) -> None:
+        changed = set()
         for name, path, read in self._files:
             stamp = _stamp(path)
             if name in self._stamps and stamp == self._stamps[name]:
                 continue
             self._stamps[name] = stamp
+            changed.add(name)
             self._described.clear()
             try:
                 read()
@@ -72,9 +74,9 @@ class Standing:
                 if name == CLIENTS and not self.client_by_address:
                     self._problems[name] += ", so no caller is known, even for exits"
                 self._note(name, "unreadable", str(error))
-            if name in (POLICY, CLIENTS) and CLIENTS in self._stamps and not self._problems:
-                for stray in self.policy.strays(self.client_by_address.values()):
-                    log.warning("%s", stray)
+        if (POLICY in changed or CLIENTS in changed) and not self._problems:
+            for stray in self.policy.strays(self.client_by_address.values()):
+                log.warning("%s", stray)
 
     def problem(self) -> str | None:
         return next(iter(self._problems.values()), None)

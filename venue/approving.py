@@ -15,6 +15,10 @@ _COOL_DOWN_TRIES = 8  # A second apart; approvals fail for 3 to 5 s after a remo
 _READ_BACK_PAUSES = (0, 0.25, 0.5, 1, 2, 3)
 
 
+def can_be_sent(nonce: int, now_ms: int) -> bool:
+    return now_ms - nonce < SIGNATURE_LIFE_MS
+
+
 async def submit_approval(
     venue: Venue, owner: str, approval: Signed, took_effect: Callable[[], Awaitable[bool]]
 ) -> None:
@@ -22,7 +26,7 @@ async def submit_approval(
     if await took_effect():
         return
     nonce, (_, now_ms) = approval.data.message["nonce"], await read_state(venue, owner)
-    if now_ms - nonce >= SIGNATURE_LIFE_MS:
+    if not can_be_sent(nonce, now_ms):
         raise MandateError(
             "approval-too-old",
             f"the approval was drafted at {spell_time(nonce)}; the venue takes one for two days",

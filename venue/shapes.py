@@ -101,6 +101,10 @@ class OrderUpdate(_Shape, frozen=True):
     status: str
     status_timestamp: UnixMs
 
+    @property
+    def is_live(self) -> bool:
+        return self.status in ("open", "triggered")
+
 
 class OrderLookup(_Shape, frozen=True):
     status: Literal["order", "unknownOid"]

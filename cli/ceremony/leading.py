@@ -16,7 +16,7 @@ from cli.context import Context
 from cli.passwords import Password
 from mandate import card
 from mandate.errors import MandateError
-from venue.approving import SIGNATURE_LIFE_MS
+from venue.approving import can_be_sent
 
 
 def lead(context: Context, kind: Kind, wishes: Wishes, wallet: Wallet, password: Password) -> None:
@@ -47,7 +47,7 @@ def lead(context: Context, kind: Kind, wishes: Wishes, wallet: Wallet, password:
 
 def _present(context: Context, ceremony: Ceremony) -> None:
     terms = ceremony.terms()
-    if ceremony.has_approvals() and local_ms() - terms.nonce >= SIGNATURE_LIFE_MS:
+    if ceremony.has_approvals() and not can_be_sent(terms.nonce, local_ms()):
         message = "this ceremony began over two days ago, so the venue would refuse its approval"
         raise MandateError("approval-too-old", message, "run the same command with --restart")
     context.say(f"\n{card.card(terms)}\n")

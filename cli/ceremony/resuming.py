@@ -17,7 +17,7 @@ from mandate.ethereum import Address
 from mandate.markets import Markets
 from mandate.terms import Terms
 from venue.account import is_listed
-from venue.approving import SIGNATURE_LIFE_MS
+from venue.approving import can_be_sent
 
 
 def require_same_home(context: Context, wishes: Wishes) -> None:
@@ -52,7 +52,7 @@ def signed_and_waiting(context: Context, kind: Kind, wishes: Wishes) -> Grant | 
     terms, its_kind = pending.mandate.terms, kind_of(home, pending)
     if home.identity().handed_over:
         # Only a fresh rotation can still be waiting for the other machine. The rest is built on.
-        is_fresh = local_ms() - terms.nonce < SIGNATURE_LIFE_MS
+        is_fresh = can_be_sent(terms.nonce, local_ms())
         if "amend" in (kind, its_kind) or not is_fresh:
             return None
     _require_same_wishes(kind, wishes, its_kind, terms)

@@ -17,7 +17,7 @@ from mandate.errors import MandateError, printable
 from mandate.ethereum import Address, parse_address
 from mandate.terms import Network, spell_time
 from venue.account import read_agents, read_builder_fee
-from venue.approving import SIGNATURE_LIFE_MS, submit_approval
+from venue.approving import SIGNATURE_LIFE_MS, can_be_sent, submit_approval
 from venue.client import Venue
 
 
@@ -91,7 +91,7 @@ def _under_way(context: Context, target: Target, identity: Identity | None) -> C
     if context.named_url not in (None, ceremony.venue_url):
         return None
     drafted_ms = min((step.data().message["nonce"] for step in ceremony.steps), default=0)
-    return ceremony if local_ms() - drafted_ms < SIGNATURE_LIFE_MS else None
+    return ceremony if can_be_sent(drafted_ms, local_ms()) else None
 
 
 def _send_signed(context: Context, ceremony: Ceremony) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from mandate.errors import MandateError
 from mandate.ethereum import Address
-from mandate.terms import DAY_MS, Network, Terms
+from mandate.terms import Network, Terms
 from mandate.verification import MAX_CLOCK_SKEW_MS, Mandate
+from venue.approving import SIGNATURE_LIFE_MS
 
 # A mandate says when it was drafted, not when it reached the guardian. An approval lasts this long.
-HANDOVER_MS = 2 * DAY_MS
+HANDOVER_MS = SIGNATURE_LIFE_MS
 
 
 class Mandates:

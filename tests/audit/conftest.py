@@ -4,15 +4,10 @@ from hyperliquid.utils.types import Cloid
 
 from guardian.policy import edit_policy
 from mandate.terms import DAY_MS
-from tests.audit.rig import GTC, Trading, entries_of, run, until
+from tests.audit.rig import GTC, Trading, entries_of, run
 from tests.support.owner import PASSWORD
 from tests.support.practice import Practice
-
-
-@pytest.fixture
-def venue():
-    with Practice() as practice:
-        yield practice
+from tests.support.trading import eventually
 
 
 @pytest.fixture
@@ -56,7 +51,7 @@ def _policy(trading):
     assert trading.order(403, usd="30")["error"]["source"] == "client"
     edit_policy(trading.home, "agent", {"max_daily_orders": None})
     trading.home.freeze()
-    until(lambda: not trading.venue.info("openOrders", user=trading.address))
+    eventually(lambda: not trading.venue.info("openOrders", user=trading.address))
     trading.home.remove("frozen")
 
 
@@ -79,7 +74,7 @@ def _rotation(trading):
 def _lost_replies(trading):
     trading.venue.control(faults=[{"path": "/exchange", "kind": "drop-reply", "count": 1}])
     trading.api("/v1/orders", {"market": "ETH", "side": "buy", "usd": "40"})
-    until(lambda: entries_of(trading.export())[-1].get("outcome") == "settled")
+    eventually(lambda: entries_of(trading.export())[-1].get("outcome") == "settled")
 
 
 def _bots(trading):

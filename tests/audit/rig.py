@@ -3,7 +3,6 @@
 import io
 import json
 import sys
-import time
 import uuid
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
@@ -38,13 +37,6 @@ def run(*arguments):
     ):
         main()
     return ended.value.code, out.buffer.getvalue().decode()
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def entries_of(journal):

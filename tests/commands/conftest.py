@@ -3,13 +3,6 @@ import pytest
 from mandate.ethereum import parse_address
 from tests.support.cli import Cli
 from tests.support.owner import Owner
-from tests.support.practice import Practice
-
-
-@pytest.fixture
-def venue():
-    with Practice() as practice:
-        yield practice
 
 
 @pytest.fixture

@@ -2,14 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.practice import Practice
 from tests.support.trading import Trading
-
-
-@pytest.fixture
-def venue():
-    with Practice() as running:
-        yield running
 
 
 @pytest.fixture

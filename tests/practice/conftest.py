@@ -2,8 +2,6 @@ import pytest
 from eth_account import Account
 from hyperliquid.utils import signing
 
-from tests.support.practice import Practice
-
 
 class Key:
     """Signs with the official SDK, but sends whatever action, nonce and envelope a test asks."""
@@ -78,12 +76,6 @@ class Key:
 
     def equity(self, dex=""):
         return self.ask("clearinghouseState", dex=dex)["marginSummary"]["accountValue"]
-
-
-@pytest.fixture
-def venue():
-    with Practice() as practice:
-        yield practice
 
 
 @pytest.fixture
