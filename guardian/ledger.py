@@ -11,6 +11,7 @@ import asyncio
 import logging
 import os
 import sqlite3
+import time
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,7 +38,8 @@ from mandate.situation import Usage
 from mandate.terms import DAY_MS
 
 log = logging.getLogger(__name__)
-_LINGER_SECONDS = 0.005
+_LINGER_SECONDS = 0.005  # At most, so that a flood cannot put off the sync.
+_QUIET_TURNS = 3  # Of the event loop: enough to bring a request from its socket to the journal.
 _FLUSH_SECONDS = 0.25
 _UNREADABLE = (sqlite3.Error, msgspec.DecodeError, ArithmeticError, TypeError)
 
@@ -60,7 +62,7 @@ class Ledger:
         self.seq, self.head = db.execute("SELECT max(seq), hash FROM journal").fetchone()
         self._facts: dict[str, Any] = dict(db.execute("SELECT name, value FROM facts"))
         self._usage: dict[tuple[str, int], dict[str, Usage]] = {}
-        self._commit: asyncio.Future[bool] | None = None
+        self._commit: asyncio.Task[bool] | None = None
         # Not on disk yet.
         self._new_entries: list[tuple[int, bytes, bytes]] = []
         self._new_facts: dict[str, Any] = {}
@@ -173,9 +175,7 @@ class Ledger:
         if self._commit is None:
             if not linger:
                 return self._write(sync=True)
-            loop = asyncio.get_running_loop()
-            self._commit = loop.create_future()
-            loop.call_later(_LINGER_SECONDS, self._commit_group, self._commit)
+            self._commit = asyncio.create_task(self._commit_group())
         return await asyncio.shield(self._commit)
 
     def flush(self) -> None:
@@ -194,9 +194,15 @@ class Ledger:
         self.flush()
         self._db.close()
 
-    def _commit_group(self, commit: asyncio.Future[bool]) -> None:
+    async def _commit_group(self) -> bool:
+        """Syncs once entries stop coming: a fixed wait would leave every caller idle."""
+        deadline, quiet_turns = time.monotonic() + _LINGER_SECONDS, 0
+        while quiet_turns < _QUIET_TURNS and time.monotonic() < deadline:
+            seq = self.seq
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if seq == self.seq else 0
         self._commit = None
-        commit.set_result(self._write(sync=True))
+        return self._write(sync=True)
 
     def _write(self, *, sync: bool, tables: bool = False) -> bool:
         if self._commit and not sync:

@@ -1,0 +1,91 @@
+"""Overlapping requests share a sync, and none goes on before its entry is on disk."""
+
+import asyncio
+from contextlib import closing
+
+import pytest
+
+from guardian import ledger_file
+from guardian.journal import stored_rows
+from guardian.ledger import Ledger
+
+
+class Disk:
+    """A real ledger, with the statements that it ran and the rows that another reader sees."""
+
+    def __init__(self, path):
+        ledger_file.create(path, 0)
+        self.path, self.db, self.statements = path, ledger_file.connect(path, writable=True), []
+        self.ledger = Ledger(self.db, path, None)
+        self.db.set_trace_callback(self.statements.append)
+
+    def syncs(self):
+        return self.statements.count("PRAGMA synchronous=FULL")
+
+    async def record(self, after_turns=0):
+        """What `synced` said, and whether the entry was stored by then."""
+        for _ in range(after_turns):
+            await asyncio.sleep(0)
+        self.ledger.append_event(0, "started")
+        seq, said = self.ledger.seq, await self.ledger.synced(linger=True)
+        return said, seq in [row[0] for row in stored_rows(self.path)]
+
+
+@pytest.fixture
+def disk(tmp_path):
+    disk = Disk(tmp_path / ledger_file.LEDGER)
+    with closing(disk.ledger):
+        yield disk
+
+
+@pytest.fixture
+def no_deadline(monkeypatch):
+    monkeypatch.setattr("guardian.ledger._LINGER_SECONDS", 3600)
+
+
+def run(work):
+    return asyncio.run(asyncio.wait_for(work, 30))
+
+
+async def together(*callers):
+    return await asyncio.gather(*callers)
+
+
+def test_a_stream_of_entries_shares_one_sync_that_comes_when_it_ends(disk, no_deadline):
+    callers = [disk.record(after_turns=2 * n) for n in range(16)]
+    assert run(together(*callers)) == [(True, True)] * 16
+    assert disk.syncs() == 1
+
+
+def test_an_entry_that_just_misses_a_sync_waits_for_the_next(disk, no_deadline):
+    for gap in range(12):
+        assert run(together(disk.record(), disk.record(gap))) == [(True, True)] * 2
+    assert 12 < disk.syncs() < 24
+
+
+def test_a_flood_does_not_put_off_the_sync(disk):
+    async def in_a_flood():
+        caller = asyncio.create_task(disk.record())
+        while not caller.done():
+            disk.ledger.append_event(0, "started")
+            await asyncio.sleep(0)
+        return caller.result()
+
+    assert run(in_a_flood()) == (True, True)
+
+
+def test_a_caller_that_is_cancelled_leaves_the_sync_to_the_others(disk):
+    async def first_cancelled():
+        first, second = asyncio.create_task(disk.record()), asyncio.create_task(disk.record())
+        await asyncio.sleep(0)
+        first.cancel()
+        return await second
+
+    assert run(first_cancelled()) == (True, True)
+
+
+def test_every_caller_hears_that_the_write_failed(disk):
+    disk.db.execute("PRAGMA query_only=1")
+    assert run(together(disk.record(), disk.record(1))) == [(False, False)] * 2
+    disk.db.execute("PRAGMA query_only=0")
+    assert run(disk.record()) == (True, True)
