@@ -45,6 +45,7 @@ class Standing:
         self.client_by_address: dict[str, str] = {}
         self.client_by_token_hash: dict[str, str] = {}
         self._problems: dict[str, str] = {}
+        self._limits: dict[str, Layers] = {}
         self._described: dict[str, msgspec.Raw] = {}
         self._stamps: dict[str, object] = {}
         readers: dict[str, Callable[[], None]] = {
@@ -64,6 +65,7 @@ class Standing:
                 continue
             self._stamps[name] = stamp
             changed.add(name)
+            self._limits.clear()
             self._described.clear()
             try:
                 read()
@@ -82,9 +84,10 @@ class Standing:
         return next(iter(self._problems.values()), None)
 
     def limits(self, client: str) -> Layers:
-        return layers_of(
-            self.mandate.terms.limits, self.policy.account, self.policy.of_client(client)
-        )
+        if client not in self._limits:
+            local = self.policy.account, self.policy.of_client(client)
+            self._limits[client] = layers_of(self.mandate.terms.limits, *local)
+        return self._limits[client]
 
     def described_limits(self, client: str) -> msgspec.Raw:
         if client not in self._described:

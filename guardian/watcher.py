@@ -22,6 +22,7 @@ _CLOCK_SECONDS = 5
 _CATALOG_SECONDS = 600
 _ACTIVE_SECONDS = 60
 _NO_POSITIONS = AccountState([], MarginSummary(Decimal(0)))
+_decode_updates = msgspec.json.Decoder(list[OrderUpdate]).decode
 
 
 class _Context(msgspec.Struct):
@@ -151,7 +152,7 @@ class Watcher:
     def _take(self, channel: str, data: msgspec.Raw) -> None:
         readings, now = self.readings, elapsed()
         if channel == "orderUpdates":
-            for update in msgspec.json.decode(data, type=list[OrderUpdate]):
+            for update in _decode_updates(data):
                 readings.book.take_update(update)
         elif channel == "userFills":
             readings.take_fills(msgspec.json.decode(data, type=_Fills).fills)

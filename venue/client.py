@@ -13,7 +13,6 @@ from venue.shapes import Answer
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
 BACKOFF_SECONDS = (0.1, 0.4, 1.0)
-_JSON = {"Content-Type": "application/json"}
 T = TypeVar("T")
 
 
@@ -64,9 +63,8 @@ class Venue:
 
     async def post(self, path: str, body: bytes) -> tuple[int, bytes]:
         """One attempt, with no time limit of its own."""
-        async with self.session.post(
-            self.url + path, data=body, headers=_JSON, allow_redirects=False
-        ) as response:
+        sent = aiohttp.BytesPayload(body, content_type="application/json")
+        async with self.session.post(self.url + path, data=sent, allow_redirects=False) as response:
             data = bytearray()
             while chunk := await response.content.readany():
                 data += chunk
