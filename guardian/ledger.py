@@ -136,7 +136,9 @@ class Ledger:
         return [record for record in records if record and _is_unsettled(record)]
 
     def newest(self, count: int) -> list[tuple[int, bytes]]:
-        return self._query("SELECT seq, body FROM journal ORDER BY seq DESC LIMIT ?", count)
+        waiting = [(seq, body) for seq, _, body in reversed(self._new_entries)]
+        stored = self._query("SELECT seq, body FROM journal ORDER BY seq DESC LIMIT ?", count)
+        return (waiting + stored)[:count]
 
     def append(self, entry: Entry) -> int:
         body = encode_entry(entry)

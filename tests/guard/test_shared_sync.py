@@ -89,3 +89,14 @@ def test_every_caller_hears_that_the_write_failed(disk):
     assert run(together(disk.record(), disk.record(1))) == [(False, False)] * 2
     disk.db.execute("PRAGMA query_only=0")
     assert run(disk.record()) == (True, True)
+
+
+def test_the_newest_entries_include_those_that_wait_for_a_write(disk):
+    run(disk.record())
+    for event in ("frozen", "unfrozen"):
+        disk.ledger.append_event(0, event)
+    waiting = disk.ledger.newest(3)
+    assert [seq for seq, _ in waiting] == [4, 3, 2]
+    assert disk.ledger.newest(1) == waiting[:1]
+    disk.ledger.flush()
+    assert disk.ledger.newest(3) == waiting
