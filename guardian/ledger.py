@@ -12,6 +12,7 @@ import logging
 import os
 import sqlite3
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -166,11 +167,13 @@ class Ledger:
         return record
 
     def append_answer(self, record: Record, answer: AnswerEntry, *, linger: bool = False) -> Record:
-        """`linger` leaves it to the next write. If a crash takes it, the venue is asked again."""
-        record = self._take_answer(self.append(answer), record, answer)
+        """Written just after the client's reply or, with `linger`, by the next write.
+
+        If a crash takes it, the venue is asked again.
+        """
         if not linger:
-            self._write(sync=False)
-        return record
+            asyncio.get_running_loop().call_soon(partial(self._write, sync=False))
+        return self._take_answer(self.append(answer), record, answer)
 
     async def synced(self, *, linger: bool = False) -> bool:
         """Whether all that was appended is on disk. `linger` waits a moment to share the sync."""
@@ -194,6 +197,7 @@ class Ledger:
 
     def close(self) -> None:
         self.flush()
+        self._new_entries.clear()  # If the disk is still full, a write to come finds nothing to do.
         self._db.close()
 
     async def _commit_group(self) -> bool:

@@ -88,6 +88,7 @@ def test_a_timeout_is_settled_by_asking(account, monkeypatch):
     bot.start().fault("delay", ms=1500, type="order")
     request = bot.request(place())
     eventually(lambda: outcome(bot.post(request)) == "resting")
+    bot.stop()
     assert [each.outcome for each in bot.entries(AnswerEntry)[-2:]] == ["unknown", "settled"]
     assert len(bot.placed()) == 1
 

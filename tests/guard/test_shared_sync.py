@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from guardian import ledger_file
-from guardian.journal import stored_rows
-from guardian.ledger import Ledger
+from guardian.journal import entry_of, exported_rows, stored_rows
+from guardian.ledger import Ledger, Record
+from tests.support.outside import PROJECT
 
 
 class Disk:
@@ -28,7 +29,16 @@ class Disk:
             await asyncio.sleep(0)
         self.ledger.append_event(0, "started")
         seq, said = self.ledger.seq, await self.ledger.synced(linger=True)
-        return said, seq in [row[0] for row in stored_rows(self.path)]
+        return said, self.holds(seq)
+
+    def holds(self, seq):
+        return seq in [row[0] for row in stored_rows(self.path)]
+
+    def answer(self):
+        rows = list(exported_rows(PROJECT / "tests/samples/guardian-1/journal.jsonl"))
+        request, answer = map(entry_of, rows[9:11])
+        self.ledger.append_answer(Record(answer.request_seq, request), answer)
+        return self.ledger.seq
 
 
 @pytest.fixture
@@ -100,3 +110,22 @@ def test_the_newest_entries_include_those_that_wait_for_a_write(disk):
     assert disk.ledger.newest(1) == waiting[:1]
     disk.ledger.flush()
     assert disk.ledger.newest(3) == waiting
+
+
+def test_an_answer_is_written_just_after_the_reply(disk):
+    async def stored_before_and_after():
+        seq = disk.answer()
+        before = disk.holds(seq)
+        await asyncio.sleep(0)
+        return before, disk.holds(seq)
+
+    assert run(stored_before_and_after()) == (False, True)
+
+
+def test_the_write_of_an_answer_never_stands_in_for_a_sync(disk):
+    async def answer_then_record():
+        disk.answer()
+        return await disk.record()
+
+    assert run(answer_then_record()) == (True, True)
+    assert [each for each in disk.statements if "PRAGMA" in each] == ["PRAGMA synchronous=FULL"]
