@@ -58,6 +58,7 @@ class Ledger:
         self._db, self._damage = db, damage
         self._file = (str(path), path.stat().st_ino) if path else None
         self._write_error: str | None = None
+        self._closed = False
         self.seq: int
         self.head: bytes
         self.seq, self.head = db.execute("SELECT max(seq), hash FROM journal").fetchone()
@@ -197,7 +198,10 @@ class Ledger:
 
     def close(self) -> None:
         self.flush()
-        self._new_entries.clear()  # If the disk is still full, a write to come finds nothing to do.
+        if lost := {seq for seq, _, _ in self._new_entries}:
+            cloids = [cloid for cloid, (seq, _) in self._new_cloids.items() if seq in lost]
+            log.error("%d entries were never written and are lost; cloids: %s", len(lost), cloids)
+        self._closed = True
         self._db.close()
 
     async def _commit_group(self) -> bool:
@@ -211,6 +215,8 @@ class Ledger:
         return self._write(sync=True)
 
     def _write(self, *, sync: bool, tables: bool = False) -> bool:
+        if self._closed:
+            return False
         if self._commit and not sync:
             return False  # The entries go with the sync that is about to happen.
         if not self._new_entries and not tables:

@@ -1,4 +1,4 @@
-"""Overlapping requests share a sync, and none goes on before its entry is on disk."""
+"""When entries reach the disk: no request goes on unsynced, and overlapping ones share a sync."""
 
 import asyncio
 from contextlib import closing
@@ -11,6 +11,11 @@ from guardian.ledger import Ledger, Record
 from tests.support.outside import PROJECT
 
 
+def sample_order():
+    rows = list(exported_rows(PROJECT / "tests/samples/guardian-1/journal.jsonl"))
+    return map(entry_of, rows[9:11])
+
+
 class Disk:
     """A real ledger, with the statements that it ran and the rows that another reader sees."""
 
@@ -19,6 +24,9 @@ class Disk:
         self.path, self.db, self.statements = path, ledger_file.connect(path, writable=True), []
         self.ledger = Ledger(self.db, path, None)
         self.db.set_trace_callback(self.statements.append)
+
+    def pragmas(self):
+        return [each for each in self.statements if each.startswith("PRAGMA")]
 
     def syncs(self):
         return self.statements.count("PRAGMA synchronous=FULL")
@@ -35,8 +43,7 @@ class Disk:
         return seq in [row[0] for row in stored_rows(self.path)]
 
     def answer(self):
-        rows = list(exported_rows(PROJECT / "tests/samples/guardian-1/journal.jsonl"))
-        request, answer = map(entry_of, rows[9:11])
+        request, answer = sample_order()
         self.ledger.append_answer(Record(answer.request_seq, request), answer)
         return self.ledger.seq
 
@@ -128,4 +135,32 @@ def test_the_write_of_an_answer_never_stands_in_for_a_sync(disk):
         return await disk.record()
 
     assert run(answer_then_record()) == (True, True)
-    assert [each for each in disk.statements if "PRAGMA" in each] == ["PRAGMA synchronous=FULL"]
+    assert disk.pragmas() == ["PRAGMA synchronous=FULL"]
+
+
+def test_a_lone_entry_is_synced(disk):
+    disk.ledger.append_event(0, "started")
+    assert run(disk.ledger.synced()) and disk.holds(disk.ledger.seq)
+    assert disk.pragmas() == ["PRAGMA synchronous=FULL"]
+
+
+def test_a_flush_syncs_the_entries_that_it_takes_from_a_group(disk):
+    async def flush():
+        disk.ledger.flush()
+
+    assert run(together(disk.record(), flush()))[0] == (True, True)
+    assert disk.pragmas() == ["PRAGMA synchronous=FULL"]
+
+
+def test_closing_on_a_full_disk_tells_the_log_and_those_who_wait(disk, caplog):
+    async def close():
+        disk.answer()
+        disk.ledger.close()
+
+    disk.db.execute("PRAGMA query_only=1")
+    request, _ = sample_order()
+    disk.ledger.append_request(request)
+    assert run(together(disk.record(), close()))[0] == (False, False)
+    _, lost = caplog.messages
+    assert lost.startswith("3 entries were never written")
+    assert request.action.orders[0].cloid in lost
