@@ -1,7 +1,10 @@
 """JSON that can be read only one way."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
+
+import msgspec
 
 from mandate.errors import MandateError, printable
 
@@ -14,7 +17,8 @@ def load_json(data: bytes | str, what: str, max_bytes: int) -> Any:
         raise MandateError("malformed", f"{what} is larger than {max_bytes // 1024} KiB")
     try:
         value = json.loads(data, object_pairs_hook=_unique_keys, parse_constant=_no_constant)
-        _require_shallow(value, MAX_DEPTH)
+        _require_shallow([value], MAX_DEPTH)
+        msgspec.json.encode(value)  # A lone surrogate parses, yet can be neither hashed nor stored.
     except RecursionError:
         raise MandateError("malformed", f"{what} is nested over {MAX_DEPTH} deep") from None
     except ValueError as error:
@@ -35,11 +39,11 @@ def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")
 
 
-def _require_shallow(value: Any, depth_left: int) -> None:
-    if isinstance(value, str):
-        value.encode()  # A lone surrogate escape parses, yet can be neither hashed nor stored.
-    elif isinstance(value, dict | list):
-        if depth_left == 0:
-            raise RecursionError
-        for member in (*value, *value.values()) if isinstance(value, dict) else value:
-            _require_shallow(member, depth_left - 1)
+def _require_shallow(members: Iterable[Any], depth_left: int) -> None:
+    for member in members:
+        if isinstance(member, (dict, list)):
+            if depth_left == 0:
+                raise RecursionError
+            _require_shallow(
+                member.values() if isinstance(member, dict) else member, depth_left - 1
+            )
