@@ -1,7 +1,9 @@
 """HTTP to the venue: timeouts, capped backoff, and resends of identical bytes only."""
 
 import asyncio
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import aiohttp
@@ -9,10 +11,12 @@ import msgspec
 
 from mandate.errors import printable
 from venue.errors import VenueUnreachable
+from venue.posts import Posts
 from venue.shapes import Answer
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
 BACKOFF_SECONDS = (0.1, 0.4, 1.0)
+_SOCKET_SHARE = 0.6  # Of the timeout. The rest is for HTTP, since a socket can die unnoticed.
 T = TypeVar("T")
 
 
@@ -28,9 +32,10 @@ class Venue:
         self.url = url
         self.timeout_seconds = timeout_seconds
         self._before_read = before_read
+        self._actions_by_http = 0
 
     async def __aenter__(self) -> Self:
-        # Under 100 at once: the venue drops a nonce that a hundred higher ones have overtaken.
+        # Under 100 at once, posts too: the venue drops a nonce that a hundred have overtaken.
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=64),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -43,15 +48,28 @@ class Venue:
 
     async def info(self, kind: str, shape: type[T], **arguments: Any) -> T:
         body = msgspec.json.encode({"type": kind, **arguments})
-        data, _ = await self._persist("/info", body, lambda: self._before_read(kind))
+        before = partial(self._before_read, kind)
+        data, _ = await self._persist("/info", body, self.timeout_seconds, before)
         try:
             return msgspec.json.decode(data, type=shape)
         except (msgspec.DecodeError, ValueError, RecursionError):
             raise VenueUnreachable(f"{self.url} answered {kind} with nonsense") from None
 
-    async def exchange(self, body: dict[str, Any]) -> Answer:
+    async def exchange(self, body: dict[str, Any], first_by: Posts | None = None) -> Answer:
         """A returned answer is the whole truth: with `err`, nothing was done."""
-        data, in_doubt = await self._persist("/exchange", msgspec.json.encode(body), lambda: None)
+        sent, seconds, in_doubt = msgspec.json.encode(body), self.timeout_seconds, False
+        # Posts must not overtake an action that waits for a connection, which may be an exit.
+        if first_by and first_by.is_ready() and not self._actions_by_http:
+            started = time.monotonic()
+            try:
+                return await first_by.send(sent, seconds * _SOCKET_SHARE)
+            except VenueUnreachable as error:
+                seconds, in_doubt = seconds - (time.monotonic() - started), error.maybe_done
+        self._actions_by_http += 1
+        try:
+            data, in_doubt = await self._persist("/exchange", sent, seconds, in_doubt=in_doubt)
+        finally:
+            self._actions_by_http -= 1
         try:
             answer = msgspec.json.decode(data, type=Answer)
         except (msgspec.DecodeError, ValueError, RecursionError):
@@ -73,12 +91,18 @@ class Venue:
             return response.status, bytes(data)
 
     async def _persist(
-        self, path: str, body: bytes, before: Callable[[], None]
+        self,
+        path: str,
+        body: bytes,
+        seconds: float,
+        before: Callable[[], None] = lambda: None,
+        *,
+        in_doubt: bool = False,
     ) -> tuple[bytes, bool]:
         """The body of a 200, and whether an earlier copy may have been acted on."""
-        in_doubt = sending = False
+        sending = False
         try:
-            async with asyncio.timeout(self.timeout_seconds):
+            async with asyncio.timeout(seconds):
                 for pause in (*BACKOFF_SECONDS, None):
                     before()
                     sending = True

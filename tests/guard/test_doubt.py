@@ -75,8 +75,11 @@ def test_clients_nonces_may_collide(bot):
     ],
     ids=str,
 )
-def test_after_a_fault_the_order_is_placed_once_and_the_client_told_so(bot, fault):
-    bot.fault(**fault, type="order")
+@pytest.mark.parametrize("socket", [True, False])
+def test_after_a_fault_the_order_is_placed_once_and_the_client_told_so(account, fault, socket):
+    bot = account()
+    bot.venue.control(feeds=socket)
+    bot.start().fault(**fault, type="order")
     request = bot.request(LONG)
     eventually(lambda: outcome(bot.post(request)) == "filled")
     assert len(bot.placed()) == len(nonces_sent(bot)) == used(bot) == 1

@@ -1,6 +1,7 @@
 import queue
 
 import ccxt
+import ccxt.pro
 import pytest
 from hyperliquid.info import Info
 from hyperliquid.utils.types import Cloid
@@ -40,19 +41,28 @@ def test_official_sdk_websocket(venue, owner):
         info.disconnect_websocket()
 
 
-@pytest.mark.parametrize("signer", ["owner", "agent"])
-def test_ccxt(venue, owner, signer, request):
+def ccxt_settings(venue, owner, signer):
     urls = {"public": venue.url, "private": venue.url}
     urls["ws"] = {"public": venue.url.replace("http", "ws") + "/ws"}
-    bot = ccxt.hyperliquid(
-        {
-            "walletAddress": owner.address,
-            "privateKey": request.getfixturevalue(signer).wallet.key.to_0x_hex(),
-            "enableRateLimit": False,
-            "options": {"sandboxMode": True},
-            "urls": {"api": urls, "test": urls},
-        }
-    )
+    return {
+        "walletAddress": owner.address,
+        "privateKey": signer.wallet.key.to_0x_hex(),
+        "enableRateLimit": False,
+        "options": {"sandboxMode": True},
+        "urls": {"api": urls, "test": urls},
+    }
+
+
+async def test_ccxt_posts_an_order_over_the_socket(venue, owner, agent):
+    async with ccxt.pro.hyperliquid(ccxt_settings(venue, owner, agent)) as bot:
+        order = await bot.create_order_ws(BTC, "limit", "buy", 0.01, 90_000)
+    assert owner.status(int(order["id"])) == "open"
+    assert [each["socket"] for each in venue.requests() if each["type"] == "order"] == [True]
+
+
+@pytest.mark.parametrize("signer", ["owner", "agent"])
+def test_ccxt(venue, owner, signer, request):
+    bot = ccxt.hyperliquid(ccxt_settings(venue, owner, request.getfixturevalue(signer)))
     markets = bot.load_markets()
     assert {"XYZ-TSLA/USDC:USDC", "FLX-GOLD/USDH:USDH", "PURR/USDC"} < set(markets)
     assert not markets["MATIC/USDC:USDC"]["active"]

@@ -124,3 +124,11 @@ def test_feeds_can_be_cut_and_restored(venue, socket):
     venue.control(feeds=True)
     with closing(Socket(venue)) as again:
         assert again.drain() == []
+
+
+def test_a_posted_action_that_cannot_be_read_gets_the_status_as_text(socket):
+    request = {"type": "action", "payload": {"action": "nonsense"}}
+    socket.raw.send(json.dumps({"method": "post", "id": 7, "request": request}))
+    answer = json.loads(socket.raw.recv())["data"]
+    assert (answer["id"], answer["response"]["type"]) == (7, "error")
+    assert answer["response"]["payload"].startswith("422 ")

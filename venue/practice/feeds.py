@@ -1,7 +1,7 @@
-"""`/ws`: subscriptions to state, which is pushed whole, and to events."""
+"""`/ws`: subscriptions to state, which is pushed whole, and to events; and posted actions."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -47,12 +47,23 @@ STATE_FEEDS: dict[str, Callable[[Reading], object]] = {
 
 
 class Message(msgspec.Struct):
-    method: Literal["ping", "subscribe", "unsubscribe"]
+    method: Literal["ping", "subscribe", "unsubscribe", "post"]
     subscription: Json | None = None
+
+
+class Posted(msgspec.Struct):
+    type: Literal["action"]
+    payload: msgspec.Raw
+
+
+class Post(msgspec.Struct):
+    id: int
+    request: Posted
 
 
 @dataclass(eq=False)
 class Listener:
+    request: web.BaseRequest
     transport: asyncio.Transport
     subscriptions: set[Query] = field(default_factory=set)
     unsent: asyncio.Queue[bytes] = field(default_factory=asyncio.Queue)
@@ -71,8 +82,13 @@ class Listener:
 
 
 class Feeds:
-    def __init__(self, read: Callable[[Query], Reading]) -> None:
-        self._read = read
+    def __init__(
+        self,
+        read: Callable[[Query], Reading],
+        act: Callable[[web.BaseRequest, bytes], Awaitable[Json]],
+    ) -> None:
+        self._read, self._act = read, act
+        self._posts: set[asyncio.Task[None]] = set()
         self._listeners: set[Listener] = set()
 
     async def serve(self, request: web.BaseRequest) -> web.WebSocketResponse:
@@ -80,7 +96,7 @@ class Feeds:
         await socket.prepare(request)
         if request.transport is None:
             return socket
-        listener = Listener(request.transport)
+        listener = Listener(request, request.transport)
         self._listeners.add(listener)
         writer = asyncio.create_task(listener.write_to(socket))
         try:
@@ -95,6 +111,11 @@ class Feeds:
     def disconnect(self) -> None:
         for listener in self._listeners:
             listener.transport.abort()
+
+    def stop(self) -> None:
+        self.disconnect()
+        for post in self._posts:
+            post.cancel()
 
     async def keep_pushing(self) -> None:
         while True:
@@ -121,10 +142,18 @@ class Feeds:
             message = msgspec.json.decode(text, type=Message)
             if message.method == "ping":
                 listener.send("pong")
+            elif message.method == "post":
+                post = msgspec.json.decode(text, type=Post)
+                self._posts.add(task := asyncio.create_task(self._answer(listener, post)))
+                task.add_done_callback(self._posts.discard)
             else:
                 self._change_subscription(listener, message)
         except (msgspec.DecodeError, RecursionError, WrongShape):
             listener.send("error", f"Error parsing JSON into valid websocket request: {text}")
+
+    async def _answer(self, listener: Listener, post: Post) -> None:
+        response = await self._act(listener.request, bytes(post.request.payload))
+        listener.send("post", {"id": post.id, "response": response})
 
     def _change_subscription(self, listener: Listener, message: Message) -> None:
         query = _plain(msgspec.convert(message.subscription, Query))

@@ -32,7 +32,7 @@ class PracticeVenue:
         self._state = State()
         self._frozen: State | None = None
         self._traffic = Traffic()
-        self._feeds = Feeds(self._read)
+        self._feeds = Feeds(self._read, self._posted)
         self._feeds_on = True
 
     async def __aenter__(self) -> Self:
@@ -56,7 +56,7 @@ class PracticeVenue:
 
     async def __aexit__(self, *_: object) -> None:
         self._pusher.cancel()
-        self._feeds.disconnect()
+        self._feeds.stop()
         await self._runner.cleanup()
 
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -66,7 +66,7 @@ class PracticeVenue:
         try:
             match request.method, request.path:
                 case "POST", "/exchange":
-                    return await self._exchange(request)
+                    return await self._exchange(request, await request.read())
                 case "POST", "/info":
                     return await self._info(request)
                 case "GET", "/ws" if self._feeds_on:
@@ -84,10 +84,11 @@ class PracticeVenue:
             return web.Response(status=400)
         return web.Response(status=404, text="Try POST /info, POST /exchange, /ws or /practice")
 
-    async def _exchange(self, request: web.BaseRequest) -> web.Response:
-        envelope = msgspec.json.decode(await request.read(), type=Envelope)
+    async def _exchange(self, request: web.BaseRequest, body: bytes) -> web.Response:
+        envelope = msgspec.json.decode(body, type=Envelope)
         signer = signer_of(envelope)
-        entry = self._log(request, envelope.action.type, signer=signer, nonce=envelope.nonce)
+        entry = self._log("/exchange", envelope.action.type, signer=signer, nonce=envelope.nonce)
+        entry["socket"] = request.path == "/ws"
 
         def act() -> Json:
             answer = exchange.answer(self._state, envelope, signer)
@@ -98,9 +99,19 @@ class PracticeVenue:
 
         return await self._deliver(request, entry, exchange.weight(envelope), act)
 
+    async def _posted(self, request: web.BaseRequest, body: bytes) -> Json:
+        """An action that came over the websocket fares as at `/exchange`, faults and all."""
+        try:
+            reply = await self._exchange(request, body)
+        except (*UNREADABLE, WrongShape):
+            reply = web.Response(status=422)
+        if reply.status == 200 and reply.content_type == "application/json":
+            return {"type": "action", "payload": msgspec.Raw(reply.text or "null")}
+        return {"type": "error", "payload": f"{reply.status} {reply.reason}"}
+
     async def _info(self, request: web.BaseRequest) -> web.Response:
         query = msgspec.json.decode(await request.read(), type=info.Query)
-        entry = self._log(request, query.type[:64])
+        entry = self._log("/info", query.type[:64])
 
         def act() -> object:
             answer = info.answer(self._read(query))
@@ -116,7 +127,7 @@ class PracticeVenue:
             entry["fault"] = "budget"
             return _json(None, 429)
         self._traffic.charge(entry, weight)
-        fault = self._traffic.take_fault(request.path, entry["type"])
+        fault = self._traffic.take_fault(entry["path"], entry["type"])
         if fault is None:
             return _json(act())
         entry["fault"] = fault.kind
@@ -160,8 +171,8 @@ class PracticeVenue:
             self._feeds.push_events(self._state.events)
             self._state.events.clear()
 
-    def _log(self, request: web.BaseRequest, kind: str, **more: object) -> Json:
-        entry = {"path": request.path, "type": kind, "weight": 0, "time": self._state.now_ms()}
+    def _log(self, path: str, kind: str, **more: object) -> Json:
+        entry = {"path": path, "type": kind, "weight": 0, "time": self._state.now_ms()}
         entry.update(more)
         self._traffic.log.append(entry)
         return entry
