@@ -125,8 +125,8 @@ class Desk:
             if not recorded and not entry.approved.is_exit:
                 unsent = Answer("err", "state-unreadable: the ledger cannot be written")
                 return self._conclude(record, flight, "not-sent", unsent)
-            # An exit never waits on a socket that may have died unnoticed.
-            posts = None if entry.approved.is_exit else self.watcher.feed.posts
+            # What lowers risk never waits on a socket that may have died unnoticed.
+            posts = self.watcher.feed.posts if any(entry.approved.openings_usd) else None
             try:
                 answer = await self._venue.exchange(self._signed(entry, entry.approved), posts)
             except VenueUnreachable as error:

@@ -1,9 +1,7 @@
-"""HTTP to the venue: timeouts, capped backoff, and resends of identical bytes only."""
+"""Requests to the venue: timeouts, capped backoff, and resends of identical bytes only."""
 
 import asyncio
-import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Self, TypeVar
 
 import aiohttp
@@ -16,8 +14,21 @@ from venue.shapes import Answer
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
 BACKOFF_SECONDS = (0.1, 0.4, 1.0)
-_SOCKET_SHARE = 0.6  # Of the timeout. The rest is for HTTP, since a socket can die unnoticed.
 T = TypeVar("T")
+
+
+class _Sending(msgspec.Struct):
+    """The copies of one request so far."""
+
+    copies: int = 0
+    under_way: bool = False
+    in_doubt: bool = False  # One that failed may have been acted on.
+
+    def begin(self) -> None:
+        self.copies, self.under_way = self.copies + 1, True
+
+    def failed(self, maybe_done: bool) -> None:
+        self.under_way, self.in_doubt = False, self.in_doubt or maybe_done
 
 
 class Venue:
@@ -35,7 +46,7 @@ class Venue:
         self._actions_by_http = 0
 
     async def __aenter__(self) -> Self:
-        # Under 100 at once, posts too: the venue drops a nonce that a hundred have overtaken.
+        # Under 100 at once with the posts, so that a burst cannot outrun the venue's 100 nonces.
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=64),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -48,35 +59,48 @@ class Venue:
 
     async def info(self, kind: str, shape: type[T], **arguments: Any) -> T:
         body = msgspec.json.encode({"type": kind, **arguments})
-        before = partial(self._before_read, kind)
-        data, _ = await self._persist("/info", body, self.timeout_seconds, before)
+        sending = _Sending()
+        try:
+            async with asyncio.timeout(self.timeout_seconds):
+                data = await self._persist("/info", body, sending, lambda: self._before_read(kind))
+        except TimeoutError:
+            raise self._too_slow(sending) from None
         try:
             return msgspec.json.decode(data, type=shape)
         except (msgspec.DecodeError, ValueError, RecursionError):
             raise VenueUnreachable(f"{self.url} answered {kind} with nonsense") from None
 
-    async def exchange(self, body: dict[str, Any], first_by: Posts | None = None) -> Answer:
-        """A returned answer is the whole truth: with `err`, nothing was done."""
-        sent, seconds, in_doubt = msgspec.json.encode(body), self.timeout_seconds, False
-        # Posts must not overtake an action that waits for a connection, which may be an exit.
-        if first_by and first_by.is_ready() and not self._actions_by_http:
-            started = time.monotonic()
-            try:
-                return await first_by.send(sent, seconds * _SOCKET_SHARE)
-            except VenueUnreachable as error:
-                seconds, in_doubt = seconds - (time.monotonic() - started), error.maybe_done
-        self._actions_by_http += 1
+    async def exchange(self, body: dict[str, Any], posts: Posts | None = None) -> Answer:
+        """A returned answer is the whole truth: with `err`, nothing was done.
+
+        The first copy goes by `posts` if they are ready, and any other by HTTP.
+        """
+        sent, sending = msgspec.json.encode(body), _Sending()
         try:
-            data, in_doubt = await self._persist("/exchange", sent, seconds, in_doubt=in_doubt)
-        finally:
-            self._actions_by_http -= 1
+            async with asyncio.timeout(self.timeout_seconds):
+                # A post must not overtake an action that waits for a connection: it may be an exit.
+                if posts and posts.is_ready() and not self._actions_by_http:
+                    sending.begin()
+                    try:
+                        return await posts.send(sent)
+                    except VenueUnreachable as error:
+                        sending.failed(error.maybe_done)
+                self._actions_by_http += 1
+                try:
+                    data = await self._persist("/exchange", sent, sending, lambda: None)
+                finally:
+                    self._actions_by_http -= 1
+        except TimeoutError:
+            raise self._too_slow(sending) from None
         try:
             answer = msgspec.json.decode(data, type=Answer)
         except (msgspec.DecodeError, ValueError, RecursionError):
             raise VenueUnreachable(f"{self.url} answered with nonsense", maybe_done=True) from None
-        if in_doubt and answer.status == "err":  # Perhaps only because the first copy went through.
+        if answer.status == "err":  # Perhaps only because an earlier copy went through.
             said = printable(str(answer.response))
-            raise VenueUnreachable(f"a reply was lost, and a resend got: {said}", maybe_done=True)
+            if sending.in_doubt or (sending.copies > 1 and "nonce" in said.lower()):
+                message = f"a reply was lost, and a resend got: {said}"
+                raise VenueUnreachable(message, maybe_done=True)
         return answer
 
     async def post(self, path: str, body: bytes) -> tuple[int, bytes]:
@@ -91,36 +115,30 @@ class Venue:
             return response.status, bytes(data)
 
     async def _persist(
-        self,
-        path: str,
-        body: bytes,
-        seconds: float,
-        before: Callable[[], None] = lambda: None,
-        *,
-        in_doubt: bool = False,
-    ) -> tuple[bytes, bool]:
-        """The body of a 200, and whether an earlier copy may have been acted on."""
-        sending = False
-        try:
-            async with asyncio.timeout(seconds):
-                for pause in (*BACKOFF_SECONDS, None):
-                    before()
-                    sending = True
-                    try:
-                        status, data = await self.post(path, body)
-                    except aiohttp.ClientConnectorError as error:
-                        fault = f"no connection ({printable(str(error.os_error), 120)})"
-                    except aiohttp.ClientError:
-                        fault, in_doubt = "the connection broke", True
-                    else:
-                        if status == 200:
-                            return data, in_doubt
-                        fault = f"HTTP {status} {printable(data.decode(errors='replace'), 120)}"
-                        in_doubt = in_doubt or not 400 <= status < 500
-                        if status < 500 and status != 429:
-                            break
-                    sending = False
-                    await asyncio.sleep(pause or 0)
-        except TimeoutError:
-            fault, in_doubt = f"no answer in {self.timeout_seconds:g} s", in_doubt or sending
-        raise VenueUnreachable(f"{self.url}: {fault.strip()}", maybe_done=in_doubt)
+        self, path: str, body: bytes, sending: _Sending, before: Callable[[], None]
+    ) -> bytes:
+        """The body of a 200."""
+        for pause in (*BACKOFF_SECONDS, None):
+            before()
+            sending.begin()
+            try:
+                status, data = await self.post(path, body)
+            except aiohttp.ClientConnectorError as error:
+                fault = f"no connection ({printable(str(error.os_error), 120)})"
+                sending.failed(maybe_done=False)
+            except aiohttp.ClientError:
+                fault = "the connection broke"
+                sending.failed(maybe_done=True)
+            else:
+                if status == 200:
+                    return data
+                fault = f"HTTP {status} {printable(data.decode(errors='replace'), 120)}"
+                sending.failed(maybe_done=not 400 <= status < 500)
+                if status < 500 and status != 429:
+                    break
+            await asyncio.sleep(pause or 0)
+        raise VenueUnreachable(f"{self.url}: {fault.strip()}", maybe_done=sending.in_doubt)
+
+    def _too_slow(self, sending: _Sending) -> VenueUnreachable:
+        message = f"{self.url}: no answer in {self.timeout_seconds:g} s"
+        return VenueUnreachable(message, maybe_done=sending.in_doubt or sending.under_way)

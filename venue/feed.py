@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +33,6 @@ class Feed:
         self._venue, self._on_message, self._on_connect = venue, on_message, on_connect
         self._wanted: list[Subscription] = []
         self._more_wanted = asyncio.Event()
-        self._heard = False
         self.connected = False
         self.posts = Posts()
 
@@ -74,9 +74,9 @@ class Feed:
     async def _fail_on_silence(self) -> None:
         """aiohttp's own timeout would set a timer for every message."""
         while True:
-            self._heard = False
+            heard_at = self.posts.heard_at
             await asyncio.sleep(2 * PING_SECONDS)
-            if not self._heard:
+            if self.posts.heard_at == heard_at:
                 raise TimeoutError
 
     async def _talk(self, socket: "aiohttp.ClientWebSocketResponse[Any]") -> None:
@@ -92,7 +92,7 @@ class Feed:
                 await socket.send_json({"method": "ping"})
 
     def _take(self, text: str) -> None:
-        self._heard = True
+        self.posts.heard_at = time.time()
         try:
             message = msgspec.json.decode(text, type=_Message)
             if not self.connected:
@@ -100,6 +100,8 @@ class Feed:
                 self._on_connect()
             if message.channel == "post":
                 self.posts.take(message.data)
+            elif message.channel == "error":
+                self.posts.take_error(message.data)
             else:
                 self._on_message(message.channel, message.data)
         except (msgspec.DecodeError, RecursionError):

@@ -70,6 +70,7 @@ def test_clients_nonces_may_collide(bot):
         {"kind": "drop-request", "count": 1},
         {"kind": "drop-reply"},
         {"kind": "status", "status": 429, "count": 2},
+        {"kind": "status", "status": 429, "count": 1, "after": True},
         {"kind": "status", "status": 502, "after": True},
         {"kind": "nonsense", "after": True},
     ],

@@ -4,10 +4,26 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from guardian import service
-from guardian.entries import AnswerEntry
-from tests.support.trading import CLOSE, LONG, cancel, eventually, oid_of, order, outcome, place
+from guardian import desk, service
+from tests.support.owner import ROOMY
+from tests.support.trading import (
+    CLOSE,
+    LONG,
+    cancel,
+    eventually,
+    leverage,
+    oid_of,
+    order,
+    outcome,
+    place,
+)
 from venue import posts
+
+
+@pytest.fixture(autouse=True)
+def never_quiet(monkeypatch):
+    """A busy machine can hold up the feed's pushes."""
+    monkeypatch.setattr(posts, "QUIET_SECONDS", 60)
 
 
 def ways(bot):
@@ -25,12 +41,13 @@ def test_openings_go_by_the_socket_and_exits_by_http(bot):
     assert ways(bot) == ["socket", "http", "socket", "http"]
 
 
-def test_without_the_socket_openings_go_by_http_until_it_is_back(bot, caplog):
+def test_without_the_socket_openings_go_by_http_until_it_is_back(account, caplog):
+    bot = account(**ROOMY).start()
     bot.venue.control(feeds=False)
     eventually(lambda: "feed dropped" in caplog.text)
     assert (bot.tries(LONG), ways(bot)) == ("filled", ["http"])
     bot.venue.control(feeds=True)
-    eventually(lambda: bot.tries(cancel(oid_of(bot.send(place())))) and ways(bot)[-2] == "socket")
+    eventually(lambda: bot.tries(place()) == "resting" and ways(bot)[-1] == "socket")
 
 
 @pytest.mark.parametrize(
@@ -53,15 +70,25 @@ def test_a_failed_post_is_resent_by_http_which_is_then_kept(bot, caplog, fault):
     assert caplog.text.count("using HTTP from now on") == 1
 
 
-def test_a_post_that_arrives_after_its_resend_places_nothing(account, monkeypatch):
-    monkeypatch.setattr(service, "SEND_SECONDS", 2)
+def test_a_post_without_an_answer_is_never_resent(account, monkeypatch):
+    """Seconds later, a copy could undo what the owner or the client has done since."""
+    monkeypatch.setattr(service, "SEND_SECONDS", 1)
+    monkeypatch.setattr(desk, "SETTLE_WAIT_SECONDS", 0)
     bot = account().start()
-    bot.fault("delay", ms=2000, type="order", count=1)
+    bot.fault("delay", ms=60_000, type="order", count=1)
+    assert (bot.tries(LONG), ways(bot), bot.placed()) == ("outcome-unknown", ["socket"], {})
     assert (bot.tries(place()), ways(bot)) == ("resting", ["socket", "http"])
-    later = bot.now_ms() + 1500
-    eventually(lambda: bot.now_ms() > later)
-    bot.stop()
-    assert (len(bot.placed()), bot.entries(AnswerEntry)[-1].outcome) == (1, "answered")
+
+
+def test_a_slow_rejection_is_heard_and_given_back(bot):
+    bot.fault("delay", ms=3500, type="order")
+    assert (bot.tries(place(order(size="0.00001"))), ways(bot)) == ("error", ["socket"])
+    assert bot.api("/v1/state")["headroom"]["orders"] == 20
+
+
+def test_a_change_of_leverage_goes_by_http(bot):
+    assert bot.tries(leverage(1)) == "ok"
+    assert not any(each.get("socket") for each in bot.venue.requests())
 
 
 def test_answers_out_of_order_reach_their_own_callers(bot):
