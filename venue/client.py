@@ -18,17 +18,14 @@ T = TypeVar("T")
 
 
 class _Sending(msgspec.Struct):
-    """The copies of one request so far."""
+    """What may have become of the copies of one request so far."""
 
-    copies: int = 0
     under_way: bool = False
-    in_doubt: bool = False  # One that failed may have been acted on.
-
-    def begin(self) -> None:
-        self.copies, self.under_way = self.copies + 1, True
+    arrived: bool = False  # One that failed reached the venue, or may have.
+    in_doubt: bool = False  # It may also have been acted on.
 
     def failed(self, maybe_done: bool) -> None:
-        self.under_way, self.in_doubt = False, self.in_doubt or maybe_done
+        self.under_way, self.arrived, self.in_doubt = False, True, self.in_doubt or maybe_done
 
 
 class Venue:
@@ -80,7 +77,7 @@ class Venue:
             async with asyncio.timeout(self.timeout_seconds):
                 # A post must not overtake an action that waits for a connection: it may be an exit.
                 if posts and posts.is_ready() and not self._actions_by_http:
-                    sending.begin()
+                    sending.under_way = True
                     try:
                         return await posts.send(sent)
                     except VenueUnreachable as error:
@@ -96,11 +93,9 @@ class Venue:
             answer = msgspec.json.decode(data, type=Answer)
         except (msgspec.DecodeError, ValueError, RecursionError):
             raise VenueUnreachable(f"{self.url} answered with nonsense", maybe_done=True) from None
-        if answer.status == "err":  # Perhaps only because an earlier copy went through.
+        if sending.arrived and answer.status == "err":  # Perhaps only as the first copy acted.
             said = printable(str(answer.response))
-            if sending.in_doubt or (sending.copies > 1 and "nonce" in said.lower()):
-                message = f"a reply was lost, and a resend got: {said}"
-                raise VenueUnreachable(message, maybe_done=True)
+            raise VenueUnreachable(f"a reply was lost, and a resend got: {said}", maybe_done=True)
         return answer
 
     async def post(self, path: str, body: bytes) -> tuple[int, bytes]:
@@ -120,12 +115,12 @@ class Venue:
         """The body of a 200."""
         for pause in (*BACKOFF_SECONDS, None):
             before()
-            sending.begin()
+            sending.under_way = True
             try:
                 status, data = await self.post(path, body)
             except aiohttp.ClientConnectorError as error:
                 fault = f"no connection ({printable(str(error.os_error), 120)})"
-                sending.failed(maybe_done=False)
+                sending.under_way = False
             except aiohttp.ClientError:
                 fault = "the connection broke"
                 sending.failed(maybe_done=True)

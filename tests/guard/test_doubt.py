@@ -151,6 +151,18 @@ def test_an_order_that_the_venue_turned_away_unread_is_given_back(bot):
     assert (bot.tries(place()), used(bot)) == ("venue-unreachable", 0)
 
 
+def test_a_resend_that_has_expired_is_no_proof_that_nothing_was_placed(bot, monkeypatch):
+    monkeypatch.setattr(client, "BACKOFF_SECONDS", (0.5, 0.5, 0.5))
+    bot.fault("status", status=429, after=True, count=2, type="order")
+    request = bot.request(LONG)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(bot.post, request)
+        eventually(bot.placed)
+        bot.advance(desk.ACTION_LIFE_MS + 1000)
+    eventually(lambda: outcome(bot.post(request)) == "filled")
+    assert len(bot.placed()) == used(bot) == 1
+
+
 def test_a_crash_between_sending_and_hearing_is_settled_at_the_next_start(account):
     bot = account()
     request = bot.request(LONG)
