@@ -7,11 +7,14 @@ from guardian.clock import elapsed
 from mandate.errors import MandateError
 from venue.weights import info_weight
 
+_VENUE_MINUTE_SECONDS = 62  # It counts a request on arrival, which may be a moment later.
+
 
 class Window:
     """A sum over the last minute."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds: int = 60) -> None:
+        self._seconds = seconds
         self._spent: deque[tuple[float, int]] = deque()
         self._total = 0
 
@@ -20,20 +23,20 @@ class Window:
         self._total += amount
 
     def total(self) -> int:
-        horizon = elapsed() - 60
+        horizon = elapsed() - self._seconds
         while self._spent and self._spent[0][0] <= horizon:
             self._total -= self._spent.popleft()[1]
         return self._total
 
     def seconds_until_room(self) -> int:
-        return int(self._spent[0][0] + 60 - elapsed()) + 1 if self._spent else 1
+        return int(self._spent[0][0] + self._seconds - elapsed()) + 1 if self._spent else 1
 
 
 class Use(Enum):
     """The most that each use may take, and the total past which it stops, in percent."""
 
     CLIENT_READS = (50, 70)
-    OWN_READS = (25, 90)
+    OWN_READS = (24, 90)  # Under a quarter, with room for rows, which are charged afterwards.
     OPENINGS = (100, 85)
     EXITS = (100, 100)
 
@@ -41,7 +44,7 @@ class Use(Enum):
 class Budget:
     def __init__(self, weight_per_minute: int | None) -> None:
         self._limit = weight_per_minute
-        self._windows = {use: Window() for use in Use}
+        self._windows = {use: Window(_VENUE_MINUTE_SECONDS) for use in Use}
 
     def take(self, use: Use, weight: int) -> bool:
         """Charges `weight` if there is room. An exit is charged and never refused."""

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from guardian import budget
 from tests.support.owner import ROOMY
 
 MARKETS = "APT, ARB, ATOM, AVAX, BNB, BTC, DOGE, ETH, SOL, xyz:TSLA"
@@ -35,3 +36,12 @@ def test_ten_active_markets_take_under_a_quarter_of_the_budget(account, feeds):
     assert max(minutes) < 300
     if feeds:
         assert answers.keys() == {"filled"}
+
+
+def test_a_full_share_of_reads_leaves_room_for_rows_and_late_arrivals(monkeypatch):
+    reads, own = budget.Budget(1200), budget.Use.OWN_READS
+    monkeypatch.setattr(budget, "elapsed", lambda: 0)
+    assert sum(reads.take(own, 1) for _ in range(1200)) == 287
+    for seconds, has_room in ((61, False), (62, True)):
+        monkeypatch.setattr(budget, "elapsed", lambda seconds=seconds: seconds)
+        assert reads.take(own, 20) == has_room
