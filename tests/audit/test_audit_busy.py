@@ -11,14 +11,7 @@ from hyperliquid.utils.types import Cloid
 
 from tests.audit.rig import GTC, Trading, run
 from tests.support.guardians import guardian_process
-
-FAULTS = [
-    {"kind": "drop-reply"},
-    {"kind": "drop-request"},
-    {"kind": "status", "status": 502, "after": True},
-    {"kind": "status", "status": 429},
-    {"kind": "nonsense", "after": True},
-]
+from tests.support.practice import FAULTS
 
 
 def trade(trading, seed, steps):

@@ -5,7 +5,7 @@ import pytest
 from mandate import MandateError, Network
 from mandate.approvals import agent_approval
 from tests.support.owner import Owner
-from tests.support.practice import Practice
+from tests.support.practice import FAULTS, Practice
 from venue import client
 from venue.account import is_listed, read_agents
 from venue.approving import submit_approval
@@ -41,17 +41,7 @@ def approve(venue, owner, signed):
     )
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
-        {"kind": "drop-request"},
-        {"kind": "drop-reply"},
-        {"kind": "status", "status": 429},
-        {"kind": "status", "status": 502, "after": True},
-        {"kind": "nonsense", "after": True},
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("fault", FAULTS, ids=str)
 async def test_an_approval_gets_through_a_fault_under_one_nonce(practice, venue, fault):
     signed = approval(practice, owner := Owner())
     practice.control(faults=[{"path": "/exchange", "count": 1, **fault}])

@@ -6,6 +6,7 @@ import pytest
 
 from guardian import desk, service
 from tests.support.owner import ROOMY
+from tests.support.practice import FAULTS
 from tests.support.trading import (
     CLOSE,
     LONG,
@@ -50,17 +51,7 @@ def test_without_the_socket_openings_go_by_http_until_it_is_back(account, caplog
     eventually(lambda: bot.tries(place()) == "resting" and ways(bot)[-1] == "socket")
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
-        {"kind": "drop-request"},
-        {"kind": "drop-reply"},
-        {"kind": "status", "status": 429},
-        {"kind": "status", "status": 502, "after": True},
-        {"kind": "nonsense", "after": True},
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("fault", FAULTS, ids=str)
 def test_a_failed_post_is_resent_by_http_which_is_then_kept(bot, caplog, fault):
     bot.fault(**fault, type="order", count=1)
     request = bot.request(LONG)

@@ -8,6 +8,14 @@ from contextlib import closing
 
 from venue.practice.server import PracticeVenue
 
+FAULTS = [
+    {"kind": "drop-reply"},
+    {"kind": "drop-request"},
+    {"kind": "status", "status": 502, "after": True},
+    {"kind": "status", "status": 429},
+    {"kind": "nonsense", "after": True},
+]
+
 
 class Practice:
     def __init__(self, port=0):
