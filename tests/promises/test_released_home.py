@@ -10,6 +10,8 @@ from tests.support.guardians import call, guardian_process
 
 FACTS = frozen("facts")
 SECRETS = FACTS["secrets"]
+# The release turned these away unjudged and kept no answer to repeat, so it promised only the code.
+UNJUDGED = ("reserved-cloid", "bad-nonce", "request-expired", "action-not-allowed")
 
 
 @pytest.fixture
@@ -88,7 +90,11 @@ def test_a_guardian_goes_on_with_the_same_counters_and_repeats(cli, venue):
             request = first["method"], first["path"], first["body"]
             status, answer = call(guardian.url, *request, secret=SECRETS["llm"], key=first["key"])
             assert status == first["status"], first["what"]
-            assert_holds(answer, first["answer"], first["what"])
+            code = str(first["answer"].get("response")).partition(":")[0]
+            if code in UNJUDGED:
+                assert (answer["status"], answer["response"].partition(":")[0]) == ("err", code)
+            else:
+                assert_holds(answer, first["answer"], first["what"])
         assert actions_at(venue) == sent
         assert_same_counters()
 
