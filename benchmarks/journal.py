@@ -9,13 +9,13 @@ import time
 from contextlib import ExitStack, closing
 from statistics import median
 
+from agentkey.clients import add_client
 from benchmarks.goals import Goal, ratio, take_turns
 from benchmarks.orders import guard, scratch
 from benchmarks.worker import worker
-from guardian.clients import add_client
-from guardian.entries import link
-from guardian.journal import stored_rows, verify_chain
-from guardian.ledger_file import LEDGER
+from guardian.journal.entries import link
+from guardian.journal.file import LEDGER
+from guardian.journal.reading import stored_rows, verify_chain
 from tests.support.guardians import MANDATE, serving
 from tests.support.owner import ROOMY, Owner
 

@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
+from agentkey.clients import add_client
 from agentkey.seal import STANDARD_COST
 from benchmarks.goals import Goal, ratio, take_turns
 from benchmarks.worker import worker
-from guardian.clients import add_client
 from tests.support.guardians import guardian_process, serving
 from tests.support.owner import ROOMY, Owner
 

@@ -2,14 +2,14 @@
 
 import msgspec
 
-from guardian.entries import (
+from guardian.journal.entries import (
     AnswerEntry,
     EventEntry,
     MandateEntry,
     RequestEntry,
     UnjudgedEntry,
 )
-from guardian.journal import Row, entry_of
+from guardian.journal.reading import Row, entry_of
 from mandate.actions import UpdateLeverage, assets_of, changes_of, orders_of
 from mandate.errors import printable
 from mandate.terms import iso_time

@@ -10,19 +10,21 @@ from functools import partial
 from typing import Any
 
 from agentkey.home import PENDING, Home
-from guardian import control, ledger_file, web
+from guardian import control
+from guardian.account.reader import Reader
+from guardian.account.state import Readings
+from guardian.account.sync import Watcher
 from guardian.budget import Budget, Use
 from guardian.clock import VenueClock
-from guardian.desk import Desk
-from guardian.duties import Duties
-from guardian.exit_reads import ExitReads
-from guardian.ledger import Ledger
-from guardian.passthrough import Passthrough
-from guardian.reader import Reader
-from guardian.readings import Readings
-from guardian.standing import Standing
-from guardian.swap import Swapper, promote_if_listed
-from guardian.watcher import Watcher
+from guardian.http import server as web
+from guardian.http.exit_reads import ExitReads
+from guardian.http.proxy import Passthrough
+from guardian.journal import file as ledger_file
+from guardian.journal.writer import Ledger
+from guardian.settings import Standing
+from guardian.signing.pipeline import Desk
+from guardian.signing.rotation import Swapper, promote_if_listed
+from guardian.wind_down import Duties
 from mandate.errors import MandateError
 from venue.account import read_state
 from venue.client import Venue

@@ -9,17 +9,17 @@ import click
 from agentkey.home import Home
 from cli.commands.files import owner_option, parse_time, read_document, trusted_owner
 from cli.context import FILE, Context, at_venue, with_context
-from guardian.audit.checks import audit as run_checks
-from guardian.audit.checks import learn_mandates
-from guardian.audit.evidence import read_evidence
-from guardian.audit.mandates import Mandates
-from guardian.audit.report import LISTED_PER_CODE, Period, Report
-from guardian.journal import Row, exported_rows, ledger_path, stored_rows
-from guardian.ledger_file import SPARE_LEDGER
+from guardian.journal.file import SPARE_LEDGER
+from guardian.journal.reading import Row, exported_rows, ledger_path, stored_rows
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address, parse_address
 from mandate.terms import iso_time
 from mandate.verification import Mandate, verify_document
+from owner.audit.checks import audit as run_checks
+from owner.audit.checks import learn_mandates
+from owner.audit.evidence import read_evidence
+from owner.audit.mandates import Mandates
+from owner.audit.report import LISTED_PER_CODE, Period, Report
 
 Rows = Callable[[], Iterator[Row]]
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import click
 
-from cli.ceremony import delivery, leading, revocation, signing, state
-from cli.ceremony.drafting import Wishes
-from cli.ceremony.state import REVOCATION, Kind
-from cli.ceremony.target import Target
-from cli.ceremony.wallets import Wallet, open_wallet, via_options
 from cli.context import NETWORK, Context, options, with_context
 from cli.limit_flags import DESCRIPTIONS, limit_options
 from cli.passwords import Password, password_option
 from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
 from mandate.terms import Network
+from owner.ceremony import delivery, leading, revocation, signing, state
+from owner.ceremony.drafting import Wishes
+from owner.ceremony.state import REVOCATION, Kind
+from owner.ceremony.target import Target
+from owner.ceremony.wallets import Wallet, open_wallet, via_options
 from signer.sources import read_sources
 
 

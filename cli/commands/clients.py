@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from agentkey.clients import add_client, parse_client_name, read_clients, remove_client
 from cli.context import Context, with_context
 from cli.passwords import Password, password_option
-from guardian.clients import add_client, parse_client_name, read_clients, remove_client
 from guardian.control import ask_guardian
 from mandate.errors import printable
 

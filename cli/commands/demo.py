@@ -11,20 +11,20 @@ import aiohttp
 import click
 import msgspec
 
+from agentkey.clients import add_client
 from agentkey.home import Home
-from cli.ceremony.drafting import Wishes
-from cli.ceremony.leading import lead
-from cli.ceremony.wallets import Wallet
 from cli.context import Context, with_context
 from cli.passwords import Password
-from guardian.clients import add_client
-from guardian.journal import ledger_path, stored_rows, verify_chain
+from guardian.journal.reading import ledger_path, stored_rows, verify_chain
 from guardian.service import Options, run_guardian
 from mandate.approvals import Signed
 from mandate.errors import MandateError
 from mandate.ethereum import Address
 from mandate.terms import Network
 from mandate.verification import verify
+from owner.ceremony.drafting import Wishes
+from owner.ceremony.leading import lead
+from owner.ceremony.wallets import Wallet
 from signer.kinds import Item
 from signer.offline import SoftwareWallet, read_request
 from signer.pairing import Account, accounts_in

@@ -10,11 +10,7 @@ import msgspec
 
 from agentkey.folder import read_capped, write_atomically
 from agentkey.home import CURRENT, IDENTITY, Grant, Home
-from cli.ceremony import state
-from cli.ceremony.checks import local_ms
-from cli.ceremony.pairing import load_pairing, settled_identity
 from cli.context import FILE, Context, summary, with_context
-from cli.importing import import_document
 from cli.passwords import Password, password_option
 from guardian.control import sole_guardian
 from mandate.card import card
@@ -22,6 +18,10 @@ from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
 from mandate.terms import spell_time
 from mandate.verification import MAX_FILE_BYTES, load_document, verify_document
+from owner.ceremony import state
+from owner.ceremony.checks import local_ms
+from owner.ceremony.pairing import load_pairing, settled_identity
+from owner.handover import import_document
 
 owner_option = click.option("--owner", metavar="0x...", help="Whom to trust. [default: the home's]")
 

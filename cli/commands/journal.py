@@ -14,9 +14,9 @@ import msgspec
 from cli.commands.files import parse_time
 from cli.context import FILE, Context, with_context
 from cli.entry_text import entry_line
-from guardian import journal as stored
-from guardian.journal import Filter, Row
-from guardian.ledger_file import SPARE_LEDGER
+from guardian.journal import reading as stored
+from guardian.journal.file import SPARE_LEDGER
+from guardian.journal.reading import Filter, Row
 
 _KINDS = ["request", "answer", "unjudged", "mandate", "event", "begin"]
 _FOLLOW_SECONDS = 0.25

@@ -2,16 +2,16 @@
 
 import click
 
-from cli.ceremony.pairing import (
+from cli.context import Context, with_context
+from mandate.ethereum import parse_address
+from owner.ceremony.pairing import (
     LISTED_PER_KEY,
     account_list,
     choose_account,
     save_pairing,
     settled_identity,
 )
-from cli.ceremony.wallets import open_wallet, port_option
-from cli.context import Context, with_context
-from mandate.ethereum import parse_address
+from owner.ceremony.wallets import open_wallet, port_option
 from signer.pairing import accounts_in
 from signer.sources import read_sources
 

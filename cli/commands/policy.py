@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
+from agentkey.clients import parse_client_name, read_clients, require_client
 from agentkey.home import FROZEN, IDENTITY
+from agentkey.policy import POLICY, edit_policy, read_policy
 from cli.context import Context, with_context
 from cli.limit_flags import limit_options, read_limits
 from cli.passwords import Password, password_option
-from guardian.clients import parse_client_name, read_clients, require_client
-from guardian.policy import POLICY, edit_policy, read_policy
-from guardian.standing import describe_limits
+from guardian.settings import describe_limits
 from mandate import loose
 from mandate.errors import MandateError, printable
 from mandate.narrowing import Layers, Narrowing

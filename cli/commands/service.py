@@ -3,8 +3,8 @@
 import click
 
 from cli.context import Context, with_context
-from cli.unit import install_steps, unit_text
 from mandate.errors import printable
+from owner.systemd import install_steps, unit_text
 
 
 @click.command()

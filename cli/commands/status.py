@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from cli import isolation
 from cli.context import Context, with_context
-from cli.findings import Finding, Level
-from cli.survey import Survey, take_survey
-from guardian import ledger_file
+from guardian.journal import file as ledger_file
 from mandate.errors import printable
+from owner.status import isolation
+from owner.status.findings import Finding, Level
+from owner.status.survey import Survey, take_survey
 
 _offline = click.option("--offline", is_flag=True, help="Do not ask the venue.")
 

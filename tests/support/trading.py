@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from eth_account import Account
 from hyperliquid.utils.signing import sign_l1_action
 
-from guardian.clients import add_client
-from guardian.journal import entry_of, ledger_path, stored_rows
+from agentkey.clients import add_client
+from guardian.journal.reading import entry_of, ledger_path, stored_rows
 from mandate.terms import DAY_MS
 from tests.support.guardians import MANDATE, call, guardian_thread
 from tests.support.owner import Owner

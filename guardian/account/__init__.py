@@ -1,0 +1,1 @@
+"""What the guardian knows of the account at the venue."""

@@ -1,0 +1,52 @@
+"""The two queries that a bot makes to close a position, answered even in a flood.
+
+Callers share one request a second, so a flood of these very queries cannot use the reserve up.
+"""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from guardian.budget import Budget, Use
+from guardian.clock import elapsed
+from guardian.settings import Standing
+from venue.client import Venue
+from venue.weights import info_weight
+
+PAUSE_SECONDS = 1
+Query = tuple[tuple[str, str], ...]
+
+
+class ExitReads:
+    def __init__(self, venue: Venue, budget: Budget, standing: Standing) -> None:
+        self._venue, self._budget, self._standing = venue, budget, standing
+        self._unsent: dict[Query, asyncio.Task[tuple[int, bytes]]] = {}
+        self._free_at = 0.0
+
+    def recognise(self, query: dict[str, Any]) -> Query | None:
+        """The one spelling of `query`, if it asks for the mids or for the account's positions."""
+        account, dex = self._standing.mandate.terms.account.lower(), query.get("dex", "")
+        if dex not in ("", *self._standing.exit_markets.dexes()):
+            return None
+        if query["type"] == "allMids":
+            return ("type", "allMids"), ("dex", dex)
+        if query["type"] == "clearinghouseState" and str(query.get("user")).lower() == account:
+            return ("type", "clearinghouseState"), ("user", account), ("dex", dex)
+        return None
+
+    async def read(self, query: Query) -> tuple[int, bytes]:
+        """The status and the body of an answer that was asked for after this call began."""
+        if query not in self._unsent:
+            self._unsent[query] = asyncio.create_task(self._send(query))
+        return await asyncio.shield(self._unsent[query])
+
+    async def _send(self, query: Query) -> tuple[int, bytes]:
+        turn_at = max(self._free_at, elapsed())
+        self._free_at = turn_at + PAUSE_SECONDS
+        await asyncio.sleep(turn_at - elapsed())
+        del self._unsent[query]
+        fields = dict(query)
+        self._budget.charge(Use.EXITS, info_weight(fields["type"]))
+        async with asyncio.timeout(self._venue.timeout_seconds):
+            return await self._venue.post("/info", msgspec.json.encode(fields))

@@ -1,0 +1,81 @@
+"""The guardian's HTTP front on 127.0.0.1."""
+
+import errno
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from guardian.http.hyperliquid import MAX_REQUEST_BYTES, exchange
+from guardian.http.proxy import Passthrough
+from guardian.http.v1.routes import add_routes, error_response, json_response
+from guardian.signing.pipeline import Desk, refusal
+from mandate.errors import MandateError
+
+log = logging.getLogger(__name__)
+# The error for a malformed request quotes it, bearer token and all.
+log.addFilter(lambda line: not isinstance((line.exc_info or [0, 0])[1], HttpProcessingError))
+_LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
+
+
+@web.middleware
+async def _not_from_a_page(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Any web page can post to loopback, or rebind its own name to it."""
+    host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
+    name, _, port = host.rpartition(":")
+    # The official SDK's websocket sends our own address as its Origin. We serve no page there.
+    local = (name if port.isdigit() else host).lower() in _LOCAL_NAMES
+    if not local or origin not in (None, f"http://{host}"):
+        return error_response(MandateError("foreign-origin", "requests from web pages are refused"))
+    try:
+        return await handler(request)
+    except web.HTTPNotFound:
+        return error_response(MandateError("not-found", "there is no such route", "see /manual"))
+    except web.HTTPMethodNotAllowed as wrong:
+        response = error_response(MandateError("wrong-method", f"use {wrong.headers['Allow']}"))
+        response.headers["Allow"] = wrong.headers["Allow"]
+        return response
+    except web.HTTPRequestEntityTooLarge:
+        error = MandateError("too-large", f"a request has {MAX_REQUEST_BYTES // 1024} KiB at most")
+        return (
+            json_response(refusal(error)) if request.path == "/exchange" else error_response(error)
+        )
+
+
+@asynccontextmanager
+async def serving(
+    desk: Desk, passthrough: Passthrough, port: int, requests_per_minute: int | None
+) -> AsyncIterator[str]:
+    """Yields the URL. On the way out, requests in flight get time to finish."""
+
+    async def post_exchange(request: web.Request) -> web.Response:
+        return json_response(await exchange(desk, await request.read()))
+
+    async def close_sockets(_: web.Application) -> None:
+        for socket in list(passthrough.sockets):
+            await socket.close()
+
+    app = web.Application(middlewares=[_not_from_a_page], client_max_size=MAX_REQUEST_BYTES)
+    app.router.add_post("/exchange", post_exchange)
+    app.router.add_post("/info", passthrough.info)
+    app.router.add_get("/ws", passthrough.websocket)
+    add_routes(app, desk, passthrough.venue, requests_per_minute)
+    app.on_shutdown.append(close_sockets)
+    runner = web.AppRunner(
+        app, access_log=None, logger=log, shutdown_timeout=10, auto_decompress=False
+    )
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+        except OSError as error:
+            fault = "is in use" if error.errno == errno.EADDRINUSE else "cannot be opened"
+            raise MandateError(
+                "port-busy", f"port {port} {fault}", "pick another with --port"
+            ) from None
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,66 @@
+"""`/openapi.json`, from the route table."""
+
+from functools import cache
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from guardian.http.v1.results import STATUSES
+from guardian.http.v1.schemas import Failure, IdempotencyKey
+from guardian.http.v1.table import ROUTES, Route
+
+
+@cache
+def openapi_document() -> dict[str, Any]:
+    components: dict[str, Any] = {}
+    paths: dict[str, dict[str, Any]] = {}
+
+    def content(kind: Any) -> dict[str, Any]:
+        (schema,), named = msgspec.json.schema_components(
+            [kind], ref_template="#/components/schemas/{name}"
+        )
+        components.update(named)
+        return {"application/json": {"schema": schema}}
+
+    for route in ROUTES:
+        failures: dict[str, Any] = {
+            str(status): {"description": HTTPStatus(status).phrase, "content": content(Failure)}
+            for status in STATUSES
+        }
+        # The HTTP parser itself answers a line over 8 KiB, or a request that is not HTTP.
+        failures["400"]["content"]["text/plain"] = {"schema": {"type": "string"}}
+        operation = paths.setdefault(route.path, {})[route.method.lower()] = {
+            "operationId": route.handler.__name__,
+            "summary": route.summary,
+            "security": [{"client": []}, *([] if route.needs_token else [{}])],
+            "parameters": _parameters(route),
+            "responses": {"200": {"description": "OK", "content": content(route.result)}}
+            | failures,
+        }
+        if route.body:
+            operation["requestBody"] = {"required": True, "content": content(route.body)}
+    components["OrderRequest"]["oneOf"] = [{"required": ["size"]}, {"required": ["usd"]}]
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "agent-mandate guardian", "version": "1", "description": "See /manual."},
+        "paths": paths,
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"client": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _parameters(route: Route) -> list[dict[str, Any]]:
+    found = [
+        (field.name, place, field.required, field.type)
+        for place, kind in (("path", route.path_type), ("query", route.query))
+        for field in msgspec.structs.fields(kind)
+    ]
+    if route.key:
+        found.append(("Idempotency-Key", "header", route.key == "required", IdempotencyKey))
+    return [
+        {"name": name, "in": place, "required": required, "schema": msgspec.json.schema(kind)}
+        for name, place, required, kind in found
+    ]

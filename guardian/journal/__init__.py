@@ -1,0 +1,1 @@
+"""The record of every request, and the counters that follow from it."""

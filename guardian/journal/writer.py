@@ -1,0 +1,321 @@
+"""The guardian's journal, and the counters and look-ups that follow from it.
+
+Appending counts at once, in memory, so judging and counting are one step. `synced` then says
+whether the entry has reached the disk. What cannot be written waits, in order, until it can.
+
+Only the journal is written on an order's path. The other tables catch up at each `flush`, and
+after a crash from the entries that they had not reached.
+"""
+
+import asyncio
+import logging
+import os
+import sqlite3
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from agentkey.home import Home
+from guardian.journal import file as ledger_file
+from guardian.journal.entries import (
+    NO_USAGE,
+    AnswerEntry,
+    Entry,
+    EventEntry,
+    RequestEntry,
+    UnjudgedEntry,
+    decode_entry,
+    encode_entry,
+    link,
+    plus,
+)
+from guardian.journal.usage import read_usage
+from mandate.actions import orders_of
+from mandate.errors import MandateError
+from mandate.situation import Usage
+from mandate.terms import DAY_MS
+
+log = logging.getLogger(__name__)
+_LINGER_SECONDS = 0.005  # At most, so that a flood cannot put off the sync.
+_QUIET_TURNS = 3  # Of the event loop: enough to bring a request from its socket to the journal.
+_FLUSH_SECONDS = 0.25
+_UNREADABLE = (sqlite3.Error, msgspec.DecodeError, ArithmeticError, TypeError)
+
+
+class Record(msgspec.Struct, frozen=True):
+    """A judged request, and what became of it if it was approved."""
+
+    seq: int
+    request: RequestEntry
+    answer: AnswerEntry | None = None
+
+
+class Ledger:
+    def __init__(self, db: sqlite3.Connection, path: Path | None, damage: str | None) -> None:
+        self._db, self._damage = db, damage
+        self._file = (str(path), path.stat().st_ino) if path else None
+        self._write_error: str | None = None
+        self._closed = False
+        self.seq: int
+        self.head: bytes
+        self.seq, self.head = db.execute("SELECT max(seq), hash FROM journal").fetchone()
+        self._facts: dict[str, Any] = dict(db.execute("SELECT name, value FROM facts"))
+        self._usage: dict[tuple[str, int], dict[str, Usage]] = {}
+        self._commit: asyncio.Task[bool] | None = None
+        # Not on disk yet.
+        self._new_entries: list[tuple[int, bytes, bytes]] = []
+        self._new_facts: dict[str, Any] = {}
+        self._new_usage: dict[tuple[str, int, str], Usage] = {}
+        self._new_records: dict[int, tuple[Record, int | None]] = {}  # With the answer's seq.
+        self._new_keys: dict[str, int] = {}
+        self._new_cloids: dict[str, tuple[int, str]] = {}
+        self._catch_up()
+
+    @classmethod
+    def open(cls, home: Home, now_ms: int) -> Self:
+        """Always gives a ledger to record exits in. If it is not the home's, `problem` says why."""
+        try:
+            return cls(ledger_file.open_own(home, now_ms), home.path / ledger_file.LEDGER, None)
+        except (MandateError, OSError) as error:
+            log.error("%s; %s", error, getattr(error, "hint", "mend that and start again"))
+        damage = "the ledger is lost or damaged"
+        try:
+            return cls(ledger_file.open_spare(home, now_ms), None, damage)
+        except (MandateError, OSError, sqlite3.Error):
+            log.error("no file can be written, so exits will be recorded in memory only")
+            return cls(ledger_file.in_memory(now_ms), None, damage)
+
+    def problem(self) -> str | None:
+        """Why nothing may open, if so."""
+        if self._file and not self._damage:
+            path, inode = self._file
+            try:
+                # SQLite goes on writing to a deleted file, where the counts would die with us.
+                if os.stat(path).st_ino != inode:
+                    self._damage = "the ledger was replaced while in use"
+                os.stat(path + "-wal")
+            except OSError:
+                self._damage = "the ledger was deleted while in use"
+        return self._damage or self._write_error
+
+    def fact(self, name: str) -> Any:
+        return self._facts.get(name)
+
+    def set_fact(self, name: str, value: Any) -> None:
+        self._facts[name] = self._new_facts[name] = value
+
+    def usage(self, account: str, day: int) -> dict[str, Usage]:
+        """By client."""
+        if (account, day) not in self._usage:
+            try:
+                self._usage[account, day] = read_usage(self._db, account, day)
+            except _UNREADABLE as error:
+                self._found_damage(error)
+                return {}
+        return self._usage[account, day]
+
+    def record_of(self, key: str) -> Record | None:
+        """The earlier request that this one repeats."""
+        if seq := self._new_keys.get(key):
+            return self._new_records[seq][0]
+        rows = self._query("SELECT seq, answer_seq FROM repeats WHERE key = ?", key)
+        return self._read_record(*rows[0]) if rows else None
+
+    def sender_of(self, cloid: str) -> tuple[int, str] | None:
+        """The last entry that sent this cloid, and its client."""
+        if sender := self._new_cloids.get(cloid):
+            return sender
+        rows = self._query("SELECT seq, client FROM cloids WHERE cloid = ?", cloid)
+        return rows[0] if rows else None
+
+    def unsettled(self) -> list[Record]:
+        stored = {seq for (seq,) in self._query("SELECT seq FROM unsettled")}
+        records = [self._read_record(seq) for seq in sorted(stored - self._new_records.keys())]
+        records += (record for record, _ in self._new_records.values())
+        return [record for record in records if record and _is_unsettled(record)]
+
+    def newest(self, count: int) -> list[tuple[int, bytes]]:
+        waiting = [(seq, body) for seq, _, body in reversed(self._new_entries)]
+        stored = self._query("SELECT seq, body FROM journal ORDER BY seq DESC LIMIT ?", count)
+        return (waiting + stored)[:count]
+
+    def append(self, entry: Entry) -> int:
+        body = encode_entry(entry)
+        self.seq, self.head = self.seq + 1, link(self.head, body)
+        self._new_entries.append((self.seq, self.head, body))
+        self.set_fact("head", self.seq)
+        return self.seq
+
+    def append_unjudged(self, now_ms: int, client: str, asked: bytes, error: MandateError) -> None:
+        if not self._write_error:  # It sent nothing, and a full disk must not fill the memory too.
+            fault = {"request": asked.decode()[:2000], "code": error.code, "message": error.message}
+            self.append(UnjudgedEntry(at_ms=now_ms, client=client, **fault))
+            self._write(sync=False)
+
+    def append_event(self, now_ms: int, event: str, detail: str | None = None) -> None:
+        self.append(EventEntry(at_ms=now_ms, event=event, detail=detail))
+
+    def append_request(self, entry: RequestEntry) -> Record:
+        """An approved one must be `synced` before it is sent."""
+        if entry.refused and self._write_error:
+            return Record(0, entry)
+        record = self._take_request(self.append(entry), entry)
+        if entry.refused:
+            self._write(sync=False)
+        return record
+
+    def append_answer(self, record: Record, answer: AnswerEntry, *, linger: bool = False) -> Record:
+        """Written just after the client's reply or, with `linger`, by the next write.
+
+        If a crash takes it, the venue is asked again.
+        """
+        if not linger:
+            asyncio.get_running_loop().call_soon(partial(self._write, sync=False))
+        return self._take_answer(self.append(answer), record, answer)
+
+    async def synced(self, *, linger: bool = False) -> bool:
+        """Whether all that was appended is on disk. `linger` waits a moment to share the sync."""
+        if self._commit is None:
+            if not linger:
+                return self._write(sync=True)
+            self._commit = asyncio.create_task(self._commit_group())
+        return await asyncio.shield(self._commit)
+
+    def flush(self) -> None:
+        """Writes and syncs everything, also what a full disk held back."""
+        if self._new_facts and self._write(sync=True, tables=True):
+            unwritten = (self._new_facts, self._new_usage, self._new_records, self._new_keys)
+            for changes in (*unwritten, self._new_cloids):
+                changes.clear()
+
+    async def keep_flushing(self) -> None:
+        while True:
+            self.flush()
+            await asyncio.sleep(_FLUSH_SECONDS)
+
+    def close(self) -> None:
+        self.flush()
+        if lost := {seq for seq, _, _ in self._new_entries}:
+            cloids = [cloid for cloid, (seq, _) in self._new_cloids.items() if seq in lost]
+            log.error("%d entries were never written and are lost; cloids: %s", len(lost), cloids)
+        self._closed = True
+        self._db.close()
+
+    async def _commit_group(self) -> bool:
+        """Syncs once entries stop coming: a fixed wait would leave every caller idle."""
+        deadline, quiet_turns = time.monotonic() + _LINGER_SECONDS, 0
+        while quiet_turns < _QUIET_TURNS and time.monotonic() < deadline:
+            seq = self.seq
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if seq == self.seq else 0
+        self._commit = None
+        return self._write(sync=True)
+
+    def _write(self, *, sync: bool, tables: bool = False) -> bool:
+        if self._closed:
+            return False
+        if self._commit and not sync:
+            return False  # The entries go with the sync that is about to happen.
+        if not self._new_entries and not tables:
+            return True  # Only `flush` can have taken them, and it syncs.
+        db = self._db
+        try:
+            db.execute("PRAGMA synchronous=FULL" if sync else "PRAGMA synchronous=NORMAL")
+            if tables or len(self._new_entries) > 1:  # A lone insert is its own transaction.
+                db.execute("BEGIN IMMEDIATE")
+            db.executemany("INSERT INTO journal VALUES (?, ?, ?)", self._new_entries)
+            if tables:
+                self._write_tables()
+            db.commit()
+        except sqlite3.Error as error:
+            db.rollback()
+            if not self._write_error:
+                log.error("cannot write the ledger (%s); exits only until that works", error)
+            self._write_error = f"the ledger cannot be written: {error}"
+            return False
+        if tables and self._write_error:
+            log.warning("the ledger can be written again, and is up to date")
+            self._write_error = None
+        self._new_entries.clear()
+        return True
+
+    def _write_tables(self) -> None:
+        many, records = self._db.executemany, self._new_records
+        usage = ((*of, u.orders, str(u.notional_usd)) for of, u in self._new_usage.items())
+        repeats = ((key, seq, records[seq][1]) for key, seq in self._new_keys.items())
+        cloids = ((cloid, *sender) for cloid, sender in self._new_cloids.items())
+        unsettled = {seq for seq, (record, _) in records.items() if _is_unsettled(record)}
+        many("REPLACE INTO facts VALUES (?, ?)", self._new_facts.items())
+        many("REPLACE INTO usage VALUES (?, ?, ?, ?, ?)", usage)
+        many("REPLACE INTO repeats VALUES (?, ?, ?)", repeats)
+        many("REPLACE INTO cloids VALUES (?, ?, ?)", cloids)
+        many("REPLACE INTO unsettled VALUES (?)", zip(unsettled))
+        many("DELETE FROM unsettled WHERE seq = ?", zip(records.keys() - unsettled))
+
+    def _catch_up(self) -> None:
+        query = "SELECT seq, body FROM journal WHERE seq > ? ORDER BY seq"
+        try:
+            for seq, body in self._query(query, self.fact("head")):
+                entry = decode_entry(body)
+                if isinstance(entry, RequestEntry):
+                    self._take_request(seq, entry)
+                elif isinstance(entry, AnswerEntry) and (
+                    of := self._read_record(entry.request_seq)
+                ):
+                    self._take_answer(seq, of, entry)
+                self.set_fact("head", seq)
+        except _UNREADABLE as error:
+            self._found_damage(error)
+
+    def _take_request(self, seq: int, entry: RequestEntry) -> Record:
+        if entry.approved:
+            self._count(entry, entry.usage(), 1)
+            self.set_fact("nonce", entry.nonce)
+            for cloid in filter(None, (order.cloid for order in orders_of(entry.action))):
+                self._new_cloids[cloid] = seq, entry.client
+        return self._remember(Record(seq, entry), None)
+
+    def _take_answer(self, seq: int, record: Record, answer: AnswerEntry) -> Record:
+        self._count(record.request, answer.given_back, -1)
+        return self._remember(Record(record.seq, record.request, answer), seq)
+
+    def _count(self, entry: RequestEntry, usage: Usage, sign: int) -> None:
+        if usage.orders:
+            account, day, client = entry.account, entry.at_ms // DAY_MS, entry.client
+            by_client = self.usage(account, day)
+            total = plus(by_client.get(client, NO_USAGE), usage, sign)
+            by_client[client] = self._new_usage[account, day, client] = total
+
+    def _remember(self, record: Record, answer_seq: int | None) -> Record:
+        self._new_records[record.seq] = record, answer_seq
+        if key := record.request.key:
+            self._new_keys[key] = record.seq
+        return record
+
+    def _read_record(self, seq: int, answer_seq: int | None = None) -> Record | None:
+        rows = self._query("SELECT body FROM journal WHERE seq IN (?, ?)", seq, answer_seq)
+        try:
+            entries: list[Any] = [decode_entry(body) for (body,) in rows]
+            return Record(seq, *entries)
+        except _UNREADABLE as error:
+            self._found_damage(error)
+            return None
+
+    def _query(self, query: str, *values: Any) -> list[Any]:
+        try:
+            return self._db.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            self._found_damage(error)
+            return []
+
+    def _found_damage(self, error: Exception) -> None:
+        log.error("the ledger is damaged (%s); exits only", error)
+        self._damage = "the ledger is damaged"
+
+
+def _is_unsettled(record: Record) -> bool:
+    unanswered = record.answer is None or record.answer.outcome == "unknown"
+    return record.request.approved is not None and unanswered

@@ -1,0 +1,168 @@
+"""What the owner has set in the home, read again whenever one of its files changes."""
+
+import logging
+import os
+import stat
+import time
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import msgspec
+
+from agentkey.clients import CLIENTS, read_clients
+from agentkey.home import CURRENT, FROZEN, Home
+from agentkey.policy import POLICY, Policy, read_policy
+from guardian.clock import VenueClock
+from guardian.journal.entries import MandateEntry
+from guardian.journal.writer import Ledger
+from mandate.errors import MandateError
+from mandate.loose import LIMITS, spell_limit
+from mandate.markets import Markets
+from mandate.narrowing import Layers, layers_of
+from mandate.verification import Mandate
+
+log = logging.getLogger(__name__)
+_TIMESTAMP_GRAIN_NS = 20_000_000
+
+
+def describe_limits(layers: Layers) -> dict[str, dict[str, str]]:
+    """Each limit in force and where it comes from."""
+    bounds = {name: layers.narrowest[name] for name in LIMITS}
+    return {
+        LIMITS[name][0]: {"value": spell_limit(name, value), "source": source}
+        for name, (value, source) in bounds.items()
+    }
+
+
+class Standing:
+    def __init__(self, home: Home, mandate: Mandate, ledger: Ledger, clock: VenueClock) -> None:
+        self._home, self._ledger, self._clock = home, ledger, clock
+        self.mandate = mandate  # The last authentic one, which exits go on using whatever happens.
+        self.exit_markets = mandate.terms.limits.markets
+        self.policy = Policy()
+        self.frozen = False
+        self.client_by_address: dict[str, str] = {}
+        self.client_by_token_hash: dict[str, str] = {}
+        self._problems: dict[str, str] = {}
+        self._limits: dict[str, Layers] = {}
+        self._described: dict[str, msgspec.Raw] = {}
+        self._stamps: dict[str, object] = {}
+        readers: dict[str, Callable[[], None]] = {
+            CURRENT: self._read_mandate,
+            POLICY: self._read_policy,
+            CLIENTS: self._read_clients,
+            FROZEN: self._read_frozen,
+        }
+        self._files = [(name, str(home.path / name), read) for name, read in readers.items()]
+        self.refresh()
+
+    def refresh(self) -> None:
+        changed = set()
+        for name, path, read in self._files:
+            stamp = _stamp(path)
+            if name in self._stamps and stamp == self._stamps[name]:
+                continue
+            self._stamps[name] = stamp
+            changed.add(name)
+            self._limits.clear()
+            self._described.clear()
+            try:
+                read()
+                self._problems.pop(name, None)
+            except (MandateError, OSError) as error:
+                # Clients read this one, and are told neither paths nor contents.
+                self._problems[name] = f"{name} cannot be used ({getattr(error, 'code', 'io')})"
+                if name == CLIENTS and not self.client_by_address:
+                    self._problems[name] += ", so no caller is known, even for exits"
+                self._note(name, "unreadable", str(error))
+        if (POLICY in changed or CLIENTS in changed) and not self._problems:
+            for stray in self.policy.strays(self.client_by_address.values()):
+                log.warning("%s", stray)
+
+    def problem(self) -> str | None:
+        return next(iter(self._problems.values()), None)
+
+    def limits(self, client: str) -> Layers:
+        if client not in self._limits:
+            local = self.policy.account, self.policy.of_client(client)
+            self._limits[client] = layers_of(self.mandate.terms.limits, *local)
+        return self._limits[client]
+
+    def described_limits(self, client: str) -> msgspec.Raw:
+        if client not in self._described:
+            described = msgspec.json.encode(describe_limits(self.limits(client)))
+            self._described[client] = msgspec.Raw(described)
+        return self._described[client]
+
+    def adopt(self, mandate: Mandate) -> None:
+        """For the swap, which has the key of a mandate with another agent."""
+        self.mandate = mandate
+        self._stamps.pop(CURRENT, None)
+        self.refresh()
+
+    def _read_mandate(self) -> None:
+        self._journal_mandate(self.mandate)
+        self.exit_markets |= self.mandate.terms.limits.markets
+        earlier = (old.terms.limits.markets for old in self._home.archive())
+        self.exit_markets = reduce(Markets.__or__, earlier, self.exit_markets)
+        found = self._home.require_current().mandate
+        self._home.require_newest(found)
+        # The ledger keeps a floor of its own, in case the home's archive was put back as well.
+        if found.terms.nonce < (newest := self._ledger.fact("newest_mandate")):
+            raise MandateError("superseded", f"mandate {newest} is newer than the home's")
+        ours, theirs = self.mandate.terms, found.terms
+        if (theirs.owner, theirs.agent, theirs.account) != (ours.owner, ours.agent, ours.account):
+            raise MandateError("other-key", "the home has another key; start the guardian again")
+        self.mandate = found
+        self.exit_markets |= theirs.limits.markets
+        self._journal_mandate(found)
+        self._note(CURRENT, None, None)
+
+    def _journal_mandate(self, mandate: Mandate) -> None:
+        nonce, ledger = mandate.terms.nonce, self._ledger
+        if ledger.fact("mandate") != nonce:
+            now_ms = self._clock.now_ms()
+            ledger.append(MandateEntry(at_ms=now_ms, nonce=nonce, document=mandate.to_json()))
+            ledger.set_fact("mandate", nonce)
+            ledger.set_fact("newest_mandate", max(nonce, ledger.fact("newest_mandate") or 0))
+            log.info("judging by mandate %d, agent %s", nonce, mandate.terms.agent)
+
+    def _read_policy(self) -> None:
+        self.policy = read_policy(self._home)
+        self._note(POLICY, "policy", self.policy.text)
+
+    def _read_clients(self) -> None:
+        clients = read_clients(self._home)
+        self.client_by_address = {client.address: client.name for client in clients}
+        self.client_by_token_hash = {client.secret_sha256: client.name for client in clients}
+        self._note(CLIENTS, "clients", ", ".join(client.name for client in clients) or None)
+
+    def _read_frozen(self) -> None:
+        self.frozen = self._home.is_frozen()
+        self._note(FROZEN, "frozen" if self.frozen else "unfrozen", "" if self.frozen else None)
+
+    def _note(self, name: str, event: str | None, detail: str | None) -> None:
+        """Journals a file's new state, even if it changed while no guardian ran."""
+        state = None if detail is None else f"{event} {detail}"
+        if self._ledger.fact(name) == state:
+            return
+        self._ledger.set_fact(name, state)
+        self._ledger.append_event(self._clock.now_ms(), event or "readable", detail or None)
+        if event == "unreadable":
+            log.error("exits only: %s", detail)
+        else:
+            log.info("%s", event if name == FROZEN else f"read {name}")
+
+
+def _stamp(path: str) -> Any:
+    """Differs whenever the file may have changed."""
+    try:
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode) and os.path.exists(path):
+            status = os.stat(path)
+    except OSError as error:
+        return error.errno
+    if 0 <= time.time_ns() - status.st_ctime_ns < _TIMESTAMP_GRAIN_NS:
+        return object()  # A second write this soon could leave every timestamp as it is.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

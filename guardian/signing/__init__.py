@@ -1,0 +1,1 @@
+"""The one path to the key. Begin with pipeline.py."""

@@ -1,0 +1,56 @@
+"""What no guardian does: move money, and approve agents."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import msgspec
+
+from mandate.terms import iso_time
+from owner.audit.report import Code, Period, Report
+from venue.shapes import Agent, LedgerUpdate
+
+_ARRIVALS = ("deposit", "rewardsClaim", "spotGenesis", "vaultLeaderCommission")
+_ONLY_THE_WALLET = ("withdraw", "internalTransfer", "spotTransfer")
+
+
+def check_money(updates: dict[str, list[LedgerUpdate]], period: Period, report: Report) -> None:
+    """`updates` is by account. A kind of movement that we have not heard of is a finding."""
+    arrivals = 0
+    seen: set[bytes] = set()  # A transfer between two of the accounts is in both ledgers.
+    for account, rows in updates.items():
+        for update in rows:
+            if update.time not in period or (key := msgspec.json.encode(update)) in seen:
+                continue
+            seen.add(key)
+            if _is_from_outside(update.delta, updates):
+                arrivals += 1
+            else:
+                report.find(Code.MONEY_MOVED, _describe(update, account))
+    if arrivals:
+        report.note("money-in", f"Payments from outside, which are no finding: {arrivals}.")
+
+
+def _is_from_outside(delta: dict[str, Any], accounts: Collection[str]) -> bool:
+    kind, sender, receiver = (str(delta.get(name)) for name in ("type", "user", "destination"))
+    if kind == "subAccountTransfer":  # An agent key can sign it, in either direction.
+        return False
+    return kind in _ARRIVALS or (receiver.lower() in accounts and sender.lower() not in accounts)
+
+
+def _describe(update: LedgerUpdate, account: str) -> str:
+    kind = str(update.delta.get("type"))
+    details = ", ".join(f"{k} {str(v)[:60]}" for k, v in update.delta.items() if k != "type")
+    who = "; only the owner's wallet can sign this" * (kind in _ONLY_THE_WALLET)
+    return f"{kind[:40]} in {account} at {iso_time(update.time)}{who}: {details}"
+
+
+def check_agents(listed: Iterable[Agent], known: Iterable[str], report: Report) -> None:
+    addresses = {address.lower() for address in known}
+    for agent in listed:
+        if agent.address.lower() not in addresses:
+            until = iso_time(agent.valid_until) if agent.valid_until else "it is revoked"
+            message = (
+                f"the venue lists agent {agent.address[:42]}, named '{agent.name[:40]}',"
+                f" until {until}, and no mandate given here names it"
+            )
+            report.find(Code.UNKNOWN_AGENT, message)

@@ -1,0 +1,91 @@
+"""The owner's account as the wallet described it."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
+
+import msgspec
+
+from agentkey.home import ARCHIVE, CURRENT, PENDING, Home, Identity
+from cli.context import Context
+from mandate.errors import MandateError
+from mandate.ethereum import Address, parse_address
+from owner.ceremony.state import CEREMONY
+from signer.kinds import Item
+from signer.pairing import Account, accounts_in
+
+PAIRING = "pairing.json"
+LISTED_PER_KEY = 10
+SEARCHED_PER_KEY = 100
+_Path = Annotated[str, msgspec.Meta(pattern=r"^m(/[0-9]{1,10}'?){1,16}\Z")]
+
+
+class Pairing(msgspec.Struct, frozen=True):
+    format: Literal["agent-mandate-pairing/1"]
+    address: Annotated[Address, msgspec.Meta(pattern=r"^0x[0-9a-fA-F]{40}\Z")]
+    path: _Path | None = None  # None for a browser wallet.
+    fingerprint: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+
+    @classmethod
+    def of(cls, found: Account | Address) -> Self:
+        if isinstance(found, Account):
+            return cls("agent-mandate-pairing/1", found.address, found.path, found.fingerprint)
+        return cls("agent-mandate-pairing/1", found)
+
+
+def load_pairing(home: Home) -> Pairing | None:
+    return home.load(PAIRING, Pairing)
+
+
+def paired_account(home: Home, owner: Address) -> Account | None:
+    pairing = load_pairing(home)
+    if pairing and pairing.address == owner and pairing.path:
+        return Account(owner, pairing.path, pairing.fingerprint)
+    return None
+
+
+def settled_identity(home: Home) -> Identity | None:
+    """None while nothing ties the home to an owner, as after a first ceremony was discarded."""
+    return home.identity() if any(map(home.has, (CURRENT, PENDING, ARCHIVE, CEREMONY))) else None
+
+
+def save_pairing(home: Home, found: Account | Address) -> Pairing:
+    pairing = Pairing.of(found)
+    require_owner(settled_identity(home), pairing.address)
+    home.save(PAIRING, pairing)
+    return pairing
+
+
+def require_owner(identity: Identity | None, address: Address) -> None:
+    if identity and identity.owner != address:
+        message = f"this home belongs to {identity.owner}, not to {address}"
+        raise MandateError("wrong-owner", message, "pick that account, or use another --home")
+
+
+def choose_account(context: Context, items: Sequence[Item], wanted: str | None) -> Account:
+    """`wanted` is a number from the list or an address."""
+    accounts = accounts_in(items, LISTED_PER_KEY)
+
+    def find(text: str) -> Account:
+        text = text.strip()
+        if text.isascii() and text.isdigit() and len(text) < 10:
+            number = int(text)
+            wide = accounts if number < len(accounts) else accounts_in(items, SEARCHED_PER_KEY)
+            found = wide[number : number + 1]
+        else:
+            address = parse_address(text)
+            found = [a for a in accounts_in(items, SEARCHED_PER_KEY) if a.address == address]
+        if not found:
+            message = f"the sync code has no account {text}"
+            raise MandateError("no-such-account", message, "`mandate pair --list` shows them")
+        return found[0]
+
+    if wanted is None and (identity := settled_identity(context.home)):
+        wanted = identity.owner
+    if wanted is None and context.interactive and len(accounts) > 1:
+        context.say(account_list(accounts))
+        return context.ask("Which account", find, "0")
+    return find(wanted or "0")
+
+
+def account_list(accounts: Sequence[Account]) -> str:
+    return "\n".join(f"  {n:>2}  {a.address}  {a.path}" for n, a in enumerate(accounts))

@@ -1,0 +1,202 @@
+"""The ways to reach the owner's wallet: the page, the terminal, or files."""
+
+import getpass
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import islice, product
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar, get_args
+
+import click
+
+from cli.context import PORT, Context, options
+from mandate.approvals import Signed
+from mandate.errors import MandateError
+from mandate.ethereum import Address
+from owner.ceremony.pairing import choose_account
+from owner.ceremony.state import StepName
+from signer import qr, terminal
+from signer.kinds import Item
+from signer.pairing import Account
+from signer.request import Ask, match_answer, request_ur
+from signer.sources import Scanner
+from signer.ur import UR, fragment_count, ur_parts
+
+if TYPE_CHECKING:
+    from signer.page.server import Page
+
+T = TypeVar("T")
+FILE_FRAGMENT_BYTES = 200
+_ENDINGS = ("json", "ur", "gif")
+port_option = click.option(
+    "--port", type=PORT, default=8750, show_default=True, help="For --via page."
+)
+via_options = options(
+    click.option(
+        "--via",
+        type=click.Choice(["page", "terminal", "files"]),
+        help="How to reach the wallet. [default: page, or files with --out]",
+    ),
+    click.option(
+        "--out", type=click.Path(file_okay=False, path_type=Path), help="For --via files."
+    ),
+    port_option,
+)
+
+
+class Wallet:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.files: list[Path] = []
+
+    def pair(self, owner: Address | None) -> Account | Address:
+        hint = "run `mandate pair` first, or give --owner"
+        raise MandateError("not-paired", "the owner's account is not known yet", hint)
+
+    def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed | None:
+        """None if the answer will come later, through `scan`."""
+        raise NotImplementedError
+
+    def wait(self, text: str) -> None:
+        """Tells a person who is looking elsewhere than at the terminal."""
+
+    def finish(self, title: str, text: str) -> None:
+        """Likewise, at the end."""
+
+
+class FilesWallet(Wallet):
+    def __init__(self, context: Context, folder: Path) -> None:
+        super().__init__(context)
+        self._folder = folder
+
+    def sign(self, ask: Ask, name: str, step: int, total: int) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if not self.files:  # An earlier ceremony's requests would be signed along with these.
+            for earlier, ending in product(get_args(StepName), _ENDINGS):
+                for path in self._folder.glob(f"[0-9]-{earlier}.{ending}"):
+                    path.unlink()
+        paths = [self._folder / f"{step}-{name}.{ending}" for ending in _ENDINGS]
+        ur = request_ur(ask)
+        parts = islice(ur_parts(ur, FILE_FRAGMENT_BYTES), fragment_count(ur, FILE_FRAGMENT_BYTES))
+        paths[0].write_text(json.dumps(ask.data.to_json(), indent=2) + "\n")
+        paths[1].write_text("".join(f"{part}\n" for part in parts))
+        qr.write_gif(paths[2], ur)
+        self.files += paths
+
+
+class TerminalWallet(Wallet):
+    def pair(self, owner: Address | None) -> Account:
+        self.context.say("In the wallet's connect menu choose MetaMask, and photograph its code.")
+        return self._read("its sync code", lambda items: choose_account(self.context, items, owner))
+
+    def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed:
+        heading = f"Signature {step} of {total}: {ask.title}"
+        self.context.say(f"{heading}. Its typed data, for a wallet that has no camera:")
+        self.context.say(ask.data.to_bytes().decode())
+        code = partial(_animate, request_ur(ask), heading)
+        return self._read("the answer", lambda items: match_answer(items[0], [ask])[1], code)
+
+    def _read(
+        self, what: str, take: Callable[[Sequence[Item]], T], code: Callable[[], bool] | None = None
+    ) -> T:
+        """With a `code` to show, Enter alone goes to and fro between it and the text."""
+        scanner, again = Scanner(), ", or press Enter to see the code" if code else ""
+        wants_code = True
+        while True:
+            saw_code = bool(wants_code and code and code())
+            click.echo(f"Paste {what} or a picture's name{again}: ", nl=False, err=True)
+            if not (line := sys.stdin.readline()):
+                click.echo(err=True)
+                message = f"the input ended before {what}"
+                raise MandateError("no-answer", message, "run the same command again to go on")
+            click.echo(err=True)
+            wants_code = not line.strip() and not saw_code
+            try:
+                if line.strip() and (items := scanner.add(line.strip())):
+                    return take(items)
+                if line.strip() and scanner.progress:
+                    click.echo(f"  {scanner.progress} are in", err=True)
+            except MandateError as error:
+                _warn(error)
+
+
+def _animate(ur: UR, heading: str) -> bool:
+    """Whether it could be drawn. A wallet with no camera can go on without it."""
+    then = (
+        "Scan this and sign. Then paste the answer, or a picture's name, and press Enter."
+        " Enter alone shows the request as text."
+    )
+    if not sys.stderr.isatty():
+        return False
+    try:
+        terminal.animate(ur, f"{heading}\n{then}")
+    except MandateError as error:
+        _warn(error)
+        return False
+    return True
+
+
+def _warn(error: MandateError) -> None:
+    click.echo(f"  {error.code}: {error.message}; {error.hint}", err=True)
+
+
+class PageWallet(Wallet):
+    def __init__(self, context: Context, port: int, stack: ExitStack) -> None:
+        super().__init__(context)
+        self._port, self._stack = port, stack
+        self._page: Page | None = None
+
+    def pair(self, owner: Address | None) -> Account | Address:
+        return self._open().pair(owner)
+
+    def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed:
+        page = self._open()
+        self.context.say(f"Waiting for signature {step} of {total}: {ask.title}")
+        return page.sign(ask, step, total)
+
+    def wait(self, text: str) -> None:
+        if self._page:
+            self._page.wait(text)
+
+    def finish(self, title: str, text: str) -> None:
+        if self._page:
+            self._page.finish(title, text)
+
+    def _open(self) -> "Page":
+        from signer.page.server import Page
+
+        if self._page is None:
+            self._page = self._stack.enter_context(Page(self._port))
+            # Not opened for the user: as a browser's argument, any local user could read it.
+            self.context.say(f"Open this address in a browser:\n\n  {self._page.url}\n")
+            if line := _ssh_line(self._page.port):
+                self.context.say(f"Over SSH, first run this where the browser is:\n\n  {line}\n")
+        return self._page
+
+
+def _ssh_line(port: int) -> str | None:
+    session = os.environ.get("SSH_CONNECTION", "").split()
+    if len(session) != 4 and "SUDO_USER" not in os.environ:  # sudo hides whether this is SSH.
+        return None
+    host, ssh_port = session[2:] if len(session) == 4 else (os.uname().nodename, "22")
+    user = os.environ.get("SUDO_USER") or getpass.getuser()
+    other_port = ["-p", ssh_port] if ssh_port != "22" else []
+    tunnel = f"{port}:127.0.0.1:{port}"
+    return shlex.join(["ssh", "-N", "-L", tunnel, *other_port, f"{user}@{host}"])
+
+
+@contextmanager
+def open_wallet(context: Context, via: str | None, out: Path | None, port: int) -> Iterator[Wallet]:
+    via = via or ("files" if out else "page")
+    if (via == "files") != (out is not None):
+        raise click.UsageError("--via files and --out DIR go together")
+    with ExitStack() as stack:
+        if out is not None:
+            yield FilesWallet(context, out)
+        else:
+            yield TerminalWallet(context) if via == "terminal" else PageWallet(context, port, stack)

@@ -1,0 +1,116 @@
+"""Where a home stands, for `status` and `doctor`: its files, its guardian and the venue's word."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from agentkey.home import Grant, Home, Identity
+from agentkey.policy import Policy, read_policy
+from cli.context import Context, at_venue, summary
+from guardian.control import ask_guardian
+from guardian.journal import file as ledger_file
+from guardian.journal.entries import NO_USAGE
+from guardian.journal.usage import read_today
+from guardian.settings import describe_limits
+from mandate.errors import MandateError
+from mandate.loose import LIMITS, spell_limit
+from mandate.narrowing import Layers
+from mandate.terms import DAY_MS, Terms
+from owner.ceremony.checks import local_ms
+from owner.status import findings as find
+from owner.status.findings import Finding, Findings, Seen
+from owner.status.use_at_venue import read_use
+from venue.account import read_agents, read_builder_fee, read_state
+from venue.client import Venue
+
+
+@dataclass(slots=True)
+class Survey:
+    findings: Findings = field(default_factory=Findings)
+    facts: dict[str, Any] = field(default_factory=dict)  # Empty if there is no mandate to describe.
+    venue_error: MandateError | None = None
+
+
+def take_survey(context: Context, *, offline: bool) -> Survey:
+    home, survey = context.home, Survey()
+    findings, identity = survey.findings, home.find_identity()
+    grant = seen = None
+    with findings.noting("mandate rotate"):
+        grant = home.current()
+    if identity and grant and not offline:
+        terms, url = grant.mandate.terms, context.url_to_look_at(identity, identity.network)
+        try:
+            seen = at_venue(url, lambda venue: _ask(venue, terms))
+        except MandateError as error:
+            survey.venue_error = error
+            findings.add(Finding("problem", error.code, error.message, "mandate status --offline"))
+    with findings.noting("mandate rotate --restart" if grant else "mandate new --restart"):
+        findings.extend(find.about_ceremonies(home, seen))
+    if identity:
+        findings.extend(find.about_files(home))
+    if identity and grant:
+        survey.facts = _describe(context, identity, _in_use(home, grant, seen), seen, findings)
+    elif not findings.any("problem", "warning"):
+        fix = "mandate rotate" if home.newest_nonce() else "mandate new"
+        findings.add(Finding("problem", "no-mandate", f"{home.path} has no key", fix))
+    return survey
+
+
+async def _ask(venue: Venue, terms: Terms) -> Seen:
+    _, now_ms = await read_state(venue, terms.account)
+    fee = await read_builder_fee(venue, terms.owner, terms.fee.builder) if terms.fee else None
+    agents, use = await read_agents(venue, terms.owner), await read_use(venue, terms, now_ms)
+    return Seen(now_ms=now_ms, agents=agents, approved_fee=fee, use=use)
+
+
+def _in_use(home: Home, current: Grant, seen: Seen | None) -> Grant:
+    """After a handover, the other machine may have made the swap."""
+    try:
+        newest = home.newest_grant()
+    except MandateError:
+        return current
+    return newest if seen and seen.lists(newest.mandate.terms.agent) else current
+
+
+def _describe(
+    context: Context, identity: Identity, grant: Grant, seen: Seen | None, findings: Findings
+) -> dict[str, Any]:
+    home, terms = context.home, grant.mandate.terms
+    now_ms, used = (seen.now_ms, dict(seen.use)) if seen else (local_ms(), {})
+    with findings.noting("mandate rotate"):
+        home.require_newest(grant.mandate)
+    findings.extend(find.about_key(home, grant, seen, now_ms))
+    with findings.noting("mandate guard --new-ledger"):
+        today = NO_USAGE
+        if identity.ledger_id:
+            today = read_today(home.path / ledger_file.LEDGER, terms, now_ms)
+        if not identity.handed_over:  # Or the count is the other machine's.
+            used |= {"max_daily_orders": today.orders, "max_daily_notional_usd": today.notional_usd}
+    policy, running = Policy(), None
+    with findings.noting(find.edit_policy(home), code="bad-policy"):
+        policy = read_policy(home)
+    with findings.noting("mandate guard"):
+        running = ask_guardian(home, {"command": "status"})
+    if grant.key:
+        with findings.noting(find.reset_clients(home)):
+            findings.extend(find.about_guardian(home, running))
+            findings.extend(find.about_policy(home, policy))
+    return summary(terms) | {
+        "venueUrl": context.url_to_look_at(identity, identity.network),
+        "agentName": grant.mandate.agent_name,
+        "key": find.key_state(home, grant, seen),
+        "daysLeft": max(terms.expires_ms - now_ms, 0) // DAY_MS,
+        "frozen": home.is_frozen(),
+        "handedOver": identity.handed_over,
+        "guardian": running and running["url"],
+        "limits": _limits(terms, policy, used),
+    }
+
+
+def _limits(terms: Terms, policy: Policy, used: dict[str, Decimal | int]) -> dict[str, Any]:
+    described = describe_limits(Layers(terms.limits, policy.account, policy.of_client(None)))
+    rows = {}
+    for name, (flag, _) in LIMITS.items():
+        use = spell_limit(name, round(used[name], 2)) if name in used else None
+        rows[flag] = {**described[flag], "used": use}
+    return rows

@@ -1,0 +1,64 @@
+import pytest
+
+from tests.cli.rig import BUILDER, FEE, kinds, later, rest_an_order
+from tests.support.guardians import guardian_thread, sdk
+from tests.support.owner import PASSWORD
+
+
+def test_one_signature_changes_the_limits_and_each_widening_is_marked(live, owner, listed):
+    before = live.terms
+    changes = ("--max-order", "200", "--max-leverage", "2", "--markets", "btc sol")
+    result = live.ceremony("amend", owner, *changes)
+    assert kinds(result) == ["Mandate"]
+    assert [line.split() for line in result.out.splitlines() if " -> " in line] == [
+        ["WIDER", "markets:", "BTC,", "ETH", "->", "BTC,", "SOL"],
+        ["narrower", "maxLeverage:", "3x", "->", "2x"],
+        ["WIDER", "maxOrder:", "100", "USD", "->", "200", "USD"],
+    ]
+    assert (live.terms.agent, live.terms.expires_ms) == (before.agent, before.expires_ms)
+    assert (live.terms.limits.max_order_usd, live.terms.limits.max_daily_orders) == (200, 20)
+    assert listed() == [live.home.require_current().unseal(PASSWORD).address]
+
+
+def test_only_a_new_or_higher_fee_takes_a_second_signature(live, owner, venue):
+    for flags, count, approved in [
+        (FEE, 2, 50),
+        (("--fee-rate", "0.02"), 1, 50),
+        (("--max-order", "50"), 1, 50),
+        (("--fee-rate", "0.08"), 2, 80),
+        (("--fee-rate", "none"), 1, 80),
+    ]:
+        result = live.ceremony("amend", owner, *flags)
+        assert (result.status, len(result.signed)) == (0, count), result.text
+        assert venue.info("maxBuilderFee", user=owner.address, builder=BUILDER) == approved
+    assert live.terms.fee is None
+
+
+@pytest.mark.parametrize("fee", [(), FEE])
+def test_a_running_guardian_takes_it_up_at_once(live, owner, fee):
+    secret = live.json("client", "add", "bot", *live.password)["secret"]
+    with guardian_thread(live.home) as url:
+        bot = sdk(url, secret, owner.address)
+        assert "order-too-large" in rest_an_order(bot, 0.002)
+        live.ceremony("amend", owner, "--max-order", "200", *fee)
+        assert "resting" in rest_an_order(bot, 0.002)
+        live.ceremony("amend", owner, "--max-order", "11")
+        assert "order-too-large" in rest_an_order(bot)
+
+
+def test_a_fee_signed_offline_waits_for_submit(live, owner):
+    live.ceremony("amend", owner, *FEE, "--offline")
+    assert live.terms.fee is None
+    live.fails("ceremony-under-way", "rotate", "--via", "terminal")
+    assert "Amended" in live.ok("submit").out
+    assert live.terms.fee.builder == BUILDER
+
+
+def test_what_an_amendment_cannot_do_is_said_before_any_signature(live, venue, listed):
+    amend = ("amend", "--via", "terminal")
+    live.fails("no-change", *amend, "--max-order", "$100.00")
+    live.fails("needs-rotate", *amend, "--days", "10")
+    venue.control(pruneAgents=listed())
+    live.fails("key-not-listed", *amend, "--max-order", "50")
+    with later(venue, 91):
+        live.fails("expired", *amend, "--max-order", "50")

@@ -1,0 +1,150 @@
+"""The unit, and the guardian as a user of its own beside a bot that is a third."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from owner.systemd import CODE, MANAGE, STATE, STORE_ENCRYPTED, STORE_UNTIL_REBOOT
+from tests.cli.rig import answers
+from tests.support.outside import PROJECT, program
+
+GUARDIAN, BOT = 61001, 61002  # Numbers only: no account is made.
+PACKAGES = ("agentkey", "cli", "guardian", "mandate", "owner", "signer", "venue")
+MANDATE = ("-c", "from cli.main import main; main()")
+ORDER = """
+import sys
+from eth_account import Account
+from hyperliquid.exchange import Exchange
+url, secret, owner = input().split()
+bot = Exchange(Account.from_key(secret), url, account_address=owner)
+print(bot.order("BTC", True, 0.0002, 90_000, {"limit": {"tif": "Gtc"}}))
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("--unattended",)])
+def test_systemd_accepts_the_unit(cli, flags):
+    (unit := cli.folder / "agent-mandate.service").write_text(cli.ok("service", *flags).out)
+    done = subprocess.run([program("systemd-analyze"), "verify", unit], capture_output=True)
+    assert done.returncode == 0
+    assert b"agent-mandate" not in done.stdout + done.stderr  # Warnings name the unit.
+    for only_unattended in ("LoadCredentialEncrypted=", "WantedBy=", "systemd-creds encrypt"):
+        assert (only_unattended in unit.read_text()) == bool(flags)
+
+
+def test_a_homes_name_stays_text_in_the_steps(cli):
+    home = cli.folder / "a b;\n[Service]"
+    steps = cli.json("service", "--home", home)["steps"]
+    moves = [shlex.split(c) for step in steps for c in step["commands"] if " mv " in c]
+    assert moves == [["sudo", "mv", "-T", str(home), STATE]]
+    assert cli.ok("service", "--home", home).out.count("\n[Service]") == 1
+
+
+class Machine:
+    """Root's copy of the code, which any user can run and none can write."""
+
+    def __init__(self, folder, venue_url):
+        self.code, self.state = folder / "code", folder / "state"
+        for name in PACKAGES:
+            shutil.copytree(PROJECT / name, self.code / name)
+        libraries = Path(sysconfig.get_path("purelib"))
+        if not all(parent.stat().st_mode & 0o001 for parent in libraries.parents):
+            unused = shutil.ignore_patterns("ccxt", "playwright", "mypy*")
+            libraries = shutil.copytree(libraries, folder / "libraries", ignore=unused)
+        self._python = program(f"/usr/bin/python3.{sys.version_info.minor}")
+        self._variables = {"PYTHONPATH": f"{self.code}:{libraries}", "MANDATE_VENUE_URL": venue_url}
+
+    def start(self, user, *arguments):
+        return subprocess.Popen(
+            [self._python, "-SP", *map(str, arguments)],
+            user=user,
+            group=user,
+            extra_groups=[],
+            umask=0o077,
+            cwd="/",
+            env=self._variables,
+            text=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+
+    def mandate(self, user, *arguments):
+        process = self.start(user, *MANDATE, "--json", "--home", self.state, *arguments)
+        return json.loads(process.communicate()[0]), process.returncode
+
+
+@pytest.fixture
+def machine(venue):
+    if os.geteuid() != 0 or not os.path.exists(f"/usr/bin/python3.{sys.version_info.minor}"):
+        pytest.skip("needs root, and this Python's version in /usr/bin, to act as other users")
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Machine(Path(folder), venue.url)
+
+
+def test_the_guardian_as_a_second_user_and_the_bot_as_a_third(live, owner, machine, listed):
+    secret = live.json("client", "add", "bot", *live.password)["secret"]
+    unit = live.json("service")["unit"]
+    shutil.move(live.home.path, machine.state)
+    (credentials := machine.state.with_name("credentials")).mkdir(mode=0o700)
+    password = shutil.copy(live.password_file, credentials / "password")
+    for path in (machine.state, *machine.state.rglob("*"), credentials, password):
+        os.chown(path, GUARDIAN, GUARDIAN)
+
+    line = unit.replace("\\\n", "").partition(f"{CODE}/bin/mandate ")[2].partition("\n")[0]
+    line = line.replace(STATE, str(machine.state)).replace("%d", str(credentials))
+    arguments = (*line.replace("8751", "0").split(), "--json", "--set-leverage")
+    with machine.start(GUARDIAN, *MANDATE, *arguments) as guardian:
+        try:
+            url = json.loads(guardian.stdout.readline())["url"]
+
+            def order():
+                bot = machine.start(BOT, "-c", ORDER)
+                return bot.communicate(f"{url} {secret} {owner.address}")[0]
+
+            report, status = machine.mandate(BOT, "doctor")
+            assert (set(report["access"].values()), status) == ({None}, 0)
+            assert machine.mandate(BOT, "export", "--with-key")[0]["error"]["code"] == "unreadable"
+            assert machine.mandate(0, "freeze")[0]["error"]["code"] == "wrong-user"
+
+            out, with_password = machine.state / "requests", ("--password-file", password)
+            waiting, _ = machine.mandate(GUARDIAN, "rotate", "--out", out, *with_password)
+            signatures = answers(owner, [out / name for name in waiting["missing"]])
+            rotated, _ = machine.mandate(GUARDIAN, "scan", *signatures, *with_password)
+            assert listed() == [rotated["agent"]]
+            assert "resting" in order()
+            report, status = machine.mandate(GUARDIAN, "status", "--check")
+            assert (report["guardian"], status) == (url, 0)
+            machine.mandate(GUARDIAN, "freeze")
+            assert "frozen" in order()
+        finally:
+            guardian.terminate()
+    assert guardian.returncode == 0
+
+
+def test_doctor_tells_the_bots_user_of_each_gap_in_the_wall(live, machine):
+    shutil.move(live.home.path, machine.state)
+    machine.state.chmod(0o777)
+    (machine.state / "current.json").chmod(0o644)
+    (machine.code / "guardian/signing/pipeline.py").chmod(0o666)
+    report, status = machine.mandate(BOT, "doctor")
+    assert status == 1
+    assert report["access"] == {
+        "readKey": str(machine.state / "current.json"),
+        "writeState": str(machine.state),
+        "writeCode": str(machine.code / "guardian/signing/pipeline.py"),
+    }
+    assert {finding["fix"] for finding in report["findings"]} == {"mandate service"}
+
+
+def test_the_docs_give_the_commands_that_are_printed():
+    page = (PROJECT / "docs/service.md").read_text()
+    for command in (MANAGE, STORE_ENCRYPTED, STORE_UNTIL_REBOOT):
+        assert command in page
