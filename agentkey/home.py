@@ -53,6 +53,10 @@ class Grant:
     key: SealedKey | None
     fee_approval: Signed | None
 
+    def check_password(self, password: str) -> None:
+        """Raises unless `password` opens the key. The owner's tools never get the key itself."""
+        self.unseal(password)
+
     def unseal(self, password: str) -> AgentKey:
         if self.key is None:
             hint = "import a file made by `mandate export --with-key`, or run `mandate rotate`"

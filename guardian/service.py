@@ -23,10 +23,11 @@ from guardian.journal import file as ledger_file
 from guardian.journal.writer import Ledger
 from guardian.settings import Standing
 from guardian.signing.pipeline import Desk
-from guardian.signing.rotation import Swapper, promote_if_listed
+from guardian.signing.rotation import Swapper
 from guardian.wind_down import Duties
 from mandate.errors import MandateError
 from venue.account import read_state
+from venue.activation import promote_if_listed
 from venue.client import Venue
 
 log = logging.getLogger(__name__)

@@ -17,22 +17,12 @@ from guardian.clock import VenueClock
 from guardian.journal.entries import MandateEntry
 from guardian.journal.writer import Ledger
 from mandate.errors import MandateError
-from mandate.loose import LIMITS, spell_limit
 from mandate.markets import Markets
-from mandate.narrowing import Layers, layers_of
+from mandate.narrowing import Layers, describe_limits, layers_of
 from mandate.verification import Mandate
 
 log = logging.getLogger(__name__)
 _TIMESTAMP_GRAIN_NS = 20_000_000
-
-
-def describe_limits(layers: Layers) -> dict[str, dict[str, str]]:
-    """Each limit in force and where it comes from."""
-    bounds = {name: layers.narrowest[name] for name in LIMITS}
-    return {
-        LIMITS[name][0]: {"value": spell_limit(name, value), "source": source}
-        for name, (value, source) in bounds.items()
-    }
 
 
 class Standing:

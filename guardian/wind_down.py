@@ -14,21 +14,12 @@ from guardian.journal.entries import CLOID_PREFIX
 from guardian.signing.pipeline import Desk, Request, answer_of, refusal
 from mandate.actions import MAX_BATCH, Action, ByOid, Cancel, UpdateLeverage
 from mandate.errors import MandateError, printable
-from mandate.terms import DAY_MS, MINUTE_MS, Terms, spell_time
+from mandate.terms import DAY_MS, MINUTE_MS
+from mandate.verification import term_warning
 from venue.shapes import Answer
 
 log = logging.getLogger(__name__)
-WARNING_DAYS = 14
 _LEVERAGE_READS_AT_START = 5  # Without the feed, each costs a fifteenth of a minute's share.
-
-
-def term_warning(terms: Terms, now_ms: int) -> str | None:
-    left_ms, when = terms.expires_ms - now_ms, spell_time(terms.expires_ms)
-    if left_ms <= 0:
-        return f"the term ended at {when}"
-    if left_ms <= WARNING_DAYS * DAY_MS:
-        return f"the term ends at {when}, in {left_ms / DAY_MS:.1f} days"
-    return None
 
 
 class Duties:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from mandate.loose import LIMITS, spell_limit
 from mandate.markets import Markets
 from mandate.terms import Limits
 
@@ -58,3 +59,12 @@ def _narrowest(values: list[tuple[Any, Source]]) -> tuple[Any, Source]:
         if other != value:
             value, origin = other, source
     return value, origin
+
+
+def describe_limits(layers: Layers) -> dict[str, dict[str, str]]:
+    """Each limit in force and where it comes from."""
+    bounds = {name: layers.narrowest[name] for name in LIMITS}
+    return {
+        LIMITS[name][0]: {"value": spell_limit(name, value), "source": source}
+        for name, (value, source) in bounds.items()
+    }

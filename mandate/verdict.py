@@ -11,6 +11,7 @@ from mandate.refusal import Refused, Remedy, Rule, WouldPass
 from mandate.situation import Situation
 from mandate.verification import Mandate
 
+ACTION_LIFE_MS = 10_000
 _EXACT = Context(prec=80)  # The caller's own decimal context must not round a limit away.
 
 

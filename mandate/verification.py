@@ -7,11 +7,12 @@ from mandate.approvals import AGENT_SCHEMA, Signed, split_agent_name
 from mandate.errors import MandateError
 from mandate.ethereum import parse_address
 from mandate.strict_json import load_json
-from mandate.terms import MANDATE_SCHEMA, MAX_TERM_MS, MINUTE_MS, Terms, spell_time
+from mandate.terms import DAY_MS, MANDATE_SCHEMA, MAX_TERM_MS, MINUTE_MS, Terms, spell_time
 
 FORMAT = "agent-mandate/1"
 MAX_FILE_BYTES = 64 * 1024
 MAX_CLOCK_SKEW_MS = 5 * MINUTE_MS
+WARNING_DAYS = 14
 _SIGN_AGAIN = "do not rely on it; have the owner sign a new mandate"
 
 
@@ -107,3 +108,12 @@ def _require_sound_term(terms: Terms, valid_until_ms: int) -> None:
         raise MandateError("term-too-long", "the term is longer than 180 days", _SIGN_AGAIN)
     if terms.expires_ms > valid_until_ms:
         raise MandateError("outlives-key", "the mandate ends after its key does", _SIGN_AGAIN)
+
+
+def term_warning(terms: Terms, now_ms: int) -> str | None:
+    left_ms, when = terms.expires_ms - now_ms, spell_time(terms.expires_ms)
+    if left_ms <= 0:
+        return f"the term ended at {when}"
+    if left_ms <= WARNING_DAYS * DAY_MS:
+        return f"the term ends at {when}, in {left_ms / DAY_MS:.1f} days"
+    return None

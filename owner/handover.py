@@ -22,7 +22,7 @@ def import_document(
     _require_fit(context, offered)
     grant = offered if offered.key else _with_own_key(home, offered)
     if not home.newest_nonce() or password.file:
-        grant.unseal(password.existing("The key's password"))
+        grant.check_password(password.existing("The key's password"))
 
     needs_venue = _needs_venue(home, grant)
     _adopt(context, grant, takes_key=offered.key is not None)

@@ -145,3 +145,15 @@ class Answer(_Shape, frozen=True):
         data = self.response.get("data") if isinstance(self.response, dict) else None
         found = data.get("statuses") if isinstance(data, dict) else None
         return found if isinstance(found, list) else []
+
+
+def is_error(status: Any) -> bool:
+    return isinstance(status, dict) and "error" in status
+
+
+def itemise(answer: Answer, count: int) -> list[Any]:
+    """One status for each of `count` items; None where the answer does not say."""
+    statuses = [{"error": answer.response}] if answer.status == "err" else answer.statuses()
+    if len(statuses) == 1 and is_error(statuses[0]):  # Early validation fails a batch with one.
+        return statuses * count
+    return statuses if len(statuses) == count else [None] * count

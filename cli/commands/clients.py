@@ -44,7 +44,7 @@ def client() -> None:
 def add(context: Context, name: str, password_file: Path | None) -> None:
     """Print a new client's secret, once, with the lines to paste into a bot."""
     name, grant = parse_client_name(name), context.home.require_current()
-    grant.unseal(Password(password_file).existing())
+    grant.check_password(Password(password_file).existing())
     running, terms = ask_guardian(context.home, {"command": "status"}), grant.mandate.terms
     url, sub = running["url"] if running else "http://127.0.0.1:8751", terms.account != terms.owner
     secret = add_client(context.home, name)

@@ -13,10 +13,9 @@ from agentkey.policy import POLICY, edit_policy, read_policy
 from cli.context import Context, with_context
 from cli.limit_flags import limit_options, read_limits
 from cli.passwords import Password, password_option
-from guardian.settings import describe_limits
 from mandate import loose
 from mandate.errors import MandateError, printable
-from mandate.narrowing import Layers, Narrowing
+from mandate.narrowing import Layers, Narrowing, describe_limits
 from mandate.terms import Limits
 
 _NAMES = {flag: name for name, (flag, _) in loose.LIMITS.items()}
@@ -112,6 +111,6 @@ def freeze(context: Context) -> None:
 @with_context
 def unfreeze(context: Context, password_file: Path | None) -> None:
     """Allow openings again. This takes the password."""
-    context.home.require_current().unseal(Password(password_file).existing())
+    context.home.require_current().check_password(Password(password_file).existing())
     context.home.remove(FROZEN)
     context.done({"frozen": False}, "Openings are allowed again.")

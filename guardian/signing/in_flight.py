@@ -24,7 +24,7 @@ from mandate.situation import Leverage
 from mandate.terms import plain
 from venue.account import look_up_order, read_fills
 from venue.client import Venue
-from venue.shapes import Answer, AssetData, OrderUpdate
+from venue.shapes import Answer, AssetData, OrderUpdate, is_error, itemise
 
 DONE = Answer("ok", {"type": "default"})
 NEVER_ARRIVED = "not-placed: the venue shows no trace of this, and it has expired"
@@ -162,18 +162,6 @@ class Flight:
             return Answer("err", statuses[0]["error"]) if is_error(statuses[0]) else DONE
         kind = "order" if self.orders else "cancel"
         return Answer("ok", {"type": kind, "data": {"statuses": statuses}})
-
-
-def is_error(status: Any) -> bool:
-    return isinstance(status, dict) and "error" in status
-
-
-def itemise(answer: Answer, count: int) -> list[Any]:
-    """One status for each of `count` items; None where the answer does not say."""
-    statuses = [{"error": answer.response}] if answer.status == "err" else answer.statuses()
-    if len(statuses) == 1 and is_error(statuses[0]):  # Early validation fails a batch with one.
-        return statuses * count
-    return statuses if len(statuses) == count else [None] * count
 
 
 def _coin(entry: RequestEntry, asset: int) -> str:

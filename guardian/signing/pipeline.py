@@ -18,13 +18,12 @@ from mandate.actions import Action, Place, UpdateLeverage, assets_of, orders_of,
 from mandate.errors import MandateError
 from mandate.refusal import Refused
 from mandate.terms import DAY_MS
-from mandate.verdict import Approved, judge
+from mandate.verdict import ACTION_LIFE_MS, Approved, judge
 from venue.client import Venue
 from venue.errors import VenueUnreachable
 from venue.shapes import Answer
 from venue.weights import action_weight
 
-ACTION_LIFE_MS = 10_000
 SETTLE_WAIT_SECONDS = 2  # With the send's own five, still inside the ten that clients wait.
 _UNKNOWN = Answer(
     "err",

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from guardian.journal.entries import NO_USAGE, plus
-from guardian.signing.pipeline import ACTION_LIFE_MS
 from mandate.refusal import Rule
 from mandate.situation import Usage
 from mandate.terms import DAY_MS, Terms, iso_time, plain
+from mandate.verdict import ACTION_LIFE_MS
 from owner.audit.mandates import Mandates
 from owner.audit.placed import Placed
 from owner.audit.report import Code, Period, Report

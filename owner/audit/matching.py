@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from guardian.journal.entries import CLOID_PREFIX, RequestEntry
-from guardian.signing.in_flight import is_error
-from guardian.signing.pipeline import ACTION_LIFE_MS
 from mandate.actions import Order, orders_of
+from mandate.verdict import ACTION_LIFE_MS
 from owner.audit.placed import CLOCK_SLACK_MS, Placed, placed_orders
 from owner.audit.report import Code, Period, Report
 from venue.history import History
+from venue.shapes import is_error
 
 
 class Matching:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from guardian.signing.pipeline import ACTION_LIFE_MS
 from mandate.actions import Order
 from mandate.terms import MINUTE_MS, iso_time, plain
+from mandate.verdict import ACTION_LIFE_MS
 from venue.history import History, PastOrder
 from venue.shapes import Fill
 

@@ -14,7 +14,6 @@ from guardian.journal.entries import (
 )
 from guardian.journal.reading import Row
 from guardian.journal.usage import account_usage
-from guardian.signing.in_flight import is_error, itemise
 from mandate.actions import Place, orders_of
 from mandate.errors import MandateError
 from mandate.refusal import Refused
@@ -26,6 +25,7 @@ from owner.audit.chain import Chain
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
 from owner.audit.report import Code, Report
+from venue.shapes import is_error, itemise
 
 MAX_UNANSWERED = 2000  # Far more than a guardian ever has in flight.
 

@@ -4,7 +4,6 @@ from agentkey.home import CURRENT, PENDING, Grant, Home, read_grant
 from cli.context import Context, at_venue
 from cli.passwords import Password
 from guardian.control import ask_guardian, sole_guardian
-from guardian.signing.rotation import activate
 from mandate.errors import MandateError
 from mandate.verification import export_document
 from owner.ceremony import state
@@ -12,6 +11,7 @@ from owner.ceremony.ending import conclude
 from owner.ceremony.resuming import kind_of
 from owner.ceremony.state import CEREMONY, Ceremony, Kind
 from owner.ceremony.wallets import Wallet
+from venue.activation import activate
 
 _SWAP_SECONDS = 120
 
@@ -87,7 +87,7 @@ def _swap(context: Context, grant: Grant, password: Password) -> None:
         replaces = home.has(CURRENT) and not home.is_current_agent(grant.mandate.terms.agent)
         # Better known now than after the old key is dead.
         if password.is_at_hand() or (replaces and context.interactive):
-            grant.unseal(password.existing("The new key's password"))
+            grant.check_password(password.existing("The new key's password"))
         elif replaces:
             context.say("With no --password-file, nothing checks that the new key unseals.")
         with sole_guardian(home):

@@ -6,7 +6,6 @@ from functools import partial
 from agentkey.home import PENDING, Grant, Home
 from cli.context import Context, at_venue
 from cli.limit_flags import read_limits
-from guardian.signing.rotation import promote_if_listed
 from mandate.errors import MandateError
 from mandate.ethereum import Address
 from mandate.markets import Markets
@@ -17,6 +16,7 @@ from owner.ceremony.drafting import Wishes, as_wished
 from owner.ceremony.pairing import require_owner, settled_identity
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Kind
 from venue.account import is_listed
+from venue.activation import promote_if_listed
 from venue.approving import can_be_sent
 
 

@@ -13,9 +13,9 @@ import msgspec
 from agentkey.clients import CLIENTS, read_clients
 from agentkey.home import Grant, Home
 from agentkey.policy import POLICY, Policy
-from guardian.wind_down import term_warning
 from mandate.errors import MandateError, printable
 from mandate.ethereum import HAS_COINCURVE
+from mandate.verification import term_warning
 from owner.ceremony import state
 from owner.ceremony.checks import clock_fault
 from owner.ceremony.resuming import kind_of

@@ -11,10 +11,9 @@ from guardian.control import ask_guardian
 from guardian.journal import file as ledger_file
 from guardian.journal.entries import NO_USAGE
 from guardian.journal.usage import read_today
-from guardian.settings import describe_limits
 from mandate.errors import MandateError
 from mandate.loose import LIMITS, spell_limit
-from mandate.narrowing import Layers
+from mandate.narrowing import Layers, describe_limits
 from mandate.terms import DAY_MS, Terms
 from owner.ceremony.checks import local_ms
 from owner.status import findings as find

@@ -9,12 +9,12 @@ from eth_account import Account
 
 from agentkey.home import IDENTITY, Home, new_identity, read_grant
 from agentkey.seal import UNSAFE_COST_FOR_TESTS, seal_new_key
-from guardian.signing.rotation import activate
 from mandate import Limits, Markets, Network, Terms
 from mandate.approvals import Signed, agent_approval, fee_approval
 from mandate.ethereum import Signature
 from mandate.terms import DAY_MS, MINUTE_MS
 from mandate.verification import export_document
+from venue.activation import activate
 from venue.client import Venue
 
 PASSWORD = "correct horse battery"

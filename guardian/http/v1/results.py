@@ -6,13 +6,14 @@ from typing import Any
 from guardian.http.v1.schemas import Attached, OrderResult, Problem
 from guardian.journal.entries import RequestEntry
 from guardian.journal.writer import Record
-from guardian.signing.in_flight import NEVER_ARRIVED, is_error, itemise
+from guardian.signing.in_flight import NEVER_ARRIVED
 from guardian.signing.pipeline import answer_of
 from mandate.actions import assets_of, orders_of
 from mandate.errors import MandateError, printable
 from mandate.refusal import Refused, Remedy, Rule, WouldPass
 from mandate.terms import plain
 from venue.errors import VenueUnreachable
+from venue.shapes import is_error, itemise
 
 _STATUS = {
     **{rule.value: 403 for rule in Rule},

@@ -14,13 +14,12 @@ from guardian.http.v1.call import Call
 from guardian.http.v1.results import tidy
 from guardian.journal.entries import AnswerEntry, RequestEntry, UnjudgedEntry, decode_entry
 from guardian.journal.reading import read_heading
-from guardian.settings import describe_limits
-from guardian.wind_down import term_warning
 from mandate.errors import MandateError
 from mandate.markets import dex_of
-from mandate.narrowing import Source
+from mandate.narrowing import Source, describe_limits
 from mandate.refusal import Rule
 from mandate.terms import DAY_MS, iso_time
+from mandate.verification import term_warning
 from venue.account import look_up_order
 from venue.catalog import Perp
 from venue.shapes import OrderUpdate
