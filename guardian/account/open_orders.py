@@ -82,16 +82,13 @@ class Book:
         self._ended_oids: OrderedDict[int, None] = OrderedDict()
         self._filled_cloids: OrderedDict[str, None] = OrderedDict()
         self._counted: defaultdict[str, set[Tracked]] = defaultdict(set)
-        self._totals: dict[str, tuple[Decimal, dict[bool, Decimal]]] = {}
 
     def open_usd(self, coin: str, mark: Decimal) -> dict[bool, Decimal]:
-        """Buys under True and sells under False. Summed afresh only when the mark has moved."""
-        if coin not in self._totals or self._totals[coin][0] != mark:
-            sides = {True: Decimal(0), False: Decimal(0)}
-            for order in self._counted[coin]:
-                sides[order.is_buy] += order.value_usd(mark)
-            self._totals[coin] = mark, sides
-        return self._totals[coin][1]
+        """The value of the counted buys under True, and of the sells under False."""
+        sides = {True: Decimal(0), False: Decimal(0)}
+        for order in self._counted[coin]:
+            sides[order.is_buy] += order.value_usd(mark)
+        return sides
 
     def find(self, name: int | str) -> Tracked | None:
         """The live order with this oid or cloid, if there is exactly one."""
@@ -110,7 +107,7 @@ class Book:
         return cloid in self._by_cloid or cloid in self._filled_cloids
 
     def add(self, order: Tracked) -> Tracked:
-        self._count(order, 1)
+        self._counted[order.coin].add(order)
         if order.cloid:
             self._by_cloid.setdefault(order.cloid, []).append(order)
         return order
@@ -139,7 +136,7 @@ class Book:
         """For an order that never existed, and so has no fills."""
         if not order.ended:
             self._retire(order, remember=False)
-            self._count(order, -1)
+            self._counted[order.coin].remove(order)
 
     def take_update(self, update: OrderUpdate) -> None:
         found, at_ms = update.order, update.status_timestamp
@@ -162,7 +159,7 @@ class Book:
         for order, (learned_at, ended_ms) in list(self._ended.items()):
             if learned_at <= asked_at and ended_ms <= reading_ms and dex_of(order.coin) == dex:
                 del self._ended[order]
-                self._count(order, -1)
+                self._counted[order.coin].remove(order)
         if any(dex_of(order.coin) == dex for order in self._ended):
             self.moved_at[dex] = elapsed()  # This reading was not enough.
 
@@ -178,7 +175,6 @@ class Book:
         return order
 
     def _revise(self, order: Tracked, found: VenueOrder, now_ms: int) -> None:
-        self._count(order, -1)
         if found.sz < order.size:  # The filled part counts on until a position reading has it.
             part = replace(order, size=order.size - found.sz, oid=None, cloid=None)
             self.end(self.add(part), now_ms)
@@ -186,7 +182,6 @@ class Book:
         if found.is_trigger:  # The feed tells neither of these.
             order.trigger_price = found.trigger_px
         order.reduce_only = order.reduce_only or found.reduce_only
-        self._count(order, 1)
 
     def _retire(self, order: Tracked, *, remember: bool = True) -> None:
         order.ended = True
@@ -199,13 +194,6 @@ class Book:
             self._by_cloid[order.cloid].remove(order)
             if not self._by_cloid[order.cloid]:
                 del self._by_cloid[order.cloid]
-
-    def _count(self, order: Tracked, sign: int) -> None:
-        counted = self._counted[order.coin]
-        (counted.add if sign > 0 else counted.remove)(order)
-        if order.coin in self._totals:
-            mark, sides = self._totals[order.coin]
-            sides[order.is_buy] += sign * order.value_usd(mark)
 
 
 def _remember(recent: OrderedDict[Any, None], key: int | str) -> None:

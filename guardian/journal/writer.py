@@ -11,7 +11,6 @@ import asyncio
 import logging
 import os
 import sqlite3
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -39,8 +38,6 @@ from mandate.situation import Usage
 from mandate.terms import DAY_MS
 
 log = logging.getLogger(__name__)
-_LINGER_SECONDS = 0.005  # At most, so that a flood cannot put off the sync.
-_QUIET_TURNS = 3  # Of the event loop: enough to bring a request from its socket to the journal.
 _FLUSH_SECONDS = 0.25
 _UNREADABLE = (sqlite3.Error, msgspec.DecodeError, ArithmeticError, TypeError)
 
@@ -64,8 +61,8 @@ class Ledger:
         self.seq, self.head = db.execute("SELECT max(seq), hash FROM journal").fetchone()
         self._facts: dict[str, Any] = dict(db.execute("SELECT name, value FROM facts"))
         self._usage: dict[tuple[str, int], dict[str, Usage]] = {}
-        self._commit: asyncio.Task[bool] | None = None
-        # Not on disk yet.
+        self._synced_seq = self.seq
+        # These changes are not on disk yet.
         self._new_entries: list[tuple[int, bytes, bytes]] = []
         self._new_facts: dict[str, Any] = {}
         self._new_usage: dict[tuple[str, int, str], Usage] = {}
@@ -167,22 +164,16 @@ class Ledger:
             self._write(sync=False)
         return record
 
-    def append_answer(self, record: Record, answer: AnswerEntry, *, linger: bool = False) -> Record:
-        """Written just after the client's reply or, with `linger`, by the next write.
-
-        If a crash takes it, the venue is asked again.
-        """
-        if not linger:
-            asyncio.get_running_loop().call_soon(partial(self._write, sync=False))
+    def append_answer(self, record: Record, answer: AnswerEntry) -> Record:
+        """Written just after the client's reply. If a crash takes it, the venue is asked again."""
+        asyncio.get_running_loop().call_soon(partial(self._write, sync=False))
         return self._take_answer(self.append(answer), record, answer)
 
-    async def synced(self, *, linger: bool = False) -> bool:
-        """Whether all that was appended is on disk. `linger` waits a moment to share the sync."""
-        if self._commit is None:
-            if not linger:
-                return self._write(sync=True)
-            self._commit = asyncio.create_task(self._commit_group())
-        return await asyncio.shield(self._commit)
+    async def synced(self) -> bool:
+        """Whether all that was appended is on disk. Callers in one pass of the loop share a sync."""
+        seq = self.seq
+        await asyncio.sleep(0)
+        return self._synced_seq >= seq or self._write(sync=True)
 
     def flush(self) -> None:
         """Writes and syncs everything, also what a full disk held back."""
@@ -204,30 +195,17 @@ class Ledger:
         self._closed = True
         self._db.close()
 
-    async def _commit_group(self) -> bool:
-        """Syncs once entries stop coming: a fixed wait would leave every caller idle."""
-        deadline, quiet_turns = time.monotonic() + _LINGER_SECONDS, 0
-        while quiet_turns < _QUIET_TURNS and time.monotonic() < deadline:
-            seq = self.seq
-            await asyncio.sleep(0)
-            quiet_turns = quiet_turns + 1 if seq == self.seq else 0
-        self._commit = None
-        return self._write(sync=True)
-
     def _write(self, *, sync: bool, tables: bool = False) -> bool:
         if self._closed:
             return False
-        if self._commit and not sync:
-            return False  # The entries go with the sync that is about to happen.
-        if not self._new_entries and not tables:
-            return True  # Only `flush` can have taken them, and it syncs.
+        if not sync and not self._new_entries:
+            return True
         db = self._db
         try:
             db.execute("PRAGMA synchronous=FULL" if sync else "PRAGMA synchronous=NORMAL")
-            if tables or len(self._new_entries) > 1:  # A lone insert is its own transaction.
-                db.execute("BEGIN IMMEDIATE")
+            db.execute("BEGIN IMMEDIATE")
             db.executemany("INSERT INTO journal VALUES (?, ?, ?)", self._new_entries)
-            if tables:
+            if tables or not self._new_entries:  # SQLite syncs only a commit that changes a row.
                 self._write_tables()
             db.commit()
         except sqlite3.Error as error:
@@ -240,6 +218,8 @@ class Ledger:
             log.warning("the ledger can be written again, and is up to date")
             self._write_error = None
         self._new_entries.clear()
+        if sync:
+            self._synced_seq = self.seq
         return True
 
     def _write_tables(self) -> None:

@@ -120,14 +120,12 @@ class Desk:
             self._admit(entry.approved)
             record = self.ledger.append_request(entry)
             flight = Flight.begin(entry, self.readings)
-            recorded = await self.ledger.synced(linger=self.gate.inside > 1)
+            recorded = await self.ledger.synced()
             if not recorded and not entry.approved.is_exit:
                 unsent = Answer("err", "state-unreadable: the ledger cannot be written")
                 return self._conclude(record, flight, "not-sent", unsent)
-            # What lowers risk never waits on a socket that may have died unnoticed.
-            posts = self.watcher.feed.posts if any(entry.approved.openings_usd) else None
             try:
-                answer = await self._venue.exchange(self._signed(entry, entry.approved), posts)
+                answer = await self._venue.exchange(self._signed(entry, entry.approved))
             except VenueUnreachable as error:
                 if not error.maybe_done:
                     unsent = Answer("err", f"venue-unreachable: {error.message}")
@@ -231,7 +229,7 @@ class Desk:
             answer=answer,
             given_back=record.request.usage(rejected),
         )
-        return self.ledger.append_answer(record, entry, linger=self.gate.inside > 1)
+        return self.ledger.append_answer(record, entry)
 
     def _settle_later(self, record: Record, flight: Flight) -> None:
         async def settle() -> Record:

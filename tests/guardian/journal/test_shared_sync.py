@@ -8,6 +8,7 @@ import pytest
 from guardian.journal import file as ledger_file
 from guardian.journal.reading import entry_of, exported_rows, stored_rows
 from guardian.journal.writer import Ledger, Record
+from mandate.errors import MandateError
 from tests.support.outside import PROJECT
 
 
@@ -36,7 +37,7 @@ class Disk:
         for _ in range(after_turns):
             await asyncio.sleep(0)
         self.ledger.append_event(0, "started")
-        seq, said = self.ledger.seq, await self.ledger.synced(linger=True)
+        seq, said = self.ledger.seq, await self.ledger.synced()
         return said, self.holds(seq)
 
     def holds(self, seq):
@@ -55,11 +56,6 @@ def disk(tmp_path):
         yield disk
 
 
-@pytest.fixture
-def no_deadline(monkeypatch):
-    monkeypatch.setattr("guardian.journal.writer._LINGER_SECONDS", 3600)
-
-
 def run(work):
     return asyncio.run(asyncio.wait_for(work, 30))
 
@@ -68,13 +64,13 @@ async def together(*callers):
     return await asyncio.gather(*callers)
 
 
-def test_a_stream_of_entries_shares_one_sync_that_comes_when_it_ends(disk, no_deadline):
-    callers = [disk.record(after_turns=2 * n) for n in range(16)]
+def test_the_entries_of_one_pass_of_the_loop_share_one_sync(disk):
+    callers = [disk.record() for _ in range(16)]
     assert run(together(*callers)) == [(True, True)] * 16
     assert disk.syncs() == 1
 
 
-def test_an_entry_that_just_misses_a_sync_waits_for_the_next(disk, no_deadline):
+def test_an_entry_that_just_misses_a_sync_waits_for_the_next(disk):
     for gap in range(12):
         assert run(together(disk.record(), disk.record(gap))) == [(True, True)] * 2
     assert 12 < disk.syncs() < 24
@@ -164,3 +160,12 @@ def test_closing_on_a_full_disk_tells_the_log_and_those_who_wait(disk, caplog):
     _, lost = caplog.messages
     assert lost.startswith("3 entries were never written")
     assert request.action.orders[0].cloid in lost
+
+
+def test_an_entry_that_an_unsynced_write_took_is_still_synced(disk):
+    async def answer():
+        disk.ledger.append_unjudged(0, "bot", b"{}", MandateError("malformed", "no"))
+
+    assert run(together(disk.record(), answer()))[0] == (True, True)
+    assert disk.pragmas() == ["PRAGMA synchronous=NORMAL", "PRAGMA synchronous=FULL"]
+    assert "REPLACE INTO facts VALUES ('head', 3)" in disk.statements
