@@ -57,10 +57,11 @@ def sdk_signing(secret, coincurve):
 def our_signing(secret):
     from agentkey.key import AgentKey
     from mandate import Network, parse_action
+    from tests.support.keys import recorded
 
     key, action = AgentKey(bytes.fromhex(secret[2:])), parse_action(ACTION)
     nonces = itertools.count(1790000000000)
-    return lambda: key.sign(action, Network.MAINNET, next(nonces)).wire()
+    return lambda: key.sign(recorded(action, Network.MAINNET, next(nonces)))
 
 
 def sdk_orders(secret, coincurve, url, account):

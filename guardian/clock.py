@@ -3,7 +3,7 @@
 import sys
 import time
 
-# Both go on while the computer sleeps; otherwise old readings would wake up looking fresh.
+# Both go on while the computer sleeps; otherwise old account would wake up looking fresh.
 _STEADY = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
 
 

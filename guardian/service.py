@@ -9,30 +9,35 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from agentkey.clients import GUARDIAN
 from agentkey.home import PENDING, Home
 from guardian import control
 from guardian.account.reader import Reader
-from guardian.account.state import Readings
-from guardian.account.sync import Watcher
+from guardian.account.state import Account
+from guardian.account.sync import AccountSync
 from guardian.budget import Budget, Use
 from guardian.clock import VenueClock
-from guardian.http import server as web
+from guardian.http import server
+from guardian.http.access import Access
 from guardian.http.exit_reads import ExitReads
-from guardian.http.proxy import Passthrough
-from guardian.journal import file as ledger_file
+from guardian.http.proxy import Proxy
 from guardian.journal.writer import Ledger
-from guardian.settings import Standing
-from guardian.signing.pipeline import Desk
-from guardian.signing.rotation import Swapper
-from guardian.wind_down import Duties
+from guardian.settings import OwnerSettings
+from guardian.signing.pipeline import SigningPipeline
+from guardian.signing.rotation import KeyRotation
+from guardian.signing.situation import SituationBuilder
+from guardian.supervisor import Supervisor
+from guardian.wind_down import WindDown
 from mandate.errors import MandateError
+from mandate.refusal import Rule
 from venue.account import read_state
 from venue.activation import promote_if_listed
 from venue.client import Venue
 
 log = logging.getLogger(__name__)
 SEND_SECONDS = 5
-_START_SECONDS = 5  # After this long without the venue, it serves anyway, for the exits' sake.
+_START_SECONDS = 5  # After this long without the venue, it serves anyway, so that exits pass.
+_EXITS_ONLY = (Rule.MANDATE_EXPIRED, Rule.FROZEN, Rule.STATE_UNREADABLE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,8 +53,8 @@ class Options:
 @dataclass(frozen=True, slots=True)
 class Running:
     url: str
-    desk: Desk
-    failed: asyncio.Future[None]  # Raises if a background task dies: half a guardian is unsafe.
+    agent: str
+    exits_only: str | None  # Why nothing could open when it started.
 
 
 def require_guardable(home: Home) -> None:
@@ -65,91 +70,79 @@ async def run_guardian(home: Home, password: str, options: Options) -> AsyncIter
     async with AsyncExitStack() as stack:
         stack.enter_context(control.sole_guardian(home))
         require_guardable(home)
-        orders = Venue(options.venue_url, timeout_seconds=SEND_SECONDS)
-        await stack.enter_async_context(orders)
-        desk, budget = await _open_desk(stack, home, orders, password, options)
-        duties, tasks = Duties(desk), [asyncio.create_task(desk.watcher.feed.run())]
-        stack.push_async_callback(_cancel, tasks)
+        budget, supervisor, clock = Budget(options.weight_per_minute), Supervisor(), VenueClock()
+
+        # Each use has connections of its own, so that a flood of reads cannot keep an exit waiting.
+        url, enter = options.venue_url, stack.enter_async_context
+        for_actions = await enter(Venue(url, timeout_seconds=SEND_SECONDS))
+        pay = partial(budget.pay_for_read, Use.OWN_READS)
+        for_reads = await enter(Venue(url, timeout_seconds=SEND_SECONDS, before_read=pay))
+        pay = partial(budget.pay_for_read, Use.CLIENT_READS)
+        for_clients = await enter(Venue(url, before_read=pay))
+
+        try:
+            await promote_if_listed(home, for_actions)
+        except MandateError as error:
+            log.warning("a pending key was left as it is: %s", error)
+        grant = home.require_current()
+        key = grant.unseal(password)
+        account = Account(grant.mandate.terms.account.lower(), clock)
+        try:
+            clock.report((await read_state(for_reads, account.address))[1])
+        except MandateError as error:
+            if options.new_ledger:  # Only the venue knows which day is to count as spent.
+                raise
+            log.warning("%s; nothing opens until it answers", error)
+        ledger = Ledger.open(home, clock.now_ms(), replace_if_lost=options.new_ledger)
+        stack.callback(ledger.close)
+        stack.push_async_callback(supervisor.stop)
+        ledger.append_event(clock.now_ms(), "started")
+
+        settings = OwnerSettings(home, grant.mandate, ledger, clock)
+        reader = Reader(for_reads, account, settings, ledger, budget, supervisor)
+        sync = AccountSync(reader, settings, supervisor)
+        situations = SituationBuilder(settings, ledger, sync, supervisor)
+        pipeline = SigningPipeline(key, for_actions, situations, ledger, budget, supervisor)
+        del key, password  # From here on only the pipeline holds the key.
+        rotation = KeyRotation(home, for_actions, pipeline, situations, supervisor)
+        wind_down = WindDown(pipeline.submit, situations, ledger)
+
+        supervisor.start("following the venue's feeds", sync.feed.run)
         with suppress(TimeoutError):
-            await asyncio.wait_for(desk.watcher.catch_up(), _START_SECONDS)
-        await duties.check_leverage(lower=options.set_leverage)
-        tasks += map(
-            asyncio.create_task, (desk.watcher.run(), duties.run(), desk.ledger.keep_flushing())
+            await asyncio.wait_for(sync.catch_up(), _START_SECONDS)
+        await wind_down.check_leverage(lower=options.set_leverage)
+        supervisor.start("reading the account", sync.run)
+        supervisor.start("pulling resting openings", wind_down.run)
+        supervisor.start("writing the ledger", ledger.keep_flushing)
+
+        access = Access(
+            client_with_address=settings.client_with_address,
+            client_with_token=settings.client_with_token,
+            submit=pipeline.submit,
+            preview=pipeline.preview,
+            terms=lambda: settings.mandate.terms,
+            limits=settings.limits,
+            headroom=situations.headroom,
+            stoppages=situations.stoppages,
+            record_of=ledger.record_of,
+            newest_entries=ledger.newest,
+            account=account,
+            fetch=sync.fetch,
+            fetch_positions=sync.fetch_positions,
+            refresh_missing=sync.refresh_missing,
         )
-        for_clients = Venue(
-            options.venue_url, before_read=partial(budget.pay_for_read, Use.CLIENT_READS)
-        )
-        exit_reads = ExitReads(desk.watcher.reader.venue, budget, desk.standing)
-        passthrough = Passthrough(await stack.enter_async_context(for_clients), budget, exit_reads)
-        front = web.serving(desk, passthrough, options.port, options.requests_per_minute)
-        url = await stack.enter_async_context(front)
-        swapper = Swapper(home, orders, desk)
-        stack.callback(swapper.stop)
+        exit_reads = ExitReads(for_reads, budget, account, supervisor)
+        proxy = Proxy(for_clients, budget, exit_reads)
+        url = await enter(server.serving(access, proxy, options.port, options.requests_per_minute))
 
         async def obey(request: dict[str, Any]) -> dict[str, Any]:
-            if request.get("command") == "swap":
-                await swapper.swap(str(request.get("password")))
-            desk.standing.refresh()
-            problem = desk.situations.problem()
-            return {"url": url, "pid": os.getpid(), "agent": desk.key.address, "problem": problem}
+            with supervisor.watching("an owner's command", expected=(MandateError, OSError)):
+                if request.get("command") == "swap":
+                    await rotation.swap(str(request.get("password")))
+            problem = situations.stoppages(GUARDIAN).get(Rule.STATE_UNREADABLE)
+            agent = settings.mandate.terms.agent
+            return {"url": url, "pid": os.getpid(), "agent": agent, "problem": problem}
 
-        await stack.enter_async_context(control.serving(home, obey))
-        yield Running(url, desk, asyncio.ensure_future(_first_failure(tasks)))
-
-
-async def _open_desk(
-    stack: AsyncExitStack,
-    home: Home,
-    orders: Venue,
-    password: str,
-    options: Options,
-) -> tuple[Desk, Budget]:
-    try:
-        await promote_if_listed(home, orders)
-    except MandateError as error:
-        log.warning("a pending key was left as it is: %s", error)
-    grant, clock = home.require_current(), VenueClock()
-    key, account = grant.unseal(password), grant.mandate.terms.account.lower()
-    budget = Budget(options.weight_per_minute)
-    pay_for_read = partial(budget.pay_for_read, Use.OWN_READS)
-    reads = Venue(options.venue_url, timeout_seconds=SEND_SECONDS, before_read=pay_for_read)
-    await stack.enter_async_context(reads)
-    try:
-        clock.report((await read_state(reads, account))[1])
-    except MandateError as error:
-        if options.new_ledger:  # Only the venue knows which day is to count as spent.
-            raise
-        log.warning("%s; nothing opens until it answers", error)
-    ledger = _open_ledger(home, clock.now_ms(), options.new_ledger)
-    stack.callback(ledger.close)
-    ledger.append_event(clock.now_ms(), "started")
-    standing = Standing(home, grant.mandate, ledger, clock)
-    reader = Reader(reads, Readings(account, clock), standing, ledger, budget)
-    desk = Desk(key, orders, standing, ledger, Watcher(reader, standing), budget)
-    stack.callback(reader.stop)
-    stack.callback(desk.stop)
-    return desk, budget
-
-
-def _open_ledger(home: Home, now_ms: int, start_over: bool) -> Ledger:
-    ledger = Ledger.open(home, now_ms)
-    if start_over and ledger.problem():
-        ledger.close()
-        ledger_file.start_over(home, now_ms)
-        ledger = Ledger.open(home, now_ms)
-        ledger.append_event(now_ms, "new-ledger", "today counts as spent")
-        log.warning("began a new ledger; today counts as spent")
-    elif start_over:
-        log.warning("the ledger is sound, so it was kept")
-    return ledger
-
-
-async def _first_failure(tasks: list[asyncio.Task[None]]) -> None:
-    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    done.pop().result()
-
-
-async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.wait(tasks)
+        await enter(control.serving(home, obey))
+        reasons = map(situations.stoppages(GUARDIAN).get, _EXITS_ONLY)
+        yield Running(url, settings.mandate.terms.agent, next(filter(None, reasons), None))

@@ -8,9 +8,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-import msgspec
-
-from agentkey.clients import CLIENTS, read_clients
+from agentkey.clients import CLIENTS, read_clients, token_hash
 from agentkey.home import CURRENT, FROZEN, Home
 from agentkey.policy import POLICY, Policy, read_policy
 from guardian.clock import VenueClock
@@ -18,25 +16,23 @@ from guardian.journal.entries import MandateEntry
 from guardian.journal.writer import Ledger
 from mandate.errors import MandateError
 from mandate.markets import Markets
-from mandate.narrowing import Layers, describe_limits, layers_of
+from mandate.narrowing import Layers, layers_of
 from mandate.verification import Mandate
 
 log = logging.getLogger(__name__)
 _TIMESTAMP_GRAIN_NS = 20_000_000
 
 
-class Standing:
+class OwnerSettings:
     def __init__(self, home: Home, mandate: Mandate, ledger: Ledger, clock: VenueClock) -> None:
         self._home, self._ledger, self._clock = home, ledger, clock
         self.mandate = mandate  # The last authentic one, which exits go on using whatever happens.
         self.exit_markets = mandate.terms.limits.markets
         self.policy = Policy()
         self.frozen = False
-        self.client_by_address: dict[str, str] = {}
-        self.client_by_token_hash: dict[str, str] = {}
+        self._client_by_address: dict[str, str] = {}
+        self._client_by_token_hash: dict[str, str] = {}
         self._problems: dict[str, str] = {}
-        self._limits: dict[str, Layers] = {}
-        self._described: dict[str, msgspec.Raw] = {}
         self._stamps: dict[str, object] = {}
         readers: dict[str, Callable[[], None]] = {
             CURRENT: self._read_mandate,
@@ -55,35 +51,33 @@ class Standing:
                 continue
             self._stamps[name] = stamp
             changed.add(name)
-            self._limits.clear()
-            self._described.clear()
             try:
                 read()
                 self._problems.pop(name, None)
             except (MandateError, OSError) as error:
                 # Clients read this one, and are told neither paths nor contents.
                 self._problems[name] = f"{name} cannot be used ({getattr(error, 'code', 'io')})"
-                if name == CLIENTS and not self.client_by_address:
+                if name == CLIENTS and not self._client_by_address:
                     self._problems[name] += ", so no caller is known, even for exits"
                 self._note(name, "unreadable", str(error))
         if (POLICY in changed or CLIENTS in changed) and not self._problems:
-            for stray in self.policy.strays(self.client_by_address.values()):
+            for stray in self.policy.strays(self._client_by_address.values()):
                 log.warning("%s", stray)
+
+    def client_with_address(self, address: str) -> str | None:
+        self.refresh()
+        return self._client_by_address.get(address)
+
+    def client_with_token(self, secret: str) -> str | None:
+        self.refresh()
+        return self._client_by_token_hash.get(token_hash(secret))
 
     def problem(self) -> str | None:
         return next(iter(self._problems.values()), None)
 
     def limits(self, client: str) -> Layers:
-        if client not in self._limits:
-            local = self.policy.account, self.policy.of_client(client)
-            self._limits[client] = layers_of(self.mandate.terms.limits, *local)
-        return self._limits[client]
-
-    def described_limits(self, client: str) -> msgspec.Raw:
-        if client not in self._described:
-            described = msgspec.json.encode(describe_limits(self.limits(client)))
-            self._described[client] = msgspec.Raw(described)
-        return self._described[client]
+        local = self.policy.account, self.policy.of_client(client)
+        return layers_of(self.mandate.terms.limits, *local)
 
     def adopt(self, mandate: Mandate) -> None:
         """For the swap, which has the key of a mandate with another agent."""
@@ -124,8 +118,8 @@ class Standing:
 
     def _read_clients(self) -> None:
         clients = read_clients(self._home)
-        self.client_by_address = {client.address: client.name for client in clients}
-        self.client_by_token_hash = {client.secret_sha256: client.name for client in clients}
+        self._client_by_address = {client.address: client.name for client in clients}
+        self._client_by_token_hash = {client.secret_sha256: client.name for client in clients}
         self._note(CLIENTS, "clients", ", ".join(client.name for client in clients) or None)
 
     def _read_frozen(self) -> None:

@@ -28,8 +28,14 @@ class Placement(msgspec.Struct, frozen=True):
 
 class Case:
     def __init__(
-        self, action: Action, vault_address: str | None, mandate: Mandate, situation: Situation
+        self,
+        action: Action,
+        vault_address: str | None,
+        mandate: Mandate,
+        situation: Situation,
+        version: int,
     ) -> None:
+        self.version = version  # Of the rules.
         self.action = action
         self.vault_address = vault_address
         self.assets = assets_of(action)

@@ -11,6 +11,9 @@ from mandate.narrowing import Source
 class Rule(StrEnum):
     """In the order in which they are applied."""
 
+    BAD_NONCE = "bad-nonce"
+    REQUEST_EXPIRED = "request-expired"
+    RESERVED_CLOID = "reserved-cloid"
     MANDATE_EXPIRED = "mandate-expired"
     FROZEN = "frozen"
     WRONG_ACCOUNT = "wrong-account"

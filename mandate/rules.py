@@ -1,17 +1,48 @@
 """The rules. Each yields its refusals; one that lacks a reading leaves it to `stale_data`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from decimal import ROUND_DOWN, Decimal
 
-from mandate.actions import Order, Place, UpdateLeverage
+from mandate.actions import CLOID_PREFIX, Order, Place, UpdateLeverage
 from mandate.case import Case
-from mandate.narrowing import Source
+from mandate.narrowing import Layers, Source
 from mandate.refusal import NOTHING, Refused, Remedy, Rule, WouldPass
-from mandate.situation import Usage
+from mandate.situation import Situation
 from mandate.terms import DAY_MS, plain, spell_time
 
 EXIT_SLIPPAGE_PERCENT = Decimal(25)
 Refusals = Iterator[Refused]
+
+
+def bad_nonce(case: Case) -> Refusals:
+    # The guardian signs with a fresh nonce, which would revive a request too old for the venue.
+    nonce, now_ms = case.situation.request_nonce, case.situation.now_ms
+    if nonce is not None and not now_ms - 2 * DAY_MS < nonce < now_ms + DAY_MS:
+        message = "the nonce is over two days behind, or a day ahead of, the venue's time"
+        yield Refused(
+            Rule.BAD_NONCE, message, would_pass=_resent("once this computer's clock is right")
+        )
+
+
+def request_expired(case: Case) -> Refusals:
+    expires_ms = case.situation.request_expires_ms
+    if expires_ms is not None and expires_ms <= case.situation.now_ms:
+        yield Refused(
+            Rule.REQUEST_EXPIRED,
+            "its expiresAfter has passed",
+            would_pass=_resent("with a later one"),
+        )
+
+
+def reserved_cloid(case: Case) -> Refusals:
+    # The audit takes such a cloid as proof of the journal's state, so no client may invent one.
+    own = case.situation.own_cloids
+    for cloid in (placed.order.cloid or "" for placed in case.orders):
+        if own is not None and cloid.startswith(CLOID_PREFIX) and cloid not in own:
+            message = f"cloids that begin with {CLOID_PREFIX} are the guardian's"
+            yield Refused(
+                Rule.RESERVED_CLOID, message, would_pass=_resent("with another cloid, or none")
+            )
 
 
 def mandate_expired(case: Case) -> Refusals:
@@ -162,7 +193,7 @@ def position_too_large(case: Case) -> Refusals:
 
 def daily_orders_spent(case: Case) -> Refusals:
     if asked := Decimal(len(case.openings)):
-        limit, source, used = _least_room(case, "max_daily_orders", lambda usage: usage.orders)
+        limit, source, used = least_room(case.limits, case.situation, "orders")
         if used + asked > limit:
             message = f"{used} of the day's {limit} openings are used, and this adds {asked}"
             remedy = _tomorrow(case) if asked <= limit else NOTHING
@@ -173,24 +204,24 @@ def daily_orders_spent(case: Case) -> Refusals:
 
 def daily_notional_spent(case: Case) -> Refusals:
     if asked := sum(placed.value_usd or 0 for placed in case.openings):
-        name = "max_daily_notional_usd"
-        limit, source, used = _least_room(case, name, lambda usage: usage.notional_usd)
+        limit, source, used = least_room(case.limits, case.situation, "notional_usd")
         if used + asked > limit:
             message = _over("the day's total", used, asked, limit)
             remedy = _smaller(limit - used, otherwise=_tomorrow(case))
             yield Refused(Rule.DAILY_NOTIONAL_SPENT, message, source, limit, used, asked, remedy)
 
 
-def _least_room(
-    case: Case, name: str, spent: Callable[[Usage], Decimal | int]
-) -> tuple[Decimal, Source, Decimal]:
-    """A client's own total counts its own orders; the other two count the whole account's."""
-    account, client = spent(case.situation.usage), spent(case.situation.client_usage)
+def least_room(limits: Layers, situation: Situation, total: str) -> tuple[Decimal, Source, Decimal]:
+    """Of the daily limits on this field of `Usage`, the one with least room, its source and use.
+
+    A client's own limit counts its own orders. The other two count the whole account's.
+    """
+    account, client = getattr(situation.usage, total), getattr(situation.client_usage, total)
     totals = [
         (Decimal(limit), source, Decimal(client if source is Source.CLIENT else account))
-        for limit, source in case.limits.each[name]
+        for limit, source in limits.each[f"max_daily_{total}"]
     ]
-    return min(totals, key=lambda total: total[0] - total[2])
+    return min(totals, key=lambda found: found[0] - found[2])
 
 
 def daily_loss_reached(case: Case) -> Refusals:
@@ -237,6 +268,10 @@ def _smaller(room_usd: Decimal, otherwise: WouldPass = NOTHING) -> WouldPass:
     return WouldPass(Remedy.SMALLER_ORDER, text, room) if room > 0 else otherwise
 
 
+def _resent(how: str) -> WouldPass:
+    return WouldPass(Remedy.LATER, f"a new request {how}")
+
+
 def _tomorrow(case: Case, caveat: str = "") -> WouldPass:
     midnight_ms = (case.situation.now_ms // DAY_MS + 1) * DAY_MS
     if midnight_ms >= case.mandate.terms.expires_ms:
@@ -245,8 +280,10 @@ def _tomorrow(case: Case, caveat: str = "") -> WouldPass:
     return WouldPass(Remedy.LATER, text, Decimal(midnight_ms))
 
 
-FOR_EXITS = (wrong_account, market_not_allowed, price_too_far, stale_data)
+_FOR_ALL = (bad_nonce, request_expired, reserved_cloid)
+FOR_EXITS = (*_FOR_ALL, wrong_account, market_not_allowed, price_too_far, stale_data)
 FOR_OPENINGS = (
+    *_FOR_ALL,
     mandate_expired,
     frozen,
     wrong_account,

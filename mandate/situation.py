@@ -1,6 +1,6 @@
 """Everything that a verdict reads besides the request and the mandate.
 
-A reading that is missing or old is None. Nothing here has a default that would let an order pass.
+A reading that is missing or old is None. No reading has a default that would let an order pass.
 """
 
 from decimal import Decimal
@@ -58,6 +58,9 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     taken_cloids: frozenset[str]  # Those of the request that belong to live or filled orders.
     exit_markets: Markets  # Those of earlier mandates; the present one's need not be repeated.
     markets: dict[int, MarketReading | None]  # By asset id. Leave out an id that the venue lacks.
+    request_nonce: int | None = None  # Set if the client signed the request as the venue asks.
+    request_expires_ms: int | None = None  # The client's own `expiresAfter`.
+    own_cloids: frozenset[str] | None = None  # Those of the request that the guardian generated.
 
 
 def order_value(

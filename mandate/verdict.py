@@ -7,11 +7,17 @@ import msgspec
 import mandate.rules as rules
 from mandate.actions import Action, Place
 from mandate.case import Case
+from mandate.errors import MandateError
 from mandate.refusal import Refused, Remedy, Rule, WouldPass
 from mandate.situation import Situation
 from mandate.verification import Mandate
 
+# An audit replays each journal entry by the version that judged it. To change what a rule decides,
+# raise this number, and keep the old decision for a lower `Case.version`.
+# Version 2 added `Approved.expires_ms` and `Approved.needs_sending`.
+RULES_VERSION = 2
 ACTION_LIFE_MS = 10_000
+_ABOUT_THE_REQUEST = (Rule.BAD_NONCE, Rule.REQUEST_EXPIRED, Rule.RESERVED_CLOID)
 _EXACT = Context(prec=80)  # The caller's own decimal context must not round a limit away.
 
 
@@ -20,14 +26,24 @@ class Approved(msgspec.Struct, frozen=True, kw_only=True):
     vault_address: str | None
     openings_usd: tuple[Decimal | None, ...]  # For each order: its value, or None for an exit.
     is_exit: bool
+    expires_ms: int | None = None  # Sign it as the action's `expiresAfter`.
+    needs_sending: bool = True  # If False, tell the client that it is done, and sign nothing.
 
 
 def judge(
-    action: Action, vault_address: str | None, mandate: Mandate, situation: Situation
+    action: Action,
+    vault_address: str | None,
+    mandate: Mandate,
+    situation: Situation,
+    *,
+    version: int = RULES_VERSION,
 ) -> Approved | Refused:
     """Approves the whole request, or refuses it by the first rule that it breaks."""
+    if not 1 <= version <= RULES_VERSION:
+        message = f"version {version} of the rules is unknown"
+        raise MandateError("unknown-rules", message, "upgrade agent-mandate")
     with localcontext(_EXACT):
-        case = Case(action, vault_address, mandate, situation)
+        case = Case(action, vault_address, mandate, situation, version)
         for rule in rules.FOR_EXITS if case.is_exit else rules.FOR_OPENINGS:
             if refusal := next(rule(case), None):
                 return _with_way_out(refusal, case)
@@ -39,12 +55,22 @@ def judge(
             vault_address=None if terms.account == terms.owner else terms.account.lower(),
             openings_usd=tuple(None if o.order.reduce_only else o.value_usd for o in case.orders),
             is_exit=case.is_exit,
+            expires_ms=_expiry_ms(case) if version >= 2 else None,
+            # A repeated leverage above the limit could land after a cut and undo it.
+            needs_sending=version < 2 or not any(rules.leverage_too_high(case)),
         )
+
+
+def _expiry_ms(case: Case) -> int:
+    """An action never outlives the client's own expiry, nor an opening the mandate's term."""
+    situation, term_ms = case.situation, None if case.is_exit else case.mandate.terms.expires_ms
+    ends = (situation.now_ms + ACTION_LIFE_MS, situation.request_expires_ms, term_ms)
+    return min(filter(None, ends))
 
 
 def _with_way_out(refusal: Refused, case: Case) -> Refused:
     """Tells a caller that is only trying to close a position how to do so."""
-    hopeless = refusal.rule in (Rule.WRONG_ACCOUNT, Rule.PRICE_TOO_FAR)
+    hopeless = refusal.rule in (*_ABOUT_THE_REQUEST, Rule.WRONG_ACCOUNT, Rule.PRICE_TOO_FAR)
     if hopeless or not case.openings or not all(map(case.would_only_reduce, case.openings)):
         return refusal
     as_exit = WouldPass(Remedy.REDUCE_ONLY, "the same order as reduce-only")

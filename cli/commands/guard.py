@@ -65,12 +65,12 @@ def guard(
         async with run_guardian(context.home, password, settings) as running:
             gc.freeze()  # Or each full collection would walk every imported module.
             gc.set_threshold(20_000)  # At the default, requests in flight keep setting it off.
-            why, agent = running.desk.why_exits_only(), running.desk.key.address
+            why, agent = running.exits_only, running.agent
             text = f"Guarding agent {agent} at {running.url}" + (
                 f"\nExits only: {why}" if why else ""
             )
             context.done({"url": running.url, "agent": agent, "exitsOnly": why}, text)
-            await until_stopped(running.failed)
+            await until_stopped()
 
     require_guardable(context.home)
     password = Password(password_file).existing()

@@ -20,7 +20,7 @@ _REMEMBERED = 5000
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
-class Tracked:
+class CountedOrder:
     coin: str
     is_buy: bool
     price: Decimal
@@ -72,16 +72,18 @@ class Tracked:
         return same and sized and priced and order.timestamp >= self.since_ms - 1000
 
 
-class Book:
+class OpenOrders:
     def __init__(self) -> None:
-        self.live: dict[int, Tracked] = {}
-        self.doubted: set[Tracked] = set()  # To be asked about, one by one.
+        self.live: dict[int, CountedOrder] = {}
+        self.doubted: set[CountedOrder] = set()  # To be asked about, one by one.
         self.moved_at: dict[str, float] = {}  # When an order last ended or filled, by dex.
-        self._by_cloid: dict[str, list[Tracked]] = {}  # Sent or live.
-        self._ended: dict[Tracked, tuple[float, int]] = {}  # When we learned it; when it happened.
+        self._by_cloid: dict[str, list[CountedOrder]] = {}  # Sent or live.
+        self._ended: dict[
+            CountedOrder, tuple[float, int]
+        ] = {}  # When we learned it; when it happened.
         self._ended_oids: OrderedDict[int, None] = OrderedDict()
         self._filled_cloids: OrderedDict[str, None] = OrderedDict()
-        self._counted: defaultdict[str, set[Tracked]] = defaultdict(set)
+        self._counted: defaultdict[str, set[CountedOrder]] = defaultdict(set)
 
     def open_usd(self, coin: str, mark: Decimal) -> dict[bool, Decimal]:
         """The value of the counted buys under True, and of the sells under False."""
@@ -90,14 +92,14 @@ class Book:
             sides[order.is_buy] += order.value_usd(mark)
         return sides
 
-    def find(self, name: int | str) -> Tracked | None:
+    def find(self, name: int | str) -> CountedOrder | None:
         """The live order with this oid or cloid, if there is exactly one."""
         if isinstance(name, int):
             return self.live.get(name)
         found = [order for order in self._by_cloid.get(name, ()) if order.oid is not None]
         return found[0] if len(found) == 1 else None
 
-    def is_same(self, order: Tracked, found: VenueOrder) -> bool:
+    def is_same(self, order: CountedOrder, found: VenueOrder) -> bool:
         if order.oid is not None:
             return order.oid == found.oid
         is_anothers = found.oid in self.live or found.oid in self._ended_oids
@@ -106,13 +108,13 @@ class Book:
     def is_taken(self, cloid: str) -> bool:
         return cloid in self._by_cloid or cloid in self._filled_cloids
 
-    def add(self, order: Tracked) -> Tracked:
+    def add(self, order: CountedOrder) -> CountedOrder:
         self._counted[order.coin].add(order)
         if order.cloid:
             self._by_cloid.setdefault(order.cloid, []).append(order)
         return order
 
-    def placed(self, order: Tracked, oid: int, now_ms: int) -> None:
+    def placed(self, order: CountedOrder, oid: int, now_ms: int) -> None:
         if order.ended or order.oid == oid:
             return
         if order.oid is not None:
@@ -124,7 +126,7 @@ class Book:
         if oid in self._ended_oids:
             self.end(order, now_ms)
 
-    def end(self, order: Tracked, at_ms: int, *, filled: bool = False) -> None:
+    def end(self, order: CountedOrder, at_ms: int, *, filled: bool = False) -> None:
         self.moved_at[dex_of(order.coin)] = elapsed()
         if filled and order.cloid:
             _remember(self._filled_cloids, order.cloid)
@@ -132,7 +134,7 @@ class Book:
             self._retire(order)
             self._ended[order] = elapsed(), at_ms
 
-    def forget(self, order: Tracked) -> None:
+    def forget(self, order: CountedOrder) -> None:
         """For an order that never existed, and so has no fills."""
         if not order.ended:
             self._retire(order, remember=False)
@@ -163,18 +165,18 @@ class Book:
         if any(dex_of(order.coin) == dex for order in self._ended):
             self.moved_at[dex] = elapsed()  # This reading was not enough.
 
-    def _recognise(self, found: VenueOrder, now_ms: int, *, add: bool) -> Tracked | None:
+    def _recognise(self, found: VenueOrder, now_ms: int, *, add: bool) -> CountedOrder | None:
         if found.oid in self.live or found.oid in self._ended_oids:
             return self.live.get(found.oid)
         sent = (o for o in self._by_cloid.get(found.cloid or "", ()) if o.oid is None)
         order = next((o for o in sent if o.could_be(found)), None)
         if order is None and add:
-            order = self.add(Tracked.seen(found))
+            order = self.add(CountedOrder.seen(found))
         if order:
             self.placed(order, found.oid, now_ms)
         return order
 
-    def _revise(self, order: Tracked, found: VenueOrder, now_ms: int) -> None:
+    def _revise(self, order: CountedOrder, found: VenueOrder, now_ms: int) -> None:
         if found.sz < order.size:  # The filled part counts on until a position reading has it.
             part = replace(order, size=order.size - found.sz, oid=None, cloid=None)
             self.end(self.add(part), now_ms)
@@ -183,7 +185,7 @@ class Book:
             order.trigger_price = found.trigger_px
         order.reduce_only = order.reduce_only or found.reduce_only
 
-    def _retire(self, order: Tracked, *, remember: bool = True) -> None:
+    def _retire(self, order: CountedOrder, *, remember: bool = True) -> None:
         order.ended = True
         self.doubted.discard(order)
         if order.oid is not None:

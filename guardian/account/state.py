@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from decimal import Decimal
 from enum import StrEnum
 
-from guardian.account.open_orders import Book
+from guardian.account.open_orders import OpenOrders
 from guardian.clock import VenueClock, elapsed
-from mandate.markets import dex_of
+from mandate.markets import Markets, dex_of
 from mandate.situation import Exposure, Leverage, MarketReading, RestingOrder
 from mandate.terms import DAY_MS
 from venue.catalog import Catalog, Perp
@@ -37,11 +37,11 @@ MAX_AGE_SECONDS = {
 }
 
 
-class Readings:
-    def __init__(self, account: str, clock: VenueClock) -> None:
-        self.account = account
+class Account:
+    def __init__(self, address: str, clock: VenueClock) -> None:
+        self.address = address
         self.clock = clock
-        self.book = Book()
+        self.orders = OpenOrders()
         self.catalog: Catalog | None = None
         self.leverages: dict[str, Leverage] = {}
         self.leverage_changed: dict[str, bool] = {}  # By us, and not read over HTTP since.
@@ -106,6 +106,10 @@ class Readings:
         self.fills_read_to_ms = max(self.fills_read_to_ms, time_ms)
         self._counted_fills = {key for key in self._counted_fills if key[0] >= time_ms}
 
+    def perps_in(self, markets: Markets) -> list[Perp]:
+        perps = self.catalog.perps.values() if self.catalog else ()
+        return [perp for perp in perps if perp.name in markets and not perp.delisted]
+
     def mark(self, coin: str) -> Decimal | None:
         return self.last_marks[coin] if self.is_fresh(Kind.MARK, coin) else None
 
@@ -131,7 +135,7 @@ class Readings:
                 is_buy=old.is_buy,
                 counted_usd=old.value_usd(mark or Decimal(0)),
             )
-            for old in map(self.book.find, targets)
+            for old in map(self.orders.find, targets)
             if old and old.oid is not None and old.coin == coin
         )
         return MarketReading(
@@ -149,7 +153,7 @@ class Readings:
         fresh = self.is_fresh
         if not (fresh(Kind.POSITIONS, dex) and fresh(Kind.ORDERS, dex) and fresh(Kind.CATALOG)):
             return None
-        held, sides = self.positions[dex].get(coin), self.book.open_usd(coin, mark)
+        held, sides = self.positions[dex].get(coin), self.orders.open_usd(coin, mark)
         return Exposure(
             position_size=held.szi if held else Decimal(0),
             open_buys_usd=sides[True],

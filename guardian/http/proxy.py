@@ -32,7 +32,7 @@ def _relayed(status: int, data: bytes) -> web.Response:
     return web.Response(status=status, body=data, content_type="application/json")
 
 
-class Passthrough:
+class Proxy:
     def __init__(self, venue: Venue, budget: Budget, exit_reads: ExitReads) -> None:
         """`venue` has connections of its own, so a flood here cannot keep an exit waiting."""
         self.venue, self._budget, self._exit_reads = venue, budget, exit_reads
@@ -112,13 +112,13 @@ class Passthrough:
                         await client.send_str(frame.data)
             await client.close()
 
-        task = asyncio.create_task(downstream())
-        try:
-            async for frame in client:
-                if frame.type is aiohttp.WSMsgType.TEXT:
-                    allowed, message = self._screen(frame.data)
-                    await (venue if allowed else client).send_json(message)
-        finally:
+        async with asyncio.TaskGroup() as tasks:
+            task = tasks.create_task(downstream())
+            with suppress(OSError):
+                async for frame in client:
+                    if frame.type is aiohttp.WSMsgType.TEXT:
+                        allowed, message = self._screen(frame.data)
+                        await (venue if allowed else client).send_json(message)
             task.cancel()
 
     def _screen(self, text: str) -> tuple[bool, Any]:

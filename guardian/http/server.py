@@ -9,10 +9,11 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
+from guardian.http.access import Access
 from guardian.http.hyperliquid import MAX_REQUEST_BYTES, exchange
-from guardian.http.proxy import Passthrough
+from guardian.http.proxy import Proxy
 from guardian.http.v1.routes import add_routes, error_response, json_response
-from guardian.signing.pipeline import Desk, refusal
+from guardian.request import refusal
 from mandate.errors import MandateError
 
 log = logging.getLogger(__name__)
@@ -47,22 +48,22 @@ async def _not_from_a_page(request: web.Request, handler: Handler) -> web.Stream
 
 @asynccontextmanager
 async def serving(
-    desk: Desk, passthrough: Passthrough, port: int, requests_per_minute: int | None
+    access: Access, proxy: Proxy, port: int, requests_per_minute: int | None
 ) -> AsyncIterator[str]:
     """Yields the URL. On the way out, requests in flight get time to finish."""
 
     async def post_exchange(request: web.Request) -> web.Response:
-        return json_response(await exchange(desk, await request.read()))
+        return json_response(await exchange(access, await request.read()))
 
     async def close_sockets(_: web.Application) -> None:
-        for socket in list(passthrough.sockets):
+        for socket in list(proxy.sockets):
             await socket.close()
 
     app = web.Application(middlewares=[_not_from_a_page], client_max_size=MAX_REQUEST_BYTES)
     app.router.add_post("/exchange", post_exchange)
-    app.router.add_post("/info", passthrough.info)
-    app.router.add_get("/ws", passthrough.websocket)
-    add_routes(app, desk, passthrough.venue, requests_per_minute)
+    app.router.add_post("/info", proxy.info)
+    app.router.add_get("/ws", proxy.websocket)
+    add_routes(app, access, proxy.venue, requests_per_minute)
     app.on_shutdown.append(close_sockets)
     runner = web.AppRunner(
         app, access_log=None, logger=log, shutdown_timeout=10, auto_decompress=False

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from mandate.actions import Action
+from mandate.actions import CLOID_PREFIX, Action
 from mandate.refusal import Refused
 from mandate.situation import Situation, Usage
 from mandate.verdict import Approved
@@ -14,7 +14,6 @@ from venue.shapes import Answer
 
 FORMAT = "agent-mandate-journal/1"
 GENESIS = bytes(32)
-CLOID_PREFIX = "0x6d6e6474"  # "mndt"
 NO_USAGE = Usage(0, Decimal(0))
 
 
@@ -53,6 +52,7 @@ class RequestEntry(_Entry, frozen=True, kw_only=True, tag="request"):
     refused: Refused | None
     nonce: int | None
     expires_after_ms: int | None
+    rules: int = 1  # The version that judged it.
 
     def usage(self, indexes: list[int] | None = None) -> Usage:
         """What its openings count for, or only those at `indexes`."""
@@ -82,9 +82,21 @@ class AnswerEntry(_Entry, frozen=True, kw_only=True, tag="answer"):
     given_back: Usage
 
 
+class Heading(msgspec.Struct):
+    """As much of an entry as filtering needs."""
+
+    kind: str
+    at_ms: int
+    client: str | None = None
+    mandate: int | None = None
+    nonce: int | None = None
+    refused: msgspec.Raw = msgspec.Raw(b"null")
+
+
 Entry = BeginEntry | MandateEntry | EventEntry | RequestEntry | UnjudgedEntry | AnswerEntry
 encode_entry = msgspec.json.Encoder().encode
 decode_entry = msgspec.json.Decoder(Entry).decode
+read_heading = msgspec.json.Decoder(Heading).decode
 
 
 def link(previous: bytes, body: bytes) -> bytes:

@@ -10,31 +10,17 @@ import msgspec
 
 from agentkey.home import Home
 from guardian.journal import file as ledger_file
-from guardian.journal.entries import GENESIS, Entry, decode_entry, link
+from guardian.journal.entries import GENESIS, Entry, Heading, decode_entry, link, read_heading
 from mandate.errors import MandateError
 
 MAX_LINE_BYTES = 4 * 1024 * 1024
 Row = tuple[int, bytes, bytes]  # Sequence number, hash, stored bytes.
 
 
-class Heading(msgspec.Struct):
-    """As much of an entry as filtering needs."""
-
-    kind: str
-    at_ms: int
-    client: str | None = None
-    mandate: int | None = None
-    nonce: int | None = None
-    refused: msgspec.Raw = msgspec.Raw(b"null")
-
-
 class _Line(msgspec.Struct):
     seq: int
     hash: str
     entry: msgspec.Raw
-
-
-read_heading = msgspec.json.Decoder(Heading).decode
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,7 @@ from guardian.journal.entries import (
     plus,
 )
 from guardian.journal.usage import read_usage
+from guardian.request import Record
 from mandate.actions import orders_of
 from mandate.errors import MandateError
 from mandate.situation import Usage
@@ -40,14 +41,6 @@ from mandate.terms import DAY_MS
 log = logging.getLogger(__name__)
 _FLUSH_SECONDS = 0.25
 _UNREADABLE = (sqlite3.Error, msgspec.DecodeError, ArithmeticError, TypeError)
-
-
-class Record(msgspec.Struct, frozen=True):
-    """A judged request, and what became of it if it was approved."""
-
-    seq: int
-    request: RequestEntry
-    answer: AnswerEntry | None = None
 
 
 class Ledger:
@@ -72,8 +65,21 @@ class Ledger:
         self._catch_up()
 
     @classmethod
-    def open(cls, home: Home, now_ms: int) -> Self:
+    def open(cls, home: Home, now_ms: int, *, replace_if_lost: bool = False) -> Self:
         """Always gives a ledger to record exits in. If it is not the home's, `problem` says why."""
+        ledger = cls._open_any(home, now_ms)
+        if replace_if_lost and ledger.problem():
+            ledger.close()
+            ledger_file.start_over(home, now_ms)
+            ledger = cls._open_any(home, now_ms)
+            ledger.append_event(now_ms, "new-ledger", "today counts as spent")
+            log.warning("began a new ledger; today counts as spent")
+        elif replace_if_lost:
+            log.warning("the ledger is sound, so it was kept")
+        return ledger
+
+    @classmethod
+    def _open_any(cls, home: Home, now_ms: int) -> Self:
         try:
             return cls(ledger_file.open_own(home, now_ms), home.path / ledger_file.LEDGER, None)
         except (MandateError, OSError) as error:
@@ -170,7 +176,7 @@ class Ledger:
         return self._take_answer(self.append(answer), record, answer)
 
     async def synced(self) -> bool:
-        """Whether all that was appended is on disk. Callers in one pass of the loop share a sync."""
+        """Whether all that was appended is on disk. Callers in one loop pass share a sync."""
         seq = self.seq
         await asyncio.sleep(0)
         return self._synced_seq >= seq or self._write(sync=True)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from guardian.account.open_orders import Tracked
-from guardian.account.state import MAX_LAG_MS, NEVER, Kind, Readings
+from guardian.account.open_orders import CountedOrder
+from guardian.account.state import MAX_LAG_MS, NEVER, Account, Kind
 from guardian.journal.entries import RequestEntry
+from guardian.request import DONE, NEVER_ARRIVED
 from mandate.actions import (
     BatchModify,
     ByCloid,
@@ -26,47 +27,46 @@ from venue.account import look_up_order, read_fills
 from venue.client import Venue
 from venue.shapes import Answer, AssetData, OrderUpdate, is_error, itemise
 
-DONE = Answer("ok", {"type": "default"})
-NEVER_ARRIVED = "not-placed: the venue shows no trace of this, and it has expired"
-
 
 def _name(cancel: ByOid | ByCloid) -> int | str:
     return cancel.oid if isinstance(cancel, ByOid) else cancel.cloid
 
 
 @dataclass(slots=True)
-class Flight:
+class InFlight:
     """An approved action between its record and its outcome. Its orders count meanwhile."""
 
     entry: RequestEntry
-    readings: Readings
-    orders: list[Tracked]
-    targets: list[Tracked | None]  # The live orders that it cancels or modifies.
+    account: Account
+    orders: list[CountedOrder]
+    targets: list[CountedOrder | None]  # The live orders that it cancels or modifies.
 
     @classmethod
-    def begin(cls, entry: RequestEntry, readings: Readings) -> "Flight":
-        action, book = entry.action, readings.book
+    def begin(cls, entry: RequestEntry, account: Account) -> "InFlight":
+        action, counted = entry.action, account.orders
         names = [change.oid for change in changes_of(action)]
         if isinstance(action, Cancel | CancelByCloid):
             names = [_name(cancel) for cancel in action.cancels]
-        targets = [book.find(name) for name in names]
+        targets = [counted.find(name) for name in names]
         orders = [
-            book.add(Tracked.sending(_coin(entry, order.asset), order, entry.at_ms))
+            counted.add(CountedOrder.sending(_coin(entry, order.asset), order, entry.at_ms))
             for order in orders_of(action)
         ]
-        return cls(entry, readings, orders, targets)
+        return cls(entry, account, orders, targets)
 
-    def in_doubt(self) -> None:
+    def in_doubt(self) -> list[int]:
+        """Like `land`, for a lost answer: no order is known to be rejected."""
         if isinstance(action := self.entry.action, UpdateLeverage):
-            self.readings.stamp(Kind.LEVERAGE, _coin(self.entry, action.asset), NEVER)
+            self.account.stamp(Kind.LEVERAGE, _coin(self.entry, action.asset), NEVER)
+        return []
 
     def land(self, answer: Answer) -> list[int]:
-        """Brings the readings up to date. Returns the orders that were definitely rejected."""
-        action, book = self.entry.action, self.readings.book
+        """Updates the account from the answer. Returns the indexes of the rejected orders."""
+        action, counted = self.entry.action, self.account.orders
         if isinstance(action, UpdateLeverage):
             if answer.status == "ok":
                 setting = Leverage(action.leverage, action.is_cross)
-                self.readings.confirm_leverage(_coin(self.entry, action.asset), setting)
+                self.account.confirm_leverage(_coin(self.entry, action.asset), setting)
             return []
         statuses = itemise(answer, len(self.orders or self.targets))
         may_stay = isinstance(action, Modify | BatchModify) and action.always_place
@@ -74,30 +74,30 @@ class Flight:
             if target and not target.ended:
                 known = status is not None or answer == DONE
                 if is_error(status) or may_stay or not known:
-                    book.doubted.add(target)
+                    counted.doubted.add(target)
                 else:
-                    book.end(target, self.readings.clock.now_ms())
+                    counted.end(target, self.account.clock.now_ms())
         for order, status in zip(self.orders, statuses, strict=False):
             self._land_order(order, status)
         return [index for index in range(len(self.orders)) if is_error(statuses[index])]
 
-    def _land_order(self, order: Tracked, status: Any) -> None:
-        book, now_ms = self.readings.book, self.readings.clock.now_ms()
+    def _land_order(self, order: CountedOrder, status: Any) -> None:
+        counted, now_ms = self.account.orders, self.account.clock.now_ms()
         if is_error(status):
-            book.forget(order)
+            counted.forget(order)
             return
         match status:
             case {"resting": {"oid": int(oid)}}:
-                book.placed(order, oid, now_ms)
+                counted.placed(order, oid, now_ms)
             case {"filled": {"oid": int(oid), "totalSz": str(size)}}:
-                book.placed(order, oid, now_ms)
+                counted.placed(order, oid, now_ms)
                 whole = plain(order.size) in (size, size.removesuffix(".0"))
                 if whole or order.reduce_only:
-                    book.end(order, now_ms, filled=True)
+                    counted.end(order, now_ms, filled=True)
                 elif not order.ended:  # The rest may be resting.
-                    book.doubted.add(order)
+                    counted.doubted.add(order)
             case _ if order.oid is None and not order.ended:  # Placed, but not named.
-                book.doubted.add(order)
+                counted.doubted.add(order)
 
     async def settle(self, venue: Venue) -> Answer:
         """Asks until the outcome is certain, at the latest a minute after the action expires."""
@@ -105,7 +105,7 @@ class Flight:
         count, pause = len(self.orders or self.targets) or 1, 0.25
         while True:
             deadline_ms = (self.entry.expires_after_ms or 0) + MAX_LAG_MS
-            expired = (self.readings.clock.reported_ms or 0) > deadline_ms
+            expired = (self.account.clock.reported_ms or 0) > deadline_ms
             try:
                 for index in set(range(count)) - found.keys():
                     if (status := await self._ask(venue, index, expired)) is not None:
@@ -120,7 +120,7 @@ class Flight:
             pause = min(pause * 2, 4)
 
     async def _ask(self, venue: Venue, index: int, expired: bool) -> Any:
-        action, account = self.entry.action, self.readings.account
+        action, account = self.entry.action, self.account.address
         if isinstance(action, UpdateLeverage):
             coin = _coin(self.entry, action.asset)
             data = await venue.info("activeAssetData", AssetData, user=account, coin=coin)
@@ -131,9 +131,9 @@ class Flight:
             return "success" if update and update.status == "canceled" else None
         order = self.orders[index]
         update = await look_up_order(venue, account, order.oid or order.cloid or 0)
-        if not update or not self.readings.book.is_same(order, update.order):
+        if not update or not self.account.orders.is_same(order, update.order):
             return None
-        self.readings.book.take_update(update)
+        self.account.orders.take_update(update)
         return await self._status_of(venue, update, expired)
 
     async def _status_of(self, venue: Venue, update: OrderUpdate, expired: bool) -> Any:
@@ -143,7 +143,7 @@ class Flight:
             return {"error": update.status}
         if update.is_live:
             return {"resting": names}
-        recent = await read_fills(venue, self.readings.account, order.timestamp)
+        recent = await read_fills(venue, self.account.address, order.timestamp)
         if fills := [fill for fill in recent if fill.oid == order.oid]:
             size = sum((fill.sz for fill in fills), Decimal(0))
             price = round(sum(fill.px * fill.sz for fill in fills) / size, 8)

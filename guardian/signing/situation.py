@@ -1,19 +1,23 @@
 """Gathers what the verdict reads, and fetches what a refusal may have been short of."""
 
 import asyncio
-from collections.abc import Awaitable
-from decimal import Decimal
+from functools import partial
+
+from msgspec.structs import replace
 
 from guardian.account.state import Kind
-from guardian.account.sync import Watcher
-from guardian.journal.entries import NO_USAGE
+from guardian.account.sync import AccountSync
+from guardian.journal.entries import NO_USAGE, anchor_cloid
 from guardian.journal.usage import account_usage
 from guardian.journal.writer import Ledger
-from guardian.settings import Standing
-from mandate.actions import Action, UpdateLeverage, assets_of, changes_of, orders_of
+from guardian.request import Request
+from guardian.settings import OwnerSettings
+from guardian.supervisor import Supervisor
+from mandate.actions import Action, UpdateLeverage, assets_of, changes_of, orders_of, with_orders
 from mandate.errors import MandateError
+from mandate.headroom import Headroom, headroom
 from mandate.refusal import Rule
-from mandate.situation import MarketReading, Situation, Usage
+from mandate.situation import MarketReading, Situation
 from mandate.terms import DAY_MS
 from venue.account import look_up_order
 from venue.catalog import Perp
@@ -21,93 +25,130 @@ from venue.catalog import Perp
 FreedCloids = dict[str, tuple[int, str] | None]  # Each with its last sender when it was looked up.
 
 
-class Situations:
-    def __init__(self, standing: Standing, ledger: Ledger, watcher: Watcher) -> None:
-        self._standing, self._ledger, self._watcher = standing, ledger, watcher
-        self._readings = watcher.readings
+class SituationBuilder:
+    def __init__(
+        self, settings: OwnerSettings, ledger: Ledger, sync: AccountSync, supervisor: Supervisor
+    ) -> None:
+        self.settings, self.sync, self.account = settings, sync, sync.account
+        self._ledger, self._supervisor = ledger, supervisor
 
-    def usage(self, client: str, now_ms: int) -> tuple[Usage, Usage]:
-        """Today's, of the account and of this client."""
-        by_client = self._ledger.usage(self._readings.account, now_ms // DAY_MS)
-        terms, spent_at_ms = self._standing.mandate.terms, self._ledger.fact("spent_at_ms")
-        return account_usage(by_client, terms, now_ms, spent_at_ms), by_client.get(client, NO_USAGE)
-
-    def loss_usd(self, client: str) -> Decimal | None:
-        limited = self._standing.limits(client).each["max_daily_loss_usd"]
-        return self._readings.loss_usd() if limited else None
-
-    def problem(self) -> str | None:
-        return self._standing.problem() or self._ledger.problem()
-
-    def gather(self, client: str, action: Action, freed: FreedCloids) -> Situation:
-        """For `action` as the client sent it: cloids that we add are new by construction."""
-        standing, now_ms = self._standing, self._readings.clock.now_ms()
-        usage, client_usage = self.usage(client, now_ms)
-        taken = frozenset(c for c in _cloids(action) if self._may_be_taken(c, freed))
+    def of_client(self, client: str) -> Situation:
+        """What holds for any request of this client."""
+        settings, now_ms = self.settings, self.account.clock.now_ms()
+        by_client = self._ledger.usage(self.account.address, now_ms // DAY_MS)
+        spent_at_ms = self._ledger.fact("spent_at_ms")
+        has_loss_limit = settings.limits(client).each["max_daily_loss_usd"]
         return Situation(
             now_ms=now_ms,
-            frozen=standing.frozen,
-            policy=standing.policy.account,
-            client_policy=standing.policy.of_client(client),
-            usage=usage,
-            client_usage=client_usage,
-            loss_usd=self.loss_usd(client),
-            taken_cloids=taken,
-            exit_markets=standing.exit_markets,
-            markets=self._markets(action),
-            unreadable=self.problem(),  # Last, since reading the rest may find damage.
+            frozen=settings.frozen,
+            policy=settings.policy.account,
+            client_policy=settings.policy.of_client(client),
+            usage=account_usage(by_client, settings.mandate.terms, now_ms, spent_at_ms),
+            client_usage=by_client.get(client, NO_USAGE),
+            loss_usd=self.account.loss_usd() if has_loss_limit else None,
+            taken_cloids=frozenset(),
+            exit_markets=settings.exit_markets,
+            markets={},
+            # This comes last, because reading the rest may find damage.
+            unreadable=settings.problem() or self._ledger.problem() or self._supervisor.problem,
         )
 
-    async def mend(self, action: Action, rule: Rule, freed: FreedCloids) -> bool:
+    def of_request(self, request: Request, freed: FreedCloids) -> tuple[Action, Situation]:
+        """The request's action, with a cloid on every order, and the situation to judge it in."""
+        action, own = request.build(), set()
+        taken = frozenset(cloid for cloid in _cloids(action) if self._may_be_taken(cloid, freed))
+        orders = list(orders_of(action))
+        for index, order in enumerate(orders):
+            if order.cloid is None:
+                own.add(
+                    cloid := anchor_cloid(self._ledger.head, request.asked, request.client, index)
+                )
+                orders[index] = replace(order, cloid=cloid)
+            elif changes_of(action) and self._may_be_taken(order.cloid, {}):
+                own.add(order.cloid)  # ccxt's modify resends the cloid of the live order.
+        return with_orders(action, tuple(orders)), replace(
+            self.of_client(request.client),
+            taken_cloids=taken,
+            markets=self._markets(action),
+            request_nonce=request.nonce,
+            request_expires_ms=request.expires_ms,
+            own_cloids=frozenset(own),
+        )
+
+    def headroom(self, client: str) -> Headroom:
+        return headroom(self.settings.limits(client), self.of_client(client))
+
+    def stoppages(self, client: str) -> dict[str, str]:
+        """Each reason why no opening of this client could pass now, by its code."""
+        settings, fresh = self.settings, self.account.is_fresh
+        settings.refresh()
+        now, room = self.of_client(client), self.headroom(client)
+        unlisted = settings.mandate.terms.agent.lower() not in self.account.agents
+        no_loss = room.loss_usd is None and settings.limits(client).each["max_daily_loss_usd"]
+        stale = no_loss or not fresh(Kind.POSITIONS) or not fresh(Kind.CATALOG)
+        expired = not settings.mandate.in_force(now.now_ms)
+        found = {
+            Rule.MANDATE_EXPIRED: expired and "the mandate is not in force",
+            Rule.FROZEN: now.frozen and "the owner has frozen trading",
+            "key-not-listed": unlisted
+            and fresh(Kind.AGENTS)
+            and "the venue does not list this guardian's key",
+            Rule.DAILY_ORDERS_SPENT: not room.orders and "today's orders are spent",
+            Rule.DAILY_NOTIONAL_SPENT: not room.notional_usd and "today's total is spent",
+            Rule.DAILY_LOSS_REACHED: room.loss_usd == 0 and "the loss limit is reached",
+            Rule.STALE_DATA: stale and "no fresh readings from the venue",
+            Rule.STATE_UNREADABLE: now.unreadable,
+        }
+        return {str(code): why for code, why in found.items() if isinstance(why, str)}
+
+    async def refresh_missing(self, action: Action, rule: Rule, freed: FreedCloids) -> bool:
         """Whether a fetch was worth trying, and so a second verdict is."""
-        coins = [p.name for p in self._perps(action) if p.name in self._standing.exit_markets]
-        reads: list[Awaitable[None]] = []
+        coins = [p.name for p in self._perps(action) if p.name in self.settings.exit_markets]
+        reads: list[asyncio.Task[None]] = []
         if rule is Rule.DUPLICATE_ORDER:
-            unsure = (c for c in _cloids(action) if not self._readings.book.is_taken(c))
-            reads = [self._free(cloid, freed) for cloid in unsure if self._ledger.sender_of(cloid)]
+            unsure = (c for c in _cloids(action) if not self.account.orders.is_taken(c))
+            frees = (partial(self._free, c, freed) for c in unsure if self._ledger.sender_of(c))
+            reads = [self._supervisor.start("looking up a cloid", free) for free in frees]
         elif rule is Rule.LEVERAGE_TOO_HIGH and not isinstance(action, UpdateLeverage):
             # The feed may have repeated the old setting just after a change was confirmed.
-            changed = [coin for coin in coins if self._readings.leverage_changed.pop(coin, None)]
+            changed = [coin for coin in coins if self.account.leverage_changed.pop(coin, None)]
             if not changed:
                 return False
-            reads = [self._read(Kind.LEVERAGE, coin) for coin in changed]
+            reads = [self.sync.reader.read(Kind.LEVERAGE, coin) for coin in changed]
         elif isinstance(action, UpdateLeverage) and coins:
-            if coins[0] in self._readings.leverages:  # Else it may be a repeat, and so an exit.
+            if coins[0] in self.account.leverages:  # Else it may be a repeat, and so an exit.
                 return False
         elif rule is Rule.MARKET_NOT_ALLOWED:
-            if self._standing.exit_markets.dexes() <= self._watcher.reader.catalog_dexes:
+            if self.settings.exit_markets.dexes() <= self.sync.reader.catalog_dexes:
                 return False
-            reads = [self._read(Kind.CATALOG, "")]
+            reads = [self.sync.reader.read(Kind.CATALOG, "")]
         elif rule not in (Rule.STALE_DATA, Rule.POSITION_TOO_LARGE):
             return False
-        await self._watcher.mend(coins, *reads)
+        await self.sync.refresh_missing(coins, *reads)
         return True
 
-    def _read(self, kind: Kind, of: str) -> Awaitable[None]:
-        return asyncio.shield(self._watcher.reader.read(kind, of))
-
     def _perps(self, action: Action) -> list[Perp]:
-        perps = self._readings.catalog.perps if self._readings.catalog else {}
+        perps = self.account.catalog.perps if self.account.catalog else {}
         return [perps[asset] for asset in dict.fromkeys(assets_of(action)) if asset in perps]
 
     def _markets(self, action: Action) -> dict[int, MarketReading | None]:
-        if self._readings.catalog is None:
+        if self.account.catalog is None:
             return dict.fromkeys(assets_of(action))
         targets, markets = [change.oid for change in changes_of(action)], self._perps(action)
         for perp in markets:
-            if perp.name in self._standing.exit_markets:
-                self._watcher.use(perp.name)
-        return {perp.asset: self._readings.market(perp, targets) for perp in markets}
+            if perp.name in self.settings.exit_markets:
+                self.sync.use(perp.name)
+        return {perp.asset: self.account.market(perp, targets) for perp in markets}
 
     def _may_be_taken(self, cloid: str, freed: FreedCloids) -> bool:
         sender = self._ledger.sender_of(cloid)
-        return self._readings.book.is_taken(cloid) or sender not in (None, freed.get(cloid))
+        return self.account.orders.is_taken(cloid) or sender not in (None, freed.get(cloid))
 
     async def _free(self, cloid: str, freed: FreedCloids) -> None:
         """The ledger knows that a cloid was sent. Only the venue knows how that order ended."""
-        sender, reader = self._ledger.sender_of(cloid), self._watcher.reader
+        sender, reader = self._ledger.sender_of(cloid), self.sync.reader
         try:
-            update = await look_up_order(reader.venue, self._readings.account, cloid)
+            update = await look_up_order(reader.venue, self.account.address, cloid)
         except MandateError:
             return
         if update is None or update.status.lower().endswith(("canceled", "rejected")):

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
-from guardian.journal.entries import CLOID_PREFIX, MandateEntry
+from guardian.journal.entries import MandateEntry
 from guardian.journal.reading import Row
+from mandate.actions import CLOID_PREFIX
 from mandate.errors import MandateError
 from mandate.terms import iso_time
 from mandate.verification import verify_document

@@ -6,8 +6,8 @@ Only the venue's side is held, since its history is bounded. The journal streams
 from collections.abc import Iterator
 from typing import Any
 
-from guardian.journal.entries import CLOID_PREFIX, RequestEntry
-from mandate.actions import Order, orders_of
+from guardian.journal.entries import RequestEntry
+from mandate.actions import CLOID_PREFIX, Order, orders_of
 from mandate.verdict import ACTION_LIFE_MS
 from owner.audit.placed import CLOCK_SLACK_MS, Placed, placed_orders
 from owner.audit.report import Code, Period, Report

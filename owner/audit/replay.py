@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from guardian.journal.entries import (
-    CLOID_PREFIX,
     NO_USAGE,
     AnswerEntry,
     EventEntry,
@@ -14,7 +13,7 @@ from guardian.journal.entries import (
 )
 from guardian.journal.reading import Row
 from guardian.journal.usage import account_usage
-from mandate.actions import Place, orders_of
+from mandate.actions import CLOID_PREFIX, Place, orders_of
 from mandate.errors import MandateError
 from mandate.refusal import Refused
 from mandate.situation import Usage
@@ -115,7 +114,8 @@ class Replay:
             if order.cloid == anchor_cloid(previous, bytes(entry.request), entry.client, index):
                 if self._matching.confirm_anchor(order.cloid) and self.chain.sound:
                     self._report.anchored_through = seq - 1
-            elif isinstance(entry.action, Place):  # A modify may carry the live order's cloid.
+            # A modify may carry the live order's cloid, and a refused request anything.
+            elif isinstance(entry.action, Place) and (entry.approved or entry.rules == 1):
                 message = f"the cloid in entry {seq} was not made from this chain and this request"
                 self._report.find(Code.ANCHOR_MISMATCH, message, entry=seq)
                 return
@@ -155,15 +155,21 @@ def _verdict_fault(entry: RequestEntry, mandate: Mandate) -> str | None:
     if not all(order.cloid for order in orders_of(entry.action)):
         return "has an order with no cloid, which no guardian sends"
     try:
-        verdict = judge(entry.action, entry.vault_address, mandate, entry.situation)
+        verdict = judge(
+            entry.action, entry.vault_address, mandate, entry.situation, version=entry.rules
+        )
     except ArithmeticError:
         return "records readings that cannot be judged"
+    except MandateError as error:
+        return f"cannot be replayed: {error.message}; {error.hint}"
     if isinstance(verdict, Refused):  # By rule alone, since a later version may word it otherwise.
         if entry.approved is None and entry.refused and entry.refused.rule == verdict.rule:
             return None
         return f"should have been refused as {verdict.rule}: {verdict.message}"
     if entry.refused:
         return f"was refused as {entry.refused.rule}, but passes every rule"
+    if entry.rules > 1 and entry.expires_after_ms != verdict.expires_ms:
+        return "was signed with another expiry than the verdict gives"
     return None if entry.approved == verdict else "records another approval than the verdict gives"
 
 

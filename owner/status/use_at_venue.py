@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from guardian.account.state import Kind, Readings
+from guardian.account.state import Account, Kind
 from guardian.clock import VenueClock, elapsed
 from mandate.terms import DAY_MS, Terms
 from venue.account import read_fills, read_state
@@ -17,19 +17,19 @@ async def read_use(venue: Venue, terms: Terms, now_ms: int) -> dict[str, Decimal
     clock, dexes = VenueClock(), await read_dexes(venue)
     clock.report(now_ms)
     traded = terms.limits.markets.dexes()
-    readings = Readings(terms.account, clock)
-    readings.catalog = Catalog([d for n, d in enumerate(dexes) if n < MAX_DEXES or d in traded], {})
-    readings.take_fills(await read_fills(venue, terms.account, now_ms - now_ms % DAY_MS))
-    readings.stamp(Kind.FILLS, "", elapsed())
-    for dex in readings.catalog.dexes:
-        readings.take_state(dex, *await read_state(venue, terms.account, dex))
-    held = [p for dex in readings.positions.values() for p in dex.values()]
+    account = Account(terms.account, clock)
+    account.catalog = Catalog([d for n, d in enumerate(dexes) if n < MAX_DEXES or d in traded], {})
+    account.take_fills(await read_fills(venue, terms.account, now_ms - now_ms % DAY_MS))
+    account.stamp(Kind.FILLS, "", elapsed())
+    for dex in account.catalog.dexes:
+        account.take_state(dex, *await read_state(venue, terms.account, dex))
+    held = [p for dex in account.positions.values() for p in dex.values()]
     held = [position for position in held if position.coin in terms.limits.markets]
     use: dict[str, Decimal | int] = {
         "max_position_usd": max((p.position_value for p in held), default=Decimal(0))
     }
     if held:
         use["max_leverage"] = max(position.leverage.value for position in held)
-    if (loss := readings.loss_usd()) is not None:
+    if (loss := account.loss_usd()) is not None:
         use["max_daily_loss_usd"] = max(loss, Decimal(0))
     return use

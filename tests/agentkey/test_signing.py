@@ -15,6 +15,7 @@ from mandate.action_hash import agent_digest, connection_id
 from mandate.approvals import AGENT_SCHEMA, FEE_SCHEMA, Signed
 from mandate.ethereum import Signature, recover
 from mandate.typed_data import TypedData
+from tests.support.keys import recorded, signature_by
 from tests.support.outside import vectors
 
 SECRET = b"\x11" * 32
@@ -37,7 +38,9 @@ def test_the_signing_vectors():
         assert "0x" + digest.hex() == case["digest"]
         assert recover(digest, as_signature(expected)) == key.address
         if wire["type"] in CLOSED_LIST and not isinstance(wire.get("grouping"), dict):
-            assert key.sign(parse_action(wire), network, *envelope) == as_signature(expected)
+            assert signature_by(key, parse_action(wire), network, *envelope) == as_signature(
+                expected
+            )
             signed += 1
         else:
             with pytest.raises(MandateError, match=r"allowed|grouping"):
@@ -98,7 +101,7 @@ def test_the_same_bytes_as_the_official_sdk(batch, network, nonce, vault, expire
     theirs = sign_l1_action(
         Account.from_key(SECRET), wire, vault, nonce, expires, network == "mainnet"
     )
-    ours = AgentKey(SECRET).sign(parse_action(wire), network, nonce, vault, expires)
+    ours = signature_by(AgentKey(SECRET), parse_action(wire), network, nonce, vault, expires)
     assert ours == as_signature(theirs)
 
 
@@ -112,15 +115,16 @@ import mandate.ethereum as ethereum
 sys.platform = platform
 from agentkey.key import AgentKey
 from mandate import Network, parse_action
+from tests.support.keys import signature_by
 key = AgentKey(b"\\x11" * 32)
 cancel = parse_action({"type": "cancel", "cancels": [{"a": 1, "o": 2}]})
-signature = key.sign(cancel, Network.MAINNET, 3)
+signature = signature_by(key, cancel, Network.MAINNET, 3)
 print(ethereum.HAS_COINCURVE, key.address, signature.hex())
 print(ethereum.recover(bytes(range(32)), signature))
 """
     key = AgentKey(SECRET)
     cancel = parse_action({"type": "cancel", "cancels": [{"a": 1, "o": 2}]})
-    signature = key.sign(cancel, Network.MAINNET, 3)
+    signature = signature_by(key, cancel, Network.MAINNET, 3)
     expected = ["False", key.address, signature.hex(), recover(bytes(range(32)), signature)]
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == expected
 
@@ -128,7 +132,17 @@ print(ethereum.recover(bytes(range(32)), signature))
 @pytest.mark.parametrize("thing", [bytes(32), "hello", {"type": "cancel", "cancels": []}])
 def test_only_typed_actions_are_signed(thing):
     with pytest.raises(TypeError):
-        AgentKey(SECRET).sign(thing, Network.MAINNET, 1)
+        AgentKey(SECRET).sign(thing)
+    with pytest.raises(TypeError):
+        AgentKey(SECRET).sign(recorded(thing, Network.MAINNET, 1))
+
+
+def test_an_action_that_is_unjudged_or_needs_no_sending_is_not_signed():
+    action = parse_action({"type": "updateLeverage", "asset": 0, "isCross": True, "leverage": 20})
+    unneeded = recorded(action, Network.MAINNET, 1, needs_sending=False)
+    for request in (action, recorded(action, Network.MAINNET, 1).approved, unneeded):
+        with pytest.raises(TypeError):
+            AgentKey(SECRET).sign(request)
 
 
 def test_the_key_shows_and_stores_nothing():

@@ -9,6 +9,7 @@ from mandate.actions import parse_action
 from mandate.terms import Network
 from tests.cli.rig import ROOMY, Bot, answers, await_counted, fault, kinds, rest_an_order
 from tests.support.guardians import guardian_process, guardian_thread, sdk
+from tests.support.keys import signature_by
 from tests.support.owner import PASSWORD
 
 NEW_PASSWORD = "another long password"
@@ -21,7 +22,7 @@ def add_bot(cli):
 def venue_takes(venue, key):
     wire = {"type": "updateLeverage", "asset": 3, "isCross": True, "leverage": 2}
     nonce = time.time_ns() // 1_000_000
-    signature = key.sign(parse_action(wire), Network.TESTNET, nonce).wire()
+    signature = signature_by(key, parse_action(wire), Network.TESTNET, nonce).wire()
     answer = venue.post("/exchange", {"action": wire, "nonce": nonce, "signature": signature})
     return answer["status"] == "ok"
 

@@ -24,6 +24,8 @@ from mandate import (
     parse_action,
     verify,
 )
+from mandate.errors import MandateError
+from mandate.verdict import RULES_VERSION
 from tests.support.owner import Owner
 
 NOW_MS, DAY_MS = 1797292800000, 86_400_000
@@ -63,7 +65,7 @@ def leverage(value, cross=True):
     return {"type": "updateLeverage", "asset": 0, "isCross": cross, "leverage": value}
 
 
-def verdict(wire, market=None, terms=None, vault=None, **changes):
+def verdict(wire, market=None, terms=None, vault=None, version=RULES_VERSION, **changes):
     facts = {
         "now_ms": NOW_MS,
         "frozen": False,
@@ -77,7 +79,13 @@ def verdict(wire, market=None, terms=None, vault=None, **changes):
         "exit_markets": Markets(),
         "markets": {0: market or btc()},
     }
-    return judge(parse_action(wire), vault, mandate(**terms or {}), Situation(**facts | changes))
+    return judge(
+        parse_action(wire),
+        vault,
+        mandate(**terms or {}),
+        Situation(**facts | changes),
+        version=version,
+    )
 
 
 def rule(*arguments, **changes):
@@ -89,6 +97,8 @@ CANCEL = {"type": "cancel", "cancels": [{"a": 0, "o": 7}]}
 CLOSE = place(order("sell", "95000", "5", exit=True))
 HALF = order(size="0.0005")
 RESTING = (RestingOrder(oid=7, cloid=CLOID, is_buy=True, counted_usd=D(50)),)
+ANCHOR = "0x6d6e6474" + "ab" * 12
+ANCHORED = place(order(c=ANCHOR))
 WITH_FEE, WITH_LOSS = {"fee": FEE}, {"max_daily_loss_usd": "50"}
 
 
@@ -101,6 +111,18 @@ def case(wire=None, **facts):
 
 
 EDGES = {
+    Rule.BAD_NONCE: [
+        (case(request_nonce=NOW_MS + DAY_MS - 1), case(request_nonce=NOW_MS + DAY_MS)),
+        (
+            case(CANCEL, request_nonce=NOW_MS - 2 * DAY_MS + 1),
+            case(CANCEL, request_nonce=NOW_MS - 2 * DAY_MS),
+        ),
+    ],
+    Rule.REQUEST_EXPIRED: [(case(request_expires_ms=NOW_MS + 1), case(request_expires_ms=NOW_MS))],
+    Rule.RESERVED_CLOID: [
+        (case(ANCHORED, own_cloids={ANCHOR}), case(ANCHORED, own_cloids=set())),
+        (case(place(order(c=CLOID)), own_cloids=set()), case(ANCHORED, own_cloids={CLOID})),
+    ],
     Rule.MANDATE_EXPIRED: [
         (case(now_ms=NOW_MS + 2 * DAY_MS - 1), case(now_ms=NOW_MS + 2 * DAY_MS)),
         (case(now_ms=NOW_MS - 300_000), case(now_ms=NOW_MS - 300_001)),
@@ -320,3 +342,24 @@ def test_the_callers_decimal_context_rounds_no_limit_away():
     mandate()
     with decimal.localcontext(prec=3):
         assert rule(place(order(price="100001"))) == Rule.ORDER_TOO_LARGE
+
+
+def test_a_repeated_leverage_needs_sending_only_within_the_limit():
+    at_20x = btc(leverage=Leverage(20, True))
+    assert verdict(leverage(20), at_20x).needs_sending is False
+    assert verdict(leverage(3)).needs_sending is True
+    assert verdict(leverage(20), at_20x, version=1).needs_sending is True
+
+
+def test_an_opening_expires_with_the_request_or_the_term_if_either_is_sooner():
+    end_ms = NOW_MS + 2 * DAY_MS
+    assert verdict(place()).expires_ms == NOW_MS + 10_000
+    assert verdict(place(), request_expires_ms=NOW_MS + 5).expires_ms == NOW_MS + 5
+    assert verdict(place(), now_ms=end_ms - 1).expires_ms == end_ms
+    assert verdict(CLOSE, now_ms=end_ms - 1, version=2).expires_ms == end_ms + 9_999
+
+
+@pytest.mark.parametrize("version", [0, RULES_VERSION + 1])
+def test_rules_of_an_unknown_version_are_not_guessed(version):
+    with pytest.raises(MandateError, match="unknown"):
+        verdict(place(), version=version)

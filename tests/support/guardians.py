@@ -12,6 +12,7 @@ from pathlib import Path
 
 from eth_account import Account
 
+from guardian.control import ask_guardian
 from guardian.service import Options, run_guardian
 from tests.support.owner import PASSWORD
 
@@ -28,7 +29,9 @@ def guardian_thread(home, password=PASSWORD, **settings):
     async def run():
         async with run_guardian(home, password, options) as running:
             started.set_result(running.url)
-            await next(asyncio.as_completed([asyncio.wrap_future(stop), running.failed]))
+            await asyncio.wrap_future(stop)
+            asked = await asyncio.to_thread(ask_guardian, home, {"command": "status"})
+            assert "failed inside" not in str(asked), asked
 
     def main():
         try:

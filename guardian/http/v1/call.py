@@ -4,12 +4,12 @@ from typing import Any
 
 import msgspec
 
-from guardian.signing.pipeline import Desk
+from guardian.http.access import Access
 from venue.client import Venue
 
 
 class Call(msgspec.Struct, frozen=True, kw_only=True):
-    desk: Desk
+    access: Access
     lookups: Venue  # Paid for from the clients' share of the budget.
     client: str  # Empty on an open route called without a token.
     route: str

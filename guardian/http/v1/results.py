@@ -5,9 +5,7 @@ from typing import Any
 
 from guardian.http.v1.schemas import Attached, OrderResult, Problem
 from guardian.journal.entries import RequestEntry
-from guardian.journal.writer import Record
-from guardian.signing.in_flight import NEVER_ARRIVED
-from guardian.signing.pipeline import answer_of
+from guardian.request import NEVER_ARRIVED, Record
 from mandate.actions import assets_of, orders_of
 from mandate.errors import MandateError, printable
 from mandate.refusal import Refused, Remedy, Rule, WouldPass
@@ -71,7 +69,7 @@ def statuses_of(record: Record) -> list[Any]:
     """The venue's status for each item. Raises unless the first was accepted."""
     if record.request.refused:
         raise from_refusal(record.request.refused)
-    answer, outcome = answer_of(record), record.answer.outcome if record.answer else "unknown"
+    answer, outcome = record.reply(), record.answer.outcome if record.answer else "unknown"
     if outcome == "unknown":
         hint = "send the same request with the same Idempotency-Key; never a new key"
         error = MandateError("outcome-unknown", "the venue's answer was lost", hint)

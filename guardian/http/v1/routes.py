@@ -10,14 +10,13 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from agentkey.clients import token_hash
 from guardian.budget import Window
+from guardian.http.access import Access
 from guardian.http.v1.call import Call
 from guardian.http.v1.openapi import openapi_document
 from guardian.http.v1.results import ApiError, from_error
 from guardian.http.v1.schemas import Failure, KeyHeader
 from guardian.http.v1.table import ROUTES, Route
-from guardian.signing.pipeline import Desk
 from mandate.errors import MandateError, printable
 from mandate.strict_json import load_json
 from venue.client import Venue
@@ -39,13 +38,13 @@ def error_response(error: MandateError | ApiError) -> web.Response:
 
 
 def add_routes(
-    app: web.Application, desk: Desk, lookups: Venue, requests_per_minute: int | None
+    app: web.Application, access: Access, lookups: Venue, requests_per_minute: int | None
 ) -> None:
     windows: defaultdict[str, Window] = defaultdict(Window)
 
     async def serve(route: Route, request: web.Request) -> web.Response:
         try:
-            call = await _read_call(route, request, desk, lookups, requests_per_minute)
+            call = await _read_call(route, request, access, lookups, requests_per_minute)
             if requests_per_minute and not route.is_exit(call):
                 if (window := windows[call.client]).total() >= requests_per_minute:
                     return _too_often(requests_per_minute, window.seconds_until_room())
@@ -75,10 +74,10 @@ def _too_often(limit: int, wait_seconds: int) -> web.Response:
 
 
 async def _read_call(
-    route: Route, request: web.Request, desk: Desk, lookups: Venue, rate: int | None
+    route: Route, request: web.Request, access: Access, lookups: Venue, rate: int | None
 ) -> Call:
     data = await _read_body(request)
-    client = _client(route, request, desk)
+    client = _client(route, request, access)
     query = _read_query(route, request) if request.query_string else route.query()
     key = request.headers.get("Idempotency-Key") if route.key else None
     if key is not None:
@@ -92,7 +91,7 @@ async def _read_call(
     if route.body:
         body = _convert(load_json(data, "the body", MAX_BODY_BYTES), route.body, "the body")
     return Call(
-        desk=desk,
+        access=access,
         lookups=lookups,
         client=client,
         route=f"{request.method} {request.path}",
@@ -117,13 +116,12 @@ def _read_query(route: Route, request: web.Request) -> Any:
     return _convert(dict(request.query), route.query, "the query", strict=False)
 
 
-def _client(route: Route, request: web.Request, desk: Desk) -> str:
+def _client(route: Route, request: web.Request, access: Access) -> str:
     header = request.headers.get("Authorization")
     if header is None and not route.needs_token:
         return ""
     scheme, _, secret = (header or "").partition(" ")
-    desk.standing.refresh()
-    client = desk.standing.client_by_token_hash.get(token_hash(secret.strip()))
+    client = access.client_with_token(secret.strip())
     if client is None or scheme.lower() != "bearer":
         hint = "send `Authorization: Bearer SECRET`; if you did, stop and tell the owner"
         raise MandateError("unauthorized", "this is no client's secret", hint)

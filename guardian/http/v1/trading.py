@@ -1,4 +1,4 @@
-"""The routes that act. Each goes through the same desk, verdict and journal as `/exchange`."""
+"""The routes that act. Each goes through the same pipeline, verdict and journal as `/exchange`."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,9 +20,8 @@ from guardian.http.v1.schemas import (
     Side,
 )
 from guardian.http.v1.sizing import build_order
-from guardian.http.v1.views import order_name, read_positions, venue_order
-from guardian.journal.writer import Record
-from guardian.signing.pipeline import Request
+from guardian.http.v1.views import order_name, venue_order
+from guardian.request import Record, Request
 from mandate.actions import Action, ByCloid, ByOid, Cancel, CancelByCloid, UpdateLeverage
 from mandate.errors import MandateError
 from mandate.markets import dex_of
@@ -36,7 +35,7 @@ async def place(call: Call) -> OrderResult:
     await _fetch_mark(call, asked.market)
     request = _request(call, lambda: _build(call, asked))
     if call.query.preview == "true":
-        entry = await call.desk.preview(request)
+        entry = await call.access.preview(request)
         if entry.refused:
             raise from_refusal(entry.refused)
         return order_result(entry, None)
@@ -48,8 +47,8 @@ async def close(call: Call) -> OrderResult:
     asked: CloseRequest = call.body
 
     def build() -> Action:
-        name, readings = _perp(call, asked.market).name, call.desk.readings
-        if (held := readings.positions.get(dex_of(name), {}).get(name)) is None:
+        name, account = _perp(call, asked.market).name, call.access.account
+        if (held := account.positions.get(dex_of(name), {}).get(name)) is None:
             # A caller that is told "no position" walks away, so an old reading must not say it.
             if not current:
                 hint = "try again, or send a reduce-only order with a size"
@@ -60,7 +59,7 @@ async def close(call: Call) -> OrderResult:
 
     current = False
     if perp := _find(call, asked.market):
-        positions = read_positions(call, dex_of(perp.name), elapsed())
+        positions = call.access.fetch_positions(dex_of(perp.name), elapsed())
         current, _ = await asyncio.gather(positions, _fetch_mark(call, perp.name))
     record = await _submit(call, _request(call, build))
     return order_result(record.request, statuses_of(record))
@@ -68,8 +67,8 @@ async def close(call: Call) -> OrderResult:
 
 async def cancel(call: Call) -> Done:
     # The venue is asked last: a flood of queries may have spent the share that pays for that.
-    book, name = call.desk.readings.book, order_name(call)
-    known = book.find(name) or next((o for o in book.doubted if o.cloid == name), None)
+    orders, name = call.access.account.orders, order_name(call)
+    known = orders.find(name) or next((o for o in orders.doubted if o.cloid == name), None)
     order = known or (await venue_order(call)).order
 
     def build() -> Action:
@@ -84,9 +83,9 @@ async def cancel(call: Call) -> Done:
 
 async def set_leverage(call: Call) -> Done:
     asked: LeverageRequest = call.body
-    leverages, perp = call.desk.readings.leverages, _find(call, asked.market)
+    leverages, perp = call.access.account.leverages, _find(call, asked.market)
     if perp and asked.mode is UNSET and perp.name not in leverages:
-        await call.desk.watcher.fetch((Kind.LEVERAGE, perp.name))
+        await call.access.fetch([(Kind.LEVERAGE, perp.name)])
 
     def build() -> Action:
         perp = _perp(call, asked.market)
@@ -101,18 +100,18 @@ async def set_leverage(call: Call) -> Done:
 
 
 def _request(call: Call, build: Callable[[], Action]) -> Request:
-    terms = call.desk.standing.mandate.terms
+    terms = call.access.terms()
     return Request(
         client=call.client,
         asked=msgspec.json.encode({"route": call.route, "body": call.body}),
         build=build,
         vault_address=None if terms.account == terms.owner else terms.account,
-        key=call.key and call.ledger_key(call.key),
+        idempotency_key=call.key and call.ledger_key(call.key),
     )
 
 
 async def _submit(call: Call, request: Request) -> Record:
-    record = await call.desk.submit(request)
+    record = await call.access.submit(request)
     if bytes(record.request.request) != request.asked:
         message = "this Idempotency-Key was used for another request"
         raise MandateError("key-reused", message, "a new request takes a new key")
@@ -120,30 +119,29 @@ async def _submit(call: Call, request: Request) -> Record:
 
 
 def _build(call: Call, asked: OrderRequest) -> Action:
-    perp, readings = _perp(call, asked.market), call.desk.readings
+    perp, account = _perp(call, asked.market), call.access.account
     # An opening sized at an old mark is refused by the verdict. An exit has to go out regardless.
-    mark = readings.last_marks.get(perp.name) or Decimal(asked.price or 0)
+    mark = account.last_marks.get(perp.name) or Decimal(asked.price or 0)
     if not mark:
         raise MandateError(Rule.STALE_DATA, f"no mark for {perp.name}", "try again later")
-    slippage, _ = call.desk.standing.limits(call.client).narrowest["max_slippage_percent"]
+    slippage, _ = call.access.limits(call.client).narrowest["max_slippage_percent"]
     return build_order(asked, perp, mark, slippage)
 
 
 async def _fetch_mark(call: Call, market: str) -> None:
-    if (perp := _find(call, market)) and call.desk.readings.mark(perp.name) is None:
-        await call.desk.watcher.fetch((Kind.MARK, dex_of(perp.name)))
-        call.desk.standing.refresh()  # The owner may have frozen trading meanwhile.
+    if (perp := _find(call, market)) and call.access.account.mark(perp.name) is None:
+        await call.access.fetch([(Kind.MARK, dex_of(perp.name))])
 
 
 def _find(call: Call, market: str) -> Perp | None:
-    catalog = call.desk.readings.catalog
+    catalog = call.access.account.catalog
     return catalog.by_name.get(market) if catalog else None
 
 
 def _perp(call: Call, market: str) -> Perp:
     if perp := _find(call, market):
         return perp
-    if call.desk.readings.catalog is None:
+    if call.access.account.catalog is None:
         raise MandateError(Rule.STALE_DATA, "no list of markets yet", "try again later")
     hint = "use a name from /v1/state, exactly as it is spelled there"
     raise MandateError(Rule.MARKET_NOT_ALLOWED, f"{market} is not among the markets", hint)

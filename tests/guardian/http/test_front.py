@@ -8,7 +8,8 @@ import pytest
 import websocket
 
 from agentkey.clients import add_client, remove_client
-from guardian.journal.entries import CLOID_PREFIX, RequestEntry, UnjudgedEntry
+from guardian.journal.entries import RequestEntry, UnjudgedEntry
+from mandate.actions import CLOID_PREFIX
 from mandate.terms import DAY_MS
 from tests.support.guardians import call, sdk
 from tests.support.owner import Owner

@@ -41,7 +41,9 @@ def test_the_journal_verifies_and_every_verdict_comes_out_the_same(folder):
     [document] = (entry.document for entry in entries if isinstance(entry, MandateEntry))
     mandate = verify_document(document, OWNER)
     requests = [entry for entry in entries if isinstance(entry, RequestEntry)]
-    replayed = [judge(e.action, e.vault_address, mandate, e.situation) for e in requests]
+    replayed = [
+        judge(e.action, e.vault_address, mandate, e.situation, version=e.rules) for e in requests
+    ]
     assert replayed == [entry.approved or entry.refused for entry in requests] != []
 
 

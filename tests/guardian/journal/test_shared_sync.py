@@ -7,7 +7,8 @@ import pytest
 
 from guardian.journal import file as ledger_file
 from guardian.journal.reading import entry_of, exported_rows, stored_rows
-from guardian.journal.writer import Ledger, Record
+from guardian.journal.writer import Ledger
+from guardian.request import Record
 from mandate.errors import MandateError
 from tests.support.outside import PROJECT
 

@@ -8,7 +8,8 @@ from agentkey.clients import add_client
 from guardian import service
 from guardian.account.state import MAX_LAG_MS
 from guardian.journal.entries import AnswerEntry, RequestEntry
-from guardian.signing import pipeline as desk
+from guardian.signing import pipeline
+from mandate.verdict import ACTION_LIFE_MS
 from tests.support.guardians import guardian_process
 from tests.support.trading import (
     CLOSE,
@@ -107,7 +108,7 @@ def test_lost_answers_to_the_other_actions_are_settled_too(bot):
 
 
 def test_a_lost_order_that_has_since_ended_is_not_called_resting(bot, monkeypatch):
-    monkeypatch.setattr(desk, "SETTLE_WAIT_SECONDS", 0)
+    monkeypatch.setattr(pipeline, "SETTLE_WAIT_SECONDS", 0)
     blind = {"path": "/info", "kind": "status", "status": 503, "type": "orderStatus"}
     bot.venue.control(faults=[{"path": "/exchange", "kind": "drop-reply", "type": "order"}, blind])
     request = bot.request(place())
@@ -120,12 +121,12 @@ def test_a_lost_order_that_has_since_ended_is_not_called_resting(bot, monkeypatc
 
 
 def test_an_order_that_never_arrived_stays_counted_and_is_not_signed_again(bot, monkeypatch):
-    monkeypatch.setattr(desk, "SETTLE_WAIT_SECONDS", 0)
+    monkeypatch.setattr(pipeline, "SETTLE_WAIT_SECONDS", 0)
     bot.fault("drop-request", type="order")
     request = bot.request(place())
     assert outcome(bot.post(request)) == "outcome-unknown"
     bot.venue.control(faults=[])
-    bot.advance(desk.ACTION_LIFE_MS + MAX_LAG_MS + 1000)
+    bot.advance(ACTION_LIFE_MS + MAX_LAG_MS + 1000)
     bot.start()
     eventually(lambda: outcome(bot.post(request)) == "not-placed")
     assert (bot.placed(), used(bot)) == ({}, 1)
@@ -138,7 +139,7 @@ def test_an_order_that_never_arrived_stays_counted_and_is_not_signed_again(bot, 
 def test_an_earlier_order_with_the_same_cloid_is_not_taken_for_a_lost_one(
     bot, monkeypatch, lost, restart
 ):
-    monkeypatch.setattr(desk, "SETTLE_WAIT_SECONDS", 0.3)
+    monkeypatch.setattr(pipeline, "SETTLE_WAIT_SECONDS", 0.3)
     cloid = {"c": "0x" + "ab" * 16}
     assert bot.tries(cancel(oid_of(bot.send(place(order() | cloid))))) == "success"
     if restart:
@@ -159,7 +160,7 @@ def test_a_resend_that_has_expired_is_no_proof_that_nothing_was_placed(bot, monk
     with ThreadPoolExecutor() as pool:
         pool.submit(bot.post, request)
         eventually(bot.placed)
-        bot.advance(desk.ACTION_LIFE_MS + 1000)
+        bot.advance(ACTION_LIFE_MS + 1000)
     eventually(lambda: outcome(bot.post(request)) == "filled")
     assert len(bot.placed()) == used(bot) == 1
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from guardian.account import state as readings
+from guardian.account import state
 from guardian.journal.entries import RequestEntry
 from mandate.terms import DAY_MS
 from tests.support.owner import ROOMY, Owner
@@ -251,7 +251,7 @@ def test_an_old_reading_that_cannot_be_mended_stops_openings_only(account, monke
     assert bot.tries(LONG) == "filled"
     bot.venue.control(feeds=False, faults=[{"path": "/info", "kind": "nonsense"}])
     with monkeypatch.context() as patch:
-        patch.setitem(readings.MAX_AGE_SECONDS, readings.Kind[kind], 0)
+        patch.setitem(state.MAX_AGE_SECONDS, state.Kind[kind], 0)
         assert [bot.tries(each) for each in (place(), leverage(3))] == ["stale-data", "ok"]
         assert bot.tries(CLOSE) == "filled"
 

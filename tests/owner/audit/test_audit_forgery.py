@@ -9,7 +9,8 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from guardian.journal.entries import CLOID_PREFIX, anchor_cloid
+from guardian.journal.entries import anchor_cloid
+from mandate.actions import CLOID_PREFIX
 from mandate.terms import DAY_MS
 from owner.audit.report import LISTED_PER_CODE
 from tests.owner.audit.rig import entries_of, messages, write_chain

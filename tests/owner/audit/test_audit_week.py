@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from guardian.journal.entries import CLOID_PREFIX
+from mandate.actions import CLOID_PREFIX
 from mandate.terms import DAY_MS
 from owner.audit.report import Code
 from tests.owner.audit.rig import entries_of, messages, run

@@ -88,7 +88,7 @@ def test_the_callers_text_comes_back_short_and_printable(shared_rig):
 
 
 def test_the_venues_text_comes_back_as_a_short_printable_quotation(rig, monkeypatch):
-    from guardian.signing.pipeline import Venue
+    from venue.client import Venue
     from venue.shapes import Answer
 
     async def answer(*_):

@@ -1,0 +1,33 @@
+"""All that an HTTP handler can do. It leads neither to the key nor to the journal's writer."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from guardian.account.state import Account, Kind
+from guardian.journal.entries import RequestEntry
+from guardian.request import Record, Request
+from mandate.headroom import Headroom
+from mandate.narrowing import Layers
+from mandate.terms import Terms
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Access:
+    # Who is calling.
+    client_with_address: Callable[[str], str | None]
+    client_with_token: Callable[[str], str | None]
+    # Asking for an action, or only for its verdict.
+    submit: Callable[[Request], Awaitable[Record]]
+    preview: Callable[[Request], Awaitable[RequestEntry]]
+    # Views. The three that take a name take a client's.
+    terms: Callable[[], Terms]
+    limits: Callable[[str], Layers]
+    headroom: Callable[[str], Headroom]
+    stoppages: Callable[[str], dict[str, str]]
+    record_of: Callable[[str], Record | None]
+    newest_entries: Callable[[int], list[tuple[int, bytes]]]
+    account: Account
+    # Reading the venue afresh, for two seconds at most.
+    fetch: Callable[[list[tuple[Kind, str]]], Awaitable[None]]
+    fetch_positions: Callable[[str, float], Awaitable[bool]]
+    refresh_missing: Callable[[list[str]], Awaitable[None]]

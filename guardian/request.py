@@ -1,0 +1,46 @@
+"""What a door hands to the signing pipeline, and what it gets back."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from guardian.journal.entries import AnswerEntry, RequestEntry
+from mandate.actions import Action
+from mandate.errors import MandateError
+from venue.shapes import Answer
+
+DONE = Answer("ok", {"type": "default"})
+NEVER_ARRIVED = "not-placed: the venue shows no trace of this, and it has expired"
+UNKNOWN = Answer(
+    "err",
+    "outcome-unknown: the venue's answer was lost and this may have been placed."
+    " Repeat the very same request to learn the outcome; do not make a new one.",
+)
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    client: str
+    asked: bytes  # What the client sent, as JSON for the journal.
+    build: Callable[[], Action]  # Called in the same step as the verdict, so both see one mark.
+    vault_address: str | None
+    idempotency_key: str | None = None  # A second request with this key gets the first's answer.
+    nonce: int | None = None
+    expires_ms: int | None = None
+
+
+class Record(msgspec.Struct, frozen=True):
+    """A judged request, and what became of it if it was approved."""
+
+    seq: int
+    request: RequestEntry
+    answer: AnswerEntry | None = None
+
+    def reply(self) -> Answer:
+        """What the client is told, in the venue's shape."""
+        if self.request.refused:
+            return Answer("err", str(self.request.refused))
+        return self.answer.answer if self.answer else UNKNOWN
+
+
+def refusal(error: MandateError) -> Answer:
+    return Answer("err", f"{error.code}: {error.message}" + (error.hint and f"; {error.hint}"))
