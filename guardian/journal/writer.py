@@ -54,7 +54,7 @@ class Ledger:
         self.seq, self.head = db.execute("SELECT max(seq), hash FROM journal").fetchone()
         self._facts: dict[str, Any] = dict(db.execute("SELECT name, value FROM facts"))
         self._usage: dict[tuple[str, int], dict[str, Usage]] = {}
-        self._synced_seq = self.seq
+        self._sync_due = self._written = False
         # These changes are not on disk yet.
         self._new_entries: list[tuple[int, bytes, bytes]] = []
         self._new_facts: dict[str, Any] = {}
@@ -177,9 +177,12 @@ class Ledger:
 
     async def synced(self) -> bool:
         """Whether all that was appended is on disk. Callers in one loop pass share a sync."""
-        seq = self.seq
+        self._sync_due = True
         await asyncio.sleep(0)
-        return self._synced_seq >= seq or self._write(sync=True)
+        if self._sync_due:
+            self._sync_due = False
+            self._written = self._write(sync=True)
+        return self._written
 
     def flush(self) -> None:
         """Writes and syncs everything, also what a full disk held back."""
@@ -204,14 +207,16 @@ class Ledger:
     def _write(self, *, sync: bool, tables: bool = False) -> bool:
         if self._closed:
             return False
-        if not sync and not self._new_entries:
-            return True
+        if self._sync_due and not sync:
+            return False  # The entries go with the sync that is about to happen.
+        if not self._new_entries and not tables:
+            return True  # Only `flush` can have taken them, and it syncs.
         db = self._db
         try:
             db.execute("PRAGMA synchronous=FULL" if sync else "PRAGMA synchronous=NORMAL")
             db.execute("BEGIN IMMEDIATE")
             db.executemany("INSERT INTO journal VALUES (?, ?, ?)", self._new_entries)
-            if tables or not self._new_entries:  # SQLite syncs only a commit that changes a row.
+            if tables:
                 self._write_tables()
             db.commit()
         except sqlite3.Error as error:
@@ -224,8 +229,6 @@ class Ledger:
             log.warning("the ledger can be written again, and is up to date")
             self._write_error = None
         self._new_entries.clear()
-        if sync:
-            self._synced_seq = self.seq
         return True
 
     def _write_tables(self) -> None:

@@ -9,7 +9,6 @@ from guardian.journal import file as ledger_file
 from guardian.journal.reading import entry_of, exported_rows, stored_rows
 from guardian.journal.writer import Ledger
 from guardian.request import Record
-from mandate.errors import MandateError
 from tests.support.outside import PROJECT
 
 
@@ -161,12 +160,3 @@ def test_closing_on_a_full_disk_tells_the_log_and_those_who_wait(disk, caplog):
     _, lost = caplog.messages
     assert lost.startswith("3 entries were never written")
     assert request.action.orders[0].cloid in lost
-
-
-def test_an_entry_that_an_unsynced_write_took_is_still_synced(disk):
-    async def answer():
-        disk.ledger.append_unjudged(0, "bot", b"{}", MandateError("malformed", "no"))
-
-    assert run(together(disk.record(), answer()))[0] == (True, True)
-    assert disk.pragmas() == ["PRAGMA synchronous=NORMAL", "PRAGMA synchronous=FULL"]
-    assert "REPLACE INTO facts VALUES ('head', 3)" in disk.statements

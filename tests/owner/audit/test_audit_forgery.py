@@ -38,7 +38,12 @@ def with_new_anchors(entry):
         for action in (entry["action"], (entry["approved"] or {}).get("action", {})):
             for index, order in enumerate(action.get("orders", ())):
                 if order["c"].startswith(CLOID_PREFIX):
-                    order["c"] = anchor_cloid(head, request, entry["client"], index)
+                    old, order["c"] = (
+                        order["c"],
+                        anchor_cloid(head, request, entry["client"], index),
+                    )
+                    own = entry["situation"]["own_cloids"]
+                    own[:] = [order["c"] if cloid == old else cloid for cloid in own]
         return entry
 
     return rewrite if entry["kind"] == "request" else entry
