@@ -7,13 +7,11 @@ from typing import Any
 
 from agentkey.home import Home
 from mandate.errors import MandateError, printable
-from mandate.loose import LIMITS, spell_limit
-from mandate.narrowing import Narrowing
+from mandate.limits import LIMITS, NAME_OF_FLAG, Narrowing
 
 POLICY = "policy.toml"
 VERSION = 1
 _NO_NARROWING = Narrowing()
-_NAMES = {key: name for name, (key, _) in LIMITS.items()}
 _NEW_FILE = f"""\
 # Local limits. They narrow the signed mandate and cannot widen it. Edits apply at once.
 version = {VERSION}
@@ -68,15 +66,15 @@ def _key(written: str) -> str:
 def _narrowing(table: dict[str, Any]) -> Narrowing:
     values = {}
     for written, value in table.items():
-        # Ignoring a misspelt limit would leave its owner believing in it.
-        if (name := _NAMES.get(_key(written))) is None:
-            raise ValueError(f"{written} is not one of {', '.join(_NAMES)} or [clients.NAME]")
+        # If a misspelt limit were ignored, its owner would believe that it is enforced.
+        if (name := NAME_OF_FLAG.get(_key(written))) is None:
+            raise ValueError(f"{written} is not one of {', '.join(NAME_OF_FLAG)} or [clients.NAME]")
         if name in values:
             raise ValueError(f"{written} is set twice")
         if name == "markets" and isinstance(value, list):
             value = ", ".join(map(str, value))
         try:
-            values[name] = LIMITS[name][1](str(value))
+            values[name] = LIMITS[name].unit.parse(str(value))
         except MandateError as error:
             raise ValueError(f"{written}: {error.message}; {error.hint}") from None
     return Narrowing(**values)
@@ -95,9 +93,9 @@ def edit_policy(home: Home, client: str | None, changes: Mapping[str, Any]) -> N
             written = next((name for name in sections if name.lower() == client), client)
             table = sections.setdefault(written, tomlkit.table())
         for name, value in changes.items():
-            key = next((k for k in table if _key(k) == LIMITS[name][0]), LIMITS[name][0])
+            key = next((k for k in table if _key(k) == LIMITS[name].flag), LIMITS[name].flag)
             if value is None:
                 table.pop(key, None)
             else:
-                table[key] = spell_limit(name, value)
+                table[key] = LIMITS[name].show(value)
         home.write(POLICY, tomlkit.dumps(document).encode())

@@ -9,30 +9,21 @@ import click
 from cli.context import Context, at_venue, options
 from mandate import loose
 from mandate.errors import MandateError
+from mandate.limits import LIMITS, REQUIRED_FIRST
 from mandate.markets import Markets, dex_of
 from venue.catalog import read_catalog
 
-DESCRIPTIONS = {
-    "markets": ("NAMES", "Markets, such as 'BTC, ETH' or 'all perps'"),
-    "max_order_usd": ("USD", "Largest single opening, in USD"),
-    "max_leverage": ("N", "Highest leverage, such as 3x"),
-    "max_daily_orders": ("N", "Most openings in a UTC day"),
-    "max_daily_notional_usd": ("USD", "Most USD opened in a UTC day"),
-    "max_position_usd": ("USD", "Largest position in one market, in USD"),
-    "max_slippage_percent": ("PERCENT", "Furthest an opening may be priced through the mark"),
-    "max_daily_loss_usd": ("USD", "Loss in a day at which openings stop, or 'none'"),
-}
 limit_options = options(
     *(
-        click.option(f"--{loose.LIMITS[name][0]}", name, metavar=metavar, help=f"{text}.")
-        for name, (metavar, text) in DESCRIPTIONS.items()
+        click.option(f"--{limit.flag}", name, metavar=limit.unit.metavar, help=f"{limit.help}.")
+        for name, limit in ((name, LIMITS[name]) for name in REQUIRED_FIRST)
     )
 )
 
 
 def read_limit(name: str, text: str, url: str | None) -> Any:
     """With a `url`, market names are checked against that venue."""
-    flag, parse = loose.LIMITS[name]
+    flag, parse = LIMITS[name].flag, LIMITS[name].unit.parse
     try:
         return _checked_markets(text, url) if name == "markets" and url else parse(text)
     except MandateError as error:
@@ -43,12 +34,12 @@ def read_limit(name: str, text: str, url: str | None) -> Any:
 
 def read_limits(flags: Mapping[str, Any], url: str | None) -> dict[str, Any]:
     """Those that were given. Markets come last, so that a typo is named without the venue."""
-    given = (name for name in reversed(DESCRIPTIONS) if flags.get(name) is not None)
+    given = (name for name in reversed(REQUIRED_FIRST) if flags.get(name) is not None)
     return {name: read_limit(name, flags[name], url) for name in given}
 
 
 def ask_limit(context: Context, name: str, url: str | None) -> Any:
-    return context.ask(DESCRIPTIONS[name][1], lambda text: read_limit(name, text, url))
+    return context.ask(LIMITS[name].help, lambda text: read_limit(name, text, url))
 
 
 def _checked_markets(text: str, url: str) -> Markets:

@@ -3,7 +3,7 @@
 import textwrap
 from decimal import Decimal
 
-from mandate.terms import DAY_MS, Terms, plain
+from mandate.terms import DAY_MS, SIGNED_LIMITS, Terms, plain
 
 WIDTH = 78
 _MEANINGS = {
@@ -11,14 +11,7 @@ _MEANINGS = {
     "agent": "the key that trades",
     "expires": "nothing opens from then on",
     "fee": "a builder's cut of each order",
-    "markets": "perps only",
-    "maxDailyLoss": "a brake, not a cap",
-    "maxDailyNotional": "sum of openings per UTC day",
-    "maxDailyOrders": "openings per UTC day",
-    "maxLeverage": "each market's margin setting",
-    "maxOrder": "one opening",
-    "maxPosition": "resting openings included",
-    "maxSlippage": "price through the mark",
+    **{limit.field: wording.meaning for _, limit, wording in SIGNED_LIMITS},
     "network": "",
     "nonce": "when drafted, unix ms",
     "owner": "the wallet that signs",
@@ -71,22 +64,11 @@ def card(terms: Terms) -> str:
 
 def changes(old: Terms, new: Terms) -> list[tuple[str, str, str, bool]]:
     """For each limit that differs: its name, both spellings, and whether it allows more now."""
-    was, now = old.limits, new.limits
-    endless = Decimal("Infinity")
-    wider = {
-        "account": True,
-        "fee": needs_fee_approval(old, new),
-        "markets": was.markets & now.markets != now.markets,
-        "maxDailyLoss": (now.max_daily_loss_usd or endless) > (was.max_daily_loss_usd or endless),
-        "maxDailyNotional": now.max_daily_notional_usd > was.max_daily_notional_usd,
-        "maxDailyOrders": now.max_daily_orders > was.max_daily_orders,
-        "maxLeverage": now.max_leverage > was.max_leverage,
-        "maxOrder": now.max_order_usd > was.max_order_usd,
-        "maxPosition": now.max_position_usd > was.max_position_usd,
-        "maxSlippage": now.max_slippage_percent > was.max_slippage_percent,
-    }
+    wider = {"account": True, "fee": needs_fee_approval(old, new)}
+    for name, limit, _ in SIGNED_LIMITS:
+        wider[limit.field] = limit.is_wider(getattr(new.limits, name), getattr(old.limits, name))
     before, after = old.message(), new.message()
-    return [(n, before[n], after[n], wider[n]) for n in wider if before[n] != after[n]]
+    return [(n, before[n], after[n], wider[n]) for n in sorted(wider) if before[n] != after[n]]
 
 
 def needs_fee_approval(old: Terms, new: Terms) -> bool:

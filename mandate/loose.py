@@ -2,14 +2,15 @@
 
 import difflib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from decimal import Decimal
-from typing import Any
 
 from mandate.errors import MandateError, printable
 from mandate.markets import WHOLE_DEX, Markets, dex_of
-from mandate.terms import MAX_DIGITS, MAX_FEE_PERCENT, MAX_MARKETS_LENGTH, plain
 
+MAX_FEE_PERCENT = Decimal("0.1")
+MAX_MARKETS_LENGTH = 199
+MAX_DIGITS = 15  # Before the decimal point. With more, sums would no longer be exact.
 MAX_TEXT_LENGTH = 2000
 _GROUPED = r"[1-9][0-9]{0,2}([, '_])[0-9]{3}(?:\1[0-9]{3})*(?:\.[0-9]*)?"
 
@@ -60,25 +61,10 @@ def markets(text: str, listed: Collection[str] | None = None) -> Markets:
     return chosen
 
 
-# For each limit: its name as a flag and in the policy, and how it is read.
-LIMITS: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "markets": ("markets", markets),
-    "max_order_usd": ("max-order", dollars),
-    "max_position_usd": ("max-position", dollars),
-    "max_leverage": ("max-leverage", leverage),
-    "max_slippage_percent": ("max-slippage", slippage),
-    "max_daily_orders": ("max-daily-orders", count),
-    "max_daily_notional_usd": ("max-daily-notional", dollars),
-    "max_daily_loss_usd": ("max-daily-loss", dollars_or_none),
-}
-
-
-def spell_limit(name: str, value: Any) -> str:
-    """A limit with its unit, in a form that `LIMITS` reads back."""
-    if value is None or name == "markets":
-        return str(value or "") or "none"
-    unit = {"usd": " USD", "percent": "%", "leverage": "x", "orders": ""}[name.rpartition("_")[2]]
-    return plain(Decimal(value)) + unit
+def plain(number: Decimal) -> str:
+    """No exponent and no needless zero: 0.5, 12.5, 100."""
+    text = f"{number:f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def _clean(text: str) -> str:
@@ -123,7 +109,7 @@ def _market_item(item: str, listed: Collection[str] | None) -> str:
         raise _bad(item, "is not a market", "type `all perps` for every perp of the first dex")
     if listed is None:
         dex, colon, coin = item.rpartition(":")
-        # kPEPE keeps its k. Whether kpepe or kas has one, only the venue's list can tell.
+        # kPEPE keeps its prefix. Only the venue's list can tell that kpepe has one and kas has not.
         return dex.lower() + colon + (coin if re.match("k[A-Z]", coin) else coin.upper())
     matches = [item] if item in listed else [n for n in listed if n.lower() == item.lower()]
     if len(matches) != 1:

@@ -1,37 +1,17 @@
 """The limits in force: the narrowest of the mandate, the policy and a client's own section."""
 
-from decimal import Decimal
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-import msgspec
-
-from mandate.loose import LIMITS, spell_limit
-from mandate.markets import Markets
-from mandate.terms import Limits
+from mandate.limits import LIMITS, Limit, Limits
+from mandate.limits import Narrowing as Narrowing
 
 
 class Source(StrEnum):
     MANDATE = "mandate"
     POLICY = "policy"
     CLIENT = "client"
-
-
-class Narrowing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Local limits. One that is None, or wider than the mandate's, changes nothing."""
-
-    markets: Markets | None = None
-    max_order_usd: Decimal | None = None
-    max_position_usd: Decimal | None = None
-    max_leverage: int | None = None
-    max_slippage_percent: Decimal | None = None
-    max_daily_orders: int | None = None
-    max_daily_notional_usd: Decimal | None = None
-    max_daily_loss_usd: Decimal | None = None
-
-
-LIMIT_NAMES = Narrowing.__struct_fields__
 
 
 class Layers:
@@ -42,29 +22,26 @@ class Layers:
             name: [
                 (v, source) for source, layer in layers if (v := getattr(layer, name)) is not None
             ]
-            for name in LIMIT_NAMES
+            for name in LIMITS
         }
         # For each limit: the value in force, and the last layer that narrowed it.
-        self.narrowest = {name: _narrowest(values) for name, values in self.each.items()}
+        self.narrowest = {name: _narrowest(LIMITS[name], self.each[name]) for name in LIMITS}
 
 
 layers_of = lru_cache(maxsize=256)(Layers)
 
 
-def _narrowest(values: list[tuple[Any, Source]]) -> tuple[Any, Source]:
+def _narrowest(limit: Limit, values: list[tuple[Any, Source]]) -> tuple[Any, Source]:
     value, origin = None, Source.MANDATE
     for other, source in values:
-        if value is not None:
-            other = value & other if isinstance(other, Markets) else min(value, other)
-        if other != value:
-            value, origin = other, source
+        if limit.is_wider(value, other):
+            value, origin = other if value is None else limit.unit.narrower(value, other), source
     return value, origin
 
 
 def describe_limits(layers: Layers) -> dict[str, dict[str, str]]:
     """Each limit in force and where it comes from."""
-    bounds = {name: layers.narrowest[name] for name in LIMITS}
     return {
-        LIMITS[name][0]: {"value": spell_limit(name, value), "source": source}
-        for name, (value, source) in bounds.items()
+        LIMITS[name].flag: {"value": LIMITS[name].show(value), "source": source}
+        for name, (value, source) in layers.narrowest.items()
     }

@@ -1,4 +1,4 @@
-"""The terms of a mandate, format 1, and the one spelling of each."""
+"""The terms of a mandate, format 1. Each value has exactly one spelling that can be signed."""
 
 import re
 from collections.abc import Mapping
@@ -10,37 +10,24 @@ from typing import Any, Self
 
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address, parse_address
+from mandate.limits import MARKETS, PERCENT, Limit, signed_limits
+from mandate.limits import Limits as Limits
+from mandate.loose import MAX_DIGITS, MAX_FEE_PERCENT, MAX_MARKETS_LENGTH
+from mandate.loose import plain as plain
 from mandate.markets import Markets
 from mandate.typed_data import DEFAULT_CHAIN_ID, Schema, TypedData
 
 MINUTE_MS = 60_000
 DAY_MS = 86_400_000
 MAX_TERM_MS = 180 * DAY_MS
-MAX_FEE_PERCENT = Decimal("0.1")
-MAX_MARKETS_LENGTH = 199
-MAX_DIGITS = 15  # Before the point. Past that, sums would no longer be exact.
-
-MANDATE_SCHEMA = Schema(
-    "Agent Mandate",
-    "Mandate",
-    {
-        "account": "address",
-        "agent": "address",
-        "expires": "string",
-        "fee": "string",
-        "markets": "string",
-        "maxDailyLoss": "string",
-        "maxDailyNotional": "string",
-        "maxDailyOrders": "string",
-        "maxLeverage": "string",
-        "maxOrder": "string",
-        "maxPosition": "string",
-        "maxSlippage": "string",
-        "network": "string",
-        "nonce": "uint64",
-        "owner": "address",
-    },
-)
+SIGNED_LIMITS = signed_limits(1)
+_FIELD_TYPES = {
+    **dict.fromkeys(("account", "agent", "owner"), "address"),
+    **dict.fromkeys(("expires", "fee", "network"), "string"),
+    **{limit.field: "string" for _, limit, _ in SIGNED_LIMITS},
+    "nonce": "uint64",
+}
+MANDATE_SCHEMA = Schema("Agent Mandate", "Mandate", dict(sorted(_FIELD_TYPES.items())))
 
 
 class Network(StrEnum):
@@ -72,20 +59,8 @@ class Fee:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Limits:
-    markets: Markets
-    max_order_usd: Decimal
-    max_position_usd: Decimal
-    max_leverage: int
-    max_slippage_percent: Decimal
-    max_daily_orders: int
-    max_daily_notional_usd: Decimal
-    max_daily_loss_usd: Decimal | None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Terms:
-    """What a mandate says. Anyone can write these; only `Mandate` vouches for them."""
+    """What a mandate says. Anyone can write these; only a `Mandate` has a checked signature."""
 
     owner: Address
     account: Address
@@ -98,24 +73,18 @@ class Terms:
 
     def message(self) -> dict[str, Any]:
         """Each field as the wallet shows it."""
-        limits, loss = self.limits, self.limits.max_daily_loss_usd
-        return {
+        fields = {
             "account": self.account,
             "agent": self.agent,
             "expires": spell_time(self.expires_ms),
             "fee": str(self.fee or "none"),
-            "markets": str(limits.markets),
-            "maxDailyLoss": "none" if loss is None else f"stop opening at {plain(loss)} USD",
-            "maxDailyNotional": f"{plain(limits.max_daily_notional_usd)} USD",
-            "maxDailyOrders": str(limits.max_daily_orders),
-            "maxLeverage": f"{limits.max_leverage}x",
-            "maxOrder": f"{plain(limits.max_order_usd)} USD",
-            "maxPosition": f"{plain(limits.max_position_usd)} USD per market",
-            "maxSlippage": f"{plain(limits.max_slippage_percent)}%",
             "network": self.network.label,
             "nonce": self.nonce,
             "owner": self.owner,
         }
+        for name, limit, wording in SIGNED_LIMITS:
+            fields[limit.field] = limit.show(getattr(self.limits, name), wording.spelling)
+        return dict(sorted(fields.items()))
 
     def typed_data(self, chain_id: int = DEFAULT_CHAIN_ID) -> TypedData:
         message = self.message()
@@ -126,6 +95,7 @@ class Terms:
     @classmethod
     def from_message(cls, message: Mapping[str, Any]) -> Self:
         """Parses the signed text, so that what is enforced is what the owner read."""
+        limits = {n: _read_limit(message, row, form.spelling) for n, row, form in SIGNED_LIMITS}
         terms = cls(
             owner=message["owner"],
             account=message["account"],
@@ -134,18 +104,12 @@ class Terms:
             nonce=message["nonce"],
             expires_ms=_read_expiry(message),
             fee=None if message["fee"] == "none" else _read_fee(message),
-            limits=_read_limits(message),
+            limits=Limits(**limits),
         )
         for name, spelled in terms.message().items():
             if message[name] != spelled:
                 raise _misspelled(message, name, f"spelled {spelled!r}")
         return terms
-
-
-def plain(number: Decimal) -> str:
-    """No exponent and no needless zero: 0.5, 12.5, 100."""
-    text = f"{number:f}"
-    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def spell_time(unix_ms: int) -> str:
@@ -170,23 +134,15 @@ def _read_number(message: Mapping[str, Any], name: str, form: str, decimals: int
     return Decimal(found[1])
 
 
-def _read_limits(message: Mapping[str, Any]) -> Limits:
-    slippage = _read_number(message, "maxSlippage", "#%", 2)
-    if slippage >= 100:
-        raise _misspelled(message, "maxSlippage", "under 100%")
-    loss = None
-    if message["maxDailyLoss"] != "none":
-        loss = _read_number(message, "maxDailyLoss", "stop opening at # USD", 2)
-    return Limits(
-        markets=_read_markets(message),
-        max_order_usd=_read_number(message, "maxOrder", "# USD", 2),
-        max_position_usd=_read_number(message, "maxPosition", "# USD per market", 2),
-        max_leverage=int(_read_number(message, "maxLeverage", "#x", 0)),
-        max_slippage_percent=slippage,
-        max_daily_orders=int(_read_number(message, "maxDailyOrders", "#", 0)),
-        max_daily_notional_usd=_read_number(message, "maxDailyNotional", "# USD", 2),
-        max_daily_loss_usd=loss,
-    )
+def _read_limit(message: Mapping[str, Any], limit: Limit, spelling: str) -> Any:
+    if limit.unit is MARKETS:
+        return _read_markets(message)
+    if limit.unit.may_be_none and message[limit.field] == "none":
+        return None
+    number = _read_number(message, limit.field, spelling, 0 if limit.unit.type is int else 2)
+    if limit.unit is PERCENT and number >= 100:
+        raise _misspelled(message, limit.field, "under 100%")
+    return limit.unit.type(number)
 
 
 def _read_markets(message: Mapping[str, Any]) -> Markets:

@@ -14,8 +14,9 @@ from mandate import card
 from mandate.approvals import AGENT_SCHEMA, FEE_SCHEMA, split_agent_name
 from mandate.errors import MandateError, printable
 from mandate.ethereum import ZERO_ADDRESS, Address, Signature, address_from_bytes, address_of_point
+from mandate.loose import MAX_FEE_PERCENT
 from mandate.strict_json import load_json
-from mandate.terms import MANDATE_SCHEMA, MAX_FEE_PERCENT, Network, Terms, spell_time
+from mandate.terms import MANDATE_SCHEMA, Network, Terms, spell_time
 from mandate.typed_data import TypedData
 from signer import cbor, keypath, keystore, kinds
 from signer.request import TYPED_DATA, UUID_TAG

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from cli.context import NETWORK, Context, options, with_context
-from cli.limit_flags import DESCRIPTIONS, limit_options
+from cli.limit_flags import limit_options
 from cli.passwords import Password, password_option
 from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
+from mandate.limits import LIMITS
 from mandate.terms import Network
 from owner.ceremony import delivery, leading, revocation, signing, state
 from owner.ceremony.drafting import Wishes
@@ -49,7 +50,7 @@ _mandate_ceremony = options(
 
 def _lead(context: Context, kind: Kind, flags: dict[str, Any]) -> None:
     password = Password(flags.pop("password_file"))
-    limits = {name: flags.pop(name) for name in DESCRIPTIONS}
+    limits = {name: flags.pop(name) for name in LIMITS}
     with open_wallet(context, flags.pop("via"), flags.pop("out"), flags.pop("port")) as wallet:
         leading.lead(context, kind, Wishes(limits=limits, **flags), wallet, password)
 

@@ -13,12 +13,11 @@ from agentkey.policy import POLICY, edit_policy, read_policy
 from cli.context import Context, with_context
 from cli.limit_flags import limit_options, read_limits
 from cli.passwords import Password, password_option
-from mandate import loose
 from mandate.errors import MandateError, printable
+from mandate.limits import LIMITS, NAME_OF_FLAG
 from mandate.narrowing import Layers, Narrowing, describe_limits
 from mandate.terms import Limits
 
-_NAMES = {flag: name for name, (flag, _) in loose.LIMITS.items()}
 _client_option = click.option("--client", metavar="NAME", help="For this client alone.")
 
 
@@ -38,13 +37,15 @@ def show(context: Context, client: str | None) -> None:
 @policy.command("set")
 @_client_option
 @limit_options
-@click.option("--unset", multiple=True, type=click.Choice(list(_NAMES)), help="Remove a limit.")
+@click.option(
+    "--unset", multiple=True, type=click.Choice(list(NAME_OF_FLAG)), help="Remove a limit."
+)
 @with_context
 def set_(context: Context, client: str | None, unset: tuple[str, ...], **flags: Any) -> None:
     """Narrow limits for the account, or for one client."""
     context.home.require_current()
     client = _known_client(context, client)
-    changes = {_NAMES[flag]: None for flag in unset} | read_limits(flags, None)
+    changes = {NAME_OF_FLAG[flag]: None for flag in unset} | read_limits(flags, None)
     if not changes:
         raise click.UsageError("give a limit, such as --max-order 50")
     edit_policy(context.home, client, changes)
@@ -82,11 +83,11 @@ def _show(context: Context, client: str | None) -> None:
 
 def _beyond(limits: Limits, section: Narrowing) -> Iterator[str]:
     """A misspelt market shows up here too."""
-    for name, (flag, _) in loose.LIMITS.items():
+    for name, limit in LIMITS.items():
         value, signed = getattr(section, name), getattr(limits, name)
-        if value and signed and (value & signed != value if name == "markets" else value > signed):
-            wanted, holds = loose.spell_limit(name, value), loose.spell_limit(name, signed)
-            yield f"{flag} of {wanted} goes beyond the mandate's {holds}, which still holds."
+        if value is not None and limit.is_wider(value, signed):
+            wanted, holds = f"{limit.flag} of {limit.show(value)}", limit.show(signed)
+            yield f"{wanted} goes beyond the mandate's {holds}, which still holds."
 
 
 @click.command()

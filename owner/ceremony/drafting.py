@@ -2,22 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from typing import Any
 
 import click
 
 from cli.context import Context
-from cli.limit_flags import DESCRIPTIONS, ask_limit
+from cli.limit_flags import ask_limit
 from mandate import loose
 from mandate.approvals import agent_approval, fee_approval
 from mandate.ethereum import Address, parse_address
+from mandate.limits import LIMITS
 from mandate.terms import DAY_MS, MAX_TERM_MS, MINUTE_MS, Fee, Limits, Network, Terms
 from owner.ceremony.state import Step
 
 DEFAULT_DAYS = 90
-DEFAULT_SLIPPAGE_PERCENT = Decimal(6)  # The SDKs' market orders are priced 5% through.
-_WITHOUT_DEFAULT = list(DESCRIPTIONS)[:5]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,16 +35,12 @@ class Wishes:
 
 
 def first_limits(context: Context, given: dict[str, Any], url: str | None) -> Limits:
-    missing = [name for name in _WITHOUT_DEFAULT if name not in given]
+    missing = [name for name, limit in LIMITS.items() if name not in given and not limit.default]
     if missing and not context.interactive:
-        flags = ", ".join(f"--{loose.LIMITS[name][0]}" for name in missing)
+        flags = ", ".join(f"--{LIMITS[name].flag}" for name in missing)
         raise click.UsageError(f"these limits have no default: {flags}")
     given = given | {name: ask_limit(context, name, url) for name in missing}
-    defaults: dict[str, Any] = {
-        "max_position_usd": given["max_daily_notional_usd"],
-        "max_slippage_percent": DEFAULT_SLIPPAGE_PERCENT,
-        "max_daily_loss_usd": None,
-    }
+    defaults = {name: limit.default(given) for name, limit in LIMITS.items() if limit.default}
     return Limits(**(defaults | given))
 
 

@@ -12,7 +12,7 @@ from guardian.journal import file as ledger_file
 from guardian.journal.entries import NO_USAGE
 from guardian.journal.usage import read_today
 from mandate.errors import MandateError
-from mandate.loose import LIMITS, spell_limit
+from mandate.limits import LIMITS
 from mandate.narrowing import Layers, describe_limits
 from mandate.terms import DAY_MS, Terms
 from owner.ceremony.checks import local_ms
@@ -108,8 +108,5 @@ def _describe(
 
 def _limits(terms: Terms, policy: Policy, used: dict[str, Decimal | int]) -> dict[str, Any]:
     described = describe_limits(Layers(terms.limits, policy.account, policy.of_client(None)))
-    rows = {}
-    for name, (flag, _) in LIMITS.items():
-        use = spell_limit(name, round(used[name], 2)) if name in used else None
-        rows[flag] = {**described[flag], "used": use}
-    return rows
+    use = {LIMITS[name].flag: LIMITS[name].show(round(value, 2)) for name, value in used.items()}
+    return {flag: {**limit, "used": use.get(flag)} for flag, limit in described.items()}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from mandate import Fee, Limits, MandateError, Markets, Network, Terms, card, loose
 from mandate.ethereum import address_from_bytes
+from mandate.limits import LIMITS
 from tests.support.outside import PROJECT
 from tests.support.owner import limits
 
@@ -69,8 +70,8 @@ def test_no_second_spelling_means_the_same(terms, data):
 
 @given(any_limits)
 def test_a_limit_as_shown_can_be_typed_back(found):
-    for name, (_, parse) in loose.LIMITS.items():
-        assert parse(loose.spell_limit(name, getattr(found, name))) == getattr(found, name)
+    for name, limit in LIMITS.items():
+        assert limit.unit.parse(limit.show(getattr(found, name))) == getattr(found, name)
 
 
 @pytest.mark.parametrize(

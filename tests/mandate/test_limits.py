@@ -1,0 +1,67 @@
+"""A limit that is declared in one place and forgotten in another fails here."""
+
+import re
+from dataclasses import replace
+from typing import get_type_hints
+
+import pytest
+
+from agentkey.policy import parse_policy
+from cli.commands import ceremonies, policy
+from mandate import Limits, Narrowing, Source, Terms, card
+from mandate.limits import LIMITS, MARKETS
+from mandate.narrowing import Layers
+from tests.mandate.test_terms import TERMS
+from tests.support.outside import PROJECT
+
+each_limit = pytest.mark.parametrize(("name", "limit"), LIMITS.items(), ids=LIMITS)
+
+
+def narrow_and_wide(limit):
+    return map(limit.unit.parse, ("BTC", "BTC, ETH") if limit.unit is MARKETS else ("2", "3"))
+
+
+def terms_with(name, value):
+    return replace(TERMS, limits=replace(TERMS.limits, **{name: value}))
+
+
+def test_the_public_classes_have_the_tables_limits_and_types():
+    units = {name: limit.unit for name, limit in LIMITS.items()}
+    signed = {name: u.type | None if u.may_be_none else u.type for name, u in units.items()}
+    assert get_type_hints(Limits) == signed
+    assert get_type_hints(Narrowing) == {name: unit.type | None for name, unit in units.items()}
+
+
+@each_limit
+def test_a_limit_is_signed_and_its_change_is_marked(name, limit):
+    narrow, wide = (terms_with(name, value) for value in narrow_and_wide(limit))
+    assert Terms.from_message(narrow.typed_data().message) == narrow
+    was, now = narrow.message()[limit.field], wide.message()[limit.field]
+    assert card.changes(narrow, wide) == [(limit.field, was, now, True)]
+    assert card.changes(wide, narrow) == [(limit.field, now, was, False)]
+
+
+@each_limit
+def test_the_policy_narrows_a_limit_and_never_widens_it(name, limit):
+    def in_force(signed, local):
+        section = parse_policy(f'{limit.flag} = "{limit.show(local)}"').account
+        return Layers(terms_with(name, signed).limits, section, Narrowing()).narrowest[name]
+
+    narrow, wide = narrow_and_wide(limit)
+    assert in_force(wide, narrow) == (narrow, Source.POLICY)
+    assert in_force(narrow, wide) == (narrow, Source.MANDATE)
+
+
+@each_limit
+def test_a_limit_has_its_flag_and_is_documented(name, limit):
+    for command in (ceremonies.new, ceremonies.amend, ceremonies.rotate, policy.set_):
+        assert {option.name: option.opts for option in command.params}[name] == [f"--{limit.flag}"]
+    docs = "".join(path.read_text() for path in (PROJECT / "docs").glob("*.md"))
+    assert limit.flag in docs and limit.field in docs
+
+
+@each_limit
+def test_a_rule_reads_the_limit(name, limit):
+    sources = (path.read_text() for path in (PROJECT / "mandate").rglob("*.py"))
+    rules = "".join(source for source in sources if "Rule." in source)
+    assert re.search(rf"""[."]{name}\b""", rules)
