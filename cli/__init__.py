@@ -1,3 +1,1 @@
-"""The `mandate` command: it parses, prints, and leads the ceremonies."""
-
-__all__: list[str] = []
+"""The `mandate` command: it parses options, prompts and prints. The work is done in `owner`."""

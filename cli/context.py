@@ -5,43 +5,50 @@ import functools
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 import msgspec
 import platformdirs
 
-from agentkey.home import Home, Identity
+from agentkey.home import Home
+from cli.passwords import Password, has_tty
 from mandate.errors import MandateError
-from mandate.terms import Network, Terms
-from venue.urls import OFFICIAL_URLS, parse_venue_url
-
-if TYPE_CHECKING:
-    from venue.client import Venue
+from mandate.limits import LIMITS, REQUIRED_FIRST
+from mandate.terms import Network
+from venue.urls import parse_venue_url
 
 T = TypeVar("T")
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 FILE = click.Path(dir_okay=False, path_type=Path)
 NETWORK = click.Choice([network.value for network in Network], case_sensitive=False)
 PORT = click.IntRange(0, 65535)
+owner_option = click.option("--owner", metavar="0x...", help="Whom to trust. [default: the home's]")
+password_option = click.option(
+    "--password-file", type=FILE, help="Read the password from this file instead of asking."
+)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Context:
-    home: Home
-    named_url: str | None = None
-    as_json: bool = False
+    """Implements `owner.context.Context` without importing it, since `guard` uses this too."""
 
-    @property
-    def interactive(self) -> bool:
-        return sys.stdin is not None and sys.stdin.isatty()
+    home: Home
+    named_url: str | None
+    as_json: bool
+    password: Password
+    interactive: bool
 
     def say(self, text: str = "") -> None:
         """For people. With --json it goes to stderr, so that stdout stays one object."""
         click.echo(text, err=self.as_json)
+
+    def warn(self, text: str) -> None:
+        click.echo(text, err=True)
 
     def done(self, result: dict[str, Any], text: str | None = None) -> None:
         if self.as_json:
@@ -54,48 +61,34 @@ class Context:
             try:
                 return parse(click.prompt(question, default=default, err=True))
             except MandateError as error:
-                click.echo(f"  {error.message}; {error.hint}", err=True)
+                self.warn(f"  {error.message}; {error.hint}")
 
     def ask_network(self) -> Network:
         if not self.interactive:
             raise click.UsageError("--network has no default: give mainnet or testnet")
         return Network(click.prompt("Network", type=NETWORK, err=True))
 
-    def url_to_look_at(self, identity: Identity | None, network: Network) -> str:
-        """For commands that only read, and so may look at any venue."""
-        return self.named_url or (identity and identity.venue_url) or OFFICIAL_URLS[network]
+    def confirm(self, question: str, *, default: bool) -> bool:
+        return click.confirm(question, default=default, err=True)
 
-    def url_to_act_on(self, identity: Identity | None, network: Network) -> str:
-        """A stray variable must not make another venue's word count as this home's."""
-        kept = identity and identity.venue_url
-        if kept and self.named_url not in (None, kept):
-            message = f"this home's venue is {kept}, not {self.named_url}"
-            hint = "drop --venue-url and MANDATE_VENUE_URL, or use another folder with --home"
-            raise MandateError("wrong-venue", message, hint)
-        return self.url_to_look_at(identity, network)
-
-    def keep_url(self) -> str:
-        """The home's venue, which the first command to reach one settles."""
-        identity = self.home.identity()
-        url = self.url_to_act_on(identity, identity.network)
-        if identity.venue_url is None:
-            self.home.update_identity(venue_url=url)
-        return url
+    def read_line(self, prompt: str) -> str:
+        """The line with its newline, or "" at the end of the input."""
+        click.echo(prompt, nl=False, err=True)
+        line = sys.stdin.readline()
+        self.warn("")
+        return line
 
 
-def at_venue(url: str, work: Callable[["Venue"], Awaitable[T]]) -> T:
-    from venue.client import Venue  # Slow to import.
-
-    async def run() -> T:
-        async with Venue(url) as venue:
-            return await work(venue)
-
-    return asyncio.run(run())
-
-
-def summary(terms: Terms) -> dict[str, Any]:
-    names = {"owner": terms.owner, "account": terms.account, "agent": terms.agent}
-    return {**names, "network": terms.network, "terms": terms.message()}
+def parse_time(text: str) -> int:
+    """ISO 8601, in UTC unless it says otherwise, or unix time."""
+    text = text.strip().upper()
+    try:
+        if text.isascii() and text.isdigit() and len(text) in (10, 13):
+            return int(text.ljust(13, "0"))
+        moment = datetime.fromisoformat(text.removesuffix("UTC").strip())
+        return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+    except (ValueError, OverflowError):
+        raise click.UsageError("a time looks like 2027-06-22 or 2027-06-22T16:00Z") from None
 
 
 async def until_stopped(*failures: asyncio.Future[None]) -> None:
@@ -108,6 +101,14 @@ async def until_stopped(*failures: asyncio.Future[None]) -> None:
 
 def options(*decorators: Decorator) -> Decorator:
     return lambda function: functools.reduce(lambda f, add: add(f), reversed(decorators), function)
+
+
+limit_options = options(
+    *(
+        click.option(f"--{limit.flag}", name, metavar=limit.unit.metavar, help=f"{limit.help}.")
+        for name, limit in ((name, LIMITS[name]) for name in REQUIRED_FIRST)
+    )
+)
 
 
 def with_context(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -125,6 +126,13 @@ def with_context(function: Callable[..., Any]) -> Callable[..., Any]:
         url = venue_url or before["venue_url"] or os.environ.get("MANDATE_VENUE_URL")
         path = Path(home).expanduser() if home else platformdirs.user_data_path("agent-mandate")
         named_url = parse_venue_url(url) if url else None
-        return function(Context(Home(path), named_url, as_json or before["as_json"]), **flags)
+        password = Password(flags.pop("password_file", None))
+        context = Context(Home(path), named_url, as_json or before["as_json"], password, has_tty())
+        try:
+            return function(context, **flags)
+        except MandateError as error:
+            if error.code == "usage":  # click knows which command's help to point to.
+                raise click.UsageError(error.message) from None
+            raise
 
     return command

@@ -6,7 +6,7 @@ import sys
 import click
 
 from mandate.errors import MandateError, printable
-from signer.sources import looks_secret
+from mandate.secret_text import looks_secret
 
 _STATUS = {"usage": 2, "venue-unreachable": 3, "interrupted": 130}
 _TELLING_LENGTH = 16  # Messages cut what they quote, so only a secret's start is looked for.

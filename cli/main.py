@@ -12,11 +12,11 @@ if TYPE_CHECKING:
 # For each command: its module in cli.commands, and its line in the help.
 SECTIONS = {
     "Try it": {
-        "demo": ("demo", "Run the whole story offline, in a temporary home."),
+        "demo": ("helpers", "Run the whole story offline, in a temporary home."),
         "practice": ("practice", "Run a stand-in for Hyperliquid Testnet."),
     },
     "The key and its mandate": {
-        "pair": ("pair", "Learn the wallet's account from its sync code."),
+        "pair": ("ceremonies", "Learn the wallet's account from its sync code."),
         "new": ("ceremonies", "Seal a new key and have the wallet sign its mandate."),
         "amend": ("ceremonies", "Sign new limits for the same key and term."),
         "rotate": ("ceremonies", "Replace the key and begin a new term."),
@@ -32,18 +32,18 @@ SECTIONS = {
     },
     "Trading": {
         "guard": ("guard", "Run the guardian."),
-        "client": ("clients", "Add, list or remove those who may ask it."),
-        "policy": ("policy", "Show or narrow the limits in force."),
-        "freeze": ("policy", "Stop all openings at once."),
-        "unfreeze": ("policy", "Allow openings again."),
-        "service": ("service", "Print a systemd unit and how to install it."),
+        "client": ("controls", "Add, list or remove those who may ask it."),
+        "policy": ("controls", "Show or narrow the limits in force."),
+        "freeze": ("controls", "Stop all openings at once."),
+        "unfreeze": ("controls", "Allow openings again."),
+        "service": ("helpers", "Print a systemd unit and how to install it."),
     },
     "Looking back": {
         "status": ("status", "Show where things stand."),
         "doctor": ("status", "Name what needs attention, and how to mend it."),
         "journal": ("journal", "Read, follow, verify or export the journal."),
         "audit": ("audit", "Compare the journal with the venue's own history."),
-        "completion": ("completion", "Print the script for shell completion."),
+        "completion": ("helpers", "Print the script for shell completion."),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

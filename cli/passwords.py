@@ -8,13 +8,9 @@ import click
 from agentkey.folder import read_capped
 from agentkey.hardening import harden_process
 from agentkey.seal import MIN_PASSWORD_LENGTH, require_good_password
-from cli.context import FILE
 from mandate.errors import MandateError
 
 MAX_FILE_BYTES = 8 * 1024
-password_option = click.option(
-    "--password-file", type=FILE, help="Read the password from this file instead of asking."
-)
 
 
 class Password:
@@ -62,8 +58,12 @@ class Password:
         return text
 
 
+def has_tty() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
 def _typed(prompt: str) -> str:
-    if sys.stdin is None or not sys.stdin.isatty():
+    if not has_tty():
         message = "a password is needed, and there is no terminal to ask on"
         raise MandateError("password-needed", message, "give --password-file")
     harden_process()

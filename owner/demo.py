@@ -1,20 +1,13 @@
-"""demo: the real code, on the practice venue, with a throwaway wallet."""
+"""The demo: the real code, on the practice venue, with a throwaway wallet."""
 
 import asyncio
-import logging
-import secrets
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import aiohttp
-import click
 import msgspec
 
 from agentkey.clients import add_client
-from agentkey.home import Home
-from cli.context import Context, with_context
-from cli.passwords import Password
 from guardian.journal.reading import ledger_path, stored_rows, verify_chain
 from guardian.service import Options, run_guardian
 from mandate.approvals import Signed
@@ -22,9 +15,10 @@ from mandate.errors import MandateError
 from mandate.ethereum import Address
 from mandate.terms import Network
 from mandate.verification import verify
-from owner.ceremony.drafting import Wishes
-from owner.ceremony.leading import lead
+from owner.ceremony.draft import CeremonyOptions
+from owner.ceremony.flow import run_ceremony
 from owner.ceremony.wallets import Wallet
+from owner.context import Context
 from signer.kinds import Item
 from signer.offline import SoftwareWallet, read_request
 from signer.pairing import Account, accounts_in
@@ -46,11 +40,6 @@ _STORY = (
     ("buy 5,000 USD of BTC", "/v1/orders", {"market": "BTC", "side": "buy", "usd": "5000"}, 403),
     ("close the position", "/v1/close", {"market": "BTC"}, 200),
 )
-
-
-class _Narrator(Context):
-    def done(self, result: dict[str, Any], text: str | None = None) -> None:
-        self.say((text or "").splitlines()[0])
 
 
 class _ThrowawayWallet(Wallet):
@@ -78,24 +67,14 @@ class _ThrowawayWallet(Wallet):
         return read_sources([str(self._picture)])[0]
 
 
-@click.command()
-@with_context
-def demo(context: Context) -> None:
-    """Run the whole story on this computer alone, in a home that is then deleted."""
-    logging.disable(logging.WARNING)
-    with tempfile.TemporaryDirectory() as folder:
-        result = asyncio.run(_demo(Path(folder), context.as_json))
-    context.done(result, "\nThat was the practice venue. With your own wallet: `mandate new`.")
-
-
-async def _demo(folder: Path, as_json: bool) -> dict[str, Any]:
-    (folder / "password").write_text(secrets.token_hex(16))
-    home, password = Home(folder / "home"), Password(folder / "password")
+async def run_demo(context: Context, folder: Path) -> dict[str, Any]:
+    """`context` has an empty home. Its venue becomes a practice venue that runs in this call."""
+    home = context.home
     async with PracticeVenue(port=0) as venue:
-        context = _Narrator(home, venue.url, as_json)
-        wishes = Wishes(limits=_LIMITS, network=Network.TESTNET, yes=True)
+        context.named_url = venue.url
+        chosen = CeremonyOptions(limits=_LIMITS, network=Network.TESTNET, yes=True)
         wallet = _ThrowawayWallet(context, folder)
-        await asyncio.to_thread(lead, context, "new", wishes, wallet, password)
+        await asyncio.to_thread(run_ceremony, context, "new", chosen, wallet)
         exported = msgspec.json.encode(home.require_current().to_json(with_key=False))
         terms = verify(exported, home.identity().owner).terms
         context.say("\n3. The exported mandate verifies against the wallet's address.")
@@ -106,7 +85,7 @@ async def _demo(folder: Path, as_json: bool) -> dict[str, Any]:
             requests_per_minute=None,
             set_leverage=True,
         )
-        async with run_guardian(home, password.existing(), options) as guardian:
+        async with run_guardian(home, context.password.existing(), options) as guardian:
             context.say("4. The guardian unseals the key and lowers both markets from 20x to 3x.")
             answers = await _trade(context, guardian.url, add_client(home, "demo-bot"))
     entries, _ = verify_chain(stored_rows(ledger_path(home)))

@@ -1,28 +1,94 @@
-"""Takes a mandate, and its sealed key, from another home."""
+"""Mandate files: verifying one, and moving a mandate and its sealed key between homes."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from agentkey.home import IDENTITY, Grant, Home, new_identity, read_grant
-from cli.context import Context
-from cli.passwords import Password
+from agentkey.folder import read_capped, write_atomically
+from agentkey.home import CURRENT, IDENTITY, Grant, Home, new_identity, read_grant
+from guardian.control import sole_guardian
 from mandate.errors import MandateError, printable
-from mandate.ethereum import Address
+from mandate.ethereum import Address, parse_address
+from mandate.terms import Terms
+from mandate.verification import MAX_FILE_BYTES, load_document, verify_document
+from owner.ceremony import state
 from owner.ceremony.checks import local_ms
-from owner.ceremony.pairing import PAIRING, Pairing, require_owner, settled_identity
+from owner.ceremony.pairing import PAIRING, Pairing, load_pairing, require_owner, settled_identity
+from owner.context import Context
+from venue.choice import url_to_act_on
 
 
-def import_document(
-    context: Context, document: dict[str, Any], owner: Address, password: Password
-) -> Grant:
+def read_document(file: Path) -> dict[str, Any]:
+    if str(file) == "-":
+        return load_document(sys.stdin.buffer.read(MAX_FILE_BYTES + 1))
+    return load_document(read_capped(file, MAX_FILE_BYTES))
+
+
+def trusted_owner(context: Context, named: str | None) -> Address:
+    """Never taken from the file being checked, since anyone can sign a mandate of their own."""
+    if named:
+        return parse_address(named.strip())
+    if identity := context.home.find_identity():
+        return identity.owner
+    if pairing := load_pairing(context.home):
+        return pairing.address
+    raise MandateError("usage", "give --owner, the address as your wallet shows it")
+
+
+def verify_file(context: Context, file: Path, owner: str | None, at_ms: int | None) -> Terms:
+    mandate = verify_document(read_document(file), trusted_owner(context, owner))
+    mandate.require_in_force(local_ms() if at_ms is None else at_ms)
+    if owner is None and context.home.has(IDENTITY):
+        context.home.require_newest(mandate)
+    return mandate.terms
+
+
+@contextmanager
+def exporting(home: Home, *, with_key: bool) -> Iterator[tuple[Terms, bytes]]:
+    """Yields the file to write. The key counts as handed over once the block has succeeded."""
+    # Another guardian needs the newest mandate, and any other reader the one in force.
+    wants_newest = with_key or home.identity().handed_over or not home.has(CURRENT)
+    grant = (home.pending() if wants_newest else None) or home.require_current()
+    document = grant.to_json(with_key=with_key)
+    if with_key and grant.key is None:
+        raise MandateError("no-key", "this home's key was revoked", "run `mandate rotate`")
+    if with_key and (pairing := load_pairing(home)):
+        document["pairing"] = pairing
+    with sole_guardian(home) if with_key else nullcontext():
+        yield grant.mandate.terms, msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+        if with_key:
+            home.update_identity(handed_over=True)
+
+
+def write_export(home: Home, out: Path, data: bytes) -> None:
+    if (out.exists() and not out.is_file()) or not out.parent.is_dir():
+        raise MandateError("usage", "--out must name a file, in a folder that exists")
+    if out.resolve().is_relative_to(home.path.resolve()):
+        raise MandateError("usage", "--out is inside the home, whose own files it could replace")
+    write_atomically(out, data)
+
+
+def import_file(context: Context, file: Path, owner: str | None) -> Grant:
+    document = read_document(file)
+    if owner is None and settled_identity(context.home) is None:
+        raise MandateError("usage", "a first import needs --owner, as your wallet shows it")
+    trusted = trusted_owner(context, owner)
+    with state.exclusive(context.home, state.CEREMONY):
+        return _import(context, document, trusted)
+
+
+def _import(context: Context, document: dict[str, Any], owner: Address) -> Grant:
     """Nothing is written until every check has passed."""
     home, offered = context.home, read_grant(document, owner)
     _require_fit(context, offered)
     grant = offered if offered.key else _with_own_key(home, offered)
-    if not home.newest_nonce() or password.file:
-        grant.check_password(password.existing("The key's password"))
+    if not home.newest_nonce() or context.password.file:
+        grant.check_password(context.password.existing("The key's password"))
 
     needs_venue = _needs_venue(home, grant)
     _adopt(context, grant, takes_key=offered.key is not None)
@@ -39,7 +105,7 @@ def _require_fit(context: Context, grant: Grant) -> None:
     if identity := settled_identity(home):
         require_owner(identity, mandate.terms.owner)
         home.require_successor(mandate)
-        context.url_to_act_on(identity, identity.network)
+        url_to_act_on(context.named_url, identity, identity.network)
         current = home.readable_current()
         # Under another name the new key would not replace the old one, which would live on.
         if mandate.agent_name != identity.agent_name and current and current.key:
@@ -80,7 +146,7 @@ def _adopt(context: Context, grant: Grant, *, takes_key: bool) -> None:
 
 
 def _keep_pairing(home: Home, found: object, owner: Address) -> None:
-    """It is not signed, and does no harm if wrong: every answer's signer is recovered."""
+    """The pairing is unsigned. A wrong one does no harm, since every signature is checked."""
     try:
         pairing = msgspec.convert(found, Pairing)
     except msgspec.ValidationError:

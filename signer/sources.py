@@ -8,17 +8,13 @@ from collections.abc import Sequence
 
 from mandate.errors import MandateError
 from mandate.ethereum import Signature
+from mandate.secret_text import looks_secret
 from signer.kinds import Item, private_key
 from signer.ur import Decoder, Progress
 
 MAX_FILE_BYTES = 32 * 1024 * 1024
 MAX_TEXT_BYTES = 256 * 1024
 _SIGNATURE = re.compile(r"(?:0x)?([0-9a-f]{130})", re.IGNORECASE)
-_SECRET = re.compile(
-    r"\b(?:(?:0x)?[0-9a-f]{64}|[xyzt]prv[0-9a-z]{100,}|[0-9]{48}|[0-9]{96})\b",  # Last: SeedQR.
-    re.IGNORECASE,
-)
-_PHRASE_LENGTHS = (12, 15, 18, 20, 21, 24, 33)
 
 
 class Scanner:
@@ -141,12 +137,6 @@ def _read(path: str) -> bytes:
 
 def _is_ours(word: str) -> bool:
     return word[:3].lower() == "ur:" or bool(_SIGNATURE.fullmatch(word))
-
-
-def looks_secret(text: str) -> bool:
-    words = re.sub(r"\b[0-9]+|[.,)\"']", " ", text).split()  # A phrase may be numbered.
-    is_phrase = len(words) in _PHRASE_LENGTHS and all(map(str.isalpha, words))
-    return is_phrase or bool(_SECRET.search(text))
 
 
 def _distinct(items: list[Item]) -> list[Item]:

@@ -1,27 +1,22 @@
 """audit."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from agentkey.home import Home
-from cli.commands.files import owner_option, parse_time, read_document, trusted_owner
-from cli.context import FILE, Context, at_venue, with_context
-from guardian.journal.file import SPARE_LEDGER
-from guardian.journal.reading import Row, exported_rows, ledger_path, stored_rows
-from mandate.errors import MandateError, printable
-from mandate.ethereum import Address, parse_address
+from cli.context import (
+    FILE,
+    Context,
+    owner_option,
+    parse_time,
+    with_context,
+)
+from mandate.errors import printable
 from mandate.terms import iso_time
-from mandate.verification import Mandate, verify_document
-from owner.audit.checks import audit as run_checks
-from owner.audit.checks import learn_mandates
-from owner.audit.evidence import read_evidence
 from owner.audit.mandates import Mandates
-from owner.audit.report import LISTED_PER_CODE, Period, Report
-
-Rows = Callable[[], Iterator[Row]]
+from owner.audit.report import LISTED_PER_CODE, Report
+from owner.audit.run import AuditOptions, run_audit
 
 
 @click.command()
@@ -35,93 +30,16 @@ Rows = Callable[[], Iterator[Row]]
 @click.option("--known-agent", metavar="0x...", multiple=True, help="Another agent of your own.")
 @click.option("--offline", is_flag=True, help="Check the journal alone, without the venue.")
 @with_context
-def audit(
-    context: Context,
-    files: tuple[Path, ...],
-    journal: Path | None,
-    owner: str | None,
-    since: str | None,
-    until: str | None,
-    known_agent: tuple[str, ...],
-    offline: bool,
-) -> None:
+def audit(context: Context, **flags: Any) -> None:
     """Check the journal against the mandates and the venue's own history. Exits 1 on a finding.
 
     Give exported mandates, an exported journal or both, best on a computer that the guardian never
     ran on. With neither, it reads the home's. It needs no password.
     """
-    trusted, home = trusted_owner(context, owner), context.home
-    agents = [parse_address(address.strip()) for address in known_agent]
-    if from_home := not (files or journal):
-        mandates, rows = Mandates(trusted, _home_mandates(home, trusted)), _home_rows(home)
-        agents += [grant.mandate.terms.agent for grant in [home.pending()] if grant]
-    else:
-        mandates = Mandates(trusted, (_read_mandate(file, trusted) for file in files))
-        rows = _file_rows(journal) if journal else None
-    if rows:
-        learn_mandates(mandates, rows())
-    elif offline:
-        raise click.UsageError("--offline needs a journal")
-    period, url, evidence = _period(mandates, since, until), None, None
-    if not offline:
-        url = _venue_url(context, mandates)
-        evidence = at_venue(url, lambda venue: read_evidence(venue, mandates, period.since_ms))
-        if since and period.since_ms > evidence.read_at_ms:
-            raise click.UsageError(
-                f"--since is after the venue's time, {iso_time(evidence.read_at_ms)}"
-            )
-    report = run_checks(mandates, rows() if rows else None, evidence, period, agents)
-    if from_home:
-        text = "This read the home, on the guardian's own computer. Exports checked elsewhere prove"
-        report.note("same-computer", f"{text} more.")
-        if home.has(SPARE_LEDGER):
-            text = f"Exits sent while the ledger was unusable are in {SPARE_LEDGER}, and were not"
-            report.note("spare-ledger", f"{text} read.")
+    flags |= {name: parse_time(flags[name]) if flags[name] else None for name in ("since", "until")}
+    report, mandates, url = run_audit(context, AuditOptions(**flags))
     context.done(_as_json(report, mandates, url), "\n".join(_as_lines(report, mandates, url)))
     click.get_current_context().exit(1 if report.findings else 0)
-
-
-def _read_mandate(file: Path, owner: Address) -> Mandate:
-    try:
-        return verify_document(read_document(file), owner)
-    except MandateError as error:
-        hint = "a journal goes after --journal" if file.suffix == ".jsonl" else error.hint
-        raise MandateError(error.code, f"{file}: {error.message}", hint) from None
-
-
-def _home_mandates(home: Home, owner: Address) -> list[Mandate]:
-    """Verified again, since --owner may not be the one that the home names."""
-    held = [*home.archive(), home.require_current().mandate]
-    return [verify_document(mandate.to_json(), owner) for mandate in held]
-
-
-def _home_rows(home: Home) -> Rows | None:
-    try:
-        path = ledger_path(home)
-    except MandateError:  # No guardian has run here.
-        return None
-    return lambda: stored_rows(path)
-
-
-def _file_rows(path: Path) -> Rows:
-    if str(path) == "-" or (path.exists() and not path.is_file()):
-        raise click.UsageError("--journal must name a file, since it is read twice")
-    return lambda: exported_rows(path)
-
-
-def _period(mandates: Mandates, since: str | None, until: str | None) -> Period:
-    since_ms = max(parse_time(since), 0) if since else min(mandates.by_nonce)
-    period = Period(since_ms, parse_time(until) if until else 2**63)
-    if period.until_ms < period.since_ms:
-        raise click.UsageError(f"--until is before the period starts, at {iso_time(since_ms)}")
-    return period
-
-
-def _venue_url(context: Context, mandates: Mandates) -> str:
-    """A home that happens to be here must not send another owner's audit to its own venue."""
-    identity = None if context.named_url else context.home.find_identity()
-    ours = identity and (identity.owner, identity.network) == (mandates.owner, mandates.network)
-    return context.url_to_look_at(identity if ours else None, mandates.network)
 
 
 def _as_json(report: Report, mandates: Mandates, url: str | None) -> dict[str, Any]:

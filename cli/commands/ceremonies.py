@@ -1,22 +1,32 @@
-"""new, amend, rotate, revoke, scan and submit."""
+"""pair, new, amend, rotate, revoke, scan and submit."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cli.context import NETWORK, Context, options, with_context
-from cli.limit_flags import limit_options
-from cli.passwords import Password, password_option
-from mandate.errors import MandateError
+from cli.context import (
+    NETWORK,
+    PORT,
+    Context,
+    limit_options,
+    options,
+    password_option,
+    with_context,
+)
 from mandate.ethereum import Address, parse_address
 from mandate.limits import LIMITS
 from mandate.terms import Network
-from owner.ceremony import delivery, leading, revocation, signing, state
-from owner.ceremony.drafting import Wishes
-from owner.ceremony.state import REVOCATION, Kind
-from owner.ceremony.target import Target
-from owner.ceremony.wallets import Wallet, open_wallet, via_options
+from owner.ceremony import flow
+from owner.ceremony.draft import CeremonyOptions
+from owner.ceremony.pairing import (
+    LISTED_PER_KEY,
+    account_list,
+)
+from owner.ceremony.revoke import RevocationOptions, revoke_agent
+from owner.ceremony.state import Kind
+from owner.ceremony.wallets import open_wallet
+from signer.pairing import accounts_in
 from signer.sources import read_sources
 
 
@@ -28,6 +38,20 @@ def _network(_: object, __: object, text: str | None) -> Network | None:
     return None if text is None else Network(text)
 
 
+port_option = click.option(
+    "--port", type=PORT, default=8750, show_default=True, help="For --via page."
+)
+via_options = options(
+    click.option(
+        "--via",
+        type=click.Choice(["page", "terminal", "files"]),
+        help="How to reach the wallet. [default: page, or files with --out]",
+    ),
+    click.option(
+        "--out", type=click.Path(file_okay=False, path_type=Path), help="For --via files."
+    ),
+    port_option,
+)
 _any_ceremony = options(
     click.option("--network", type=NETWORK, callback=_network, help="It has no default."),
     click.option("--owner", metavar="0x...", callback=_address, help="In place of pairing."),
@@ -48,11 +72,10 @@ _mandate_ceremony = options(
 )
 
 
-def _lead(context: Context, kind: Kind, flags: dict[str, Any]) -> None:
-    password = Password(flags.pop("password_file"))
+def _run(context: Context, kind: Kind, flags: dict[str, Any]) -> None:
     limits = {name: flags.pop(name) for name in LIMITS}
     with open_wallet(context, flags.pop("via"), flags.pop("out"), flags.pop("port")) as wallet:
-        leading.lead(context, kind, Wishes(limits=limits, **flags), wallet, password)
+        flow.run_ceremony(context, kind, CeremonyOptions(limits=limits, **flags), wallet)
 
 
 @click.command()
@@ -64,14 +87,14 @@ def new(context: Context, **flags: Any) -> None:
     --max-position defaults to the daily notional, --max-slippage to 6%, --max-daily-loss to none.
     After Ctrl-C or a crash, run it again to go on.
     """
-    _lead(context, "new", flags)
+    _run(context, "new", flags)
 
 
 @click.command()
 @_mandate_ceremony
 def amend(context: Context, **flags: Any) -> None:
     """Sign new limits for the same key and term. Those not named stay as they are."""
-    _lead(context, "amend", flags)
+    _run(context, "amend", flags)
 
 
 @click.command()
@@ -82,7 +105,7 @@ def rotate(context: Context, **flags: Any) -> None:
     The password is the new key's; the old one is never needed. A running guardian swaps the keys
     without a gap.
     """
-    _lead(context, "rotate", flags)
+    _run(context, "rotate", flags)
 
 
 @click.command()
@@ -99,7 +122,7 @@ def revoke(context: Context, via: str | None, out: Path | None, port: int, **fla
     It needs no password. On another computer, give --network and pair or give --owner.
     """
     with open_wallet(context, via, out, port) as wallet:
-        revocation.revoke(context, Target(**flags), wallet)
+        revoke_agent(context, RevocationOptions(**flags), wallet)
 
 
 @click.command()
@@ -108,36 +131,55 @@ def revoke(context: Context, via: str | None, out: Path | None, port: int, **fla
 )
 @password_option
 @with_context
-def scan(context: Context, sources: tuple[str, ...], password_file: Path | None) -> None:
+def scan(context: Context, sources: tuple[str, ...]) -> None:
     """Take the wallet's answers, in any order, and finish the ceremony once all are in.
 
     A SOURCE is a picture, a text file of UR parts, a file with a hex signature, such text itself,
     or - for standard input.
     """
-    answers, home, wallet = read_sources(sources), context.home, Wallet(context)
-    file = signing.file_answered(context, answers[0])
-    with state.exclusive(home, file):
-        if (ceremony := state.load(home, file)) is None:
-            hint = "`mandate status` shows where things stand; `mandate new` begins one"
-            raise MandateError("no-ceremony", "no ceremony is under way", hint)
-        signing.take_answers(context, ceremony, answers)
-        if ceremony.kind == "revoke":
-            revocation.finish(context, ceremony, wallet)
-        elif ceremony.unsigned():
-            signing.report_waiting(context, ceremony)
-        else:
-            delivery.finish(context, ceremony, wallet, Password(password_file))
+    flow.scan(context, read_sources(sources))
 
 
 @click.command()
 @password_option
 @with_context
-def submit(context: Context, password_file: Path | None) -> None:
+def submit(context: Context) -> None:
     """Send approvals that were signed offline or could not be sent, and read them back."""
-    if context.home.has(REVOCATION):
-        with state.exclusive(context.home, REVOCATION):
-            ceremony = state.load(context.home, REVOCATION)
-            if ceremony and revocation.comes_first(context, ceremony):
-                revocation.finish(context, ceremony, Wallet(context))
-                return
-    delivery.submit(context, Password(password_file))
+    flow.submit(context)
+
+
+@click.command()
+@click.argument("sources", metavar="[SOURCE...]", nargs=-1, type=click.Path(readable=False))
+@click.option("--account", metavar="N|0x...", help="A number from --list, or an address.")
+@click.option("--list", "only_list", is_flag=True, help="Show the accounts and save nothing.")
+@click.option(
+    "--via", type=click.Choice(["page", "terminal"]), help="With no SOURCE. [default: page]"
+)
+@port_option
+@with_context
+def pair(
+    context: Context,
+    sources: tuple[str, ...],
+    account: str | None,
+    only_list: bool,
+    via: str | None,
+    port: int,
+) -> None:
+    """Learn the wallet's account from its sync code. In its connect menu, choose MetaMask.
+
+    A SOURCE is a picture, a text file of UR parts, such text itself, or - for standard input.
+    With none, a local page reads the code by webcam.
+    """
+    if not sources and (only_list or (account and not account.startswith("0x"))):
+        raise click.UsageError("--list and --account N need a SOURCE")
+    if only_list:
+        accounts = accounts_in(read_sources(sources), LISTED_PER_KEY)
+        rows = [{"address": found.address, "path": found.path} for found in accounts]
+        context.done({"accounts": rows}, account_list(accounts))
+        return
+    pairing = flow.pair(context, read_sources(sources) if sources else [], account, via, port)
+    context.done(
+        {"address": pairing.address, "path": pairing.path},
+        f"Paired with {pairing.address} ({pairing.path or 'browser wallet'}).\n"
+        "Check that the wallet itself shows this address. Next: `mandate new`.",
+    )

@@ -3,15 +3,14 @@
 import gc
 import logging
 import time
-from pathlib import Path
 
 import click
 import uvloop
 
 from agentkey.hardening import harden_process
-from cli.context import PORT, Context, until_stopped, with_context
-from cli.passwords import Password, password_option
+from cli.context import PORT, Context, password_option, until_stopped, with_context
 from guardian.service import Options, require_guardable, run_guardian
+from venue.choice import settle_url
 from venue.urls import is_loopback
 from venue.weights import WEIGHT_PER_MINUTE
 
@@ -40,7 +39,6 @@ REQUESTS_PER_MINUTE = 120
 def guard(
     context: Context,
     port: int,
-    password_file: Path | None,
     set_leverage: bool,
     new_ledger: bool,
     budget: int | None,
@@ -49,7 +47,7 @@ def guard(
     """Unseal the key and judge every request against the mandate and the policy."""
     harden_process()
     _log_to_stderr()
-    url = context.keep_url()
+    url = settle_url(context.named_url, context.home)
     if budget is None:
         budget = 0 if is_loopback(url) else WEIGHT_PER_MINUTE
     settings = Options(
@@ -73,7 +71,7 @@ def guard(
             await until_stopped()
 
     require_guardable(context.home)
-    password = Password(password_file).existing()
+    password = context.password.existing()
     uvloop.run(serve())
 
 

@@ -1,25 +1,19 @@
 """journal."""
 
-import os
 import sys
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import click
 import msgspec
 
-from cli.commands.files import parse_time
-from cli.context import FILE, Context, with_context
-from cli.entry_text import entry_line
+from cli.context import FILE, Context, parse_time, with_context
 from guardian.journal import reading as stored
 from guardian.journal.file import SPARE_LEDGER
-from guardian.journal.reading import Filter, Row
+from guardian.journal.reading import Filter
+from owner.journal import entry_line, newest_entries, write_journal
 
 _KINDS = ["request", "answer", "unjudged", "mandate", "event", "begin"]
-_FOLLOW_SECONDS = 0.25
 
 
 @click.command()
@@ -67,41 +61,17 @@ def journal(
         click.echo(f"Exits sent while this ledger was unusable are in {SPARE_LEDGER}.", err=True)
     wanted = Filter(client and client.lower(), kind, parse_time(since) if since else 0, refused)
     if out:
-        _export(context, stored.with_cited_mandates(stored.stored_rows(path), wanted), out)
+        rows = stored.with_cited_mandates(stored.stored_rows(path), wanted)
+        if str(out) == "-":
+            sys.stdout.buffer.writelines(map(stored.export_line, rows))
+        else:
+            count = write_journal(context.home, rows, out)
+            context.done({"file": str(out), "entries": count}, f"Wrote {count} entries to {out}.")
         return
-    last_seq = next(stored.stored_rows(path, newest_first=True), (0,))[0]
-    older = (row for row in stored.stored_rows(path, newest_first=True) if row[0] <= last_seq)
-    newest = list(islice(_matching(older, wanted), limit))[::-1]
+    rows = newest_entries(path, wanted, limit, follow=follow)
     if context.as_json and not follow:
-        context.done({"entries": [msgspec.Raw(stored.export_line(row).strip()) for row in newest]})
+        context.done({"entries": [msgspec.Raw(stored.export_line(row).strip()) for row in rows]})
         return
-    _print(context, newest)
-    with suppress(KeyboardInterrupt):
-        while follow:
-            time.sleep(_FOLLOW_SECONDS)
-            if rows_since := list(islice(stored.stored_rows(path, last_seq), 10_000)):
-                last_seq = rows_since[-1][0]
-                _print(context, _matching(rows_since, wanted))
-
-
-def _matching(rows: Iterable[Row], wanted: Filter) -> Iterator[Row]:
-    return (row for row in rows if wanted.takes(stored.heading_of(row)))
-
-
-def _print(context: Context, rows: Iterable[Row]) -> None:
-    for row in rows:
-        click.echo(stored.export_line(row).strip() if context.as_json else entry_line(row))
-
-
-def _export(context: Context, rows: Iterable[Row], out: Path) -> None:
-    if str(out) == "-":
-        sys.stdout.buffer.writelines(map(stored.export_line, rows))
-        return
-    if out.resolve().parent == context.home.path.resolve() and out.exists():
-        raise click.UsageError("--export would overwrite a file of the home")
-    count = 0
-    with open(out, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+    with suppress(KeyboardInterrupt) if follow else nullcontext():
         for row in rows:
-            file.write(stored.export_line(row))
-            count += 1
-    context.done({"file": str(out), "entries": count}, f"Wrote {count} entries to {out}.")
+            click.echo(stored.export_line(row).strip() if context.as_json else entry_line(row))

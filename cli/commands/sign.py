@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from cli.context import FILE, Context, with_context
-from cli.passwords import Password, password_option
+from cli.context import FILE, Context, password_option, with_context
 from mandate.errors import MandateError
 from signer import qr, terminal
 from signer.offline import Keystore, describe, read_request
@@ -30,7 +29,6 @@ def sign(
     context: Context,
     sources: tuple[str, ...],
     keystore: Path,
-    password_file: Path | None,
     out: Path | None,
     yes: bool,
 ) -> None:
@@ -49,7 +47,7 @@ def sign(
         raise click.UsageError("with no terminal to confirm on, give --yes")
     if not yes and not click.confirm(f"Sign {'these' if requests[1:] else 'this'}?", err=True):
         raise MandateError("declined", "nothing was signed", "run it again to sign")
-    wallet = stored.unlock(Password(password_file).existing("The keystore's password"))
+    wallet = stored.unlock(context.password.existing("The keystore's password"))
     answers = [wallet.answer(request) for request in requests]
     texts = [ur_part(answer, _ONE_FRAME_BYTES, 1) for answer in answers]
     for number, (answer, text) in enumerate(zip(answers, texts, strict=True), 1):

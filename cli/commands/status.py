@@ -5,11 +5,9 @@ from typing import Any
 import click
 
 from cli.context import Context, with_context
-from guardian.journal import file as ledger_file
 from mandate.errors import printable
-from owner.status import isolation
-from owner.status.findings import Finding, Level
-from owner.status.survey import Survey, take_survey
+from owner.status.findings import Level
+from owner.status.survey import Survey, diagnose, take_survey
 
 _offline = click.option("--offline", is_flag=True, help="Do not ask the venue.")
 
@@ -33,18 +31,7 @@ def doctor(context: Context, offline: bool) -> int:
 
     Run as the bot's user, it says whether that user can get round the guardian.
     """
-    home = context.home
-    if isolation.is_foreign(home):
-        survey = Survey(facts={"access": isolation.access(home)})
-        survey.findings.extend(isolation.about_access(survey.facts["access"]))
-    elif (survey := take_survey(context, offline=offline)).facts:
-        with survey.findings.noting():
-            home.archive()
-        with survey.findings.noting("mandate guard --new-ledger"):
-            if home.identity().ledger_id:
-                ledger_file.check_own(home)
-        message = "a bot that runs as this user can read the sealed key and write the state"
-        survey.findings.add(Finding("note", "same-user", message, "mandate service"))
+    survey = diagnose(context, offline=offline)
     _print(context, survey, [])
     return _exit_status(survey, ("problem",))
 

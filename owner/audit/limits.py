@@ -57,7 +57,8 @@ def _day(placed: Placed) -> int | None:
     """The UTC day that it counts towards, if that can be known."""
     if placed.judged_ms is not None:
         return placed.judged_ms // DAY_MS
-    if not placed.as_sent or placed.seen_ms % DAY_MS < ACTION_LIFE_MS:  # Maybe judged the eve.
+    # An order in a day's first 10 s may have been approved the day before.
+    if not placed.as_sent or placed.seen_ms % DAY_MS < ACTION_LIFE_MS:
         return None
     return placed.seen_ms // DAY_MS
 

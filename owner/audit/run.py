@@ -1,29 +1,149 @@
-"""An audit from start to end, with what it has to admit that it did not see."""
+"""An audit from start to end. Its report also says what it could not check."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
+from agentkey.home import Home
 from guardian.journal.entries import MandateEntry
-from guardian.journal.reading import Row
+from guardian.journal.file import SPARE_LEDGER
+from guardian.journal.reading import Row, exported_rows, ledger_path, stored_rows
 from mandate.actions import CLOID_PREFIX
 from mandate.errors import MandateError
+from mandate.ethereum import Address, parse_address
 from mandate.terms import iso_time
-from mandate.verification import verify_document
+from mandate.verification import Mandate, verify_document
 from owner.audit.account import check_agents, check_money
 from owner.audit.chain import read_entry
-from owner.audit.evidence import Evidence
 from owner.audit.limits import check_limits
 from owner.audit.mandates import HANDOVER_MS, Mandates
 from owner.audit.matching import Matching
 from owner.audit.replay import Replay
 from owner.audit.report import Period, Report
+from owner.context import Context, at_venue
+from owner.handover import read_document, trusted_owner
+from venue.account import read_agents, read_ledger_updates
+from venue.catalog import read_dexes
+from venue.choice import url_to_look_at
+from venue.client import Venue
+from venue.history import History, read_history
+from venue.shapes import Agent, LedgerUpdate
 
+Rows = Callable[[], Iterator[Row]]
 _UNMATCHED = "so an order sent around the guardian shows only if it passed a limit"
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    histories: dict[str, History]  # For each account that a mandate names.
+    money: dict[str, list[LedgerUpdate]]  # For those and the owner's, which the key also reaches.
+    agents: list[Agent]
+
+    @property
+    def read_at_ms(self) -> int:
+        return max(history.read_at_ms for history in self.histories.values())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AuditOptions:
+    files: tuple[Path, ...]  # Exported mandates.
+    journal: Path | None
+    owner: str | None
+    since: int | None  # In unix milliseconds, like `until`.
+    until: int | None
+    known_agent: tuple[str, ...]
+    offline: bool
+
+
+def run_audit(context: Context, options: AuditOptions) -> tuple[Report, Mandates, str | None]:
+    """The report, the mandates that it judged by, and the URL of the venue if one was asked."""
+    trusted, home = trusted_owner(context, options.owner), context.home
+    agents = [parse_address(address.strip()) for address in options.known_agent]
+    if from_home := not (options.files or options.journal):
+        mandates, rows = Mandates(trusted, _home_mandates(home, trusted)), _home_rows(home)
+        agents += [grant.mandate.terms.agent for grant in [home.pending()] if grant]
+    else:
+        mandates = Mandates(trusted, (_read_mandate(file, trusted) for file in options.files))
+        rows = _file_rows(options.journal) if options.journal else None
+    if rows:
+        learn_mandates(mandates, rows())
+    elif options.offline:
+        raise MandateError("usage", "--offline needs a journal")
+    since_ms = min(mandates.by_nonce) if options.since is None else max(options.since, 0)
+    period = Period(since_ms, 2**63 if options.until is None else options.until)
+    if period.until_ms < since_ms:
+        raise MandateError("usage", f"--until is before the period starts, at {iso_time(since_ms)}")
+    url = evidence = None
+    if not options.offline:
+        url = _venue_url(context, mandates)
+        evidence = at_venue(url, read_evidence, mandates, period.since_ms)
+        if options.since is not None and period.since_ms > evidence.read_at_ms:
+            raise MandateError(
+                "usage", f"--since is after the venue's time, {iso_time(evidence.read_at_ms)}"
+            )
+    report = _check(mandates, rows() if rows else None, evidence, period, agents)
+    if from_home:
+        text = "This read the home, on the guardian's own computer. Exports checked elsewhere prove"
+        report.note("same-computer", f"{text} more.")
+        if home.has(SPARE_LEDGER):
+            text = f"Exits sent while the ledger was unusable are in {SPARE_LEDGER}, and were not"
+            report.note("spare-ledger", f"{text} read.")
+    return report, mandates, url
+
+
+async def read_evidence(venue: Venue, mandates: Mandates, since_ms: int) -> Evidence:
+    named = {""}.union(*(terms.limits.markets.dexes() for terms in mandates))
+    dexes = [dex for dex in await read_dexes(venue) if dex in named]
+    accounts, owner = mandates.accounts, mandates.owner.lower()
+    return Evidence(
+        {account: await read_history(venue, account, dexes, since_ms) for account in accounts},
+        {
+            account: await read_ledger_updates(venue, account, since_ms)
+            for account in dict.fromkeys([*accounts, owner])
+        },
+        await read_agents(venue, owner),
+    )
+
+
+def _read_mandate(file: Path, owner: Address) -> Mandate:
+    try:
+        return verify_document(read_document(file), owner)
+    except MandateError as error:
+        hint = "a journal goes after --journal" if file.suffix == ".jsonl" else error.hint
+        raise MandateError(error.code, f"{file}: {error.message}", hint) from None
+
+
+def _home_mandates(home: Home, owner: Address) -> list[Mandate]:
+    """Verified again, since --owner may not be the one that the home names."""
+    held = [*home.archive(), home.require_current().mandate]
+    return [verify_document(mandate.to_json(), owner) for mandate in held]
+
+
+def _home_rows(home: Home) -> Rows | None:
+    try:
+        path = ledger_path(home)
+    except MandateError:  # No guardian has run here.
+        return None
+    return lambda: stored_rows(path)
+
+
+def _file_rows(path: Path) -> Rows:
+    if str(path) == "-" or (path.exists() and not path.is_file()):
+        raise MandateError("usage", "--journal must name a file, since it is read twice")
+    return lambda: exported_rows(path)
+
+
+def _venue_url(context: Context, mandates: Mandates) -> str:
+    """A home that happens to be here must not send another owner's audit to its own venue."""
+    identity = None if context.named_url else context.home.find_identity()
+    ours = identity and (identity.owner, identity.network) == (mandates.owner, mandates.network)
+    return url_to_look_at(context.named_url, identity if ours else None, mandates.network)
 
 
 def learn_mandates(mandates: Mandates, rows: Iterable[Row]) -> None:
     """Adds the journal's authentic mandates, which say what to ask the venue about.
 
-    Faults are left for `audit` to report, unless they leave no mandate at all.
+    Faults are left for `_check` to report, unless they leave no mandate at all.
     """
     fault = MandateError("no-mandate", "the journal holds no mandate", "name an exported mandate")
     try:
@@ -40,7 +160,7 @@ def learn_mandates(mandates: Mandates, rows: Iterable[Row]) -> None:
         raise fault
 
 
-def audit(
+def _check(
     mandates: Mandates,
     rows: Iterable[Row] | None,
     evidence: Evidence | None,

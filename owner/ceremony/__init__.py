@@ -1,3 +1,1 @@
 """The ceremonies (new, amend, rotate, revoke) as plain functions that can be run again."""
-
-__all__: list[str] = []

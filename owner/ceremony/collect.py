@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from agentkey.home import Home
-from cli.context import Context
 from mandate import card
 from mandate.errors import MandateError
 from mandate.terms import spell_time
@@ -13,6 +12,7 @@ from owner.ceremony import state
 from owner.ceremony.pairing import paired_account
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Step
 from owner.ceremony.wallets import Wallet
+from owner.context import Context
 from signer.kinds import Item
 from signer.request import Ask, match_answer
 

@@ -1,29 +1,29 @@
 """From a fully signed ceremony to a key that the venue lists."""
 
 from agentkey.home import CURRENT, PENDING, Grant, Home, read_grant
-from cli.context import Context, at_venue
-from cli.passwords import Password
 from guardian.control import ask_guardian, sole_guardian
 from mandate.errors import MandateError
+from mandate.terms import Terms, spell_time
 from mandate.verification import export_document
 from owner.ceremony import state
-from owner.ceremony.ending import conclude
-from owner.ceremony.resuming import kind_of
-from owner.ceremony.state import CEREMONY, Ceremony, Kind
+from owner.ceremony.state import CEREMONY, Ceremony, Kind, kind_of
 from owner.ceremony.wallets import Wallet
+from owner.context import Context, at_venue, summary
+from owner.systemd import RENEW_CREDENTIAL
 from venue.activation import activate
+from venue.choice import settle_url
 
 _SWAP_SECONDS = 120
 
 
-def finish(context: Context, ceremony: Ceremony, wallet: Wallet, password: Password) -> None:
+def finish(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
     """The ceremony's file goes last, so that a run stopped anywhere here can be repeated."""
     home, grant = context.home, _grant_of(context.home, ceremony)
     if not home.is_current(grant):
         home.stage(grant)
     if ceremony.has_approvals() and not ceremony.offline:
         wallet.wait("Sending the approvals to Hyperliquid and reading them back.")
-        _deliver(context, grant, password)
+        _deliver(context, grant)
     elif _is_current_without_venue(home, ceremony):
         home.promote(grant)
     unsent = ceremony.has_approvals() and ceremony.offline
@@ -32,14 +32,14 @@ def finish(context: Context, ceremony: Ceremony, wallet: Wallet, password: Passw
 
 
 def send_pending(
-    context: Context, kind: Kind, grant: Grant, wallet: Wallet, password: Password, *, offline: bool
+    context: Context, kind: Kind, grant: Grant, wallet: Wallet, *, offline: bool
 ) -> None:
     if not offline:
-        _deliver(context, grant, password)
+        _deliver(context, grant)
     conclude(context, kind, grant.mandate.terms, wallet, sent=not offline)
 
 
-def submit(context: Context, password: Password) -> None:
+def submit(context: Context) -> None:
     home, wallet = context.home, Wallet(context)
     with state.exclusive(home, CEREMONY):
         if home.identity().handed_over:
@@ -49,7 +49,7 @@ def submit(context: Context, password: Password) -> None:
         ceremony = state.load(home, CEREMONY)
         if ceremony and not ceremony.unsigned():
             ceremony.offline = False
-            finish(context, ceremony, wallet, password)
+            finish(context, ceremony, wallet)
         elif ceremony and not home.has(PENDING):
             message = f"{len(ceremony.unsigned())} of the signatures are not in yet"
             raise MandateError("unsigned", message, "give them to `mandate scan`")
@@ -57,7 +57,7 @@ def submit(context: Context, password: Password) -> None:
             grant = home.pending() or home.require_current()
             if not home.has(PENDING) and home.identity().last_listed == grant.mandate.terms.agent:
                 context.say("Nothing is waiting to be sent, so this only checks the current key.")
-            send_pending(context, kind_of(home, grant), grant, wallet, password, offline=False)
+            send_pending(context, kind_of(home, grant), grant, wallet, offline=False)
 
 
 def _is_current_without_venue(home: Home, ceremony: Ceremony) -> bool:
@@ -68,9 +68,9 @@ def _is_current_without_venue(home: Home, ceremony: Ceremony) -> bool:
     return all(old.terms == terms for old in home.archive())
 
 
-def _deliver(context: Context, grant: Grant, password: Password) -> None:
+def _deliver(context: Context, grant: Grant) -> None:
     try:
-        _swap(context, grant, password)
+        _swap(context, grant)
     except MandateError as error:
         if error.code not in ("venue-unreachable", "password-needed", "guardian-silent"):
             raise
@@ -79,15 +79,15 @@ def _deliver(context: Context, grant: Grant, password: Password) -> None:
         raise MandateError(error.code, error.message, hint) from None
 
 
-def _swap(context: Context, grant: Grant, password: Password) -> None:
-    """By the running guardian if it needs the new key, and otherwise here."""
-    home, url = context.home, context.keep_url()
+def _swap(context: Context, grant: Grant) -> None:
+    """Sends the approvals. A running guardian that needs the new key sends them itself."""
+    home, url = context.home, settle_url(context.named_url, context.home)
     running = ask_guardian(home, {"command": "status"})
     if running is None:
         replaces = home.has(CURRENT) and not home.is_current_agent(grant.mandate.terms.agent)
-        # Better known now than after the old key is dead.
-        if password.is_at_hand() or (replaces and context.interactive):
-            grant.check_password(password.existing("The new key's password"))
+        # Check the password first: once the approval is sent, the old key no longer works.
+        if context.password.is_at_hand() or (replaces and context.interactive):
+            grant.check_password(context.password.existing("The new key's password"))
         elif replaces:
             context.say("With no --password-file, nothing checks that the new key unseals.")
         with sole_guardian(home):
@@ -95,7 +95,10 @@ def _swap(context: Context, grant: Grant, password: Password) -> None:
     elif running["agent"] == grant.mandate.terms.agent:
         at_venue(url, lambda venue: activate(home, venue, grant))
     else:
-        request = {"command": "swap", "password": password.existing("The new key's password")}
+        request = {
+            "command": "swap",
+            "password": context.password.existing("The new key's password"),
+        }
         if ask_guardian(home, request, _SWAP_SECONDS) is None:
             raise MandateError("guardian-silent", "the guardian stopped")
 
@@ -113,3 +116,39 @@ def _grant_of(home: Home, ceremony: Ceremony) -> Grant:
     document = export_document(signed_terms, approval)
     document |= {"key": key, "feeApproval": fee_approval and fee_approval.to_json()}
     return read_grant(document, home.identity().owner)
+
+
+def conclude(context: Context, kind: Kind, terms: Terms, wallet: Wallet, *, sent: bool) -> None:
+    """`sent` is false while an approval has yet to reach the venue."""
+    handed_over, notes = context.home.identity().handed_over, []
+    if handed_over:
+        title, outcome = "Signed", "The key is handed over, so finish this where the guardian runs."
+        notes.append(_steps_for_other_machine(kind, sent=sent))
+    elif not sent:
+        title, outcome = "Signed", "Nothing was sent yet. Run `mandate submit` within two days."
+    elif kind == "amend":
+        title, outcome = "Amended", "The new limits are signed and in force in this home."
+    else:
+        until = spell_time(terms.expires_ms)
+        title, outcome = "Done", f"The venue lists agent {terms.agent} until {until}."
+        if kind == "new":
+            notes.append("Next: `mandate client add NAME`, then `mandate guard`.")
+        else:
+            notes.append(RENEW_CREDENTIAL)
+    if context.home.is_frozen():
+        notes.append("The home is still frozen; `mandate unfreeze` allows openings again.")
+    wallet.finish(title, outcome)
+    status = "active" if sent and not handed_over else "signed"
+    result = {"status": status, **summary(terms), "notes": [outcome, *notes]}
+    context.done(result, "\n".join([f"{title}. {outcome}", *notes]))
+
+
+def _steps_for_other_machine(kind: Kind, *, sent: bool) -> str:
+    with_key = "" if kind == "amend" else " --with-key"
+    steps = [
+        f"  here:   mandate export{with_key} --out mandate.json",
+        "  there:  mandate import mandate.json",
+    ]
+    if not sent:
+        steps.append("          mandate submit    # within two days")
+    return "\n".join(steps)

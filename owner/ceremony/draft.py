@@ -1,25 +1,35 @@
-"""From what the owner asked for to the terms, and the requests that the wallet will sign."""
+"""Turns the options of new, amend or rotate into terms and the requests that a wallet signs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-import click
+import msgspec
 
-from cli.context import Context
-from cli.limit_flags import ask_limit
-from mandate import loose
+from agentkey.home import IDENTITY, Home, Identity, new_identity
+from agentkey.seal import seal_new_key
+from guardian.control import ask_guardian
+from mandate import card, loose
 from mandate.approvals import agent_approval, fee_approval
-from mandate.ethereum import Address, parse_address
+from mandate.errors import MandateError
+from mandate.ethereum import ZERO_ADDRESS, Address, parse_address
 from mandate.limits import LIMITS
 from mandate.terms import DAY_MS, MAX_TERM_MS, MINUTE_MS, Fee, Limits, Network, Terms
-from owner.ceremony.state import Step
+from owner.ceremony import checks
+from owner.ceremony.pairing import load_pairing, save_pairing, settled_identity
+from owner.ceremony.state import Ceremony, Kind, Step
+from owner.ceremony.wallets import Wallet
+from owner.context import Context, at_venue
+from owner.controls import read_limit, read_limits
+from venue.account import is_listed
+from venue.choice import url_to_act_on
 
 DEFAULT_DAYS = 90
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Wishes:
+class CeremonyOptions:
     """A ceremony's flags. None means not given."""
 
     limits: Mapping[str, Any] = field(default_factory=dict)  # As typed.
@@ -34,18 +44,139 @@ class Wishes:
     yes: bool = False
 
 
+def draft_ceremony(
+    context: Context, kind: Kind, options: CeremonyOptions, wallet: Wallet
+) -> Ceremony:
+    """Draft, check, seal, save: nothing is stored until the checks have passed."""
+    if kind != "new":
+        context.home.identity()  # A mistyped --home is named before anything is asked.
+    identity = settled_identity(context.home)
+    network = identity.network if identity else options.network or context.ask_network()
+    url = None if options.offline else url_to_act_on(context.named_url, identity, network)
+    approves_fee = True
+    if kind == "new":
+        terms = _first_terms(context, options, wallet, network, url)
+    elif kind == "rotate":
+        terms = _rotated_terms(context.home, options, url)
+    else:
+        terms, approves_fee = _amended_terms(context.home, options, url)
+
+    identity = identity or new_identity(terms.owner, network)
+    if url:
+        at_venue(url, checks.check_ready, terms, identity.agent_name, approves_fee=approves_fee)
+
+    key = None
+    if kind != "amend":
+        wallet.wait("Choose the new key's password in the terminal.")
+        key = seal_new_key(context.password.new(), terms.owner, network)
+        terms = replace(terms, agent=key.agent)
+
+    steps = steps_for(terms, identity.agent_name if key else None, approves_fee=approves_fee)
+    ceremony = Ceremony(
+        kind=kind, owner=terms.owner, network=network, steps=steps, key=key, offline=options.offline
+    )
+    _keep_identity(context.home, identity, url or context.named_url)
+    ceremony.save(context.home)
+    return ceremony
+
+
+def find_owner(home: Home, wallet: Wallet) -> Address:
+    """The home's owner, or else the paired account. If there is neither, the wallet pairs now."""
+    if identity := settled_identity(home):
+        return identity.owner
+    return (load_pairing(home) or save_pairing(home, wallet.pair(None))).address
+
+
+def _first_terms(
+    context: Context, options: CeremonyOptions, wallet: Wallet, network: Network, url: str | None
+) -> Terms:
+    if (current := context.home.current()) and current.key:
+        held = current.mandate.terms
+        if url is None or at_venue(url, is_listed, held.owner, held.agent):
+            hint = "`mandate rotate` replaces it; `mandate amend` changes its limits"
+            raise MandateError("key-exists", f"this home already has a key, {held.agent}", hint)
+    fee = chosen_fee(options, None)
+    limits = first_limits(context, read_limits(options.limits, url), url)
+    owner = options.owner or find_owner(context.home, wallet)
+    nonce = _next_nonce(context.home.newest_nonce())
+    return Terms(
+        owner=owner,
+        account=options.sub_account or owner,
+        agent=ZERO_ADDRESS,  # Until the checks have passed and the key is made.
+        network=network,
+        nonce=nonce,
+        expires_ms=expiry_ms(nonce, options.days or DEFAULT_DAYS),
+        fee=fee,
+        limits=limits,
+    )
+
+
+def _rotated_terms(home: Home, options: CeremonyOptions, url: str | None) -> Terms:
+    try:
+        mandate = home.newest_grant().mandate
+        home.require_newest(mandate)
+    except MandateError:
+        # Rotating is also the way out of a key file that is damaged, lost or superseded.
+        if not (archive := home.archive()):
+            raise
+        mandate = archive[-1]
+    terms = _redrafted(mandate.terms, replace(options, days=options.days or DEFAULT_DAYS), url)
+    if terms.account != mandate.terms.account and ask_guardian(home, {"command": "status"}):
+        message = "a running guardian cannot move to another account"
+        raise MandateError("guardian-running", message, "stop it first")
+    return terms
+
+
+def _amended_terms(home: Home, options: CeremonyOptions, url: str | None) -> tuple[Terms, bool]:
+    """The terms, and whether their fee needs an approval."""
+    grant = home.newest_grant()
+    before = grant.mandate.terms
+    home.require_newest(grant.mandate)
+    grant.mandate.require_in_force(checks.local_ms())
+    if grant.key is None:
+        raise MandateError("no-key", "this home's key was revoked", "run `mandate rotate`")
+    terms = _redrafted(before, options, url)
+    if options.days or terms.account != before.account:
+        message = "an amendment keeps the key's term and account"
+        raise MandateError("needs-rotate", message, "use `mandate rotate` for that")
+    if not card.changes(before, terms):
+        message = "these are the limits that the mandate already has"
+        raise MandateError("no-change", message, "give a limit, such as --max-order 50")
+    if url and not at_venue(url, is_listed, before.owner, before.agent):
+        message = "the venue does not list this home's key"
+        raise MandateError("key-not-listed", message, "`mandate status` says why, and what to run")
+    return terms, card.needs_fee_approval(before, terms)
+
+
+def _redrafted(before: Terms, options: CeremonyOptions, url: str | None) -> Terms:
+    given = read_limits(options.limits, url)
+    return apply_options(replace(before, nonce=_next_nonce(before.nonce)), options, given)
+
+
+def _next_nonce(newest: int) -> int:
+    return max(checks.local_ms(), newest + 2)  # A mandate's approval takes the nonce after it.
+
+
+def _keep_identity(home: Home, identity: Identity, url: str | None) -> None:
+    with home.editing():
+        kept = settled_identity(home) or identity  # A guardian may have written it since.
+        home.save(IDENTITY, msgspec.structs.replace(kept, venue_url=kept.venue_url or url))
+
+
 def first_limits(context: Context, given: dict[str, Any], url: str | None) -> Limits:
     missing = [name for name, limit in LIMITS.items() if name not in given and not limit.default]
     if missing and not context.interactive:
         flags = ", ".join(f"--{LIMITS[name].flag}" for name in missing)
-        raise click.UsageError(f"these limits have no default: {flags}")
-    given = given | {name: ask_limit(context, name, url) for name in missing}
+        raise MandateError("usage", f"these limits have no default: {flags}")
+    given |= {
+        name: context.ask(LIMITS[name].help, partial(read_limit, name, url=url)) for name in missing
+    }
     defaults = {name: limit.default(given) for name, limit in LIMITS.items() if limit.default}
     return Limits(**(defaults | given))
 
 
-def wished_fee(wishes: Wishes, before: Fee | None) -> Fee | None:
-    rate, recipient = wishes.fee_rate, wishes.fee_recipient
+def chosen_fee(options: CeremonyOptions, before: Fee | None) -> Fee | None:
+    rate, recipient = options.fee_rate, options.fee_recipient
     if rate is None and recipient is None:
         return before
     if rate is not None and rate.strip().lower() == "none":
@@ -54,23 +185,23 @@ def wished_fee(wishes: Wishes, before: Fee | None) -> Fee | None:
     percent = percent if rate is None else loose.fee_rate(rate)
     builder = builder if recipient is None else parse_address(recipient.strip())
     if percent is None or builder is None:
-        raise click.UsageError("--fee-rate and --fee-recipient go together")
+        raise MandateError("usage", "--fee-rate and --fee-recipient go together")
     return Fee(builder=builder, max_percent=percent)
 
 
 def expiry_ms(nonce: int, days: int) -> int:
-    # The venue counts its 180 days from a moment that we cannot see.
+    # The venue allows 180 days by its own clock, so the longest term leaves an hour to spare.
     end_ms = nonce + min(days * DAY_MS, MAX_TERM_MS - 60 * MINUTE_MS)
     return end_ms - end_ms % MINUTE_MS
 
 
-def as_wished(terms: Terms, wishes: Wishes, given: Mapping[str, Any]) -> Terms:
+def apply_options(terms: Terms, options: CeremonyOptions, given: Mapping[str, Any]) -> Terms:
     """`terms`, changed only where a flag says so."""
     return replace(
         terms,
-        account=wishes.sub_account or terms.account,
-        expires_ms=expiry_ms(terms.nonce, wishes.days) if wishes.days else terms.expires_ms,
-        fee=wished_fee(wishes, terms.fee),
+        account=options.sub_account or terms.account,
+        expires_ms=expiry_ms(terms.nonce, options.days) if options.days else terms.expires_ms,
+        fee=chosen_fee(options, terms.fee),
         limits=replace(terms.limits, **given),
     )
 

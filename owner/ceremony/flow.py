@@ -1,48 +1,108 @@
-"""Leads new, amend and rotate from wherever they last stopped."""
+"""Runs a ceremony (draft, collect, deliver), going on from wherever an earlier run stopped."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-import click
-
-from cli.context import Context
-from cli.passwords import Password
+from agentkey.home import PENDING, Grant, Home
 from mandate import card
 from mandate.errors import MandateError
-from owner.ceremony import delivery, resuming, state
-from owner.ceremony.beginning import begin
+from mandate.ethereum import Address, parse_address
+from mandate.markets import Markets
+from mandate.terms import Terms
+from owner.ceremony import deliver, revoke, state
 from owner.ceremony.checks import local_ms
-from owner.ceremony.drafting import Wishes
-from owner.ceremony.pairing import settled_identity
-from owner.ceremony.signing import announce, collect, differences, report_waiting
-from owner.ceremony.state import CEREMONY, Ceremony, Kind
-from owner.ceremony.wallets import FilesWallet, Wallet
+from owner.ceremony.collect import (
+    announce,
+    collect,
+    differences,
+    file_answered,
+    report_waiting,
+    take_answers,
+)
+from owner.ceremony.draft import CeremonyOptions, apply_options, draft_ceremony
+from owner.ceremony.pairing import (
+    Pairing,
+    choose_account,
+    require_owner,
+    save_pairing,
+    settled_identity,
+)
+from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Kind, kind_of
+from owner.ceremony.wallets import FilesWallet, Wallet, open_wallet
+from owner.context import Context, at_venue
+from owner.controls import read_limits
+from signer.kinds import Item
+from venue.account import is_listed
+from venue.activation import promote_if_listed
 from venue.approving import can_be_sent
+from venue.choice import url_to_act_on
 
 
-def lead(context: Context, kind: Kind, wishes: Wishes, wallet: Wallet, password: Password) -> None:
+def run_ceremony(context: Context, kind: Kind, options: CeremonyOptions, wallet: Wallet) -> None:
     """A run finds one of three things: a ceremony under way, a signed mandate, or neither."""
     home = context.home
     with state.exclusive(home, CEREMONY):
         if (identity := settled_identity(home)) and identity.handed_over:
-            wishes = replace(wishes, offline=True)  # Its guardian has to make the swap.
-            resuming.notice_swap_elsewhere(context)
-        if wishes.restart:
-            resuming.discard(context, wishes)
-        resuming.require_same_home(context, wishes)
-        ceremony = resuming.ceremony_under_way(context, kind, wishes)
-        if ceremony is None and (grant := resuming.signed_and_waiting(context, kind, wishes)):
-            delivery.send_pending(context, kind, grant, wallet, password, offline=wishes.offline)
+            options = replace(options, offline=True)  # Only the other machine may swap the keys.
+            notice_swap_elsewhere(context)
+        if options.restart:
+            discard(context, options)
+        require_same_home(context, options)
+        ceremony = ceremony_under_way(context, kind, options)
+        if ceremony is None and (grant := signed_and_waiting(context, kind, options)):
+            deliver.send_pending(context, kind, grant, wallet, offline=options.offline)
             return
-        ceremony = ceremony or begin(context, kind, wishes, wallet, password)
+        ceremony = ceremony or draft_ceremony(context, kind, options, wallet)
         if ceremony.unsigned():
             _present(context, ceremony)
-            if context.interactive and not wishes.yes and not isinstance(wallet, FilesWallet):
+            if context.interactive and not options.yes and not isinstance(wallet, FilesWallet):
                 _confirm(context, ceremony, wallet)
             collect(context, ceremony, wallet)
         if ceremony.unsigned():
             report_waiting(context, ceremony, wallet)
         else:
-            delivery.finish(context, ceremony, wallet, password)
+            deliver.finish(context, ceremony, wallet)
+
+
+def scan(context: Context, answers: Sequence[Item]) -> None:
+    home, wallet = context.home, Wallet(context)
+    file = file_answered(context, answers[0])
+    with state.exclusive(home, file):
+        if (ceremony := state.load(home, file)) is None:
+            hint = "`mandate status` shows where things stand; `mandate new` begins one"
+            raise MandateError("no-ceremony", "no ceremony is under way", hint)
+        take_answers(context, ceremony, answers)
+        if ceremony.kind == "revoke":
+            revoke.finish(context, ceremony, wallet)
+        elif ceremony.unsigned():
+            report_waiting(context, ceremony)
+        else:
+            deliver.finish(context, ceremony, wallet)
+
+
+def submit(context: Context) -> None:
+    if context.home.has(REVOCATION):
+        with state.exclusive(context.home, REVOCATION):
+            ceremony = state.load(context.home, REVOCATION)
+            if ceremony and revoke.comes_first(context, ceremony):
+                revoke.finish(context, ceremony, Wallet(context))
+                return
+    deliver.submit(context)
+
+
+def pair(
+    context: Context, codes: Sequence[Item], account: str | None, via: str | None, port: int
+) -> Pairing:
+    """Saves the account that the sync codes offer. With no codes, it asks the wallet."""
+    if codes:
+        return save_pairing(context.home, choose_account(context, codes, account))
+    identity = settled_identity(context.home)
+    owner = parse_address(account) if account else identity.owner if identity else None
+    with open_wallet(context, via, None, port) as wallet:
+        pairing = save_pairing(context.home, wallet.pair(owner))
+        wallet.finish("Paired", f"The owner is {pairing.address}. Go on in the terminal.")
+    return pairing
 
 
 def _present(context: Context, ceremony: Ceremony) -> None:
@@ -58,10 +118,104 @@ def _present(context: Context, ceremony: Ceremony) -> None:
 
 def _confirm(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
     wallet.wait("Read the terms in the terminal, and confirm there.")
-    if click.confirm("Go on to the wallet?", default=True, err=True):
+    if context.confirm("Go on to the wallet?", default=True):
         return
     if len(ceremony.unsigned()) == len(ceremony.steps):
         context.home.remove(CEREMONY)
         raise MandateError("declined", "nothing was signed", "run it again with other limits")
     hint = "run it again to go on, or add --restart to discard it"
     raise MandateError("declined", "nothing was sent", hint)
+
+
+def require_same_home(context: Context, options: CeremonyOptions) -> None:
+    if (identity := settled_identity(context.home)) is None:
+        return
+    require_owner(identity, options.owner or identity.owner)
+    url_to_act_on(context.named_url, identity, identity.network)
+    if options.network not in (None, identity.network):
+        message = f"this home is for {identity.network}, not for {options.network}"
+        raise MandateError("wrong-network", message, "use another folder with --home")
+    # A revocation names the agent, so one that is sent later would end the new key instead.
+    revocation = state.load(context.home, REVOCATION)
+    if revocation and revocation.agent_name == identity.agent_name:
+        hint = "finish it with `mandate revoke`, or drop it with --restart"
+        raise MandateError("ceremony-under-way", "this home's key is being revoked", hint)
+
+
+def ceremony_under_way(context: Context, kind: Kind, options: CeremonyOptions) -> Ceremony | None:
+    if ceremony := state.load(context.home, CEREMONY):
+        _require_same_options(kind, options, ceremony.kind, ceremony.terms())
+        if options.offline and not ceremony.offline:
+            ceremony.offline = True
+            ceremony.save(context.home)
+    return ceremony
+
+
+def signed_and_waiting(context: Context, kind: Kind, options: CeremonyOptions) -> Grant | None:
+    """A mandate that is signed but not yet current, if this run is to finish it."""
+    home = context.home
+    if (pending := home.pending()) is None:
+        return None
+    terms, its_kind = pending.mandate.terms, kind_of(home, pending)
+    if home.identity().handed_over:
+        # Only a recent rotation can still be waiting for the other machine to send it. Any other
+        # pending mandate becomes the starting point of the new draft.
+        is_fresh = can_be_sent(terms.nonce, local_ms())
+        if "amend" in (kind, its_kind) or not is_fresh:
+            return None
+    _require_same_options(kind, options, its_kind, terms)
+    return pending
+
+
+def notice_swap_elsewhere(context: Context) -> None:
+    """A home that handed its key over learns of the swap from the venue, if it can reach it."""
+    with suppress(MandateError):
+        if context.home.has(PENDING) and (url := context.home.identity().venue_url):
+            at_venue(url, lambda venue: promote_if_listed(context.home, venue))
+
+
+def discard(context: Context, options: CeremonyOptions) -> None:
+    """For --restart. A signed key is only set aside, since the venue's list may lag."""
+    read_limits(options.limits, None)  # A typing slip must not cost the signatures.
+    home, identity = context.home, settled_identity(context.home)
+    if identity and identity.venue_url and not options.offline:
+        for agent in _new_agents(home):
+            if at_venue(identity.venue_url, is_listed, identity.owner, agent):
+                message = f"the venue lists the new key, {agent}, so it is kept"
+                raise MandateError("key-listed", message, "run the command without --restart")
+    what = {CEREMONY: "ceremony", PENDING: "signed mandate", REVOCATION: "revocation"}
+    if found := [f"the {what[name]}" for name in what if home.has(name)]:
+        context.say(f"Discarding what was under way: {' and '.join(found)}.")
+    home.discard_pending()
+    for name in (CEREMONY, REVOCATION):
+        home.remove(name)
+
+
+def _new_agents(home: Home) -> set[Address]:
+    """The agents not yet current. Any may be listed: its approval may have been sent elsewhere."""
+    agents = set()
+    with suppress(MandateError):  # What is too damaged to read holds no key worth keeping.
+        if (ceremony := state.load(home, CEREMONY)) and ceremony.key:
+            agents.add(ceremony.key.agent)
+    with suppress(MandateError):
+        if pending := home.pending():
+            agents.add(pending.mandate.terms.agent)
+    return {agent for agent in agents if not home.is_current_agent(agent)}
+
+
+def _require_same_options(
+    kind: Kind, options: CeremonyOptions, its_kind: Kind, terms: Terms
+) -> None:
+    """Going on quietly would have the owner sign other limits than those just typed."""
+    given = read_limits(options.limits, None)
+    if "markets" in given and _caseless(given["markets"]) == _caseless(terms.limits.markets):
+        del given["markets"]  # Only the venue knew their case.
+    same_kind = (kind == "amend") == (its_kind == "amend")  # `new` and `rotate` both end in a key.
+    if not same_kind or apply_options(terms, options, given) != terms:
+        what = "with other terms" if same_kind else "in this home"
+        hint = f"run `mandate {its_kind}` alone to finish it, or add --restart to discard it"
+        raise MandateError("ceremony-under-way", f"`mandate {its_kind}` is under way {what}", hint)
+
+
+def _caseless(markets: Markets) -> set[str]:
+    return set(str(markets).lower().split(", "))

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 import msgspec
 
 from agentkey.home import ARCHIVE, CURRENT, PENDING, Home, Identity
-from cli.context import Context
 from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
 from owner.ceremony.state import CEREMONY
+from owner.context import Context
 from signer.kinds import Item
 from signer.pairing import Account, accounts_in
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
-from agentkey.home import Home
+from agentkey.home import Grant, Home
 from agentkey.seal import SealedKey
 from mandate.approvals import AGENT_SCHEMA, FEE_SCHEMA, Signed
 from mandate.errors import MandateError
@@ -91,3 +91,10 @@ def exclusive(home: Home, file: str) -> AbstractContextManager[None]:
     message = "another command is leading a ceremony in this home"
     busy = MandateError("home-busy", message, "finish or stop that one first")
     return home.lock(file.removesuffix(".json"), busy, 5)
+
+
+def kind_of(home: Home, grant: Grant) -> Kind:
+    """The ceremony that made a signed mandate, as far as this home can tell."""
+    if home.is_current(grant) or not home.newest_nonce():
+        return "new"
+    return "amend" if home.is_current_agent(grant.mandate.terms.agent) else "rotate"

@@ -12,14 +12,12 @@ from itertools import islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, get_args
 
-import click
-
-from cli.context import PORT, Context, options
 from mandate.approvals import Signed
 from mandate.errors import MandateError
 from mandate.ethereum import Address
 from owner.ceremony.pairing import choose_account
 from owner.ceremony.state import StepName
+from owner.context import Context
 from signer import qr, terminal
 from signer.kinds import Item
 from signer.pairing import Account
@@ -33,20 +31,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 FILE_FRAGMENT_BYTES = 200
 _ENDINGS = ("json", "ur", "gif")
-port_option = click.option(
-    "--port", type=PORT, default=8750, show_default=True, help="For --via page."
-)
-via_options = options(
-    click.option(
-        "--via",
-        type=click.Choice(["page", "terminal", "files"]),
-        help="How to reach the wallet. [default: page, or files with --out]",
-    ),
-    click.option(
-        "--out", type=click.Path(file_okay=False, path_type=Path), help="For --via files."
-    ),
-    port_option,
-)
 
 
 class Wallet:
@@ -63,10 +47,10 @@ class Wallet:
         raise NotImplementedError
 
     def wait(self, text: str) -> None:
-        """Tells a person who is looking elsewhere than at the terminal."""
+        """Shows `text` on the wallet's page, if there is one, while the command works."""
 
     def finish(self, title: str, text: str) -> None:
-        """Likewise, at the end."""
+        """Shows the outcome on the wallet's page, if there is one."""
 
 
 class FilesWallet(Wallet):
@@ -98,7 +82,7 @@ class TerminalWallet(Wallet):
         heading = f"Signature {step} of {total}: {ask.title}"
         self.context.say(f"{heading}. Its typed data, for a wallet that has no camera:")
         self.context.say(ask.data.to_bytes().decode())
-        code = partial(_animate, request_ur(ask), heading)
+        code = partial(self._animate, request_ur(ask), heading)
         return self._read("the answer", lambda items: match_answer(items[0], [ask])[1], code)
 
     def _read(
@@ -109,40 +93,35 @@ class TerminalWallet(Wallet):
         wants_code = True
         while True:
             saw_code = bool(wants_code and code and code())
-            click.echo(f"Paste {what} or a picture's name{again}: ", nl=False, err=True)
-            if not (line := sys.stdin.readline()):
-                click.echo(err=True)
+            if not (line := self.context.read_line(f"Paste {what} or a picture's name{again}: ")):
                 message = f"the input ended before {what}"
                 raise MandateError("no-answer", message, "run the same command again to go on")
-            click.echo(err=True)
             wants_code = not line.strip() and not saw_code
             try:
                 if line.strip() and (items := scanner.add(line.strip())):
                     return take(items)
                 if line.strip() and scanner.progress:
-                    click.echo(f"  {scanner.progress} are in", err=True)
+                    self.context.warn(f"  {scanner.progress} are in")
             except MandateError as error:
-                _warn(error)
+                self._warn(error)
 
+    def _animate(self, ur: UR, heading: str) -> bool:
+        """Whether it could be drawn. A wallet with no camera can go on without it."""
+        then = (
+            "Scan this and sign. Then paste the answer, or a picture's name, and press Enter."
+            " Enter alone shows the request as text."
+        )
+        if not sys.stderr.isatty():
+            return False
+        try:
+            terminal.animate(ur, f"{heading}\n{then}")
+        except MandateError as error:
+            self._warn(error)
+            return False
+        return True
 
-def _animate(ur: UR, heading: str) -> bool:
-    """Whether it could be drawn. A wallet with no camera can go on without it."""
-    then = (
-        "Scan this and sign. Then paste the answer, or a picture's name, and press Enter."
-        " Enter alone shows the request as text."
-    )
-    if not sys.stderr.isatty():
-        return False
-    try:
-        terminal.animate(ur, f"{heading}\n{then}")
-    except MandateError as error:
-        _warn(error)
-        return False
-    return True
-
-
-def _warn(error: MandateError) -> None:
-    click.echo(f"  {error.code}: {error.message}; {error.hint}", err=True)
+    def _warn(self, error: MandateError) -> None:
+        self.context.warn(f"  {error.code}: {error.message}; {error.hint}")
 
 
 class PageWallet(Wallet):
@@ -172,7 +151,7 @@ class PageWallet(Wallet):
 
         if self._page is None:
             self._page = self._stack.enter_context(Page(self._port))
-            # Not opened for the user: as a browser's argument, any local user could read it.
+            # We do not start a browser, since any local user could read the URL in its arguments.
             self.context.say(f"Open this address in a browser:\n\n  {self._page.url}\n")
             if line := _ssh_line(self._page.port):
                 self.context.say(f"Over SSH, first run this where the browser is:\n\n  {line}\n")
@@ -194,7 +173,7 @@ def _ssh_line(port: int) -> str | None:
 def open_wallet(context: Context, via: str | None, out: Path | None, port: int) -> Iterator[Wallet]:
     via = via or ("files" if out else "page")
     if (via == "files") != (out is not None):
-        raise click.UsageError("--via files and --out DIR go together")
+        raise MandateError("usage", "--via files and --out DIR go together")
     with ExitStack() as stack:
         if out is not None:
             yield FilesWallet(context, out)

@@ -1,4 +1,4 @@
-"""What `status` and `doctor` find. The venue's word counts, not the local files'."""
+"""What `status` and `doctor` find. Where the venue and the home disagree, the venue is right."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,7 @@ from mandate.ethereum import HAS_COINCURVE
 from mandate.verification import term_warning
 from owner.ceremony import state
 from owner.ceremony.checks import clock_fault
-from owner.ceremony.resuming import kind_of
+from owner.ceremony.state import kind_of
 from venue.approving import can_be_sent
 from venue.shapes import Agent
 
@@ -62,7 +62,7 @@ class Findings:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Seen:
+class VenueView:
     """What the venue said."""
 
     now_ms: int
@@ -74,7 +74,7 @@ class Seen:
         return any(found.address.lower() == agent.lower() for found in self.agents)
 
 
-def key_state(home: Home, grant: Grant, seen: Seen | None) -> KeyState:
+def key_state(home: Home, grant: Grant, seen: VenueView | None) -> KeyState:
     if seen is None:
         return "unknown"
     if seen.lists(grant.mandate.terms.agent):
@@ -85,7 +85,7 @@ def key_state(home: Home, grant: Grant, seen: Seen | None) -> KeyState:
     return "replaced" if taken else "not-listed"
 
 
-def about_key(home: Home, grant: Grant, seen: Seen | None, now_ms: int) -> Iterator[Finding]:
+def about_key(home: Home, grant: Grant, seen: VenueView | None, now_ms: int) -> Iterator[Finding]:
     terms, found = grant.mandate.terms, key_state(home, grant, seen)
     with suppress(MandateError):
         pending = home.pending()
@@ -120,7 +120,7 @@ def about_key(home: Home, grant: Grant, seen: Seen | None, now_ms: int) -> Itera
         yield Finding("warning", "fee-not-approved", message, "mandate rotate")
 
 
-def _unexpected_key(home: Home, seen: Seen) -> Finding | None:
+def _unexpected_key(home: Home, seen: VenueView) -> Finding | None:
     for agent in filter(seen.lists, home.identity().revoked):
         message = f"the venue lists {agent}, whose approval was sent after the revocation"
         return Finding("problem", "key-revived", message, "mandate revoke")
@@ -131,7 +131,7 @@ def _unexpected_key(home: Home, seen: Seen) -> Finding | None:
     return None
 
 
-def about_ceremonies(home: Home, seen: Seen | None) -> Iterator[Finding]:
+def about_ceremonies(home: Home, seen: VenueView | None) -> Iterator[Finding]:
     for file in (state.REVOCATION, state.CEREMONY):
         if ceremony := state.load(home, file):
             count = len(ceremony.steps)
@@ -157,7 +157,7 @@ def about_ceremonies(home: Home, seen: Seen | None) -> Iterator[Finding]:
     yield Finding("warning", "pending", message, fix)
 
 
-def _has_vanished(home: Home, seen: Seen) -> bool:
+def _has_vanished(home: Home, seen: VenueView) -> bool:
     current = home.readable_current()
     if not current or not current.key or key_state(home, current, seen) != "not-listed":
         return False

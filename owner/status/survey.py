@@ -6,7 +6,6 @@ from typing import Any
 
 from agentkey.home import Grant, Home, Identity
 from agentkey.policy import Policy, read_policy
-from cli.context import Context, at_venue, summary
 from guardian.control import ask_guardian
 from guardian.journal import file as ledger_file
 from guardian.journal.entries import NO_USAGE
@@ -16,10 +15,13 @@ from mandate.limits import LIMITS
 from mandate.narrowing import Layers, describe_limits
 from mandate.terms import DAY_MS, Terms
 from owner.ceremony.checks import local_ms
+from owner.context import Context, at_venue, summary
 from owner.status import findings as find
-from owner.status.findings import Finding, Findings, Seen
+from owner.status import isolation
+from owner.status.findings import Finding, Findings, VenueView
 from owner.status.use_at_venue import read_use
 from venue.account import read_agents, read_builder_fee, read_state
+from venue.choice import url_to_look_at
 from venue.client import Venue
 
 
@@ -37,9 +39,12 @@ def take_survey(context: Context, *, offline: bool) -> Survey:
     with findings.noting("mandate rotate"):
         grant = home.current()
     if identity and grant and not offline:
-        terms, url = grant.mandate.terms, context.url_to_look_at(identity, identity.network)
+        terms, url = (
+            grant.mandate.terms,
+            url_to_look_at(context.named_url, identity, identity.network),
+        )
         try:
-            seen = at_venue(url, lambda venue: _ask(venue, terms))
+            seen = at_venue(url, _ask, terms)
         except MandateError as error:
             survey.venue_error = error
             findings.add(Finding("problem", error.code, error.message, "mandate status --offline"))
@@ -55,14 +60,31 @@ def take_survey(context: Context, *, offline: bool) -> Survey:
     return survey
 
 
-async def _ask(venue: Venue, terms: Terms) -> Seen:
+def diagnose(context: Context, *, offline: bool) -> Survey:
+    """The survey with slower checks. For another user's home, what this user can reach in it."""
+    home = context.home
+    if isolation.is_foreign(home):
+        survey = Survey(facts={"access": isolation.access(home)})
+        survey.findings.extend(isolation.about_access(survey.facts["access"]))
+    elif (survey := take_survey(context, offline=offline)).facts:
+        with survey.findings.noting():
+            home.archive()
+        with survey.findings.noting("mandate guard --new-ledger"):
+            if home.identity().ledger_id:
+                ledger_file.check_own(home)
+        message = "a bot that runs as this user can read the sealed key and write the state"
+        survey.findings.add(Finding("note", "same-user", message, "mandate service"))
+    return survey
+
+
+async def _ask(venue: Venue, terms: Terms) -> VenueView:
     _, now_ms = await read_state(venue, terms.account)
     fee = await read_builder_fee(venue, terms.owner, terms.fee.builder) if terms.fee else None
     agents, use = await read_agents(venue, terms.owner), await read_use(venue, terms, now_ms)
-    return Seen(now_ms=now_ms, agents=agents, approved_fee=fee, use=use)
+    return VenueView(now_ms=now_ms, agents=agents, approved_fee=fee, use=use)
 
 
-def _in_use(home: Home, current: Grant, seen: Seen | None) -> Grant:
+def _in_use(home: Home, current: Grant, seen: VenueView | None) -> Grant:
     """After a handover, the other machine may have made the swap."""
     try:
         newest = home.newest_grant()
@@ -72,7 +94,7 @@ def _in_use(home: Home, current: Grant, seen: Seen | None) -> Grant:
 
 
 def _describe(
-    context: Context, identity: Identity, grant: Grant, seen: Seen | None, findings: Findings
+    context: Context, identity: Identity, grant: Grant, seen: VenueView | None, findings: Findings
 ) -> dict[str, Any]:
     home, terms = context.home, grant.mandate.terms
     now_ms, used = (seen.now_ms, dict(seen.use)) if seen else (local_ms(), {})
@@ -95,7 +117,7 @@ def _describe(
             findings.extend(find.about_guardian(home, running))
             findings.extend(find.about_policy(home, policy))
     return summary(terms) | {
-        "venueUrl": context.url_to_look_at(identity, identity.network),
+        "venueUrl": url_to_look_at(context.named_url, identity, identity.network),
         "agentName": grant.mandate.agent_name,
         "key": find.key_state(home, grant, seen),
         "daysLeft": max(terms.expires_ms - now_ms, 0) // DAY_MS,

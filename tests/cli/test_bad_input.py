@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from signer import bytewords
-from tests.cli.rig import answers, fault
+from tests.owner.rig import answers, fault
 from tests.signer.rig import picture_of
 from tests.support.cli import LIMITS, Cli
 from tests.support.owner import PASSWORD, Owner

@@ -5,7 +5,7 @@ import json
 import pytest
 from eth_account import Account
 
-from tests.cli.rig import FEE
+from tests.owner.rig import FEE
 from tests.support.cli import LIMITS
 from tests.support.owner import PASSWORD, Owner
 

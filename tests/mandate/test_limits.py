@@ -7,7 +7,7 @@ from typing import get_type_hints
 import pytest
 
 from agentkey.policy import parse_policy
-from cli.commands import ceremonies, policy
+from cli.commands import ceremonies, controls
 from mandate import Limits, Narrowing, Source, Terms, card
 from mandate.limits import LIMITS, MARKETS
 from mandate.narrowing import Layers
@@ -54,7 +54,7 @@ def test_the_policy_narrows_a_limit_and_never_widens_it(name, limit):
 
 @each_limit
 def test_a_limit_has_its_flag_and_is_documented(name, limit):
-    for command in (ceremonies.new, ceremonies.amend, ceremonies.rotate, policy.set_):
+    for command in (ceremonies.new, ceremonies.amend, ceremonies.rotate, controls.set_):
         assert {option.name: option.opts for option in command.params}[name] == [f"--{limit.flag}"]
     docs = "".join(path.read_text() for path in (PROJECT / "docs").glob("*.md"))
     assert limit.flag in docs and limit.field in docs

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cli.rig import FEE
+from tests.owner.rig import FEE
 from tests.support.guardians import guardian_thread
 from tests.support.owner import PASSWORD, Owner
 from tests.support.phone import OWNER, Phone

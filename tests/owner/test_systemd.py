@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from owner.systemd import CODE, MANAGE, STATE, STORE_ENCRYPTED, STORE_UNTIL_REBOOT
-from tests.cli.rig import answers
+from tests.owner.rig import answers
 from tests.support.outside import PROJECT, program
 
 GUARDIAN, BOT = 61001, 61002  # Numbers only: no account is made.

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cli.rig import BUILDER, FEE, kinds, later, rest_an_order
+from tests.owner.rig import BUILDER, FEE, kinds, later, rest_an_order
 from tests.support.guardians import guardian_thread, sdk
 from tests.support.owner import PASSWORD
 

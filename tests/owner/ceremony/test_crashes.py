@@ -4,8 +4,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from tests.cli.dying import was_killed
-from tests.cli.rig import BUILDER, FEE, fault, rest_an_order
+from tests.owner.ceremony.dying import was_killed
+from tests.owner.rig import BUILDER, FEE, fault, rest_an_order
 from tests.support.cli import LIMITS, Cli
 from tests.support.guardians import guardian_process, guardian_thread, sdk
 from tests.support.owner import PASSWORD, Owner

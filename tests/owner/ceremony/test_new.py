@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from mandate.terms import DAY_MS
-from tests.cli.rig import BUILDER, FEE, answers, fault, kinds, later
+from tests.owner.rig import BUILDER, FEE, answers, fault, kinds, later
 from tests.support.cli import LIMITS
 from tests.support.owner import PASSWORD, Owner
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.rig import FEE, later
+from tests.owner.rig import FEE, later
 from tests.support.browser import Wallet, visit
 from tests.support.cli import LIMITS
 from tests.support.owner import PASSWORD

@@ -7,7 +7,7 @@ import pytest
 
 from mandate.actions import parse_action
 from mandate.terms import Network
-from tests.cli.rig import ROOMY, Bot, answers, await_counted, fault, kinds, rest_an_order
+from tests.owner.rig import ROOMY, Bot, answers, await_counted, fault, kinds, rest_an_order
 from tests.support.guardians import guardian_process, guardian_thread, sdk
 from tests.support.keys import signature_by
 from tests.support.owner import PASSWORD

@@ -5,7 +5,7 @@ import shutil
 from guardian.journal import file as ledger_file
 from owner.ceremony import state
 from owner.ceremony.pairing import paired_account
-from tests.cli.rig import BUILDER
+from tests.owner.rig import BUILDER
 from tests.support.outside import PROJECT
 from tests.support.owner import PASSWORD
 from tests.support.phone import OWNER

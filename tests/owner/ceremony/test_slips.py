@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from tests.cli.rig import answers
+from tests.owner.rig import answers
 
 
 def test_an_earlier_answer_does_not_hold_up_a_revocation(live, owner, listed):
@@ -64,7 +64,7 @@ def test_on_a_terminal_the_old_key_lives_until_the_new_one_has_unsealed(live, ow
     old = listed()
     live.ceremony("rotate", owner, "--offline")
     with (
-        mock.patch("cli.context.Context.interactive", True),
+        mock.patch("cli.context.has_tty", return_value=True),
         mock.patch("cli.passwords._typed", return_value="not the password"),
     ):
         live.fails("wrong-password", "submit")

@@ -7,7 +7,7 @@ from PIL import Image
 
 from agentkey.seal import STANDARD_COST
 from signer.pictures import codes_in
-from tests.cli.rig import BUILDER, FEE
+from tests.owner.rig import BUILDER, FEE
 from tests.signer.rig import picture_of
 from tests.support.cli import LIMITS, signature
 from tests.support.owner import PASSWORD

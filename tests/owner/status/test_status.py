@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.cli.rig import BUILDER, FEE, await_counted, fault, later, rest_an_order
+from tests.owner.rig import BUILDER, FEE, await_counted, fault, later, rest_an_order
 from tests.support.guardians import guardian_thread, sdk
 
 

@@ -1,7 +1,14 @@
-"""A journal entry as one line for a person."""
+"""The journal as its owner reads it: the newest entries, an export, and a line for each entry."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
 
 import msgspec
 
+from agentkey.home import Home
 from guardian.journal.entries import (
     AnswerEntry,
     EventEntry,
@@ -9,10 +16,36 @@ from guardian.journal.entries import (
     RequestEntry,
     UnjudgedEntry,
 )
-from guardian.journal.reading import Row, entry_of
+from guardian.journal.reading import Filter, Row, entry_of, export_line, heading_of, stored_rows
 from mandate.actions import UpdateLeverage, assets_of, changes_of, orders_of
-from mandate.errors import printable
+from mandate.errors import MandateError, printable
 from mandate.terms import iso_time
+
+_FOLLOW_SECONDS = 0.25
+
+
+def newest_entries(path: Path, wanted: Filter, limit: int, *, follow: bool) -> Iterator[Row]:
+    """The last `limit` that match, oldest first. With `follow`, then each new one without end."""
+    last_seq = next(stored_rows(path, newest_first=True), (0,))[0]
+    older = (row for row in stored_rows(path, newest_first=True) if row[0] <= last_seq)
+    yield from list(islice((row for row in older if wanted.takes(heading_of(row))), limit))[::-1]
+    while follow:
+        time.sleep(_FOLLOW_SECONDS)
+        for row in list(islice(stored_rows(path, last_seq), 10_000)):
+            last_seq = row[0]
+            if wanted.takes(heading_of(row)):
+                yield row
+
+
+def write_journal(home: Home, rows: Iterable[Row], out: Path) -> int:
+    if out.resolve().parent == home.path.resolve() and out.exists():
+        raise MandateError("usage", "--export would overwrite a file of the home")
+    count = 0
+    with open(out, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        for row in rows:
+            file.write(export_line(row))
+            count += 1
+    return count
 
 
 def entry_line(row: Row) -> str:

@@ -1,0 +1,163 @@
+"""policy, freeze, unfreeze and client: the controls that need no wallet."""
+
+from typing import Any
+
+import click
+
+from agentkey.clients import (
+    add_client,
+    parse_client_name,
+    read_clients,
+    remove_client,
+    require_client,
+)
+from agentkey.home import FROZEN
+from agentkey.policy import edit_policy, read_policy
+from cli.context import Context, limit_options, password_option, with_context
+from guardian.control import ask_guardian
+from mandate.errors import printable
+from mandate.limits import NAME_OF_FLAG
+from mandate.narrowing import Layers, describe_limits
+from owner.controls import freeze_home, policy_notes, read_limits
+
+_client_option = click.option("--client", metavar="NAME", help="For this client alone.")
+_INSTRUCTIONS = """\
+Client '{name}' is added. Its secret is shown this once:
+
+  {secret}
+
+The venue does not know this key. Never approve or fund it there.
+
+# The official Python SDK
+from eth_account import Account
+from hyperliquid.exchange import Exchange
+exchange = Exchange(Account.from_key("{secret}"), "{url}", account_address="{account}"{sdk_vault})
+
+# ccxt
+import ccxt
+urls = {{"public": "{url}", "private": "{url}", "ws": {{"public": "{socket}/ws"}}}}
+exchange = ccxt.hyperliquid({{"walletAddress": "{account}", "privateKey": "{secret}", \
+"urls": {{"api": urls, "test": urls}}, "options": {{"refSet": True{ccxt_vault}}}}})
+
+# An AI agent with a shell: have it read {url}/manual, and give it
+# GUARDIAN={url} and SECRET set to the secret."""
+
+
+@click.group()
+def policy() -> None:
+    """Local limits in policy.toml. They can only narrow the mandate, and apply at once."""
+
+
+@policy.command()
+@_client_option
+@with_context
+def show(context: Context, client: str | None) -> None:
+    """Show each limit in force and where it comes from."""
+    _show(context, _known_client(context, client))
+
+
+@policy.command("set")
+@_client_option
+@limit_options
+@click.option(
+    "--unset", multiple=True, type=click.Choice(list(NAME_OF_FLAG)), help="Remove a limit."
+)
+@with_context
+def set_(context: Context, client: str | None, unset: tuple[str, ...], **flags: Any) -> None:
+    """Narrow limits for the account, or for one client."""
+    context.home.require_current()
+    client = _known_client(context, client)
+    changes = {NAME_OF_FLAG[flag]: None for flag in unset} | read_limits(flags)
+    if not changes:
+        raise click.UsageError("give a limit, such as --max-order 50")
+    edit_policy(context.home, client, changes)
+    _show(context, client)
+
+
+def _known_client(context: Context, client: str | None) -> str | None:
+    if client is not None:
+        require_client(context.home, client := parse_client_name(client))
+    return client
+
+
+def _show(context: Context, client: str | None) -> None:
+    home, limits = context.home, context.home.require_current().mandate.terms.limits
+    found = read_policy(home)
+
+    def describe(name: str | None) -> dict[str, dict[str, str]]:
+        return describe_limits(Layers(limits, found.account, found.of_client(name)))
+
+    lines, names = [], [client] if client else [None, *found.clients]
+    for name in names:
+        lines.append(printable(f"Client {name}:") if name else "The account:")
+        for flag, bound in describe(name).items():
+            lines.append(f"  {flag:<20} {bound['value']:<24} from the {bound['source']}")
+    notes = policy_notes(home, limits, found)
+    clients = {name: describe(name) for name in names if name}
+    result = {"limits": describe(client), "clients": clients, "frozen": home.is_frozen()}
+    context.done({**result, "notes": notes}, "\n".join(lines + notes))
+
+
+@click.command()
+@with_context
+def freeze(context: Context) -> None:
+    """Stop all openings at once and cancel the guardian's resting ones. Exits still pass."""
+    freeze_home(context.home)
+    text = "Frozen: nothing opens, and exits pass. The key still works; `mandate revoke` ends it."
+    context.done({"frozen": True}, text)
+
+
+@click.command()
+@password_option
+@with_context
+def unfreeze(context: Context) -> None:
+    """Allow openings again. This takes the password."""
+    context.home.require_current().check_password(context.password.existing())
+    context.home.remove(FROZEN)
+    context.done({"frozen": False}, "Openings are allowed again.")
+
+
+@click.group()
+def client() -> None:
+    """Those who may ask the guardian to trade. None of them can widen anything."""
+
+
+@client.command()
+@click.argument("name")
+@password_option
+@with_context
+def add(context: Context, name: str) -> None:
+    """Print a new client's secret, once, with the lines to paste into a bot."""
+    name, grant = parse_client_name(name), context.home.require_current()
+    grant.check_password(context.password.existing())
+    running, terms = ask_guardian(context.home, {"command": "status"}), grant.mandate.terms
+    url, sub = running["url"] if running else "http://127.0.0.1:8751", terms.account != terms.owner
+    secret = add_client(context.home, name)
+    text = _INSTRUCTIONS.format(
+        name=name,
+        secret=secret,
+        url=url,
+        socket=url.replace("http", "ws"),
+        account=terms.account,
+        sdk_vault=f', vault_address="{terms.account}"' * sub,
+        ccxt_vault=f', "vaultAddress": "{terms.account}"' * sub,
+    )
+    context.done({"name": name, "secret": secret}, text)
+
+
+@client.command("list")
+@with_context
+def list_(context: Context) -> None:
+    """Show the clients."""
+    clients = [{"name": c.name, "address": c.address} for c in read_clients(context.home)]
+    lines = [printable(f"{row['name']:<20} {row['address']}") for row in clients]
+    context.done({"clients": clients}, "\n".join(lines) or "None yet; `mandate client add NAME`.")
+
+
+@client.command()
+@click.argument("name")
+@with_context
+def remove(context: Context, name: str) -> None:
+    """Shut a client out at once. Its resting orders stay."""
+    remove_client(context.home, name := parse_client_name(name))
+    context.done({"removed": name}, f"Removed '{name}'. Its resting orders stay.")

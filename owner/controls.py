@@ -1,0 +1,79 @@
+"""Limits as the owner types them, notes on the policy, and the freeze."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from agentkey.clients import read_clients
+from agentkey.home import IDENTITY, Home
+from agentkey.policy import POLICY, Policy
+from mandate import loose
+from mandate.errors import MandateError
+from mandate.limits import LIMITS, REQUIRED_FIRST
+from mandate.markets import Markets, dex_of
+from mandate.narrowing import Narrowing
+from mandate.terms import Limits
+from owner.context import at_venue
+
+
+def read_limit(name: str, text: str, url: str | None) -> Any:
+    """With a `url`, market names are checked against that venue."""
+    flag, parse = LIMITS[name].flag, LIMITS[name].unit.parse
+    try:
+        return _checked_markets(text, url) if name == "markets" and url else parse(text)
+    except MandateError as error:
+        if error.code == "venue-unreachable":
+            raise
+        raise MandateError(error.code, f"--{flag}: {error.message}", error.hint) from None
+
+
+def read_limits(flags: Mapping[str, Any], url: str | None = None) -> dict[str, Any]:
+    """Those that were given. Markets come last, so that a typo is named without the venue."""
+    given = (name for name in reversed(REQUIRED_FIRST) if flags.get(name) is not None)
+    return {name: read_limit(name, flags[name], url) for name in given}
+
+
+def _checked_markets(text: str, url: str) -> Markets:
+    from venue.catalog import read_catalog  # Slow to import, and `freeze` must be quick.
+
+    # xyz is the busiest other dex, so that TSLA can be answered with xyz:TSLA.
+    dexes = {"", "xyz", *re.findall(r"\w+(?=:| +perps)", text[: loose.MAX_TEXT_LENGTH].lower())}
+    perps = at_venue(url, read_catalog, dexes).perps.values()
+    markets = loose.markets(text, [perp.name for perp in perps if not perp.delisted])
+    for perp in perps:
+        if perp.name in markets and not perp.usdc_collateral:
+            message = f"the collateral of the {dex_of(perp.name)} dex is not USDC"
+            raise MandateError("unknown-market", message, "leave it out; limits are in USD")
+    return markets
+
+
+def policy_notes(home: Home, limits: Limits, found: Policy) -> list[str]:
+    sections = (found.account, *found.clients.values())
+    notes = [note for section in sections for note in _beyond(limits, section)]
+    strays = found.strays(known.name for known in read_clients(home))
+    notes += (f"{home.path / POLICY}: {stray}." for stray in strays)
+    if home.is_frozen():
+        notes.append("The home is frozen: nothing opens.")
+    return notes
+
+
+def _beyond(limits: Limits, section: Narrowing) -> Iterator[str]:
+    """A misspelt market shows up here too."""
+    for name, limit in LIMITS.items():
+        value, signed = getattr(section, name), getattr(limits, name)
+        if value is not None and limit.is_wider(value, signed):
+            wanted, holds = f"{limit.flag} of {limit.show(value)}", limit.show(signed)
+            yield f"{wanted} goes beyond the mandate's {holds}, which still holds."
+
+
+def freeze_home(home: Home) -> None:
+    elsewhere = False
+    if not home.has(IDENTITY):  # Freezing a mistyped folder would only give false comfort.
+        home.identity()
+    home.freeze()
+    with suppress(MandateError):
+        elsewhere = home.identity().handed_over
+    if elsewhere:
+        message = "this home is frozen, but its key is handed over and that guardian is not"
+        raise MandateError("handed-over", message, "run `mandate freeze` on the other machine")
