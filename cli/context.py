@@ -25,8 +25,12 @@ from venue.urls import parse_venue_url
 T = TypeVar("T")
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
 NETWORK = click.Choice([network.value for network in Network], case_sensitive=False)
 PORT = click.IntRange(0, 65535)
+sources_argument = click.argument(
+    "sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False)
+)
 owner_option = click.option("--owner", metavar="0x...", help="Whom to trust. [default: the home's]")
 password_option = click.option(
     "--password-file", type=FILE, help="Read the password from this file instead of asking."

@@ -9,7 +9,7 @@ from mandate.errors import MandateError, printable
 from mandate.secret_text import looks_secret
 
 _STATUS = {"usage": 2, "venue-unreachable": 3, "interrupted": 130}
-_TELLING_LENGTH = 16  # Messages cut what they quote, so only a secret's start is looked for.
+_PREFIX_LENGTH = 16  # Messages cut what they quote, so only a secret's start is looked for.
 
 
 def report(error: Exception, *, as_json: bool) -> int:
@@ -31,7 +31,7 @@ def _repeats_a_secret(text: str, arguments: list[str]) -> bool:
     values = [argument.rpartition("=")[2] for argument in arguments]
     unquoted_phrases = [" ".join(arguments[-count:]) for count in (12, 24)]
     secrets = filter(looks_secret, values + unquoted_phrases)
-    return any(secret[:_TELLING_LENGTH].lower() in text.lower() for secret in secrets)
+    return any(secret[:_PREFIX_LENGTH].lower() in text.lower() for secret in secrets)
 
 
 def _explain(error: Exception) -> MandateError:

@@ -29,7 +29,7 @@ def read_limit(name: str, text: str, url: str | None) -> Any:
 
 
 def read_limits(flags: Mapping[str, Any], url: str | None = None) -> dict[str, Any]:
-    """Those that were given. Markets come last, so that a typo is named without the venue."""
+    """The limits that were given. Markets are read last, since only they need the venue."""
     given = (name for name in reversed(REQUIRED_FIRST) if flags.get(name) is not None)
     return {name: read_limit(name, flags[name], url) for name in given}
 
@@ -59,7 +59,7 @@ def policy_notes(home: Home, limits: Limits, found: Policy) -> list[str]:
 
 
 def _beyond(limits: Limits, section: Narrowing) -> Iterator[str]:
-    """A misspelt market shows up here too."""
+    """A note for each local limit that is wider than the signed one, such as a misspelt market."""
     for name, limit in LIMITS.items():
         value, signed = getattr(section, name), getattr(limits, name)
         if value is not None and limit.is_wider(value, signed):
@@ -69,7 +69,7 @@ def _beyond(limits: Limits, section: Narrowing) -> Iterator[str]:
 
 def freeze_home(home: Home) -> None:
     elsewhere = False
-    if not home.has(IDENTITY):  # Freezing a mistyped folder would only give false comfort.
+    if not home.has(IDENTITY):  # Refuse a mistyped --home instead of reporting it frozen.
         home.identity()
     home.freeze()
     with suppress(MandateError):

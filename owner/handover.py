@@ -107,7 +107,7 @@ def _require_fit(context: Context, grant: Grant) -> None:
         home.require_successor(mandate)
         url_to_act_on(context.named_url, identity, identity.network)
         current = home.readable_current()
-        # Under another name the new key would not replace the old one, which would live on.
+        # The venue replaces a key only by one of the same name, so the old key would stay valid.
         if mandate.agent_name != identity.agent_name and current and current.key:
             theirs, ours = printable(mandate.agent_name), printable(identity.agent_name)
             message = f"its agent is named '{theirs}', and this home's '{ours}'"

@@ -13,8 +13,8 @@ T = TypeVar("T")
 
 
 class _Untagged(dict[int, Callable[[Any, bool], Any]]):
-    """Drops every tag: wallets disagree on their numbers, and cbor2's own handlers would build
-    cycles and compile patterns for a stranger."""
+    """Drops every tag. Wallets disagree on tag numbers, and cbor2's own handlers would let
+    untrusted input build cyclic values and compile regular expressions."""
 
     def __missing__(self, tag: int) -> Callable[[Any, bool], Any]:
         return lambda value, immutable: value

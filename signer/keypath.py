@@ -21,7 +21,7 @@ def spell(steps: Sequence[Step]) -> str:
 
 
 def encode(path: str, fingerprint: int) -> CBORTag:
-    """A fingerprint of 0 is the registry's word for none, and is left out."""
+    """A fingerprint of 0 means that there is none, and is left out."""
     components: list[int] = []
     for step in path.split("/")[1:]:
         components += [int(step.rstrip("'")), step.endswith("'")]

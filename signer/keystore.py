@@ -69,7 +69,7 @@ class _File(msgspec.Struct):
     crypto: _ByScrypt | _ByPbkdf2
 
 
-def read(path: Path) -> dict[str, Any]:
+def read_keystore(path: Path) -> dict[str, Any]:
     """Only the fields that were checked: eth-account would prefer an unchecked `N` to `n`."""
     try:
         with open(path, "rb") as file:

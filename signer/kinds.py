@@ -1,4 +1,4 @@
-"""What a scanned item is, in words that repeat nothing from it."""
+"""Names the kind of a scanned item without quoting it, since it may be a secret."""
 
 from typing import Any
 

@@ -3,10 +3,9 @@
 import re
 import secrets
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import cbor2
 
@@ -18,7 +17,7 @@ from mandate.loose import MAX_FEE_PERCENT
 from mandate.strict_json import load_json
 from mandate.terms import MANDATE_SCHEMA, Network, Terms, spell_time
 from mandate.typed_data import TypedData
-from signer import cbor, keypath, keystore, kinds
+from signer import cbor, keypath, kinds
 from signer.request import TYPED_DATA, UUID_TAG
 from signer.ur import UR
 
@@ -144,17 +143,3 @@ class SoftwareWallet:
     def answer(self, request: OfflineRequest) -> UR:
         named = {1: cbor2.CBORTag(UUID_TAG, request.request_id)} if request.request_id else {}
         return UR(kinds.ANSWER, cbor2.dumps({**named, 2: self.sign(request).to_bytes()}))
-
-
-@dataclass(frozen=True, slots=True)
-class Keystore:
-    """A version 3 keystore file, as geth, Foundry and ethers write it."""
-
-    _document: dict[str, Any] = field(repr=False)
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return cls(keystore.read(path))
-
-    def unlock(self, password: str) -> SoftwareWallet:
-        return SoftwareWallet(keystore.decrypt(self._document, password))

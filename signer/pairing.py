@@ -22,7 +22,7 @@ _USUAL_CHILDREN = [Step(0, False), Step(None, False)]
 class Account:
     address: Address
     path: str
-    fingerprint: int  # The wallet's name for itself, echoed in requests; 0 if it gave none.
+    fingerprint: int  # Identifies the wallet's master key in requests; 0 if it gave none.
 
 
 def accounts_in(found: Sequence[kinds.Item], per_key: int = 5) -> list[Account]:

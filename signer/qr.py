@@ -20,7 +20,7 @@ Modules = list[list[bool]]  # Rows, border included; True is dark.
 
 
 def version_for(ur: UR, max_fragment: int) -> int:
-    """One version for all frames: a code that changes size makes a camera hunt for it."""
+    """One version for all frames: a camera loses track of a code that changes size."""
     return int(_code(ur_part(ur, max_fragment, MAX_SEQUENCE), None).best_fit())
 
 

@@ -6,12 +6,14 @@ from typing import Any
 import click
 
 from cli.context import (
+    FOLDER,
     NETWORK,
     PORT,
     Context,
     limit_options,
     options,
     password_option,
+    sources_argument,
     with_context,
 )
 from mandate.ethereum import Address, parse_address
@@ -19,10 +21,7 @@ from mandate.limits import LIMITS
 from mandate.terms import Network
 from owner.ceremony import flow
 from owner.ceremony.draft import CeremonyOptions
-from owner.ceremony.pairing import (
-    LISTED_PER_KEY,
-    account_list,
-)
+from owner.ceremony.pairing import LISTED_PER_KEY, account_list
 from owner.ceremony.revoke import RevocationOptions, revoke_agent
 from owner.ceremony.state import Kind
 from owner.ceremony.wallets import open_wallet
@@ -41,21 +40,16 @@ def _network(_: object, __: object, text: str | None) -> Network | None:
 port_option = click.option(
     "--port", type=PORT, default=8750, show_default=True, help="For --via page."
 )
-via_options = options(
+_any_ceremony = options(
+    click.option("--network", type=NETWORK, callback=_network, help="It has no default."),
+    click.option("--owner", metavar="0x...", callback=_address, help="In place of pairing."),
     click.option(
         "--via",
         type=click.Choice(["page", "terminal", "files"]),
         help="How to reach the wallet. [default: page, or files with --out]",
     ),
-    click.option(
-        "--out", type=click.Path(file_okay=False, path_type=Path), help="For --via files."
-    ),
+    click.option("--out", type=FOLDER, help="For --via files."),
     port_option,
-)
-_any_ceremony = options(
-    click.option("--network", type=NETWORK, callback=_network, help="It has no default."),
-    click.option("--owner", metavar="0x...", callback=_address, help="In place of pairing."),
-    via_options,
     click.option("--restart", is_flag=True, help="Discard a half-finished ceremony."),
     click.option("--yes", is_flag=True, help="Ask for no confirmation."),
 )
@@ -126,9 +120,7 @@ def revoke(context: Context, via: str | None, out: Path | None, port: int, **fla
 
 
 @click.command()
-@click.argument(
-    "sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False)
-)
+@sources_argument
 @password_option
 @with_context
 def scan(context: Context, sources: tuple[str, ...]) -> None:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
-from cli.context import FILE, Context, password_option, with_context
+from cli.context import FILE, FOLDER, Context, password_option, sources_argument, with_context
 from mandate.errors import MandateError
 from signer import qr, terminal
-from signer.offline import Keystore, describe, read_request
+from signer.keystore import decrypt, read_keystore
+from signer.offline import SoftwareWallet, describe, read_request
 from signer.request import read_answer
 from signer.sources import read_sources
 from signer.ur import ur_part
@@ -17,37 +18,29 @@ _ONE_FRAME_BYTES = 200
 
 
 @click.command()
-@click.argument(
-    "sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False)
-)
+@sources_argument
 @click.option("--keystore", type=FILE, required=True, help="The owner's Ethereum keystore file.")
 @password_option
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Write answers here.")
+@click.option("--out", type=FOLDER, help="Write answers here.")
 @click.option("--yes", is_flag=True, help="Sign without asking.")
 @with_context
 def sign(
-    context: Context,
-    sources: tuple[str, ...],
-    keystore: Path,
-    out: Path | None,
-    yes: bool,
+    context: Context, sources: tuple[str, ...], keystore: Path, out: Path | None, yes: bool
 ) -> None:
     """Show each request, sign it with a keystore file, and answer by QR code.
 
     It signs a mandate and Hyperliquid's agent and fee approvals, and nothing else. A SOURCE is a
     request's .gif, .ur or .json file, or photos of its frames. Each answer is printed as text.
     """
-    requests, stored = (
-        [read_request(item) for item in read_sources(sources)],
-        Keystore.load(keystore),
-    )
+    requests = [read_request(item) for item in read_sources(sources)]
+    stored = read_keystore(keystore)
     for request in requests:
         click.echo(f"\n{describe(request)}\n", err=True)
     if not yes and not context.interactive:
         raise click.UsageError("with no terminal to confirm on, give --yes")
     if not yes and not click.confirm(f"Sign {'these' if requests[1:] else 'this'}?", err=True):
         raise MandateError("declined", "nothing was signed", "run it again to sign")
-    wallet = stored.unlock(context.password.existing("The keystore's password"))
+    wallet = SoftwareWallet(decrypt(stored, context.password.existing("The keystore's password")))
     answers = [wallet.answer(request) for request in requests]
     texts = [ur_part(answer, _ONE_FRAME_BYTES, 1) for answer in answers]
     for number, (answer, text) in enumerate(zip(answers, texts, strict=True), 1):

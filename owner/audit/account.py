@@ -1,4 +1,4 @@
-"""What no guardian does: move money, and approve agents."""
+"""Finds what no guardian does, and so needs explaining: moved money and unknown agents."""
 
 from collections.abc import Collection, Iterable
 from typing import Any

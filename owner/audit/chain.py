@@ -26,13 +26,13 @@ class Chain:
     def __init__(self, report: Report) -> None:
         self._report = report
         self.whole = True  # So far, no entry is missing or unreadable.
-        self.sound = True  # And none was edited.
+        self.sound = True  # So far, no entry is missing, unreadable or edited.
         self.end_ms = 0
         self._gaps = 0
         self._first_gap = 0
 
     def walk(self, rows: Iterable[Row]) -> Iterator[tuple[int, bytes | None, Entry]]:
-        """Each entry, with its number and the hash before it if that is here."""
+        """Each entry with its number and the previous entry's hash, which is None after a gap."""
         last_seq, last_hash = 0, GENESIS
         for row in self._readable(rows):
             seq, stored_hash, body = row

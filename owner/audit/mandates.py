@@ -8,7 +8,8 @@ from mandate.terms import Network, Terms
 from mandate.verification import MAX_CLOCK_SKEW_MS, Mandate
 from venue.approving import SIGNATURE_LIFE_MS
 
-# A mandate says when it was drafted, not when it reached the guardian. An approval lasts this long.
+# A mandate says when it was drafted. It may reach the guardian this much later, which is as long as
+# the venue accepts its signed approval.
 HANDOVER_MS = SIGNATURE_LIFE_MS
 
 

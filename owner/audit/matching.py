@@ -1,6 +1,6 @@
 """Pairs the journal's orders with the venue's, one to one.
 
-Only the venue's side is held, since its history is bounded. The journal streams past.
+The venue's history is bounded, so it is kept in memory. The journal is read one entry at a time.
 """
 
 from collections.abc import Iterator
@@ -30,10 +30,10 @@ class Matching:
                 self._by_cloid.setdefault(placed.cloid, []).append(placed)
         self._guesses: dict[Placed, tuple[int, RequestEntry, Order]] = {}  # Paired by cloid alone.
         self._senders: dict[str, int] = {}  # For the venue's cloids, the last entry that sent each.
-        self._anchors: set[str] = set()  # Those of them that the chain gives.
+        self._anchors: set[str] = set()  # The venue's cloids that derive from the journal's hashes.
 
     def confirm_anchor(self, cloid: str) -> bool:
-        """Whether the venue has this cloid, which the chain gives."""
+        """Whether the venue has this cloid, which was derived from a hash of the journal."""
         if found := cloid in self._by_cloid:
             self._anchors.add(cloid)
         return found
@@ -41,7 +41,8 @@ class Matching:
     def take(self, seq: int, entry: RequestEntry, statuses: list[Any], *, answered: bool) -> None:
         """An approved request, with what the journal says became of each order.
 
-        Unless the venue `answered`, an oid was looked up by a cloid that others may have shared.
+        If the venue never `answered`, the guardian found the oid by its cloid. Other orders may
+        share that cloid, so such an oid is not trusted.
         """
         for order, status in zip(orders_of(entry.action), statuses, strict=True):
             if order.cloid in self._by_cloid:

@@ -16,28 +16,30 @@ CLOCK_SLACK_MS = MINUTE_MS  # Between the guardian's idea of the venue's time an
 class Placed:
     account: str
     oid: int
-    row: PastOrder | None = None  # The oldest. None if the venue has kept only its fills.
-    status: str = ""  # The newest.
+    row: PastOrder | None = (
+        None  # Its oldest status row. None if the venue has kept only its fills.
+    )
+    status: str = ""  # From its newest status row.
     fills: list[Fill] = field(default_factory=list)
     entry: int | None = None  # The journal's entry that names this order.
     judged_ms: int | None = None  # That entry's time, if the two agree.
     turned_down: bool = False  # The journal has it as rejected, and it never traded.
 
     @property
-    def _face(self) -> PastOrder | Fill:
+    def _first_record(self) -> PastOrder | Fill:
         return self.row or self.fills[0]
 
     @property
     def coin(self) -> str:
-        return self._face.coin
+        return self._first_record.coin
 
     @property
     def is_buy(self) -> bool:
-        return self._face.side == "B"
+        return self._first_record.side == "B"
 
     @property
     def cloid(self) -> str | None:
-        return self._face.cloid and self._face.cloid.lower()
+        return self._first_record.cloid and self._first_record.cloid.lower()
 
     @property
     def seen_ms(self) -> int:

@@ -37,7 +37,7 @@ class Finding(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Period:
-    """Of the venue's history. The journal is always checked whole."""
+    """The part of the venue's history to compare. The journal is always checked whole."""
 
     since_ms: int
     until_ms: int

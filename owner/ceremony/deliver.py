@@ -17,7 +17,7 @@ _SWAP_SECONDS = 120
 
 
 def finish(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
-    """The ceremony's file goes last, so that a run stopped anywhere here can be repeated."""
+    """Deletes the ceremony's file last, so that a run that stops halfway can be repeated."""
     home, grant = context.home, _grant_of(context.home, ceremony)
     if not home.is_current(grant):
         home.stage(grant)

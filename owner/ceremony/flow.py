@@ -10,24 +10,10 @@ from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
 from mandate.markets import Markets
 from mandate.terms import Terms
-from owner.ceremony import deliver, revoke, state
+from owner.ceremony import collect, deliver, pairing, revoke, state
 from owner.ceremony.checks import local_ms
-from owner.ceremony.collect import (
-    announce,
-    collect,
-    differences,
-    file_answered,
-    report_waiting,
-    take_answers,
-)
 from owner.ceremony.draft import CeremonyOptions, apply_options, draft_ceremony
-from owner.ceremony.pairing import (
-    Pairing,
-    choose_account,
-    require_owner,
-    save_pairing,
-    settled_identity,
-)
+from owner.ceremony.pairing import require_owner, settled_identity
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Kind, kind_of
 from owner.ceremony.wallets import FilesWallet, Wallet, open_wallet
 from owner.context import Context, at_venue
@@ -45,12 +31,12 @@ def run_ceremony(context: Context, kind: Kind, options: CeremonyOptions, wallet:
     with state.exclusive(home, CEREMONY):
         if (identity := settled_identity(home)) and identity.handed_over:
             options = replace(options, offline=True)  # Only the other machine may swap the keys.
-            notice_swap_elsewhere(context)
+            _notice_swap_elsewhere(context)
         if options.restart:
-            discard(context, options)
-        require_same_home(context, options)
-        ceremony = ceremony_under_way(context, kind, options)
-        if ceremony is None and (grant := signed_and_waiting(context, kind, options)):
+            _discard(context, options)
+        _require_same_home(context, options)
+        ceremony = _ceremony_under_way(context, kind, options)
+        if ceremony is None and (grant := _signed_and_waiting(context, kind, options)):
             deliver.send_pending(context, kind, grant, wallet, offline=options.offline)
             return
         ceremony = ceremony or draft_ceremony(context, kind, options, wallet)
@@ -58,25 +44,25 @@ def run_ceremony(context: Context, kind: Kind, options: CeremonyOptions, wallet:
             _present(context, ceremony)
             if context.interactive and not options.yes and not isinstance(wallet, FilesWallet):
                 _confirm(context, ceremony, wallet)
-            collect(context, ceremony, wallet)
+            collect.collect(context, ceremony, wallet)
         if ceremony.unsigned():
-            report_waiting(context, ceremony, wallet)
+            collect.report_waiting(context, ceremony, wallet)
         else:
             deliver.finish(context, ceremony, wallet)
 
 
 def scan(context: Context, answers: Sequence[Item]) -> None:
     home, wallet = context.home, Wallet(context)
-    file = file_answered(context, answers[0])
+    file = collect.file_answered(context, answers[0])
     with state.exclusive(home, file):
         if (ceremony := state.load(home, file)) is None:
             hint = "`mandate status` shows where things stand; `mandate new` begins one"
             raise MandateError("no-ceremony", "no ceremony is under way", hint)
-        take_answers(context, ceremony, answers)
+        collect.take_answers(context, ceremony, answers)
         if ceremony.kind == "revoke":
             revoke.finish(context, ceremony, wallet)
         elif ceremony.unsigned():
-            report_waiting(context, ceremony)
+            collect.report_waiting(context, ceremony)
         else:
             deliver.finish(context, ceremony, wallet)
 
@@ -93,16 +79,16 @@ def submit(context: Context) -> None:
 
 def pair(
     context: Context, codes: Sequence[Item], account: str | None, via: str | None, port: int
-) -> Pairing:
+) -> pairing.Pairing:
     """Saves the account that the sync codes offer. With no codes, it asks the wallet."""
     if codes:
-        return save_pairing(context.home, choose_account(context, codes, account))
+        return pairing.save_pairing(context.home, pairing.choose_account(context, codes, account))
     identity = settled_identity(context.home)
     owner = parse_address(account) if account else identity.owner if identity else None
     with open_wallet(context, via, None, port) as wallet:
-        pairing = save_pairing(context.home, wallet.pair(owner))
-        wallet.finish("Paired", f"The owner is {pairing.address}. Go on in the terminal.")
-    return pairing
+        saved = pairing.save_pairing(context.home, wallet.pair(owner))
+        wallet.finish("Paired", f"The owner is {saved.address}. Go on in the terminal.")
+    return saved
 
 
 def _present(context: Context, ceremony: Ceremony) -> None:
@@ -111,9 +97,9 @@ def _present(context: Context, ceremony: Ceremony) -> None:
         message = "this ceremony began over two days ago, so the venue would refuse its approval"
         raise MandateError("approval-too-old", message, "run the same command with --restart")
     context.say(f"\n{card.card(terms)}\n")
-    if changes := differences(context.home, ceremony):
+    if changes := collect.differences(context.home, ceremony):
         context.say("".join(f"  {line}\n" for line in changes))
-    announce(context, ceremony)
+    collect.announce(context, ceremony)
 
 
 def _confirm(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
@@ -127,7 +113,7 @@ def _confirm(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
     raise MandateError("declined", "nothing was sent", hint)
 
 
-def require_same_home(context: Context, options: CeremonyOptions) -> None:
+def _require_same_home(context: Context, options: CeremonyOptions) -> None:
     if (identity := settled_identity(context.home)) is None:
         return
     require_owner(identity, options.owner or identity.owner)
@@ -142,7 +128,7 @@ def require_same_home(context: Context, options: CeremonyOptions) -> None:
         raise MandateError("ceremony-under-way", "this home's key is being revoked", hint)
 
 
-def ceremony_under_way(context: Context, kind: Kind, options: CeremonyOptions) -> Ceremony | None:
+def _ceremony_under_way(context: Context, kind: Kind, options: CeremonyOptions) -> Ceremony | None:
     if ceremony := state.load(context.home, CEREMONY):
         _require_same_options(kind, options, ceremony.kind, ceremony.terms())
         if options.offline and not ceremony.offline:
@@ -151,7 +137,7 @@ def ceremony_under_way(context: Context, kind: Kind, options: CeremonyOptions) -
     return ceremony
 
 
-def signed_and_waiting(context: Context, kind: Kind, options: CeremonyOptions) -> Grant | None:
+def _signed_and_waiting(context: Context, kind: Kind, options: CeremonyOptions) -> Grant | None:
     """A mandate that is signed but not yet current, if this run is to finish it."""
     home = context.home
     if (pending := home.pending()) is None:
@@ -167,16 +153,16 @@ def signed_and_waiting(context: Context, kind: Kind, options: CeremonyOptions) -
     return pending
 
 
-def notice_swap_elsewhere(context: Context) -> None:
+def _notice_swap_elsewhere(context: Context) -> None:
     """A home that handed its key over learns of the swap from the venue, if it can reach it."""
     with suppress(MandateError):
         if context.home.has(PENDING) and (url := context.home.identity().venue_url):
             at_venue(url, lambda venue: promote_if_listed(context.home, venue))
 
 
-def discard(context: Context, options: CeremonyOptions) -> None:
+def _discard(context: Context, options: CeremonyOptions) -> None:
     """For --restart. A signed key is only set aside, since the venue's list may lag."""
-    read_limits(options.limits, None)  # A typing slip must not cost the signatures.
+    read_limits(options.limits)  # Refuse a mistyped limit before any signature is discarded.
     home, identity = context.home, settled_identity(context.home)
     if identity and identity.venue_url and not options.offline:
         for agent in _new_agents(home):
@@ -206,8 +192,8 @@ def _new_agents(home: Home) -> set[Address]:
 def _require_same_options(
     kind: Kind, options: CeremonyOptions, its_kind: Kind, terms: Terms
 ) -> None:
-    """Going on quietly would have the owner sign other limits than those just typed."""
-    given = read_limits(options.limits, None)
+    """Refuses to resume if the owner would then sign other terms than those just typed."""
+    given = read_limits(options.limits)
     if "markets" in given and _caseless(given["markets"]) == _caseless(terms.limits.markets):
         del given["markets"]  # Only the venue knew their case.
     same_kind = (kind == "amend") == (its_kind == "amend")  # `new` and `rotate` both end in a key.

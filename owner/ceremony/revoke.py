@@ -118,7 +118,7 @@ def _outcome(ceremony: Ceremony) -> str:
 def _under_way(
     context: Context, options: RevocationOptions, identity: Identity | None
 ) -> Ceremony | None:
-    """One that is for another agent, or too old or damaged to send, must not hold this one up."""
+    """The saved revocation, unless it is for another agent, too old to send, or damaged."""
     try:
         ceremony = None if options.restart else state.load(context.home, REVOCATION)
     except MandateError:
@@ -150,7 +150,7 @@ def _send_signed(context: Context, ceremony: Ceremony) -> None:
 
 
 def _warn_of_unsent(context: Context, identity: Identity, ceremony: Ceremony) -> None:
-    """A revocation ends whoever has the name now, and not an approval that is sent after it."""
+    """A revocation ends the key that has the name now. An approval sent later still works."""
     used = (str(identity.last_listed).lower(), ceremony.agent_address)
     for grant in context.home.readable_grants():
         terms = grant.mandate.terms
@@ -205,7 +205,7 @@ def draft_revocation(
         context.home.freeze()
     builders = _choose_builders(context, options, url, owner, ours)
 
-    _, now_ms = at_venue(url, read_state, owner)  # A wrong clock must not matter.
+    _, now_ms = at_venue(url, read_state, owner)  # The local clock may be wrong.
     steps, listed = [], next((agent for agent in agents if agent.name == name), None)
     if listed:
         successor, until_ms = ZERO_ADDRESS, None

@@ -15,7 +15,7 @@ from mandate.terms import MANDATE_SCHEMA, Network, Terms
 from mandate.typed_data import TypedData
 
 CEREMONY = "ceremony.json"
-REVOCATION = "revocation.json"  # Apart, so that a half-done rotation never delays a revocation.
+REVOCATION = "revocation.json"  # Its own file, so that a half-done rotation cannot delay it.
 Kind = Literal["new", "amend", "rotate", "revoke"]
 StepName = Literal["mandate", "approval", "fee", "revocation", "fee-withdrawal"]
 _SCHEMAS = {
@@ -58,7 +58,7 @@ class Ceremony(msgspec.Struct, kw_only=True, rename="camel"):
     offline: bool = False
     key: SealedKey | None = None  # Sealed and saved before any request is shown.
     venue_url: str | None = None  # For a revocation, which may have no home to keep it.
-    agent_name: str | None = None  # The one being revoked, and who had that name.
+    agent_name: str | None = None  # The agent being revoked.
     agent_address: str | None = None
 
     @property

@@ -1,7 +1,7 @@
 """What `status` and `doctor` find. Where the venue and the home disagree, the venue is right."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -33,23 +33,13 @@ class Finding(msgspec.Struct, frozen=True):
     fix: str | None = None  # The one command that mends it.
 
 
-class Findings:
-    def __init__(self) -> None:
-        self._all: list[Finding] = []
-
-    def add(self, finding: Finding) -> None:
-        if finding not in self._all:
-            self._all.append(finding)
-
-    def extend(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            self.add(finding)
-
+class Findings(list[Finding]):
     def any(self, *levels: Level) -> bool:
-        return any(finding.level in levels for finding in self._all)
+        return any(finding.level in levels for finding in self)
 
     def worst_first(self) -> list[Finding]:
-        return sorted(self._all, key=lambda finding: get_args(Level).index(finding.level))
+        """Without repeats: one damaged file can fail several checks."""
+        return sorted(dict.fromkeys(self), key=lambda finding: get_args(Level).index(finding.level))
 
     @contextmanager
     def noting(self, fix: str | None = None, code: str | None = None) -> Iterator[None]:
@@ -58,7 +48,7 @@ class Findings:
             yield
         except MandateError as error:
             message = printable(error.message, 2000)
-            self.add(Finding("problem", code or error.code, message, fix or error.hint))
+            self.append(Finding("problem", code or error.code, message, fix or error.hint))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -90,7 +80,7 @@ def about_key(home: Home, grant: Grant, seen: VenueView | None, now_ms: int) -> 
     with suppress(MandateError):
         pending = home.pending()
         if found == "replaced" and seen and pending and seen.lists(pending.mandate.terms.agent):
-            return  # The unfinished rotation is the finding.
+            return  # `about_ceremonies` reports the unfinished rotation.
     if seen and (surprise := _unexpected_key(home, seen)):
         yield surprise
         return
@@ -145,8 +135,9 @@ def about_ceremonies(home: Home, seen: VenueView | None) -> Iterator[Finding]:
     kind, handed_over = kind_of(home, pending), home.identity().handed_over
     if handed_over and is_listed:
         return
+    nonce = pending.mandate.terms.nonce
     message, fix = "a signed mandate is not in force yet", "mandate submit"
-    if seen and not _can_be_sent(pending, seen.now_ms) and (kind == "amend" or not is_listed):
+    if seen and not can_be_sent(nonce, seen.now_ms) and (kind == "amend" or not is_listed):
         message, fix = "a signed mandate was not sent within two days", f"mandate {kind} --restart"
     elif seen and kind == "rotate" and _has_vanished(home, seen):
         message = "a signed rotation waits, but the key it replaces is gone, perhaps revoked"
@@ -165,11 +156,8 @@ def _has_vanished(home: Home, seen: VenueView) -> bool:
 
 
 def _may_be_unsent(home: Home, grant: Grant, now_ms: int) -> bool:
-    return home.identity().last_listed != grant.mandate.terms.agent and _can_be_sent(grant, now_ms)
-
-
-def _can_be_sent(grant: Grant, now_ms: int) -> bool:
-    return can_be_sent(grant.mandate.terms.nonce, now_ms)
+    terms = grant.mandate.terms
+    return home.identity().last_listed != terms.agent and can_be_sent(terms.nonce, now_ms)
 
 
 def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Finding]:

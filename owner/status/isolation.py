@@ -55,7 +55,7 @@ def _code() -> Iterator[Path]:
 
 def _writable(root: Path) -> str | None:
     root = root.resolve()
-    # Whoever can write a folder above can put another tree in this one's place.
+    # A user who can write to a parent folder can replace this one.
     for parent in root.parents:
         if os.access(parent, os.W_OK) and not parent.stat().st_mode & S_ISVTX:
             return str(parent)

@@ -1,4 +1,4 @@
-"""Where a home stands, for `status` and `doctor`: its files, its guardian and the venue's word."""
+"""Where a home stands, for `status` and `doctor`: its files, its guardian and the venue."""
 
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -47,7 +47,9 @@ def take_survey(context: Context, *, offline: bool) -> Survey:
             seen = at_venue(url, _ask, terms)
         except MandateError as error:
             survey.venue_error = error
-            findings.add(Finding("problem", error.code, error.message, "mandate status --offline"))
+            findings.append(
+                Finding("problem", error.code, error.message, "mandate status --offline")
+            )
     with findings.noting("mandate rotate --restart" if grant else "mandate new --restart"):
         findings.extend(find.about_ceremonies(home, seen))
     if identity:
@@ -56,7 +58,7 @@ def take_survey(context: Context, *, offline: bool) -> Survey:
         survey.facts = _describe(context, identity, _in_use(home, grant, seen), seen, findings)
     elif not findings.any("problem", "warning"):
         fix = "mandate rotate" if home.newest_nonce() else "mandate new"
-        findings.add(Finding("problem", "no-mandate", f"{home.path} has no key", fix))
+        findings.append(Finding("problem", "no-mandate", f"{home.path} has no key", fix))
     return survey
 
 
@@ -73,7 +75,7 @@ def diagnose(context: Context, *, offline: bool) -> Survey:
             if home.identity().ledger_id:
                 ledger_file.check_own(home)
         message = "a bot that runs as this user can read the sealed key and write the state"
-        survey.findings.add(Finding("note", "same-user", message, "mandate service"))
+        survey.findings.append(Finding("note", "same-user", message, "mandate service"))
     return survey
 
 
@@ -105,7 +107,7 @@ def _describe(
         today = NO_USAGE
         if identity.ledger_id:
             today = read_today(home.path / ledger_file.LEDGER, terms, now_ms)
-        if not identity.handed_over:  # Or the count is the other machine's.
+        if not identity.handed_over:  # After a hand-over, the other machine does the counting.
             used |= {"max_daily_orders": today.orders, "max_daily_notional_usd": today.notional_usd}
     policy, running = Policy(), None
     with findings.noting(find.edit_policy(home), code="bad-policy"):

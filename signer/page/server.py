@@ -37,8 +37,8 @@ class Page:
         self.url = self._gate.url
         self._runner = web.AppRunner(
             application(self._gate, self._stage),
-            access_log=None,  # Every path holds the secret.
-            auto_decompress=False,  # Or a body could outgrow the length that was checked.
+            access_log=None,  # Every URL holds the page's secret token.
+            auto_decompress=False,  # A compressed body could grow past the checked length.
             handler_cancellation=True,
             shutdown_timeout=0.5,
         )

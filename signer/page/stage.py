@@ -18,7 +18,7 @@ class Stage:
     def __init__(self) -> None:
         self.end_seen = threading.Event()
         self.step: Step | None = None
-        self.turn = 0  # Requests carry it, so that a late one cannot land on the next step.
+        self.turn = 0  # Each request names its turn, so a late one cannot answer the next step.
         self._revision = 0
         self._view = waiting("Getting ready")
         self._changed = asyncio.Event()
@@ -35,7 +35,7 @@ class Stage:
             self._publish(step.view())
 
     async def view_after(self, revision: int) -> View:
-        # A held request reaches a background tab at once; its timers may sleep for a minute.
+        # A long poll, because a browser may delay a background tab's timers by a minute.
         if revision == self._revision:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), _LONGEST_POLL_S)

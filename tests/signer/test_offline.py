@@ -9,7 +9,8 @@ from mandate.approvals import agent_approval, fee_approval
 from mandate.card import card
 from mandate.ethereum import ZERO_ADDRESS
 from mandate.terms import Network
-from signer.offline import Keystore, OfflineRequest, SoftwareWallet, describe, read_request
+from signer.keystore import decrypt, read_keystore
+from signer.offline import OfflineRequest, SoftwareWallet, describe, read_request
 from signer.pairing import accounts_in
 from signer.request import match_answer, request_ur
 from signer.sources import read_sources
@@ -96,9 +97,12 @@ def test_a_request_that_was_never_read_is_checked_too():
 def test_a_keystore_unlocks(kdf, tmp_path):
     text = json.dumps(keystore(kdf, N=2**40, C=2**40), indent=1).replace('"crypto"', '"Crypto"')
     (tmp_path / "key").write_text("\ufeff" + text, newline="\r\n")
-    loaded = Keystore.load(tmp_path / "key")
-    assert repr(loaded.unlock("pässword")) == f"SoftwareWallet({Account.from_key(SECRET).address})"
-    assert refusal(loaded.unlock, "password").code == "wrong-password"
+    loaded = read_keystore(tmp_path / "key")
+    assert (
+        repr(SoftwareWallet(decrypt(loaded, "pässword")))
+        == f"SoftwareWallet({Account.from_key(SECRET).address})"
+    )
+    assert refusal(decrypt, loaded, "password").code == "wrong-password"
 
 
 @pytest.mark.parametrize(
@@ -119,6 +123,6 @@ def test_a_keystore_unlocks(kdf, tmp_path):
 def test_bad_keystores(document, cause, tmp_path):
     if document:
         (tmp_path / "key").write_text(json.dumps(document))
-    error = refusal(Keystore.load, tmp_path / "key")
+    error = refusal(read_keystore, tmp_path / "key")
     assert error.code == "bad-keystore"
     assert cause in error.message
