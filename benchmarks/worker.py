@@ -17,16 +17,10 @@ class Worker:
     def __init__(self, process):
         self._process = process
 
-    def start(self, count):
-        print(count, file=self._process.stdin, flush=True)
-
-    def seconds(self):
-        """How long each call of the batch took."""
-        return json.loads(self._process.stdout.readline())
-
     def run(self, count):
-        self.start(count)
-        return self.seconds()
+        """How long each call of a batch of `count` took."""
+        print(count, file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())
 
 
 @contextmanager
