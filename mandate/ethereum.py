@@ -1,11 +1,12 @@
 """Addresses and secp256k1 signatures."""
 
 import re
-import sys
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import find_spec
 from typing import NewType, Self
+
+import Crypto.Hash.keccak
 
 from mandate.errors import MandateError
 
@@ -21,17 +22,9 @@ else:
     from eth_keys import datatypes as eth_keys
     from eth_keys import exceptions as eth_keys_errors
 
-if sys.platform == "linux":  # Seven times as fast, but it has wheels for Linux only.
-    import sha3
 
-    def keccak(data: bytes) -> bytes:
-        return bytes(sha3.keccak_256(data).digest())
-
-else:
-    import Crypto.Hash.keccak
-
-    def keccak(data: bytes) -> bytes:
-        return Crypto.Hash.keccak.new(digest_bits=256, data=data).digest()
+def keccak(data: bytes) -> bytes:
+    return Crypto.Hash.keccak.new(digest_bits=256, data=data).digest()
 
 
 @lru_cache(maxsize=256)

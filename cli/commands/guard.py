@@ -1,11 +1,10 @@
 """guard."""
 
-import gc
+import asyncio
 import logging
 import time
 
 import click
-import uvloop
 
 from agentkey.hardening import harden_process
 from cli.context import PORT, Context, password_option, until_stopped, with_context
@@ -61,8 +60,6 @@ def guard(
 
     async def serve() -> None:
         async with run_guardian(context.home, password, settings) as running:
-            gc.freeze()  # Or each full collection would walk every imported module.
-            gc.set_threshold(20_000)  # At the default, requests in flight keep setting it off.
             why, agent = running.exits_only, running.agent
             text = f"Guarding agent {agent} at {running.url}" + (
                 f"\nExits only: {why}" if why else ""
@@ -72,7 +69,7 @@ def guard(
 
     require_guardable(context.home)
     password = context.password.existing()
-    uvloop.run(serve())
+    asyncio.run(serve())
 
 
 def _log_to_stderr() -> None:

@@ -1,7 +1,8 @@
 """practice."""
 
+import asyncio
+
 import click
-import uvloop
 
 from cli.context import PORT, Context, until_stopped, with_context
 from venue.practice.server import PracticeVenue
@@ -19,4 +20,4 @@ def practice(context: Context, port: int) -> None:
             context.done({"url": venue.url}, f"Practice venue at {venue.url}\n{then}")
             await until_stopped()
 
-    uvloop.run(serve())
+    asyncio.run(serve())

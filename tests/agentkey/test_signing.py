@@ -105,14 +105,12 @@ def test_the_same_bytes_as_the_official_sdk(batch, network, nonce, vault, expire
     assert ours == as_signature(theirs)
 
 
-def test_without_the_fast_libraries_the_bytes_are_the_same():
+def test_without_coincurve_the_bytes_are_the_same():
     script = """
 import sys
-import Crypto.Hash.keccak, eth_keys
-sys.modules["coincurve"] = sys.modules["sha3"] = None
-platform, sys.platform = sys.platform, "darwin"
+import eth_keys
+sys.modules["coincurve"] = None
 import mandate.ethereum as ethereum
-sys.platform = platform
 from agentkey.key import AgentKey
 from mandate import Network, parse_action
 from tests.support.keys import signature_by
