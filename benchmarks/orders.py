@@ -76,9 +76,15 @@ def measure():
             [t - f for t, f in zip(times[n], times["fsync"], strict=True)] for n in ("sdk", "api")
         )
         against = f"less an fsync of {_ms(times['fsync'])}, against {_ms(times['direct'])}"
-        name, detail = "SDK through the guardian on loopback, times direct", f"{_ms(times['sdk'])} {against}"
+        name, detail = (
+            "SDK through the guardian on loopback, times direct",
+            f"{_ms(times['sdk'])} {against}",
+        )
         yield Goal(name, ratio(sdk, times["direct"]), detail, at_most=1.6)
-        name, detail = "/v1/orders on loopback, times faster than the SDK", f"{_ms(times['api'])} {against}"
+        name, detail = (
+            "/v1/orders on loopback, times faster than the SDK",
+            f"{_ms(times['api'])} {against}",
+        )
         yield Goal(name, ratio(times["direct"], api), detail, at_least=1.5)
 
         _move_away(venue.url)

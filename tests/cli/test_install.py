@@ -1,16 +1,30 @@
 """Installed the ways a stranger would, and run outside the checkout."""
 
+import os
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
 
 from tests.support.outside import PROJECT, program
 
+SETTINGS = tomllib.loads((PROJECT / "pyproject.toml").read_text())
+USERS_MODULES = ("agentkey", "cli", "guardian", "mandate", "owner", "secrets", "signer", "venue")
 
-def run(*command, cwd):
-    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+def run(*command, cwd, **variables):
+    environment = os.environ | variables
+    return subprocess.check_output(command, cwd=cwd, env=environment, text=True)
+
+
+def users_folder(parent):
+    """A bot's own files, which have the names of our packages and of a standard module."""
+    (folder := parent / "bot").mkdir()
+    for name in USERS_MODULES:
+        (folder / f"{name}.py").write_text(f"raise SystemExit('the bot has its own {name}.py')")
+    return folder
 
 
 def build(kind, folder, source=PROJECT):
@@ -20,11 +34,22 @@ def build(kind, folder, source=PROJECT):
 
 def test_the_wheel_holds_the_manuals_text_and_the_page(tmp_path):
     wheel = zipfile.ZipFile(build("wheel", tmp_path))
+    assert "_agent_mandate.py" in wheel.namelist()
     assert (
         wheel.read("guardian/http/v1/manual.md") == (PROJECT / "docs/agent-manual.md").read_bytes()
     )
     for path in (PROJECT / "signer/page/static").iterdir():
         assert wheel.read(f"signer/page/static/{path.name}") == path.read_bytes()
+
+
+@pytest.mark.parametrize("place", ["PYTHONPATH", "working folder"])
+def test_the_command_runs_beside_the_users_own_modules(tmp_path, place):
+    module, function = SETTINGS["project"]["scripts"]["mandate"].split(":")
+    # With -c the working folder comes first on the path, as it does under `PYTHONPATH=.`.
+    command = sys.executable, "-c", f"from {module} import {function}; {function}()"
+    folder = users_folder(tmp_path)
+    where = {"cwd": tmp_path, "PYTHONPATH": folder} if place == "PYTHONPATH" else {"cwd": folder}
+    assert "its chain verifies" in run(*command, "demo", **where)
 
 
 @pytest.mark.soak
@@ -36,5 +61,7 @@ def test_the_demo_runs_once_installed(tmp_path, source):
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     run("env/bin/pip", "install", "--quiet", wanted, cwd=tmp_path)
     assert "its chain verifies" in run("env/bin/mandate", "demo", cwd=tmp_path)
+    folder, command = users_folder(tmp_path), tmp_path / "env/bin/mandate"
+    assert "its chain verifies" in run(command, "demo", cwd=folder, PYTHONPATH=folder)
     manual = next(tmp_path.glob("env/lib/*/site-packages/guardian/http/v1/manual.md"))
     assert "Idempotency-Key" in manual.read_text()
