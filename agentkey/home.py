@@ -37,9 +37,9 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     ledger_id: str | None = None  # Kept here so that a lost ledger is not taken for a first start.
 
 
-def new_identity(owner: Address, network: Network, agent_name: str | None = None) -> Identity:
+def new_identity(owner: Address, network: Network) -> Identity:
     # A name of its own, since approving a name that is in use replaces the agent that has it.
-    name = agent_name or f"mandate-{secrets.token_hex(4)}"
+    name = f"mandate-{secrets.token_hex(4)}"
     return Identity(
         format="agent-mandate-home/1", owner=owner, network=network, agent_name=name, venue_url=None
     )

@@ -26,7 +26,7 @@ T = TypeVar("T")
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
-NETWORK = click.Choice([network.value for network in Network], case_sensitive=False)
+NETWORK = click.Choice(Network, case_sensitive=False)
 PORT = click.IntRange(0, 65535)
 sources_argument = click.argument(
     "sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False)

@@ -39,9 +39,8 @@ def _explain(error: Exception) -> MandateError:
         return error
     if isinstance(error, click.UsageError):
         command = error.ctx.command_path if error.ctx else "mandate"
-        return MandateError(
-            "usage", " ".join(error.format_message().split()), f"see `{command} --help`"
-        )
+        message = " ".join(error.format_message().split())
+        return MandateError("usage", message, f"see `{command} --help`")
     if isinstance(error, click.Abort):
         return MandateError("interrupted", "stopped", "run the same command again to go on")
     if isinstance(error, OSError):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 SECTIONS = {
     "Try it": {
         "demo": ("helpers", "Run the whole story offline, in a temporary home."),
-        "practice": ("practice", "Run a stand-in for Hyperliquid Testnet."),
+        "practice": ("helpers", "Run a stand-in for Hyperliquid Testnet."),
     },
     "The key and its mandate": {
         "pair": ("ceremonies", "Learn the wallet's account from its sync code."),

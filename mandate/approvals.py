@@ -46,13 +46,7 @@ def agent_approval(
     return TypedData(AGENT_SCHEMA, chain_id, message)
 
 
-def fee_approval(
-    network: Network,
-    builder: Address,
-    max_percent: Decimal,
-    nonce: int,
-    chain_id: int = DEFAULT_CHAIN_ID,
-) -> TypedData:
+def fee_approval(network: Network, builder: Address, max_percent: Decimal, nonce: int) -> TypedData:
     """At 0%, this withdraws the builder's approval."""
     message = {
         "hyperliquidChain": network.chain,
@@ -60,7 +54,7 @@ def fee_approval(
         "builder": builder,
         "nonce": nonce,
     }
-    return TypedData(FEE_SCHEMA, chain_id, message)
+    return TypedData(FEE_SCHEMA, DEFAULT_CHAIN_ID, message)
 
 
 def split_agent_name(agent_name: str) -> tuple[str, int | None]:

@@ -85,7 +85,11 @@ def verify_document(document: dict[str, Any], owner: str) -> Mandate:
     if terms.owner != trusted:
         message = f"the mandate is signed by {terms.owner}, not by {trusted}"
         raise MandateError("wrong-owner", message, "check the address against the wallet itself")
-    _require_sound_term(terms, _valid_until_ms(terms, approval))
+    valid_until_ms = _valid_until_ms(terms, approval)
+    if terms.expires_ms - terms.nonce > MAX_TERM_MS:
+        raise MandateError("term-too-long", "the term is longer than 180 days", _SIGN_AGAIN)
+    if terms.expires_ms > valid_until_ms:
+        raise MandateError("outlives-key", "the mandate ends after its key does", _SIGN_AGAIN)
     return Mandate(terms, signed_terms, approval)
 
 
@@ -101,13 +105,6 @@ def _valid_until_ms(terms: Terms, approval: Signed) -> int:
     else:
         return valid_until_ms
     raise MandateError("approval-mismatch", f"the approval {fault}", _SIGN_AGAIN)
-
-
-def _require_sound_term(terms: Terms, valid_until_ms: int) -> None:
-    if terms.expires_ms - terms.nonce > MAX_TERM_MS:
-        raise MandateError("term-too-long", "the term is longer than 180 days", _SIGN_AGAIN)
-    if terms.expires_ms > valid_until_ms:
-        raise MandateError("outlives-key", "the mandate ends after its key does", _SIGN_AGAIN)
 
 
 def term_warning(terms: Terms, now_ms: int) -> str | None:

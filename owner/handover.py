@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -147,9 +147,6 @@ def _adopt(context: Context, grant: Grant, *, takes_key: bool) -> None:
 
 def _keep_pairing(home: Home, found: object, owner: Address) -> None:
     """The pairing is unsigned. A wrong one does no harm, since every signature is checked."""
-    try:
-        pairing = msgspec.convert(found, Pairing)
-    except msgspec.ValidationError:
-        return
-    if pairing.address == owner:
-        home.save(PAIRING, pairing)
+    with suppress(msgspec.ValidationError):
+        if (pairing := msgspec.convert(found, Pairing)).address == owner:
+            home.save(PAIRING, pairing)

@@ -75,40 +75,31 @@ def unit_text(port: int, *, unattended: bool) -> str:
     return text + _INSTALL * unattended
 
 
-def install_steps(home: Path, port: int, *, unattended: bool) -> list[tuple[str, list[str]]]:
-    """Each step's purpose and commands."""
+def install_steps(home: Path, port: int, *, unattended: bool) -> dict[str, list[str]]:
+    """The commands of each step in order, by its purpose."""
     flags = f" --port {port}" + " --unattended" * unattended
     start = f"sudo systemctl {'enable --now' if unattended else 'start'} {NAME}"
-    password = (
-        "Encrypt the password to this machine"
-        if unattended
-        else "After each boot, give the password"
-    )
-    return [
-        (
-            "Make the guardian's own user",
-            [f"sudo useradd --system --user-group -d {STATE} -s /usr/sbin/nologin {NAME}"],
-        ),
-        (
-            "From a clone that the bot cannot write, install the code as root's",
-            [
-                f"sudo /usr/bin/python3 -m venv {CODE}",
-                f"sudo {CODE}/bin/pip install --require-hashes -r requirements.txt",
-                f"sudo {CODE}/bin/pip install --no-deps --no-build-isolation .",
-            ],
-        ),
-        (
-            "Stop any running guardian, and move its home with the clients and the journal",
-            [f"sudo mv -T {shlex.quote(str(home))} {STATE}", f"sudo chown -R {NAME}: {STATE}"],
-        ),
-        (
-            "Install this unit",
-            [
-                f"{CODE}/bin/mandate service{flags} | sudo tee {UNIT_FILE}",
-                "sudo systemctl daemon-reload",
-            ],
-        ),
-        (f"{password}, and start", [STORE_ENCRYPTED if unattended else STORE_UNTIL_REBOOT, start]),
-        ("Manage it as its user: status, freeze, rotate and the rest", [f"{MANAGE} status"]),
-        ("As the bot's user, check the wall", [f"{CODE}/bin/mandate doctor --home {STATE}"]),
-    ]
+    password, store = "After each boot, give the password", STORE_UNTIL_REBOOT
+    if unattended:
+        password, store = "Encrypt the password to this machine", STORE_ENCRYPTED
+    return {
+        "Make the guardian's own user": [
+            f"sudo useradd --system --user-group -d {STATE} -s /usr/sbin/nologin {NAME}"
+        ],
+        "From a clone that the bot cannot write, install the code as root's": [
+            f"sudo /usr/bin/python3 -m venv {CODE}",
+            f"sudo {CODE}/bin/pip install --require-hashes -r requirements.txt",
+            f"sudo {CODE}/bin/pip install --no-deps --no-build-isolation .",
+        ],
+        "Stop any running guardian, and move its home with the clients and the journal": [
+            f"sudo mv -T {shlex.quote(str(home))} {STATE}",
+            f"sudo chown -R {NAME}: {STATE}",
+        ],
+        "Install this unit": [
+            f"{CODE}/bin/mandate service{flags} | sudo tee {UNIT_FILE}",
+            "sudo systemctl daemon-reload",
+        ],
+        f"{password}, and start": [store, start],
+        "Manage it as its user: status, freeze, rotate and the rest": [f"{MANAGE} status"],
+        "As the bot's user, check the wall": [f"{CODE}/bin/mandate doctor --home {STATE}"],
+    }

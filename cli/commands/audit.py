@@ -5,13 +5,7 @@ from typing import Any
 
 import click
 
-from cli.context import (
-    FILE,
-    Context,
-    owner_option,
-    parse_time,
-    with_context,
-)
+from cli.context import FILE, Context, owner_option, parse_time, with_context
 from mandate.errors import printable
 from mandate.terms import iso_time
 from owner.audit.mandates import Mandates
@@ -91,9 +85,7 @@ def _as_lines(report: Report, mandates: Mandates, url: str | None) -> Iterator[s
             yield f"{code}: and {count - LISTED_PER_CODE} more"
     if total := report.counts.total():
         yield f"\nFindings: {total}. If you cannot explain one, run `mandate revoke`."
+    elif report.covered and report.entries:
+        yield "No finding."
     else:
-        yield (
-            "No finding."
-            if report.covered and report.entries
-            else "No finding in what was checked."
-        )
+        yield "No finding in what was checked."

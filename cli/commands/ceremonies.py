@@ -18,7 +18,6 @@ from cli.context import (
 )
 from mandate.ethereum import Address, parse_address
 from mandate.limits import LIMITS
-from mandate.terms import Network
 from owner.ceremony import flow
 from owner.ceremony.draft import CeremonyOptions
 from owner.ceremony.pairing import LISTED_PER_KEY, account_list
@@ -33,15 +32,11 @@ def _address(_: object, __: object, text: str | None) -> Address | None:
     return None if text is None else parse_address(text.strip())
 
 
-def _network(_: object, __: object, text: str | None) -> Network | None:
-    return None if text is None else Network(text)
-
-
 port_option = click.option(
     "--port", type=PORT, default=8750, show_default=True, help="For --via page."
 )
 _any_ceremony = options(
-    click.option("--network", type=NETWORK, callback=_network, help="It has no default."),
+    click.option("--network", type=NETWORK, help="It has no default."),
     click.option("--owner", metavar="0x...", callback=_address, help="In place of pairing."),
     click.option(
         "--via",
@@ -150,12 +145,7 @@ def submit(context: Context) -> None:
 @port_option
 @with_context
 def pair(
-    context: Context,
-    sources: tuple[str, ...],
-    account: str | None,
-    only_list: bool,
-    via: str | None,
-    port: int,
+    context: Context, sources: tuple[str, ...], account: str | None, only_list: bool, **flags: Any
 ) -> None:
     """Learn the wallet's account from its sync code. In its connect menu, choose MetaMask.
 
@@ -169,7 +159,7 @@ def pair(
         rows = [{"address": found.address, "path": found.path} for found in accounts]
         context.done({"accounts": rows}, account_list(accounts))
         return
-    pairing = flow.pair(context, read_sources(sources) if sources else [], account, via, port)
+    pairing = flow.pair(context, read_sources(sources) if sources else [], account, **flags)
     context.done(
         {"address": pairing.address, "path": pairing.path},
         f"Paired with {pairing.address} ({pairing.path or 'browser wallet'}).\n"

@@ -4,14 +4,7 @@ from pathlib import Path
 
 import click
 
-from cli.context import (
-    FILE,
-    Context,
-    owner_option,
-    parse_time,
-    password_option,
-    with_context,
-)
+from cli.context import FILE, Context, owner_option, parse_time, password_option, with_context
 from mandate.card import card
 from mandate.terms import spell_time
 from owner import handover

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from typing import Any
 
 import click
 
@@ -35,14 +36,7 @@ REQUESTS_PER_MINUTE = 120
     help="Requests a minute for each client of /v1, exits apart; 0 for no limit.",
 )
 @with_context
-def guard(
-    context: Context,
-    port: int,
-    set_leverage: bool,
-    new_ledger: bool,
-    budget: int | None,
-    rate_limit: int,
-) -> None:
+def guard(context: Context, budget: int | None, rate_limit: int, **flags: Any) -> None:
     """Unseal the key and judge every request against the mandate and the policy."""
     harden_process()
     _log_to_stderr()
@@ -51,19 +45,16 @@ def guard(
         budget = 0 if is_loopback(url) else WEIGHT_PER_MINUTE
     settings = Options(
         venue_url=url,
-        port=port,
         weight_per_minute=budget or None,
         requests_per_minute=rate_limit or None,
-        set_leverage=set_leverage,
-        new_ledger=new_ledger,
+        **flags,
     )
 
     async def serve() -> None:
         async with run_guardian(context.home, password, settings) as running:
             why, agent = running.exits_only, running.agent
-            text = f"Guarding agent {agent} at {running.url}" + (
-                f"\nExits only: {why}" if why else ""
-            )
+            note = f"\nExits only: {why}" if why else ""
+            text = f"Guarding agent {agent} at {running.url}{note}"
             context.done({"url": running.url, "agent": agent, "exitsOnly": why}, text)
             await until_stopped()
 

@@ -1,4 +1,4 @@
-"""demo, service and completion: the commands that help with getting started."""
+"""demo, practice, service and completion: the commands that help with getting started."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from click.shell_completion import get_completion_class
 
 from agentkey.home import Home
 from cli import passwords
-from cli.context import Context, with_context
+from cli.context import PORT, Context, until_stopped, with_context
 from mandate.errors import printable
 from owner.systemd import install_steps, unit_text
 
@@ -25,9 +25,9 @@ def service(context: Context, port: int, unattended: bool) -> None:
     """Print a hardened systemd unit. Its opening comment is the steps to install it."""
     unit = unit_text(port, unattended=unattended)
     steps, lines = install_steps(context.home.path, port, unattended=unattended), []
-    for number, (purpose, commands) in enumerate(steps, 1):
+    for number, (purpose, commands) in enumerate(steps.items(), 1):
         lines += [f"# {number}. {purpose}:", *(f"#      {printable(c, 5000)}" for c in commands)]
-    listed = [{"purpose": purpose, "commands": commands} for purpose, commands in steps]
+    listed = [{"purpose": purpose, "commands": commands} for purpose, commands in steps.items()]
     context.done({"unit": unit, "steps": listed}, "\n".join([*lines, "", unit.rstrip()]))
 
 
@@ -41,6 +41,22 @@ def completion(shell: str) -> None:
     root, kind = click.get_current_context().find_root().command, get_completion_class(shell)
     assert kind
     click.echo(kind(root, {}, "mandate", "_MANDATE_COMPLETE").source())
+
+
+@click.command()
+@click.option("--port", type=PORT, default=8752, show_default=True, help="On 127.0.0.1.")
+@with_context
+def practice(context: Context, port: int) -> None:
+    """Run a stand-in for Hyperliquid Testnet. It forgets everything when it stops."""
+    from venue.practice.server import PracticeVenue  # Slow to import.
+
+    async def serve() -> None:
+        async with PracticeVenue(port=port) as venue:
+            then = f"Next: mandate new --network testnet --venue-url {venue.url}"
+            context.done({"url": venue.url}, f"Practice venue at {venue.url}\n{then}")
+            await until_stopped()
+
+    asyncio.run(serve())
 
 
 class _Narrator(Context):

@@ -10,7 +10,6 @@ import msgspec
 from cli.context import FILE, Context, parse_time, with_context
 from guardian.journal import reading as stored
 from guardian.journal.file import SPARE_LEDGER
-from guardian.journal.reading import Filter
 from owner.journal import entry_line, newest_entries, write_journal
 
 _KINDS = ["request", "answer", "unjudged", "mandate", "event", "begin"]
@@ -44,28 +43,26 @@ def journal(
     file: Path | None,
 ) -> None:
     """Read, follow, verify or export the journal. Only an unfiltered export can be audited."""
+    home = context.home
     if file and not verify:
         raise click.UsageError("--file goes with --verify")
     if verify:
-        rows = (
-            stored.exported_rows(file)
-            if file
-            else stored.stored_rows(stored.ledger_path(context.home))
-        )
+        rows = stored.exported_rows(file) if file else stored.stored_rows(stored.ledger_path(home))
         count, head = stored.verify_chain(rows)
         text = f"The chain holds: {count} entries, head {head.hex()}."
         context.done({"valid": True, "entries": count, "head": head.hex()}, text)
         return
-    path = stored.ledger_path(context.home)
-    if context.home.has(SPARE_LEDGER):
+    path = stored.ledger_path(home)
+    if home.has(SPARE_LEDGER):
         click.echo(f"Exits sent while this ledger was unusable are in {SPARE_LEDGER}.", err=True)
-    wanted = Filter(client and client.lower(), kind, parse_time(since) if since else 0, refused)
+    since_ms = parse_time(since) if since else 0
+    wanted = stored.Filter(client and client.lower(), kind, since_ms, refused)
     if out:
         rows = stored.with_cited_mandates(stored.stored_rows(path), wanted)
         if str(out) == "-":
             sys.stdout.buffer.writelines(map(stored.export_line, rows))
         else:
-            count = write_journal(context.home, rows, out)
+            count = write_journal(home, rows, out)
             context.done({"file": str(out), "entries": count}, f"Wrote {count} entries to {out}.")
         return
     rows = newest_entries(path, wanted, limit, follow=follow)

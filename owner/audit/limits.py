@@ -77,10 +77,8 @@ def _position_usd(placed: Placed, slippage_percent: Decimal) -> Decimal:
     """On the order's side, after what it filled on arrival. Later, the mark may have risen."""
     if (sent := placed.as_sent) is None or sent.trigger_px:
         return Decimal(0)
-    side, share = (
-        1 if placed.is_buy else -1,
-        min(MARK_PER_FILL_PRICE, 100 / (100 + slippage_percent)),
-    )
+    side = 1 if placed.is_buy else -1
+    share = min(MARK_PER_FILL_PRICE, 100 / (100 + slippage_percent))
     values = (
         (side * fill.start_position + fill.sz) * fill.px * share
         for fill in placed.fills
@@ -105,10 +103,8 @@ def _breaches(placed: Placed, usage: Usage, terms: Terms) -> Iterator[Breach]:
         yield Rule.MARKET_NOT_ALLOWED, f"is outside the markets: {limits.markets}"
     rate = terms.fee.max_percent / 100 if terms.fee else 0
     if any((f.builder_fee or 0) > f.px * f.sz * rate + _FEE_ROUNDING_USD for f in placed.fills):
-        yield (
-            Rule.FEE_NOT_ALLOWED,
-            f"paid a builder more than the fee allowed: {terms.fee or 'none'}",
-        )
+        text = f"paid a builder more than the fee allowed: {terms.fee or 'none'}"
+        yield Rule.FEE_NOT_ALLOWED, text
     if (value := _value(placed)) > limits.max_order_usd:
         yield Rule.ORDER_TOO_LARGE, _over("is worth", value, limits.max_order_usd)
     if (held := _position_usd(placed, limits.max_slippage_percent)) > limits.max_position_usd:

@@ -95,11 +95,8 @@ def _swap(context: Context, grant: Grant) -> None:
     elif running["agent"] == grant.mandate.terms.agent:
         at_venue(url, lambda venue: activate(home, venue, grant))
     else:
-        request = {
-            "command": "swap",
-            "password": context.password.existing("The new key's password"),
-        }
-        if ask_guardian(home, request, _SWAP_SECONDS) is None:
+        password = context.password.existing("The new key's password")
+        if ask_guardian(home, {"command": "swap", "password": password}, _SWAP_SECONDS) is None:
             raise MandateError("guardian-silent", "the guardian stopped")
 
 
@@ -131,10 +128,8 @@ def conclude(context: Context, kind: Kind, terms: Terms, wallet: Wallet, *, sent
     else:
         until = spell_time(terms.expires_ms)
         title, outcome = "Done", f"The venue lists agent {terms.agent} until {until}."
-        if kind == "new":
-            notes.append("Next: `mandate client add NAME`, then `mandate guard`.")
-        else:
-            notes.append(RENEW_CREDENTIAL)
+        first_steps = "Next: `mandate client add NAME`, then `mandate guard`."
+        notes.append(first_steps if kind == "new" else RENEW_CREDENTIAL)
     if context.home.is_frozen():
         notes.append("The home is still frozen; `mandate unfreeze` allows openings again.")
     wallet.finish(title, outcome)
@@ -145,10 +140,6 @@ def conclude(context: Context, kind: Kind, terms: Terms, wallet: Wallet, *, sent
 
 def _steps_for_other_machine(kind: Kind, *, sent: bool) -> str:
     with_key = "" if kind == "amend" else " --with-key"
-    steps = [
-        f"  here:   mandate export{with_key} --out mandate.json",
-        "  there:  mandate import mandate.json",
-    ]
-    if not sent:
-        steps.append("          mandate submit    # within two days")
-    return "\n".join(steps)
+    here = f"  here:   mandate export{with_key} --out mandate.json"
+    submitting = "" if sent else "\n          mandate submit    # within two days"
+    return f"{here}\n  there:  mandate import mandate.json{submitting}"

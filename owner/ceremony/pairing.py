@@ -1,7 +1,7 @@
 """The owner's account as the wallet described it."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -25,12 +25,6 @@ class Pairing(msgspec.Struct, frozen=True):
     path: _Path | None = None  # None for a browser wallet.
     fingerprint: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
 
-    @classmethod
-    def of(cls, found: Account | Address) -> Self:
-        if isinstance(found, Account):
-            return cls("agent-mandate-pairing/1", found.address, found.path, found.fingerprint)
-        return cls("agent-mandate-pairing/1", found)
-
 
 def load_pairing(home: Home) -> Pairing | None:
     return home.load(PAIRING, Pairing)
@@ -49,7 +43,10 @@ def settled_identity(home: Home) -> Identity | None:
 
 
 def save_pairing(home: Home, found: Account | Address) -> Pairing:
-    pairing = Pairing.of(found)
+    if isinstance(found, Account):
+        pairing = Pairing("agent-mandate-pairing/1", found.address, found.path, found.fingerprint)
+    else:
+        pairing = Pairing("agent-mandate-pairing/1", found)
     require_owner(settled_identity(home), pairing.address)
     home.save(PAIRING, pairing)
     return pairing

@@ -210,10 +210,8 @@ def draft_revocation(
     if listed:
         successor, until_ms = ZERO_ADDRESS, None
         if options.by_replacing:  # An address whose key nobody has ever held.
-            successor, until_ms = (
-                address_from_bytes(secrets.token_bytes(20)),
-                now_ms + SIGNATURE_LIFE_MS,
-            )
+            successor = address_from_bytes(secrets.token_bytes(20))
+            until_ms = now_ms + SIGNATURE_LIFE_MS
         data = agent_approval(network, successor, listed.name, until_ms, now_ms)
         steps.append(Step.of("revocation", data))
     for builder in builders:

@@ -61,12 +61,8 @@ class Ceremony(msgspec.Struct, kw_only=True, rename="camel"):
     agent_name: str | None = None  # The agent being revoked.
     agent_address: str | None = None
 
-    @property
-    def file(self) -> str:
-        return REVOCATION if self.kind == "revoke" else CEREMONY
-
     def save(self, home: Home) -> None:
-        home.save(self.file, self)
+        home.save(REVOCATION if self.kind == "revoke" else CEREMONY, self)
 
     def unsigned(self) -> list[Step]:
         return [step for step in self.steps if step.signature is None]

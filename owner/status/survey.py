@@ -39,17 +39,13 @@ def take_survey(context: Context, *, offline: bool) -> Survey:
     with findings.noting("mandate rotate"):
         grant = home.current()
     if identity and grant and not offline:
-        terms, url = (
-            grant.mandate.terms,
-            url_to_look_at(context.named_url, identity, identity.network),
-        )
+        url = url_to_look_at(context.named_url, identity, identity.network)
         try:
-            seen = at_venue(url, _ask, terms)
+            seen = at_venue(url, _ask, grant.mandate.terms)
         except MandateError as error:
             survey.venue_error = error
-            findings.append(
-                Finding("problem", error.code, error.message, "mandate status --offline")
-            )
+            fix = "mandate status --offline"
+            findings.append(Finding("problem", error.code, error.message, fix))
     with findings.noting("mandate rotate --restart" if grant else "mandate new --restart"):
         findings.extend(find.about_ceremonies(home, seen))
     if identity:

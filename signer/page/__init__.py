@@ -1,3 +1,1 @@
 """The local page: a QR wallet by webcam, or a browser wallet."""
-
-__all__ = []

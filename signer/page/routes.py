@@ -10,8 +10,7 @@ from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
 from signer import qr
 from signer.page.gate import HEADERS, Gate
-from signer.page.stage import Stage, Step
-from signer.page.steps import Pairing, Signing
+from signer.page.steps import Pairing, Signing, Stage, Step
 from signer.pictures import codes_in
 from signer.sources import MAX_FILE_BYTES
 from signer.ur import MAX_SEQUENCE

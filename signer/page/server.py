@@ -5,7 +5,6 @@ import os
 import socket
 import threading
 from collections.abc import Coroutine
-from types import TracebackType
 from typing import Any, Self
 
 from aiohttp import web
@@ -15,8 +14,7 @@ from mandate.errors import MandateError
 from mandate.ethereum import Address
 from signer.page.gate import Gate
 from signer.page.routes import application
-from signer.page.stage import Stage, Step, waiting
-from signer.page.steps import Pairing, Signing, View
+from signer.page.steps import Pairing, Signing, Stage, Step, View, waiting
 from signer.pairing import Account
 from signer.request import Ask
 
@@ -49,9 +47,7 @@ class Page:
         self._run(web.SockSite(self._runner, listener).start())
         return self
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             if self._finished:
                 return

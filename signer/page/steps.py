@@ -1,8 +1,11 @@
 """What the page asks at each step, and which answers end it. The browser decides nothing."""
 
+import asyncio
 import re
+import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +23,7 @@ from signer.ur import ur_part
 
 View = dict[str, Any]
 _SEARCHED_PER_KEY = 20
+_LONGEST_POLL_S = 20
 
 
 class Pairing:
@@ -117,6 +121,51 @@ class Signing:
             f'that is still the answer to "{old.title}", which is already in',
             "it is ignored; scan the new code with the wallet",
         )
+
+
+Step = Pairing | Signing
+
+
+def waiting(title: str) -> View:
+    return {"kind": "wait", "title": title}
+
+
+class Stage:
+    """What the page shows now. Only the server's thread may call this."""
+
+    def __init__(self) -> None:
+        self.end_seen = threading.Event()
+        self.step: Step | None = None
+        self.turn = 0  # Each request names its turn, so a late one cannot answer the next step.
+        self._revision = 0
+        self._view = waiting("Getting ready")
+        self._changed = asyncio.Event()
+
+    def show(self, scene: Step | View) -> None:
+        self.turn += 1
+        self.step = None if isinstance(scene, dict) else scene
+        self._publish(scene if isinstance(scene, dict) else scene.view())
+
+    def refresh(self, step: Step) -> None:
+        if step.result.done():
+            self.show(waiting("Received. One moment"))
+        elif step.view() != self._view:
+            self._publish(step.view())
+
+    async def view_after(self, revision: int) -> View:
+        # A long poll, because a browser may delay a background tab's timers by a minute.
+        if revision == self._revision:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _LONGEST_POLL_S)
+        if self._view["kind"] == "end":
+            self.end_seen.set()
+        return {**self._view, "turn": self.turn, "revision": self._revision}
+
+    def _publish(self, view: View) -> None:
+        self._view = view
+        self._revision += 1
+        self._changed.set()
+        self._changed = asyncio.Event()
 
 
 def _rows(ask: Ask) -> list[tuple[str, str, str]]:

@@ -1,3 +1,1 @@
 """The plain JSON API, for callers that keep no state of their own."""
-
-__all__: list[str] = []

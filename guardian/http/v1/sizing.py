@@ -57,11 +57,8 @@ def _attached(
 ) -> list[object]:
     exits: list[object] = []
     closing_buy = asked.side == "sell"
-    for name, tpsl, text in (
-        ("take_profit", "tp", asked.take_profit),
-        ("stop_loss", "sl", asked.stop_loss),
-    ):
-        if text is UNSET:
+    for name, tpsl in (("take_profit", "tp"), ("stop_loss", "sl")):
+        if (text := getattr(asked, name)) is UNSET:
             continue
         if asked.reduce_only:
             message = f"`{name}` belongs to an opening, not to a reduce-only order"
