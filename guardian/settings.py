@@ -77,7 +77,7 @@ class OwnerSettings:
 
     def limits(self, client: str) -> Layers:
         local = self.policy.account, self.policy.of_client(client)
-        return layers_of(self.mandate.terms.limits, *local)
+        return layers_of(self.mandate.terms, *local)
 
     def adopt(self, mandate: Mandate) -> None:
         """For the swap, which has the key of a mandate with another agent."""

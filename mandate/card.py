@@ -3,7 +3,7 @@
 import textwrap
 from decimal import Decimal
 
-from mandate.terms import DAY_MS, SIGNED_LIMITS, Terms, plain
+from mandate.terms import DAY_MS, Terms, plain
 
 WIDTH = 78
 _MEANINGS = {
@@ -11,7 +11,6 @@ _MEANINGS = {
     "agent": "the key that trades",
     "expires": "nothing opens from then on",
     "fee": "a builder's cut of each order",
-    **{limit.field: wording.meaning for _, limit, wording in SIGNED_LIMITS},
     "network": "",
     "nonce": "when drafted, unix ms",
     "owner": "the wallet that signs",
@@ -25,7 +24,8 @@ STOLEN_KEY = (
 
 def rows(terms: Terms) -> list[tuple[str, str, str]]:
     """Name, value and meaning, in the order and spelling that the wallet shows."""
-    return [(name, str(value), _MEANINGS[name]) for name, value in terms.message().items()]
+    meanings = _MEANINGS | {limit.field: form.meaning for _, limit, form in terms.signed_limits()}
+    return [(name, str(value), meanings[name]) for name, value in terms.message().items()]
 
 
 def consequences(terms: Terms) -> list[str]:
@@ -65,7 +65,7 @@ def card(terms: Terms) -> str:
 def changes(old: Terms, new: Terms) -> list[tuple[str, str, str, bool]]:
     """For each limit that differs: its name, both spellings, and whether it allows more now."""
     wider = {"account": True, "fee": needs_fee_approval(old, new)}
-    for name, limit, _ in SIGNED_LIMITS:
+    for name, limit, _ in new.signed_limits():
         wider[limit.field] = limit.is_wider(getattr(new.limits, name), getattr(old.limits, name))
     before, after = old.message(), new.message()
     return [(n, before[n], after[n], wider[n]) for n in sorted(wider) if before[n] != after[n]]

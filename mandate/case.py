@@ -1,5 +1,6 @@
 """One request, laid beside the readings that the rules need."""
 
+from collections.abc import Iterator
 from decimal import Decimal
 
 import msgspec
@@ -17,6 +18,8 @@ from mandate.actions import (
 from mandate.narrowing import layers_of
 from mandate.situation import Leverage, MarketReading, RestingOrder, Situation, order_value
 from mandate.verification import Mandate
+
+Sides = dict[int, dict[bool, Decimal]]  # USD by asset, then by whether the side is the long one.
 
 
 class Placement(msgspec.Struct, frozen=True):
@@ -41,7 +44,7 @@ class Case:
         self.assets = assets_of(action)
         self.mandate = mandate
         self.situation = situation
-        self.limits = layers_of(mandate.terms.limits, situation.policy, situation.client_policy)
+        self.limits = layers_of(mandate.terms, situation.policy, situation.client_policy)
         targets = [change.oid for change in changes_of(action)]
         self.orders = [
             self._place(order, targets[index] if targets else None)
@@ -65,6 +68,35 @@ class Case:
             return False
         position = market.exposure.position_size
         return order.size <= (-position if order.is_buy else position)
+
+    def mandate_markets(self) -> dict[int, MarketReading]:
+        """The readings of those markets that the present mandate lists, by asset."""
+        listed = self.mandate.terms.limits.markets
+        return {a: m for a, m in self.situation.markets.items() if m and m.name in listed}
+
+    def sides_before_each_opening(self) -> Iterator[tuple[Placement, Decimal, Sides]]:
+        """Each opening and its value, with every side as the batch's earlier orders leave it.
+
+        The order that a modify replaces is left out. So is a market that lacks a reading.
+        """
+        sides = {
+            asset: {is_long: held.side_usd(is_long, market.mark) for is_long in (True, False)}
+            for asset, market in self.mandate_markets().items()
+            if market.mark is not None and (held := market.exposure) is not None
+        }
+        replaced: set[int] = set()
+        for placed in self.openings:
+            order, value, old = placed.order, placed.value_usd, placed.modifies
+            if value is None or order.asset not in sides:
+                continue
+            freed = Decimal(0)
+            if self.replaces and old and old.is_buy == order.is_buy and old.oid not in replaced:
+                replaced.add(old.oid)
+                freed = old.counted_usd
+            sides[order.asset][order.is_buy] -= freed
+            yield placed, value, sides
+            # The venue may reject a shrinking modify and take the next, so its room is not lent on.
+            sides[order.asset][order.is_buy] += max(value, freed)
 
     def _place(self, order: Order, target: int | str | None) -> Placement:
         market = self.situation.markets.get(order.asset)

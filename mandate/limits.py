@@ -27,6 +27,10 @@ class Limits:
     max_daily_orders: int
     max_daily_notional_usd: Decimal
     max_daily_loss_usd: Decimal | None
+    # A mandate of format 1 cannot hold the rest.
+    max_loss_usd: Decimal | None = None
+    closes_at_max_loss: bool = False  # If False, reaching `max_loss_usd` only stops openings.
+    max_position_total_usd: Decimal | None = None
 
 
 class Narrowing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -40,6 +44,8 @@ class Narrowing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_daily_orders: int | None = None
     max_daily_notional_usd: Decimal | None = None
     max_daily_loss_usd: Decimal | None = None
+    max_loss_usd: Decimal | None = None
+    max_position_total_usd: Decimal | None = None
 
 
 class Unit(NamedTuple):
@@ -54,6 +60,7 @@ class Unit(NamedTuple):
 MARKETS = Unit(Markets, loose.markets, "NAMES", narrower=operator.and_)
 USD = Unit(Decimal, loose.dollars, "USD", " USD")
 USD_OR_NONE = Unit(Decimal, loose.dollars_or_none, "USD", " USD", may_be_none=True)
+DAILY_LOSS = USD_OR_NONE._replace(parse=loose.daily_loss)
 PERCENT = Unit(Decimal, loose.slippage, "PERCENT", "%")
 LEVERAGE = Unit(int, loose.leverage, "N", "x")
 COUNT = Unit(int, loose.count, "N")
@@ -88,53 +95,79 @@ class Limit(NamedTuple):
         return than is not None and (value is None or self.unit.narrower(value, than) != value)
 
 
+def _in_both(spelling: str, meaning: str) -> dict[int, Wording]:
+    return dict.fromkeys(FORMATS, Wording(spelling, meaning))
+
+
+FORMATS = (1, 2)
+CLOSE_OUT = Wording("close out at # USD lost", "by this key; prices can gap")
 LIMITS = {
     "markets": Limit(
         "markets",
         MARKETS,
         "Markets, such as 'BTC, ETH' or 'all perps'",
-        {1: Wording("#", "perps only")},
+        _in_both("#", "perps only"),
     ),
     "max_order_usd": Limit(
-        "max-order", USD, "Largest single opening, in USD", {1: Wording("# USD", "one opening")}
+        "max-order", USD, "Largest single opening, in USD", _in_both("# USD", "one opening")
     ),
     "max_position_usd": Limit(
         "max-position",
         USD,
         "Largest position in one market, in USD",
-        {1: Wording("# USD per market", "resting openings included")},
+        _in_both("# USD per market", "resting openings included"),
         default=lambda chosen: chosen["max_daily_notional_usd"],
     ),
     "max_leverage": Limit(
         "max-leverage",
         LEVERAGE,
         "Highest leverage, such as 3x",
-        {1: Wording("#x", "each market's margin setting")},
+        _in_both("#x", "each market's margin setting"),
     ),
     "max_slippage_percent": Limit(
         "max-slippage",
         PERCENT,
         "Furthest an opening may be priced through the mark",
-        {1: Wording("#%", "price through the mark")},
+        _in_both("#%", "price through the mark"),
         default=lambda _: Decimal(6),  # The SDKs price their market orders 5% through the mark.
     ),
     "max_daily_orders": Limit(
         "max-daily-orders",
         COUNT,
         "Most openings in a UTC day",
-        {1: Wording("#", "openings per UTC day")},
+        _in_both("#", "openings per UTC day"),
     ),
     "max_daily_notional_usd": Limit(
         "max-daily-notional",
         USD,
         "Most USD opened in a UTC day",
-        {1: Wording("# USD", "sum of openings per UTC day")},
+        {
+            1: Wording("# USD", "sum of openings per UTC day"),
+            2: Wording("# USD filled or open", "openings per UTC day"),
+        },
     ),
     "max_daily_loss_usd": Limit(
         "max-daily-loss",
-        USD_OR_NONE,
+        DAILY_LOSS,
         "Loss in a day at which openings stop, or 'none'",
-        {1: Wording("stop opening at # USD", "a brake, not a cap")},
+        {
+            1: Wording("stop opening at # USD", "a brake, not a cap"),
+            2: Wording("stop opening at # USD lost today", "a brake, not a cap"),
+        },
+        default=lambda _: None,
+    ),
+    "max_loss_usd": Limit(
+        "max-loss",
+        USD_OR_NONE,
+        "Loss over this key's life at which trading ends, or 'none'",
+        {2: Wording("stop opening at # USD lost", "over this key's life")},  # Or CLOSE_OUT.
+        default=lambda _: None,
+    ),
+    "max_position_total_usd": Limit(
+        "max-position-total",
+        USD_OR_NONE,
+        "Largest sum of positions in all markets, in USD, or 'none'",
+        {2: Wording("# USD in all markets", "resting openings included")},
         default=lambda _: None,
     ),
 }
@@ -142,6 +175,10 @@ NAME_OF_FLAG = {limit.flag: name for name, limit in LIMITS.items()}
 REQUIRED_FIRST = sorted(LIMITS, key=lambda name: LIMITS[name].default is not None)
 
 
-def signed_limits(version: int) -> list[tuple[str, Limit, Wording]]:
+def signed_limits(version: int, *, closes: bool = False) -> list[tuple[str, Limit, Wording]]:
     """The limits that a mandate of this format holds, each with its name and its wording."""
-    return [(n, row, row.wordings[version]) for n, row in LIMITS.items() if version in row.wordings]
+    return [
+        (name, limit, CLOSE_OUT if closes and name == "max_loss_usd" else limit.wordings[version])
+        for name, limit in LIMITS.items()
+        if version in limit.wordings
+    ]

@@ -20,8 +20,13 @@ def dollars(text: str) -> Decimal:
 
 
 def dollars_or_none(text: str) -> Decimal | None:
+    return None if _clean(text).lower() == "none" else dollars(text)
+
+
+def daily_loss(text: str) -> Decimal | None:
+    """Also reads the limit as the card spells it."""
     cleaned = _clean(text).lower()
-    return None if cleaned == "none" else dollars(cleaned.removeprefix("stop opening at "))
+    return dollars_or_none(cleaned.removeprefix("stop opening at ").removesuffix(" lost today"))
 
 
 def count(text: str) -> int:

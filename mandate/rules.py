@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from decimal import ROUND_DOWN, Decimal
+from typing import Any
 
 from mandate.actions import CLOID_PREFIX, Order, Place, UpdateLeverage
 from mandate.case import Case
@@ -12,6 +13,7 @@ from mandate.terms import DAY_MS, plain, spell_time
 
 EXIT_SLIPPAGE_PERCENT = Decimal(25)
 Refusals = Iterator[Refused]
+Room = tuple[Decimal, Source, Decimal]  # A daily limit, where it is set, and how much is used.
 
 
 def bad_nonce(case: Case) -> Refusals:
@@ -55,6 +57,25 @@ def mandate_expired(case: Case) -> Refusals:
 def frozen(case: Case) -> Refusals:
     if case.situation.frozen:
         yield Refused(Rule.FROZEN, "the owner has frozen trading, so only exits pass")
+
+
+def loss_limit_reached(case: Case) -> Refusals:
+    limit, source = case.limits.narrowest["max_loss_usd"]
+    loss = case.situation.term_loss_usd
+    if not case.openings or limit is None:
+        return
+    if case.situation.count_is_lost:
+        message = (
+            "the record of this key's losses was lost with the ledger, so the loss limit counts as"
+            " reached until the owner signs a newer mandate"
+        )
+        yield Refused(Rule.LOSS_LIMIT_REACHED, message, source, limit)
+    elif loss is not None and loss >= limit:
+        message = (
+            f"this key's loss reached {plain(loss)} USD; the limit is {plain(limit)} USD,"
+            " and only the owner can raise it"
+        )
+        yield Refused(Rule.LOSS_LIMIT_REACHED, message, source, limit, loss)
 
 
 def wrong_account(case: Case) -> Refusals:
@@ -167,33 +188,36 @@ def leverage_too_high(case: Case) -> Refusals:
 
 def position_too_large(case: Case) -> Refusals:
     limit, source = case.limits.narrowest["max_position_usd"]
-    added: dict[tuple[int, bool], Decimal] = {}  # By earlier orders of this batch, for each side.
-    replaced: set[int] = set()
-    for placed in case.openings:
-        order, market, asked, old = placed.order, placed.market, placed.value_usd, placed.modifies
-        if market is None or market.mark is None or market.exposure is None or asked is None:
-            continue
-        side, held = (order.asset, order.is_buy), market.exposure
-        earlier, freed = added.get(side, Decimal(0)), Decimal(0)
-        if case.replaces and old and old.is_buy == order.is_buy and old.oid not in replaced:
-            replaced.add(old.oid)
-            freed = old.counted_usd
-        # Sides are never netted: a long can be closed while its resting sells stay behind.
-        position = max(held.position_size if order.is_buy else -held.position_size, Decimal(0))
-        resting = held.open_buys_usd if order.is_buy else held.open_sells_usd
-        used = position * market.mark + resting + earlier - freed
-        if used + asked > limit:
-            what = f"the {'long' if order.is_buy else 'short'} side of {market.name}"
+    for placed, asked, sides in case.sides_before_each_opening():
+        order = placed.order
+        used = sides[order.asset][order.is_buy]
+        if placed.market and used + asked > limit:
+            what = f"the {'long' if order.is_buy else 'short'} side of {placed.market.name}"
             message = _over(what, used, asked, limit)
             room = _smaller(limit - used)
             yield Refused(Rule.POSITION_TOO_LARGE, message, source, limit, used, asked, room)
-        # The venue may reject a shrinking modify and take the next, so its room is not lent on.
-        added[side] = earlier + max(asked - freed, Decimal(0))
+
+
+def total_position_too_large(case: Case) -> Refusals:
+    limit, source = case.limits.narrowest["max_position_total_usd"]
+    others = case.situation.other_positions_usd
+    if limit is None or others is None:
+        return
+    for placed, value, sides in case.sides_before_each_opening():
+        used = others + sum(max(market.values()) for market in sides.values())
+        own = sides[placed.order.asset]
+        # An opening on the smaller side adds nothing until that side becomes the larger.
+        free = max(own.values()) - own[placed.order.is_buy]
+        asked = max(value - free, Decimal(0))
+        if used + asked > limit:
+            message = _over("the total of all markets", used, asked, limit)
+            room = _smaller(limit - used + free) if used <= limit else NOTHING
+            yield Refused(Rule.TOTAL_POSITION_TOO_LARGE, message, source, limit, used, asked, room)
 
 
 def daily_orders_spent(case: Case) -> Refusals:
     if asked := Decimal(len(case.openings)):
-        limit, source, used = least_room(case.limits, case.situation, "orders")
+        limit, source, used = least_order_room(case.limits, case.situation)
         if used + asked > limit:
             message = f"{used} of the day's {limit} openings are used, and this adds {asked}"
             remedy = _tomorrow(case) if asked <= limit else NOTHING
@@ -203,34 +227,55 @@ def daily_orders_spent(case: Case) -> Refusals:
 
 
 def daily_notional_spent(case: Case) -> Refusals:
-    if asked := sum(placed.value_usd or 0 for placed in case.openings):
-        limit, source, used = least_room(case.limits, case.situation, "notional_usd")
+    asked = sum(placed.value_usd or 0 for placed in case.openings)
+    if asked and (room := least_notional_room(case.limits, case.situation)):
+        limit, source, used = room
         if used + asked > limit:
-            message = _over("the day's total", used, asked, limit)
-            remedy = _smaller(limit - used, otherwise=_tomorrow(case))
+            what, caveat = "the day's total", ""
+            if case.limits.format >= 2:
+                what = "the day's total of filled and open orders"
+                caveat = ", unless open orders still fill the limit; cancelling one frees its part"
+            message = _over(what, used, asked, limit)
+            remedy = _smaller(limit - used, otherwise=_tomorrow(case, caveat))
             yield Refused(Rule.DAILY_NOTIONAL_SPENT, message, source, limit, used, asked, remedy)
 
 
-def least_room(limits: Layers, situation: Situation, total: str) -> tuple[Decimal, Source, Decimal]:
-    """Of the daily limits on this field of `Usage`, the one with least room, its source and use.
+def least_order_room(limits: Layers, situation: Situation) -> Room:
+    account, client = Decimal(situation.usage.orders), Decimal(situation.client_usage.orders)
+    return _least_room(limits.each["max_daily_orders"], account, client)
 
-    A client's own limit counts its own orders. The other two count the whole account's.
-    """
-    account, client = getattr(situation.usage, total), getattr(situation.client_usage, total)
-    totals = [
-        (Decimal(limit), source, Decimal(client if source is Source.CLIENT else account))
-        for limit, source in limits.each[f"max_daily_{total}"]
+
+def least_notional_room(limits: Layers, situation: Situation) -> Room | None:
+    """None if a count that format 2 needs is missing."""
+    each = limits.each["max_daily_notional_usd"]
+    if limits.format == 1:
+        return _least_room(each, situation.usage.notional_usd, situation.client_usage.notional_usd)
+    account, client = situation.filled_or_open_usd, situation.client_filled_or_open_usd
+    if account is None or (client is None and any(s is Source.CLIENT for _, s in each)):
+        return None
+    return _least_room(each, account, client or Decimal(0))
+
+
+def _least_room(each: list[tuple[Any, Source]], account: Decimal, client: Decimal) -> Room:
+    """A client's own daily limit counts its own orders. The other two count the whole account's."""
+    rooms = [
+        (Decimal(limit), source, client if source is Source.CLIENT else account)
+        for limit, source in each
     ]
-    return min(totals, key=lambda found: found[0] - found[2])
+    return min(rooms, key=lambda room: room[0] - room[2])
 
 
 def daily_loss_reached(case: Case) -> Refusals:
     limit, source = case.limits.narrowest["max_daily_loss_usd"]
     loss = case.situation.loss_usd
     if case.openings and limit is not None and loss is not None and loss >= limit:
-        message = f"the account is down {plain(loss)} USD; openings stop at {plain(limit)} USD"
-        # Open positions' losses carry over midnight, so tomorrow is no promise.
-        remedy = _tomorrow(case, ", unless open positions are still down that much")
+        what, caveat = f"today's loss reached {plain(loss)} USD", ""
+        if case.limits.format == 1:
+            what = f"the account is down {plain(loss)} USD"
+            # Open positions' losses carry over midnight, so tomorrow is no promise.
+            caveat = ", unless open positions are still down that much"
+        message = f"{what}; openings stop at {plain(limit)} USD"
+        remedy = _tomorrow(case, caveat)
         yield Refused(Rule.DAILY_LOSS_REACHED, message, source, limit, loss, None, remedy)
 
 
@@ -242,12 +287,27 @@ def stale_data(case: Case) -> Refusals:
         if market := placed.market:
             names = ("mark", "leverage", "exposure")
             missing += [f"{market.name}'s {n}" for n in names if getattr(market, n) is None]
-    if case.openings and case.situation.loss_usd is None and case.limits.each["max_daily_loss_usd"]:
-        missing.append("the day's loss")
+    if case.openings:
+        missing += _missing_totals(case)
     if missing:
         message = f"no fresh reading of {', '.join(dict.fromkeys(missing))}"
         later = WouldPass(Remedy.LATER, "the same request once the venue answers again")
         yield Refused(Rule.STALE_DATA, message, would_pass=later)
+
+
+def _missing_totals(case: Case) -> Iterator[str]:
+    situation, each = case.situation, case.limits.each
+    if each["max_daily_loss_usd"] and situation.loss_usd is None:
+        yield "the day's loss"
+    if each["max_loss_usd"] and situation.term_loss_usd is None:
+        yield "this key's loss"
+    if least_notional_room(case.limits, situation) is None:
+        yield "the day's filled and open orders"
+    if each["max_position_total_usd"]:
+        # A market in which the batch only exits counts towards the total too.
+        unknown = (m.mark is None or m.exposure is None for m in case.mandate_markets().values())
+        if situation.other_positions_usd is None or any(unknown):
+            yield "the positions in all markets"
 
 
 def state_unreadable(case: Case) -> Refusals:
@@ -286,6 +346,7 @@ FOR_OPENINGS = (
     *_FOR_ALL,
     mandate_expired,
     frozen,
+    loss_limit_reached,
     wrong_account,
     market_not_allowed,
     fee_not_allowed,
@@ -294,6 +355,7 @@ FOR_OPENINGS = (
     order_too_large,
     leverage_too_high,
     position_too_large,
+    total_position_too_large,
     daily_orders_spent,
     daily_notional_spent,
     daily_loss_reached,

@@ -28,6 +28,12 @@ class Exposure(msgspec.Struct, frozen=True, kw_only=True):
     open_buys_usd: Decimal  # Sums of `order_value` over the openings that still count.
     open_sells_usd: Decimal
 
+    def side_usd(self, is_long: bool, mark: Decimal) -> Decimal:
+        """The position on one side at the mark, plus that side's open openings."""
+        # Sides are never netted: a long can be closed while its resting sells stay behind.
+        position = max(self.position_size if is_long else -self.position_size, Decimal(0))
+        return position * mark + (self.open_buys_usd if is_long else self.open_sells_usd)
+
 
 class RestingOrder(msgspec.Struct, frozen=True, kw_only=True):
     oid: int
@@ -54,13 +60,24 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     client_policy: Narrowing
     usage: Usage  # Of the whole account.
     client_usage: Usage
-    loss_usd: Decimal | None
+    loss_usd: Decimal | None  # Today's. Under format 2, the worst fall in profit seen today.
     taken_cloids: frozenset[str]  # Those of the request that belong to live or filled orders.
     exit_markets: Markets  # Those of earlier mandates; the present one's need not be repeated.
     markets: dict[int, MarketReading | None]  # By asset id. Leave out an id that the venue lacks.
     request_nonce: int | None = None  # Set if the client signed the request as the venue asks.
     request_expires_ms: int | None = None  # The client's own `expiresAfter`.
     own_cloids: frozenset[str] | None = None  # Those of the request that the guardian generated.
+    # For `max_loss_usd`: the worst loss seen since this key's count began, and whether the record
+    # of that count has been lost.
+    term_loss_usd: Decimal | None = None
+    count_is_lost: bool = False
+    # For `max_position_total_usd`: the sum of the larger side of each of the mandate's markets
+    # that is not in `markets`.
+    other_positions_usd: Decimal | None = None
+    # Format 2 counts these in place of `Usage.notional_usd`: today's fills of openings, plus the
+    # openings that are still open or in flight.
+    filled_or_open_usd: Decimal | None = None
+    client_filled_or_open_usd: Decimal | None = None
 
 
 def order_value(

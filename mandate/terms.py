@@ -1,4 +1,4 @@
-"""The terms of a mandate, format 1. Each value has exactly one spelling that can be signed."""
+"""The terms of a mandate. Each value has exactly one spelling that can be signed."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address, parse_address
-from mandate.limits import MARKETS, PERCENT, Limit, signed_limits
+from mandate.limits import FORMATS, MARKETS, PERCENT, Limit, Wording, signed_limits
 from mandate.limits import Limits as Limits
 from mandate.loose import MAX_DIGITS, MAX_FEE_PERCENT, MAX_MARKETS_LENGTH
 from mandate.loose import plain as plain
@@ -20,14 +20,28 @@ from mandate.typed_data import DEFAULT_CHAIN_ID, Schema, TypedData
 MINUTE_MS = 60_000
 DAY_MS = 86_400_000
 MAX_TERM_MS = 180 * DAY_MS
-SIGNED_LIMITS = signed_limits(1)
-_FIELD_TYPES = {
-    **dict.fromkeys(("account", "agent", "owner"), "address"),
-    **dict.fromkeys(("expires", "fee", "network"), "string"),
-    **{limit.field: "string" for _, limit, _ in SIGNED_LIMITS},
-    "nonce": "uint64",
-}
-MANDATE_SCHEMA = Schema("Agent Mandate", "Mandate", dict(sorted(_FIELD_TYPES.items())))
+
+
+def _schema(version: int) -> Schema:
+    types = {
+        **dict.fromkeys(("account", "agent", "owner"), "address"),
+        **dict.fromkeys(("expires", "fee", "network"), "string"),
+        **{limit.field: "string" for _, limit, _ in signed_limits(version)},
+        "nonce": "uint64",
+    }
+    return Schema("Agent Mandate", "Mandate", dict(sorted(types.items())), str(version))
+
+
+MANDATE_SCHEMAS = {version: _schema(version) for version in FORMATS}
+
+
+def mandate_schema(typed_data: Mapping[str, Any]) -> Schema:
+    """The schema that a mandate's typed data claims to follow, by its domain's version."""
+    domain = typed_data.get("domain")
+    for schema in MANDATE_SCHEMAS.values():
+        if isinstance(domain, dict) and domain.get("version") == schema.version:
+            return schema
+    raise MandateError("malformed", "the mandate's format is unknown", "upgrade agent-mandate")
 
 
 class Network(StrEnum):
@@ -70,6 +84,10 @@ class Terms:
     expires_ms: int
     fee: Fee | None
     limits: Limits
+    format: int = 1
+
+    def signed_limits(self) -> list[tuple[str, Limit, Wording]]:
+        return signed_limits(self.format, closes=self.limits.closes_at_max_loss)
 
     def message(self) -> dict[str, Any]:
         """Each field as the wallet shows it."""
@@ -82,20 +100,25 @@ class Terms:
             "nonce": self.nonce,
             "owner": self.owner,
         }
-        for name, limit, wording in SIGNED_LIMITS:
+        for name, limit, wording in self.signed_limits():
             fields[limit.field] = limit.show(getattr(self.limits, name), wording.spelling)
         return dict(sorted(fields.items()))
 
     def typed_data(self, chain_id: int = DEFAULT_CHAIN_ID) -> TypedData:
         message = self.message()
-        if self.from_message(message) != self:
+        if self.format not in FORMATS or self.from_message(message) != self:
             raise MandateError("malformed", "these terms cannot be spelled without changing them")
-        return TypedData(MANDATE_SCHEMA, chain_id, message)
+        return TypedData(MANDATE_SCHEMAS[self.format], chain_id, message)
 
     @classmethod
     def from_message(cls, message: Mapping[str, Any]) -> Self:
         """Parses the signed text, so that what is enforced is what the owner read."""
-        limits = {n: _read_limit(message, row, form.spelling) for n, row, form in SIGNED_LIMITS}
+        version = 2 if "maxLoss" in message else 1
+        closes = message.get("maxLoss", "").startswith("close out")
+        limits = {
+            name: _read_limit(message, limit, wording.spelling)
+            for name, limit, wording in signed_limits(version, closes=closes)
+        }
         terms = cls(
             owner=message["owner"],
             account=message["account"],
@@ -104,7 +127,8 @@ class Terms:
             nonce=message["nonce"],
             expires_ms=_read_expiry(message),
             fee=None if message["fee"] == "none" else _read_fee(message),
-            limits=Limits(**limits),
+            limits=Limits(**limits, closes_at_max_loss=closes),
+            format=version,
         )
         for name, spelled in terms.message().items():
             if message[name] != spelled:

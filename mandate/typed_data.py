@@ -25,6 +25,7 @@ class Schema:
     domain_name: str
     primary_type: str
     fields: Mapping[str, str]  # Name to "string", "address" or "uint64", in signing order.
+    version: str = "1"  # The domain's.
 
 
 class _Domain(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
@@ -69,7 +70,7 @@ class TypedData:
             "message": {name: self.message[name] for name in self.schema.fields},
             "domain": {
                 "name": self.schema.domain_name,
-                "version": "1",
+                "version": self.schema.version,
                 "chainId": self.chain_id,
                 "verifyingContract": ZERO_ADDRESS,
             },

@@ -7,9 +7,9 @@ from mandate.approvals import AGENT_SCHEMA, Signed, split_agent_name
 from mandate.errors import MandateError
 from mandate.ethereum import parse_address
 from mandate.strict_json import load_json
-from mandate.terms import DAY_MS, MANDATE_SCHEMA, MAX_TERM_MS, MINUTE_MS, Terms, spell_time
+from mandate.terms import DAY_MS, MANDATE_SCHEMAS, MAX_TERM_MS, MINUTE_MS, Terms, spell_time
 
-FORMAT = "agent-mandate/1"
+_SCHEMA_OF_FORMAT = {f"agent-mandate/{n}": schema for n, schema in MANDATE_SCHEMAS.items()}
 MAX_FILE_BYTES = 64 * 1024
 MAX_CLOCK_SKEW_MS = 5 * MINUTE_MS
 WARNING_DAYS = 14
@@ -45,7 +45,11 @@ class Mandate:
 
 
 def export_document(signed_terms: Signed, approval: Signed) -> dict[str, Any]:
-    return {"format": FORMAT, "mandate": signed_terms.to_json(), "approval": approval.to_json()}
+    return {
+        "format": f"agent-mandate/{signed_terms.data.schema.version}",
+        "mandate": signed_terms.to_json(),
+        "approval": approval.to_json(),
+    }
 
 
 def verify(file: bytes | str, owner: str) -> Mandate:
@@ -70,10 +74,11 @@ def load_document(file: bytes | str) -> dict[str, Any]:
 
 def verify_document(document: dict[str, Any], owner: str) -> Mandate:
     trusted = parse_address(owner)
+    if (schema := _SCHEMA_OF_FORMAT.get(str(document.get("format")))) is None:
+        message = f"the file's format is not {' or '.join(_SCHEMA_OF_FORMAT)}"
+        raise MandateError("malformed", message, "export it again, or upgrade agent-mandate")
     try:
-        if document.get("format") != FORMAT:
-            raise MandateError("malformed", f"the file's format is not {FORMAT}")
-        signed_terms = Signed.parse(MANDATE_SCHEMA, document.get("mandate"))
+        signed_terms = Signed.parse(schema, document.get("mandate"))
         terms = Terms.from_message(signed_terms.data.message)
         approval = Signed.parse(AGENT_SCHEMA, document.get("approval"))
     except MandateError as error:

@@ -15,14 +15,14 @@ from mandate.errors import MandateError, printable
 from mandate.ethereum import ZERO_ADDRESS, Address, Signature, address_from_bytes, address_of_point
 from mandate.loose import MAX_FEE_PERCENT
 from mandate.strict_json import load_json
-from mandate.terms import MANDATE_SCHEMA, Network, Terms, spell_time
+from mandate.terms import MANDATE_SCHEMAS, Network, Terms, mandate_schema, spell_time
 from mandate.typed_data import TypedData
 from signer import cbor, keypath, kinds
 from signer.request import TYPED_DATA, UUID_TAG
 from signer.ur import UR
 
 MAX_REQUEST_BYTES = 16 * 1024
-_SCHEMAS = {schema.primary_type: schema for schema in (MANDATE_SCHEMA, AGENT_SCHEMA, FEE_SCHEMA)}
+_APPROVALS = {schema.primary_type: schema for schema in (AGENT_SCHEMA, FEE_SCHEMA)}
 _MAX_NAME = 64
 _YEAR_10000_MS = 253_402_300_800_000
 _HINT = "give a request that `mandate` wrote: its .gif, .ur or .json file"
@@ -50,16 +50,16 @@ def read_request(item: kinds.Item) -> OfflineRequest:
 
 def _read_data(text: bytes) -> TypedData:
     document = load_json(text, "the request", MAX_REQUEST_BYTES)
-    schema = _SCHEMAS.get(str(document.get("primaryType"))) if isinstance(document, dict) else None
-    if schema is None:
+    kind = str(document.get("primaryType")) if isinstance(document, dict) else ""
+    if not isinstance(document, dict) or (kind != "Mandate" and kind not in _APPROVALS):
         raise _not_ours("the request is not a mandate, an agent's approval or a fee's approval")
     try:
-        data = TypedData.parse(schema, document)
-        if Terms.from_message(data.message) if schema == MANDATE_SCHEMA else _is_bounded(data):
+        data = TypedData.parse(_APPROVALS.get(kind) or mandate_schema(document), document)
+        if _is_bounded(data) if kind in _APPROVALS else Terms.from_message(data.message):
             return data
     except MandateError:
         pass  # Its message quotes the source.
-    raise _not_ours(f"the request is a {schema.primary_type} that `mandate` would not write")
+    raise _not_ours(f"the request is a {kind} that this version of `mandate` would not write")
 
 
 def _is_bounded(approval: TypedData) -> bool:
@@ -81,7 +81,7 @@ def _not_ours(message: str) -> MandateError:
 
 def describe(request: OfflineRequest) -> str:
     data = request.data
-    if data.schema == MANDATE_SCHEMA:
+    if data.schema in MANDATE_SCHEMAS.values():
         return "A mandate with these terms:\n\n" + card.card(Terms.from_message(data.message))
     rows = (f"  {name:<17} {printable(str(value))}" for name, value in data.message.items())
     headline, *rest = (textwrap.fill(text, card.WIDTH) for text in _explain(data))

@@ -81,18 +81,18 @@ def _known_client(context: Context, client: str | None) -> str | None:
 
 
 def _show(context: Context, client: str | None) -> None:
-    home, limits = context.home, context.home.require_current().mandate.terms.limits
+    home, terms = context.home, context.home.require_current().mandate.terms
     found = read_policy(home)
 
     def describe(name: str | None) -> dict[str, dict[str, str]]:
-        return describe_limits(Layers(limits, found.account, found.of_client(name)))
+        return describe_limits(Layers(terms, found.account, found.of_client(name)))
 
     lines, names = [], [client] if client else [None, *found.clients]
     for name in names:
         lines.append(printable(f"Client {name}:") if name else "The account:")
         for flag, bound in describe(name).items():
             lines.append(f"  {flag:<20} {bound['value']:<24} from the {bound['source']}")
-    notes = policy_notes(home, limits, found)
+    notes = policy_notes(home, terms.limits, found)
     clients = {name: describe(name) for name in names if name}
     result = {"limits": describe(client), "clients": clients, "frozen": home.is_frozen()}
     context.done({**result, "notes": notes}, "\n".join(lines + notes))

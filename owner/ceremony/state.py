@@ -11,15 +11,14 @@ from agentkey.seal import SealedKey
 from mandate.approvals import AGENT_SCHEMA, FEE_SCHEMA, Signed
 from mandate.errors import MandateError
 from mandate.ethereum import Address
-from mandate.terms import MANDATE_SCHEMA, Network, Terms
-from mandate.typed_data import TypedData
+from mandate.terms import Network, Terms, mandate_schema
+from mandate.typed_data import Schema, TypedData
 
 CEREMONY = "ceremony.json"
 REVOCATION = "revocation.json"  # Its own file, so that a half-done rotation cannot delay it.
 Kind = Literal["new", "amend", "rotate", "revoke"]
 StepName = Literal["mandate", "approval", "fee", "revocation", "fee-withdrawal"]
-_SCHEMAS = {
-    "mandate": MANDATE_SCHEMA,
+_APPROVAL_SCHEMAS = {
     "approval": AGENT_SCHEMA,
     "fee": FEE_SCHEMA,
     "revocation": AGENT_SCHEMA,
@@ -38,15 +37,18 @@ class Step(msgspec.Struct, rename="camel"):
         return cls(name, uuid.uuid4().hex, data.to_json())
 
     def data(self) -> TypedData:
-        return TypedData.parse(_SCHEMAS[self.name], self.typed_data)
+        return TypedData.parse(self._schema(), self.typed_data)
 
     def signed(self) -> Signed:
         document = {"typedData": self.typed_data, "signature": self.signature}
-        return Signed.parse(_SCHEMAS[self.name], document)
+        return Signed.parse(self._schema(), document)
 
     def take(self, signed: Signed) -> None:
         """A browser wallet signs for its own chain, so the data is replaced too."""
         self.typed_data, self.signature = signed.data.to_json(), signed.signature.hex()
+
+    def _schema(self) -> Schema:
+        return _APPROVAL_SCHEMAS.get(self.name) or mandate_schema(self.typed_data)
 
 
 class Ceremony(msgspec.Struct, kw_only=True, rename="camel"):

@@ -127,6 +127,6 @@ def _describe(
 
 
 def _limits(terms: Terms, policy: Policy, used: dict[str, Decimal | int]) -> dict[str, Any]:
-    described = describe_limits(Layers(terms.limits, policy.account, policy.of_client(None)))
+    described = describe_limits(Layers(terms, policy.account, policy.of_client(None)))
     use = {LIMITS[name].flag: LIMITS[name].show(round(value, 2)) for name, value in used.items()}
     return {flag: {**limit, "used": use.get(flag)} for flag, limit in described.items()}

@@ -13,7 +13,7 @@ from mandate import card
 from mandate.approvals import Signed
 from mandate.errors import MandateError
 from mandate.ethereum import Address, Signature
-from mandate.terms import MANDATE_SCHEMA, Terms
+from mandate.terms import MANDATE_SCHEMAS, Terms
 from signer import qr
 from signer.kinds import Item
 from signer.pairing import Account, accounts_in
@@ -170,7 +170,7 @@ class Stage:
 
 def _rows(ask: Ask) -> list[tuple[str, str, str]]:
     message, meanings = ask.data.message, {}
-    if ask.data.schema == MANDATE_SCHEMA:
+    if ask.data.schema in MANDATE_SCHEMAS.values():
         meanings = {name: meaning for name, _, meaning in card.rows(Terms.from_message(message))}
     return [(name, str(message[name]), meanings.get(name, "")) for name in ask.data.schema.fields]
 

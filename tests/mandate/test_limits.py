@@ -22,13 +22,13 @@ def narrow_and_wide(limit):
 
 
 def terms_with(name, value):
-    return replace(TERMS, limits=replace(TERMS.limits, **{name: value}))
+    return replace(TERMS, format=2, limits=replace(TERMS.limits, **{name: value}))
 
 
 def test_the_public_classes_have_the_tables_limits_and_types():
     units = {name: limit.unit for name, limit in LIMITS.items()}
     signed = {name: u.type | None if u.may_be_none else u.type for name, u in units.items()}
-    assert get_type_hints(Limits) == signed
+    assert get_type_hints(Limits) == signed | {"closes_at_max_loss": bool}
     assert get_type_hints(Narrowing) == {name: unit.type | None for name, unit in units.items()}
 
 
@@ -45,7 +45,7 @@ def test_a_limit_is_signed_and_its_change_is_marked(name, limit):
 def test_the_policy_narrows_a_limit_and_never_widens_it(name, limit):
     def in_force(signed, local):
         section = parse_policy(f'{limit.flag} = "{limit.show(local)}"').account
-        return Layers(terms_with(name, signed).limits, section, Narrowing()).narrowest[name]
+        return Layers(terms_with(name, signed), section, Narrowing()).narrowest[name]
 
     narrow, wide = narrow_and_wide(limit)
     assert in_force(wide, narrow) == (narrow, Source.POLICY)

@@ -110,7 +110,66 @@ def case(wire=None, **facts):
     return {"wire": wire or place(), **facts}
 
 
+def case2(wire=None, terms=(), **facts):
+    """Under format 2, with whole readings of an account that has done nothing."""
+    readings = ("term_loss_usd", "other_positions_usd", "filled_or_open_usd")
+    return case(wire, terms={"format": 2, **dict(terms)}, **dict.fromkeys(readings, D(0)) | facts)
+
+
+def total(wire=None, others="0", **facts):
+    return case2(wire, {"max_position_total_usd": "600"}, other_positions_usd=D(others), **facts)
+
+
+MAX_LOSS, OWN_TOTAL = {"max_loss_usd": "60"}, Narrowing(max_daily_notional_usd=D(100))
+WITH_ETH_EXIT = place(order(), order("sell", exit=True, a=1))
 EDGES = {
+    Rule.LOSS_LIMIT_REACHED: [
+        (
+            case2(None, MAX_LOSS, term_loss_usd=D("59.99")),
+            case2(None, MAX_LOSS, term_loss_usd=D(60)),
+        ),
+        (case2(CLOSE, MAX_LOSS, term_loss_usd=D(99)), case2(None, MAX_LOSS, term_loss_usd=D(99))),
+        (case2(count_is_lost=True), case2(None, MAX_LOSS, count_is_lost=True, term_loss_usd=None)),
+        *(
+            (
+                case(term_loss_usd=D(9)),
+                case(term_loss_usd=D(9), **{n: Narrowing(max_loss_usd=D(9))}),
+            )
+            for n in ("policy", "client_policy")
+        ),
+    ],
+    Rule.TOTAL_POSITION_TOO_LARGE: [
+        (total(others="500"), total(others="500.01")),
+        (
+            total(others="200", market=btc("0.002", buys="100", sells="250")),
+            total(others="200", market=btc("0.002", buys="100.01", sells="250")),
+        ),
+        (  # The smaller side adds nothing, and yet nothing opens past the limit.
+            total(others="300", market=btc("-0.003")),
+            total(others="300.01", market=btc("-0.003")),
+        ),
+        (  # It adds the part by which it becomes the larger side.
+            total(others="450", market=btc(buys="50", sells="120")),
+            total(others="450.01", market=btc(buys="50", sells="120")),
+        ),
+        (total(place(order(), order("sell")), "500"), total(place(order(), HALF), "500")),
+        (
+            total(place(HALF, HALF | {"a": 1}), "500", markets={0: btc(), 1: btc(name="ETH")}),
+            total(place(HALF, order(a=1)), "500", markets={0: btc(), 1: btc(name="ETH")}),
+        ),
+        (  # A position counts until its exit has filled.
+            total(WITH_ETH_EXIT, markets={0: btc(), 1: btc("0.005", name="ETH")}),
+            total(WITH_ETH_EXIT, markets={0: btc(), 1: btc("0.0051", name="ETH")}),
+        ),
+        (
+            total(modify(order()), "500", market=btc(buys="50", modified=RESTING)),
+            total(modify(order(), a=True), "500", market=btc(buys="50", modified=RESTING)),
+        ),
+        (
+            case(other_positions_usd=D(1)),
+            case(other_positions_usd=D(1), policy=Narrowing(max_position_total_usd=D(100))),
+        ),
+    ],
     Rule.BAD_NONCE: [
         (case(request_nonce=NOW_MS + DAY_MS - 1), case(request_nonce=NOW_MS + DAY_MS)),
         (
@@ -235,6 +294,15 @@ EDGES = {
         ),
     ],
     Rule.DAILY_NOTIONAL_SPENT: [
+        (
+            case2(filled_or_open_usd=D(400), usage=Usage(1, D(9999))),
+            case2(filled_or_open_usd=D("400.01")),
+        ),
+        (case(filled_or_open_usd=D(9999)), case(filled_or_open_usd=D(0), usage=Usage(1, D(500)))),
+        (
+            case2(client_policy=OWN_TOTAL, filled_or_open_usd=D(9), client_filled_or_open_usd=D(0)),
+            case2(client_policy=OWN_TOTAL, filled_or_open_usd=D(9), client_filled_or_open_usd=D(1)),
+        ),
         (case(usage=Usage(1, D(400))), case(usage=Usage(1, D("400.01")))),
         (
             case(place(HALF, HALF), usage=Usage(1, D(400))),
@@ -248,6 +316,7 @@ EDGES = {
         ),
     ],
     Rule.DAILY_LOSS_REACHED: [
+        (case2(None, WITH_LOSS, loss_usd=D("49.99")), case2(None, WITH_LOSS, loss_usd=D(50))),
         (case(terms=WITH_LOSS, loss_usd=D("49.99")), case(terms=WITH_LOSS, loss_usd=D(50))),
         (case(loss_usd=D(9)), case(loss_usd=D(9), policy=Narrowing(max_daily_loss_usd=D(9)))),
     ],
@@ -258,6 +327,14 @@ EDGES = {
         ),
         (case(loss_usd=None), case(terms=WITH_LOSS, loss_usd=None)),
         (case(), case(markets={0: None})),
+        (case2(term_loss_usd=None), case2(None, MAX_LOSS, term_loss_usd=None)),
+        (case2(CLOSE, filled_or_open_usd=None), case2(filled_or_open_usd=None)),
+        (case2(), case2(client_policy=OWN_TOTAL)),
+        (case2(other_positions_usd=None), total() | {"other_positions_usd": None}),
+        (
+            case2(WITH_ETH_EXIT, markets={0: btc(), 1: btc(name="ETH", exposure=None)}),
+            total(WITH_ETH_EXIT, markets={0: btc(), 1: btc(name="ETH", exposure=None)}),
+        ),
     ],
     Rule.STATE_UNREADABLE: [
         (case(CLOSE, unreadable="the ledger"), case(unreadable="the ledger")),
@@ -329,6 +406,10 @@ def test_a_refusal_says_whose_limit_and_what_would_pass():
         (case(usage=Usage(20, D(0)), now_ms=NOW_MS + DAY_MS), "nothing", None),
         (case(market=btc(leverage=Leverage(20, True))), "lower-leverage", 3),
         (case(place(order(price="110000"))), "nearer-price", 106000),
+        (total(others="480", market=btc(buys="50", sells="90")), "smaller-order", 70),
+        (total(others="301", market=btc(sells="300")), "nothing", None),
+        (case2(None, MAX_LOSS, term_loss_usd=D(60)), "nothing", None),
+        (case2(None, WITH_LOSS, loss_usd=D(50)), "later", NOW_MS + DAY_MS),
         (case(market=btc("-0.001"), frozen=True), "reduce-only", None),
         (case(market=btc("-0.0009"), frozen=True), "nothing", None),
     ],

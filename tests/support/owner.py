@@ -50,7 +50,7 @@ class Owner:
         signed = self.wallet.sign_typed_data(full_message=data.to_json())
         return Signed(data, Signature.from_bytes(bytes(signed.signature)))
 
-    def terms(self, agent, *, nonce=None, days=90, account=None, fee=None, **changes):
+    def terms(self, agent, *, nonce=None, days=90, account=None, fee=None, format=1, **changes):
         nonce = nonce or time.time_ns() // 1_000_000
         return Terms(
             owner=self.address,
@@ -61,6 +61,7 @@ class Owner:
             expires_ms=(nonce + days * DAY_MS) // MINUTE_MS * MINUTE_MS,
             fee=fee,
             limits=limits(**changes),
+            format=format,
         )
 
     def document(self, terms, name="test-agent"):
@@ -99,12 +100,14 @@ class Owner:
         asyncio.run(approve())
         return home
 
-    def amend(self, home, **changes):
-        """New limits, from the defaults, for the current key."""
+    def amend(self, home, format=None, **changes):
+        """New limits, from the defaults, for the current key. The format stays unless given."""
         old = home.require_current()
         nonce = max(time.time_ns() // 1_000_000, old.mandate.terms.nonce + 2)
         terms = replace(old.mandate.terms, nonce=nonce, limits=limits(**changes))
-        document = old.to_json(with_key=True) | {"mandate": self.sign(terms.typed_data()).to_json()}
+        terms = replace(terms, format=format or terms.format)
+        signed = export_document(self.sign(terms.typed_data()), old.mandate.approval)
+        document = old.to_json(with_key=True) | signed
         grant = read_grant(document, self.address)
         home.stage(grant)
         home.promote(grant)
