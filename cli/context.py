@@ -63,7 +63,7 @@ class Context:
     def ask(self, question: str, parse: Callable[[str], T], default: str | None = None) -> T:
         while True:
             try:
-                return parse(click.prompt(question, default=default, err=True))
+                return parse(click.prompt(question, default, show_default=bool(default), err=True))
             except MandateError as error:
                 self.warn(f"  {error.message}; {error.hint}")
 

@@ -1,11 +1,31 @@
 """A mandate's terms for a person to read before signing."""
 
 import textwrap
+from collections.abc import Iterator
 from decimal import Decimal
 
+from mandate.limits import LIMITS, Limits
 from mandate.terms import DAY_MS, Terms, plain
 
 WIDTH = 78
+VENUE_MINIMUM_USD = Decimal(10)
+_SDK_SLIPPAGE_PERCENT = 5
+_CAPS_ON_ONE_ORDER = (
+    "max_order_usd",
+    "max_position_usd",
+    "max_position_total_usd",
+    "max_daily_notional_usd",
+)
+_RECOUNTED = {  # What each of these limits counts, by format.
+    "max_daily_loss_usd": {
+        1: "the whole account's loss today, with each losing position's loss since entry",
+        2: "the worst loss since 00:00 UTC in this key's markets, with funding",
+    },
+    "max_daily_notional_usd": {
+        1: "every opening placed today, even a cancelled one",
+        2: "today's fills and the openings that are still open",
+    },
+}
 _MEANINGS = {
     "account": "the account traded",
     "agent": "the key that trades",
@@ -29,28 +49,74 @@ def rows(terms: Terms) -> list[tuple[str, str, str]]:
 
 
 def consequences(terms: Terms) -> list[str]:
-    """The most that the mandate allows, and what it cannot stop."""
-    limits = terms.limits
-    daily = min(limits.max_daily_notional_usd, limits.max_order_usd * limits.max_daily_orders)
-    days = max((terms.expires_ms - 1) // DAY_MS - terms.nonce // DAY_MS + 1, 0)
-    most = (
-        f"At most, the agent can open {_usd(daily)} a day, {_usd(daily * days)} over the {days}"
-        f" UTC days of this term, and build a position of {_usd(limits.max_position_usd)} in each"
-        " market. Placed orders count, filled or not."
-    )
-    if terms.fee:
-        most += f" Each order may pay {plain(terms.fee.max_percent)}% to the builder."
-    loss = "There is no daily loss limit."
-    if limits.max_daily_loss_usd is not None:
-        loss = (
-            f"It stops opening once the whole account has lost {_usd(limits.max_daily_loss_usd)}"
-            " in a day; open positions can lose more."
-        )
+    """The most that the mandate allows, what it cannot stop, and any limit that cannot work."""
     exits = (
         "Exits are not limited and reach your own trades: in these markets the agent can cancel"
         " any order and close any position, whoever made it."
     )
-    return [f"{most} {loss}", exits, STOLEN_KEY]
+    return [_worst_case(terms), _most_opened(terms), exits, STOLEN_KEY, *_warnings(terms.limits)]
+
+
+def _worst_case(terms: Terms) -> str:
+    limits = terms.limits
+    if limits.max_loss_usd is None:
+        return "Worst case: nothing bounds the loss over the term, so the whole account is at risk."
+    reached = (
+        f"Worst case: once this key has lost {usd(limits.max_loss_usd)} in these markets, counting"
+        " fees, funding and your own trades there, the guardian"
+    )
+    if not limits.closes_at_max_loss:
+        return f"{reached} stops opening. Positions stay open, and their loss is not bounded."
+    gap = ""
+    if total_usd := limits.max_position_total_usd:
+        gap = (
+            f" With full positions, each 1% of a gap costs about {usd(round(total_usd / 100, 2))}."
+        )
+    return (
+        f"{reached} closes every position in them, yours too, and opens no more. The loss can be"
+        f" larger: prices can gap, and a guardian that is not running closes nothing.{gap}"
+    )
+
+
+def _most_opened(terms: Terms) -> str:
+    limits, is_first_format = terms.limits, terms.format == 1
+    daily = min(limits.max_daily_notional_usd, limits.max_order_usd * limits.max_daily_orders)
+    days = max((terms.expires_ms - 1) // DAY_MS - terms.nonce // DAY_MS + 1, 0)
+    total_usd, daily_loss_usd = limits.max_position_total_usd, limits.max_daily_loss_usd
+    sentences = [
+        f"At most, the agent can open {usd(daily)} a day, {usd(daily * days)} over the {days}"
+        f" UTC days of this term, and build a position of {usd(limits.max_position_usd)} in each"
+        f" market{f', up to {usd(total_usd)} in all' if total_usd else ''}.",
+        "Placed orders count, filled or not."
+        if is_first_format
+        else "Filled and open orders count; a cancelled order gives back its unfilled value.",
+    ]
+    if terms.fee:
+        sentences.append(f"Each order may pay {plain(terms.fee.max_percent)}% to the builder.")
+    if daily_loss_usd is None:
+        sentences.append("There is no daily loss limit.")
+    else:
+        who = "the whole account has" if is_first_format else "these markets have"
+        sentences.append(
+            f"It stops opening once {who} lost {usd(daily_loss_usd)} in a day; open positions can"
+            " lose more."
+        )
+    return " ".join(sentences)
+
+
+def _warnings(limits: Limits) -> Iterator[str]:
+    for name in _CAPS_ON_ONE_ORDER:
+        if (cap := getattr(limits, name)) is not None and cap < VENUE_MINIMUM_USD:
+            yield (
+                f"Warning: {LIMITS[name].field} is {usd(cap)}, and Hyperliquid takes no order"
+                f" under {usd(VENUE_MINIMUM_USD)}, so nothing can open."
+            )
+    if limits.max_slippage_percent < _SDK_SLIPPAGE_PERCENT:
+        yield (
+            f"Warning: maxSlippage is {plain(limits.max_slippage_percent)}%, and the SDKs price"
+            f" market orders {_SDK_SLIPPAGE_PERCENT}% through the market. The guardian will refuse"
+            " those unless the bot asks for less slippage."
+        )
 
 
 def card(terms: Terms) -> str:
@@ -65,10 +131,25 @@ def card(terms: Terms) -> str:
 def changes(old: Terms, new: Terms) -> list[tuple[str, str, str, bool]]:
     """For each limit that differs: its name, both spellings, and whether it allows more now."""
     wider = {"account": True, "fee": needs_fee_approval(old, new)}
-    for name, limit, _ in new.signed_limits():
-        wider[limit.field] = limit.is_wider(getattr(new.limits, name), getattr(old.limits, name))
+    for name, limit in LIMITS.items():
+        was, now = getattr(old.limits, name), getattr(new.limits, name)
+        # A limit that is counted another way allows something new, whatever its amount.
+        recounted = old.format != new.format and name in _RECOUNTED and was is not None
+        wider[limit.field] = recounted or limit.is_wider(now, was)
+    wider["maxLoss"] |= old.limits.closes_at_max_loss and not new.limits.closes_at_max_loss
     before, after = old.message(), new.message()
-    return [(n, before[n], after[n], wider[n]) for n in sorted(wider) if before[n] != after[n]]
+    rows = ((n, before.get(n, "none"), after.get(n, "none"), wider[n]) for n in sorted(wider))
+    return [row for row in rows if row[1] != row[2]]
+
+
+def changed_meanings(old: Terms, new: Terms) -> list[str]:
+    """A sentence for each limit that the two mandates count differently."""
+    return [
+        f"{LIMITS[name].field} changes its meaning. It counted {counts[old.format]}."
+        f" Now it counts {counts[new.format]}."
+        for name, counts in _RECOUNTED.items()
+        if old.format != new.format
+    ]
 
 
 def needs_fee_approval(old: Terms, new: Terms) -> bool:
@@ -78,5 +159,5 @@ def needs_fee_approval(old: Terms, new: Terms) -> bool:
     return new.fee.builder != old.fee.builder or new.fee.max_percent > old.fee.max_percent
 
 
-def _usd(amount: Decimal) -> str:
+def usd(amount: Decimal) -> str:
     return f"{Decimal(plain(amount)):,f} USD"

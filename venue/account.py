@@ -1,13 +1,22 @@
 """Questions about one account."""
 
 from collections.abc import Hashable
+from decimal import Decimal
 from typing import TypeVar
 
 import msgspec
 
 from venue.client import Venue
 from venue.errors import VenueUnreachable
-from venue.shapes import AccountState, Agent, Fill, LedgerUpdate, OrderLookup, OrderUpdate
+from venue.shapes import (
+    AccountState,
+    Agent,
+    Fill,
+    LedgerUpdate,
+    OrderLookup,
+    OrderUpdate,
+    SpotState,
+)
 
 FILLS_PER_PAGE = 2000
 LEDGER_UPDATES_PER_PAGE = 500
@@ -33,6 +42,17 @@ async def read_state(venue: Venue, account: str, dex: str = "") -> tuple[Account
     if state.time is None:
         raise VenueUnreachable(f"{venue.url} answered clearinghouseState without its time")
     return state, state.time
+
+
+async def read_equity(venue: Venue, account: str) -> Decimal:
+    """The USDC that the account can trade the first dex's perps with."""
+    mode = await venue.info("userAbstraction", object, user=account.lower())
+    if mode in ("unifiedAccount", "portfolioMargin"):  # Their per-dex balances mean nothing.
+        spot = await venue.info("spotClearinghouseState", SpotState, user=account.lower())
+        equity = next((held.total for held in spot.balances if held.coin == "USDC"), Decimal(0))
+    else:
+        equity = (await read_state(venue, account))[0].margin_summary.account_value
+    return max(equity, Decimal(0))
 
 
 async def look_up_order(venue: Venue, account: str, order: int | str) -> OrderUpdate | None:

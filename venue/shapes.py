@@ -82,6 +82,15 @@ class AccountState(_Shape, frozen=True):
     time: UnixMs | None = None  # The feed's documented shape has none.
 
 
+class SpotBalance(_Shape, frozen=True):
+    coin: str
+    total: Decimal
+
+
+class SpotState(_Shape, frozen=True):
+    balances: list[SpotBalance]
+
+
 class VenueOrder(_Shape, frozen=True):
     coin: str
     side: Literal["A", "B"]

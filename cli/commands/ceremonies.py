@@ -1,10 +1,14 @@
 """pair, new, amend, rotate, revoke, scan and submit."""
 
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from agentkey.clients import parse_client_name, read_clients
+from cli.commands.controls import add_and_explain
 from cli.context import (
     FOLDER,
     NETWORK,
@@ -50,6 +54,11 @@ _any_ceremony = options(
 )
 _mandate_ceremony = options(
     limit_options,
+    click.option(
+        "--at-max-loss",
+        type=click.Choice(["close", "stop"], case_sensitive=False),
+        help="Close the positions at --max-loss, or only stop opening. [default: close]",
+    ),
     click.option("--days", type=click.IntRange(1, 180), help="The term. [default: 90]"),
     click.option("--fee-rate", metavar="PERCENT", help="A builder's highest fee, or 'none'."),
     click.option("--fee-recipient", metavar="0x...", help="That builder."),
@@ -64,7 +73,25 @@ _mandate_ceremony = options(
 def _run(context: Context, kind: Kind, flags: dict[str, Any]) -> None:
     limits = {name: flags.pop(name) for name in LIMITS}
     with open_wallet(context, flags.pop("via"), flags.pop("out"), flags.pop("port")) as wallet:
-        flow.run_ceremony(context, kind, CeremonyOptions(limits=limits, **flags), wallet)
+        chosen = CeremonyOptions(limits=limits, **flags)
+        is_guided = kind == "new" and context.interactive and not chosen.names_a_limit
+        goes_on = is_guided and not chosen.yes and not context.as_json
+        is_done = flow.run_ceremony(context, kind, replace(chosen, says_next=not goes_on), wallet)
+    if is_done and goes_on:
+        _offer_first_client(context)
+
+
+def _offer_first_client(context: Context) -> None:
+    command, question = "guard --set-leverage", "\nEach bot needs a client secret. Add one now?"
+    if not read_clients(context.home):
+        if context.confirm(question, default=True):
+            add_and_explain(context, context.ask("A name for it", parse_client_name, "mybot"))
+        else:
+            command = "client add mybot"
+    called = click.get_current_context()
+    if called.params["home"] or called.find_root().params["home"]:
+        command += f" --home {shlex.quote(str(context.home.path))}"
+    context.say(f"\nNext:\n\n  mandate {command}")
 
 
 @click.command()
@@ -72,8 +99,12 @@ def _run(context: Context, kind: Kind, flags: dict[str, Any]) -> None:
 def new(context: Context, **flags: Any) -> None:
     """Seal a new key, have the wallet sign its mandate and approvals, and submit them.
 
-    On a terminal it asks for the markets, --max-order, --max-leverage and the two daily totals.
-    --max-position defaults to the daily notional, --max-slippage to 6%, --max-daily-loss to none.
+    On a terminal with no limit flags, it asks what you are prepared to lose and in which markets,
+    and proposes the other limits.
+
+    With flags, it needs the markets, --max-order, --max-leverage and the two daily totals.
+    --max-position defaults to the daily notional, --max-slippage to 6%, and the rest to none.
+
     After Ctrl-C or a crash, run it again to go on.
     """
     _run(context, "new", flags)

@@ -128,7 +128,11 @@ def client() -> None:
 @with_context
 def add(context: Context, name: str) -> None:
     """Print a new client's secret, once, with the lines to paste into a bot."""
-    name, grant = parse_client_name(name), context.home.require_current()
+    add_and_explain(context, parse_client_name(name))
+
+
+def add_and_explain(context: Context, name: str) -> None:
+    grant = context.home.require_current()
     grant.check_password(context.password.existing())
     running, terms = ask_guardian(context.home, {"command": "status"}), grant.mandate.terms
     url, sub = running["url"] if running else "http://127.0.0.1:8751", terms.account != terms.owner

@@ -4,7 +4,7 @@ import time
 from decimal import Decimal
 
 from mandate.errors import MandateError, printable
-from mandate.terms import Terms
+from mandate.terms import Network, Terms
 from mandate.verification import MAX_CLOCK_SKEW_MS
 from venue.account import read_agents, read_state
 from venue.client import Venue
@@ -27,21 +27,25 @@ def clock_fault(venue_ms: int) -> str | None:
     return f"this computer's clock is {abs(skew_ms) // 60_000} minutes {side} the venue's"
 
 
-async def check_ready(venue: Venue, terms: Terms, agent_name: str, *, approves_fee: bool) -> None:
-    if fault := clock_fault((await read_state(venue, terms.owner))[1]):
+async def check_account(venue: Venue, owner: str, account: str, network: Network) -> None:
+    if fault := clock_fault((await read_state(venue, owner))[1]):
         raise MandateError("wrong-clock", fault, "set the clock, then run this again")
-    role = await _role(venue, terms.owner)
+    role = await _role(venue, owner)
     if role.role == "missing":
-        message = f"{terms.owner} has no funds on {terms.network.label}"
+        message = f"{owner} has no funds on {network.label}"
         raise MandateError("unfunded", message, "deposit USDC there first, or pick another account")
     if role.role != "user":
-        message = f"the venue knows {terms.owner} as a {printable(role.role, 20)}, not an owner"
+        message = f"the venue knows {owner} as a {printable(role.role, 20)}, not an owner"
         raise MandateError("wrong-owner", message, "pick the master account")
-    if terms.account != terms.owner:
-        master = (await _role(venue, terms.account)).data.get("master")
-        if str(master).lower() != terms.owner.lower():
-            message = f"{terms.account} is not a sub-account of {terms.owner}"
+    if account != owner:
+        master = (await _role(venue, account)).data.get("master")
+        if str(master).lower() != owner.lower():
+            message = f"{account} is not a sub-account of {owner}"
             raise MandateError("wrong-account", message, "copy its address from Hyperliquid")
+
+
+async def check_ready(venue: Venue, terms: Terms, agent_name: str, *, approves_fee: bool) -> None:
+    await check_account(venue, terms.owner, terms.account, terms.network)
     await _check_slot(venue, terms.owner, agent_name)
     if terms.fee and approves_fee:
         state, _ = await read_state(venue, terms.fee.builder)

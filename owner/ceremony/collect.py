@@ -108,10 +108,20 @@ def differences(home: Home, ceremony: Ceremony) -> list[str]:
     ]
 
 
+def carried_over(home: Home, ceremony: Ceremony) -> list[str]:
+    """What the owner should know about the mandate that this one follows."""
+    try:
+        old, new = home.newest_grant().mandate.terms, ceremony.terms()
+    except MandateError:
+        return []
+    return card.changed_meanings(old, new)
+
+
 def _notes(home: Home, ceremony: Ceremony, step: Step) -> tuple[str, ...]:
     if step.name == "mandate":
         changes = "\n".join(differences(home, ceremony))
-        return tuple(filter(None, (changes, *card.consequences(ceremony.terms()))))
+        notes = (changes, *carried_over(home, ceremony), *card.consequences(ceremony.terms()))
+        return tuple(filter(None, notes))
     if step.name == "approval":
         terms = ceremony.terms()
         note = (

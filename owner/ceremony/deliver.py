@@ -16,7 +16,7 @@ from venue.choice import settle_url
 _SWAP_SECONDS = 120
 
 
-def finish(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
+def finish(context: Context, ceremony: Ceremony, wallet: Wallet, *, says_next: bool = True) -> None:
     """Deletes the ceremony's file last, so that a run that stops halfway can be repeated."""
     home, grant = context.home, _grant_of(context.home, ceremony)
     if not home.is_current(grant):
@@ -27,7 +27,9 @@ def finish(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
     elif _is_current_without_venue(home, ceremony):
         home.promote(grant)
     unsent = ceremony.has_approvals() and ceremony.offline
-    conclude(context, ceremony.kind, grant.mandate.terms, wallet, sent=not unsent)
+    conclude(
+        context, ceremony.kind, grant.mandate.terms, wallet, sent=not unsent, says_next=says_next
+    )
     home.remove(CEREMONY)
 
 
@@ -115,7 +117,15 @@ def _grant_of(home: Home, ceremony: Ceremony) -> Grant:
     return read_grant(document, home.identity().owner)
 
 
-def conclude(context: Context, kind: Kind, terms: Terms, wallet: Wallet, *, sent: bool) -> None:
+def conclude(
+    context: Context,
+    kind: Kind,
+    terms: Terms,
+    wallet: Wallet,
+    *,
+    sent: bool,
+    says_next: bool = True,
+) -> None:
     """`sent` is false while an approval has yet to reach the venue."""
     handed_over, notes = context.home.identity().handed_over, []
     if handed_over:
@@ -128,8 +138,10 @@ def conclude(context: Context, kind: Kind, terms: Terms, wallet: Wallet, *, sent
     else:
         until = spell_time(terms.expires_ms)
         title, outcome = "Done", f"The venue lists agent {terms.agent} until {until}."
-        first_steps = "Next: `mandate client add NAME`, then `mandate guard`."
-        notes.append(first_steps if kind == "new" else RENEW_CREDENTIAL)
+        if kind != "new":
+            notes.append(RENEW_CREDENTIAL)
+        elif says_next:
+            notes.append("Next: `mandate client add NAME`, then `mandate guard`.")
     if context.home.is_frozen():
         notes.append("The home is still frozen; `mandate unfreeze` allows openings again.")
     wallet.finish(title, outcome)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -14,14 +13,15 @@ from mandate import card, loose
 from mandate.approvals import agent_approval, fee_approval
 from mandate.errors import MandateError
 from mandate.ethereum import ZERO_ADDRESS, Address, parse_address
-from mandate.limits import LIMITS
-from mandate.terms import DAY_MS, MAX_TERM_MS, MINUTE_MS, Fee, Limits, Network, Terms
+from mandate.terms import DAY_MS, MAX_TERM_MS, MINUTE_MS, Fee, Network, Terms
 from owner.ceremony import checks
+from owner.ceremony.choose import changed_limits, first_limits, format_for
+from owner.ceremony.guide import guided_limits
 from owner.ceremony.pairing import load_pairing, save_pairing, settled_identity
 from owner.ceremony.state import Ceremony, Kind, Step
 from owner.ceremony.wallets import Wallet
 from owner.context import Context, at_venue
-from owner.controls import read_limit, read_limits
+from owner.controls import read_limits
 from venue.account import is_listed
 from venue.choice import url_to_act_on
 
@@ -33,6 +33,7 @@ class CeremonyOptions:
     """A ceremony's flags. None means not given."""
 
     limits: Mapping[str, Any] = field(default_factory=dict)  # As typed.
+    at_max_loss: str | None = None  # "close" or "stop".
     owner: Address | None = None
     network: Network | None = None
     sub_account: Address | None = None
@@ -42,6 +43,11 @@ class CeremonyOptions:
     offline: bool = False
     restart: bool = False
     yes: bool = False
+    says_next: bool = True  # False if the caller goes on to the first client itself.
+
+    @property
+    def names_a_limit(self) -> bool:
+        return any(typed is not None for typed in (*self.limits.values(), self.at_max_loss))
 
 
 def draft_ceremony(
@@ -96,8 +102,17 @@ def _first_terms(
             hint = "`mandate rotate` replaces it; `mandate amend` changes its limits"
             raise MandateError("key-exists", f"this home already has a key, {held.agent}", hint)
     fee = chosen_fee(options, None)
-    limits = first_limits(context, read_limits(options.limits, url), url)
-    owner = options.owner or find_owner(context.home, wallet)
+    if context.interactive and not options.names_a_limit:
+        owner = options.owner or find_owner(context.home, wallet)
+        account = options.sub_account or owner
+        if url:  # Nobody should answer the questions for an account that cannot be used.
+            at_venue(url, checks.check_account, owner, account, network)
+        wallet.wait("Choose the limits in the terminal.")
+        limits, version = guided_limits(context, account, url), 2
+    else:
+        given = read_limits(options.limits, url)
+        limits = first_limits(context, given, options.at_max_loss, url)
+        owner, version = options.owner or find_owner(context.home, wallet), format_for(given, 1)
     nonce = _next_nonce(context.home.newest_nonce())
     return Terms(
         owner=owner,
@@ -108,6 +123,7 @@ def _first_terms(
         expires_ms=expiry_ms(nonce, options.days or DEFAULT_DAYS),
         fee=fee,
         limits=limits,
+        format=version,
     )
 
 
@@ -163,18 +179,6 @@ def _keep_identity(home: Home, identity: Identity, url: str | None) -> None:
         home.save(IDENTITY, msgspec.structs.replace(kept, venue_url=kept.venue_url or url))
 
 
-def first_limits(context: Context, given: dict[str, Any], url: str | None) -> Limits:
-    missing = [name for name, limit in LIMITS.items() if name not in given and not limit.default]
-    if missing and not context.interactive:
-        flags = ", ".join(f"--{LIMITS[name].flag}" for name in missing)
-        raise MandateError("usage", f"these limits have no default: {flags}")
-    given |= {
-        name: context.ask(LIMITS[name].help, partial(read_limit, name, url=url)) for name in missing
-    }
-    defaults = {name: limit.default(given) for name, limit in LIMITS.items() if limit.default}
-    return Limits(**(defaults | given))
-
-
 def chosen_fee(options: CeremonyOptions, before: Fee | None) -> Fee | None:
     rate, recipient = options.fee_rate, options.fee_recipient
     if rate is None and recipient is None:
@@ -202,7 +206,8 @@ def apply_options(terms: Terms, options: CeremonyOptions, given: Mapping[str, An
         account=options.sub_account or terms.account,
         expires_ms=expiry_ms(terms.nonce, options.days) if options.days else terms.expires_ms,
         fee=chosen_fee(options, terms.fee),
-        limits=replace(terms.limits, **given),
+        limits=changed_limits(terms.limits, given, options.at_max_loss),
+        format=format_for(given, terms.format),
     )
 
 

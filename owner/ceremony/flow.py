@@ -1,5 +1,6 @@
 """Runs a ceremony (draft, collect, deliver), going on from wherever an earlier run stopped."""
 
+import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from mandate.markets import Markets
 from mandate.terms import Terms
 from owner.ceremony import collect, deliver, pairing, revoke, state
 from owner.ceremony.checks import local_ms
+from owner.ceremony.choose import closes_at_max_loss
 from owner.ceremony.draft import CeremonyOptions, apply_options, draft_ceremony
 from owner.ceremony.pairing import require_owner, settled_identity
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Kind, kind_of
@@ -25,20 +27,23 @@ from venue.approving import can_be_sent
 from venue.choice import url_to_act_on
 
 
-def run_ceremony(context: Context, kind: Kind, options: CeremonyOptions, wallet: Wallet) -> None:
-    """A run finds one of three things: a ceremony under way, a signed mandate, or neither."""
+def run_ceremony(context: Context, kind: Kind, options: CeremonyOptions, wallet: Wallet) -> bool:
+    """A run finds one of three things: a ceremony under way, a signed mandate, or neither.
+
+    Returns whether it led a ceremony to its end, with nothing left to sign or submit.
+    """
     home = context.home
     with state.exclusive(home, CEREMONY):
         if (identity := settled_identity(home)) and identity.handed_over:
             options = replace(options, offline=True)  # Only the other machine may swap the keys.
             _notice_swap_elsewhere(context)
         if options.restart:
-            _discard(context, options)
+            _discard(context, kind, options)
         _require_same_home(context, options)
         ceremony = _ceremony_under_way(context, kind, options)
         if ceremony is None and (grant := _signed_and_waiting(context, kind, options)):
             deliver.send_pending(context, kind, grant, wallet, offline=options.offline)
-            return
+            return False
         ceremony = ceremony or draft_ceremony(context, kind, options, wallet)
         if ceremony.unsigned():
             _present(context, ceremony)
@@ -47,8 +52,9 @@ def run_ceremony(context: Context, kind: Kind, options: CeremonyOptions, wallet:
             collect.collect(context, ceremony, wallet)
         if ceremony.unsigned():
             collect.report_waiting(context, ceremony, wallet)
-        else:
-            deliver.finish(context, ceremony, wallet)
+            return False
+        deliver.finish(context, ceremony, wallet, says_next=options.says_next)
+        return not ceremony.offline
 
 
 def scan(context: Context, answers: Sequence[Item]) -> None:
@@ -99,6 +105,8 @@ def _present(context: Context, ceremony: Ceremony) -> None:
     context.say(f"\n{card.card(terms)}\n")
     if changes := collect.differences(context.home, ceremony):
         context.say("".join(f"  {line}\n" for line in changes))
+    for note in collect.carried_over(context.home, ceremony):
+        context.say(f"{textwrap.fill(note, card.WIDTH)}\n")
     collect.announce(context, ceremony)
 
 
@@ -160,10 +168,13 @@ def _notice_swap_elsewhere(context: Context) -> None:
             at_venue(url, lambda venue: promote_if_listed(context.home, venue))
 
 
-def _discard(context: Context, options: CeremonyOptions) -> None:
+def _discard(context: Context, kind: Kind, options: CeremonyOptions) -> None:
     """For --restart. A signed key is only set aside, since the venue's list may lag."""
-    read_limits(options.limits)  # Refuse a mistyped limit before any signature is discarded.
     home, identity = context.home, settled_identity(context.home)
+    # Refuse a mistyped limit before any signature is discarded.
+    earlier = [] if kind == "new" else home.readable_archive()
+    before = earlier[-1].terms.limits if earlier else None
+    closes_at_max_loss(read_limits(options.limits), options.at_max_loss, before)
     if identity and identity.venue_url and not options.offline:
         for agent in _new_agents(home):
             if at_venue(identity.venue_url, is_listed, identity.owner, agent):

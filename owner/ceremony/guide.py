@@ -1,0 +1,99 @@
+"""The guided `new`: two questions, then proposed limits that the owner can change one by one."""
+
+import textwrap
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from mandate import loose
+from mandate.card import WIDTH, usd
+from mandate.errors import MandateError, printable
+from mandate.ethereum import Address
+from mandate.limits import LIMITS, Limits
+from owner.ceremony.proposal import propose, round_down
+from owner.context import Context, at_venue
+from owner.controls import read_limit
+from venue.account import read_equity
+
+_CLOSES = "closes_at_max_loss"
+_ROWS = {
+    "markets": "Markets",
+    "max_loss_usd": "Loss at which trading ends",
+    _CLOSES: "At that loss",
+    "max_daily_loss_usd": "Loss in a day at which openings pause",
+    "max_position_total_usd": "Positions in all markets together",
+    "max_position_usd": "Position in one market",
+    "max_order_usd": "Size of one opening",
+    "max_daily_notional_usd": "Openings in a day, filled or open",
+    "max_daily_orders": "Number of openings in a day",
+    "max_leverage": "Leverage",
+    "max_slippage_percent": "Slippage from the mark price",
+}
+
+
+def guided_limits(context: Context, account: Address, url: str | None) -> Limits:
+    """With no `url` the account cannot be read, and the proposal rests on the loss alone."""
+    equity_usd = at_venue(url, read_equity, account) if url else None
+    loss_usd = _ask_loss(context, account, equity_usd)
+    question = "Which markets may the bot trade, such as 'BTC, ETH' or 'all perps'"
+    chosen = {"markets": context.ask(question, partial(read_limit, "markets", url=url))}
+    while True:
+        limits = propose(chosen, loss_usd, equity_usd)
+        _show(context, limits, equity_usd)
+        question = "Type a limit's number to change it, or press Enter to accept them all"
+        if (name := context.ask(question, _read_choice, "")) is None:
+            return limits
+        chosen[name] = _ask_again(context, name, limits, url)
+
+
+def _ask_loss(context: Context, account: Address, equity_usd: Decimal | None) -> Decimal:
+    def read(text: str) -> Decimal:
+        if equity_usd and text.strip().endswith("%"):
+            share = equity_usd * loose.dollars(text.strip()[:-1]) / 100
+            return loose.dollars(f"{share:.2f}")
+        return loose.dollars(text)
+
+    if equity_usd is not None:
+        context.warn(f"\n{account} has {usd(round(equity_usd, 2))} to trade perps with.")
+    context.warn("Answer two questions, and the other limits are proposed from your answers.\n")
+    tenth = loose.plain(round_down(equity_usd / 10)) if equity_usd else None
+    return context.ask("How many USD are you prepared to lose with this key", read, tenth)
+
+
+def _show(context: Context, limits: Limits, equity_usd: Decimal | None) -> None:
+    context.warn("")
+    for number, (name, label) in enumerate(_ROWS.items(), 1):
+        context.warn(f"  {number:>2}  {label:<38} {_shown(limits, name)}")
+    loss_usd, total_usd, notes = limits.max_loss_usd, limits.max_position_total_usd, []
+    if loss_usd and total_usd and loss_usd < total_usd:
+        notes.append(
+            f"With full positions, a move of {loose.plain(round(100 * loss_usd / total_usd, 1))}%"
+            " against them reaches the loss limit."
+        )
+    if loss_usd and equity_usd and loss_usd >= equity_usd:
+        notes.append("Warning: the account could lose all it holds before it reaches that limit.")
+    context.warn("".join(f"\n{textwrap.fill(note, WIDTH)}\n" for note in notes))
+
+
+def _shown(limits: Limits, name: str) -> str:
+    if name != _CLOSES:
+        return LIMITS[name].show(getattr(limits, name))
+    if limits.max_loss_usd is None:
+        return "-"
+    return "close the positions" if limits.closes_at_max_loss else "stop opening"
+
+
+def _read_choice(text: str) -> str | None:
+    by_number = {str(number): name for number, name in enumerate(_ROWS, 1)}
+    if (typed := text.strip()) and typed not in by_number:
+        message = f"'{printable(typed, 40)}' is not in the list"
+        hint = f"type a number from 1 to {len(_ROWS)}, or only press Enter"
+        raise MandateError("bad-limit", message, hint)
+    return by_number.get(typed)
+
+
+def _ask_again(context: Context, name: str, limits: Limits, url: str | None) -> Any:
+    if name == _CLOSES:
+        question = "Close the positions at the loss limit? If not, they stay open and can lose more"
+        return context.confirm(question, default=True)
+    return context.ask(LIMITS[name].help, partial(read_limit, name, url=url), _shown(limits, name))
