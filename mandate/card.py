@@ -49,12 +49,12 @@ def rows(terms: Terms) -> list[tuple[str, str, str]]:
 
 
 def consequences(terms: Terms) -> list[str]:
-    """The most that the mandate allows, what it cannot stop, and any limit that cannot work."""
+    """The most that the mandate allows, and what it cannot stop."""
     exits = (
         "Exits are not limited and reach your own trades: in these markets the agent can cancel"
         " any order and close any position, whoever made it."
     )
-    return [_worst_case(terms), _most_opened(terms), exits, STOLEN_KEY, *_warnings(terms.limits)]
+    return [_worst_case(terms), _most_opened(terms), exits, STOLEN_KEY]
 
 
 def _worst_case(terms: Terms) -> str:
@@ -104,7 +104,8 @@ def _most_opened(terms: Terms) -> str:
     return " ".join(sentences)
 
 
-def _warnings(limits: Limits) -> Iterator[str]:
+def warnings(limits: Limits) -> Iterator[str]:
+    """One for each limit that cannot work."""
     for name in _CAPS_ON_ONE_ORDER:
         if (cap := getattr(limits, name)) is not None and cap < VENUE_MINIMUM_USD:
             yield (
@@ -124,7 +125,8 @@ def card(terms: Terms) -> str:
     for name, value, meaning in rows(terms):
         line = f"  {name:<17} {value}"
         lines.append(f"{line:<46} {meaning}".rstrip() if len(line) <= 46 else line)
-    paragraphs = [textwrap.fill(text, WIDTH) for text in consequences(terms)]
+    texts = (*consequences(terms), *warnings(terms.limits))
+    paragraphs = [textwrap.fill(text, WIDTH) for text in texts]
     return "\n\n".join(["\n".join(lines), *paragraphs])
 
 

@@ -119,9 +119,9 @@ def carried_over(home: Home, ceremony: Ceremony) -> list[str]:
 
 def _notes(home: Home, ceremony: Ceremony, step: Step) -> tuple[str, ...]:
     if step.name == "mandate":
-        changes = "\n".join(differences(home, ceremony))
-        notes = (changes, *carried_over(home, ceremony), *card.consequences(ceremony.terms()))
-        return tuple(filter(None, notes))
+        terms, changes = ceremony.terms(), "\n".join(differences(home, ceremony))
+        notes = (*card.warnings(terms.limits), changes, *carried_over(home, ceremony))
+        return (*filter(None, notes), *card.consequences(terms))
     if step.name == "approval":
         terms = ceremony.terms()
         note = (

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from mandate import loose
-from mandate.card import WIDTH, usd
+from mandate.card import WIDTH, usd, warnings
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address
 from mandate.limits import LIMITS, Limits
-from owner.ceremony.proposal import propose, round_down
+from owner.ceremony.proposal import propose
 from owner.context import Context, at_venue
 from owner.controls import read_limit
 from venue.account import read_equity
@@ -56,8 +56,9 @@ def _ask_loss(context: Context, account: Address, equity_usd: Decimal | None) ->
     if equity_usd is not None:
         context.warn(f"\n{account} has {usd(round(equity_usd, 2))} to trade perps with.")
     context.warn("Answer two questions, and the other limits are proposed from your answers.\n")
-    tenth = loose.plain(round_down(equity_usd / 10)) if equity_usd else None
-    return context.ask("How many USD are you prepared to lose with this key", read, tenth)
+    # There is no default, since nobody else can say how much the owner can bear to lose.
+    unit = "in USD or as a percentage" if equity_usd else "in USD"
+    return context.ask(f"How much are you prepared to lose, {unit}", read)
 
 
 def _show(context: Context, limits: Limits, equity_usd: Decimal | None) -> None:
@@ -72,6 +73,7 @@ def _show(context: Context, limits: Limits, equity_usd: Decimal | None) -> None:
         )
     if loss_usd and equity_usd and loss_usd >= equity_usd:
         notes.append("Warning: the account could lose all it holds before it reaches that limit.")
+    notes += warnings(limits)
     context.warn("".join(f"\n{textwrap.fill(note, WIDTH)}\n" for note in notes))
 
 

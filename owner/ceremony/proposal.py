@@ -12,7 +12,7 @@ from mandate.loose import MAX_DIGITS
 _SMALLEST_USD = 2 * VENUE_MINIMUM_USD
 
 
-def round_down(usd: Decimal) -> Decimal:
+def _round_down(usd: Decimal) -> Decimal:
     """To two significant digits, within what a mandate can spell."""
     rounded = Context(prec=2, rounding=ROUND_DOWN).plus(min(usd, Decimal(10**MAX_DIGITS - 1)))
     return max(rounded.quantize(Decimal("0.01"), ROUND_DOWN), Decimal("0.01"))
@@ -23,7 +23,7 @@ def propose(chosen: Mapping[str, Any], loss_usd: Decimal, equity_usd: Decimal | 
     limits = dict(chosen)
 
     def size(name: str, usd: Decimal) -> Decimal:
-        proposed = max(round_down(usd), _SMALLEST_USD)
+        proposed = max(_round_down(usd), _SMALLEST_USD)
         return limits.setdefault(name, proposed) or proposed  # The owner may choose no total.
 
     loss_usd = limits.setdefault("max_loss_usd", loss_usd) or loss_usd
@@ -36,7 +36,7 @@ def propose(chosen: Mapping[str, Any], loss_usd: Decimal, equity_usd: Decimal | 
     position = size("max_position_usd", total if is_one_market else total / 2)
     size("max_order_usd", position / 2)
     size("max_daily_notional_usd", 4 * total)
-    limits.setdefault("max_daily_loss_usd", round_down(loss_usd / 4))
+    limits.setdefault("max_daily_loss_usd", _round_down(loss_usd / 4))
     limits.setdefault("max_daily_orders", 100)
     limits["closes_at_max_loss"] = bool(
         limits["max_loss_usd"] and limits.get("closes_at_max_loss", True)

@@ -6,7 +6,7 @@ import pytest
 from eth_account import Account
 
 from tests.owner.rig import FEE
-from tests.support.cli import LIMITS
+from tests.support.cli import FORMAT_2, LIMITS
 from tests.support.owner import PASSWORD, Owner
 
 
@@ -30,6 +30,19 @@ def test_its_answers_finish_a_ceremony(cli, other, owner, requests, listed, endi
     assert not other.home.path.exists()
     cli.ok("scan", *(other.folder / "out").glob("*.gif" if ending == ".gif" else "*.ur"))
     assert listed() == [cli.terms.agent]
+
+
+def test_it_signs_format_2_and_refuses_a_format_that_it_does_not_know(cli, other, owner):
+    requests = cli.requests("new", "--owner", owner.address, *LIMITS, *FORMAT_2)
+    files = [request.with_suffix(".json") for request in requests]
+    flags = (*keystore_of(owner, other), *other.password, "--yes", "--out", other.folder / "out")
+    assert "close out at 60 USD lost" in other.ok("sign", *files, *flags).text
+    cli.ok("scan", *(other.folder / "out").glob("*.ur"))
+    assert cli.terms.format == 2
+    known = files[0].read_text()
+    for version in ("1", "3"):
+        files[0].write_text(known.replace('"version": "2"', f'"version": "{version}"'))
+        other.fails("not-signable", "sign", files[0], *flags)
 
 
 def test_on_a_terminal_it_asks_first_and_shows_the_answer_as_a_code(cli, other, owner, requests):

@@ -1,10 +1,12 @@
 import re
 import subprocess
+import sys
 
 import pytest
 
 from cli.main import COMMANDS
 from mandate import Rule
+from mandate.terms import MANDATE_SCHEMAS
 from tests.support.outside import PROJECT, program
 from tests.support.phone import OTHER_OWNER, OWNER, phone_dir
 
@@ -45,6 +47,27 @@ def test_the_viem_example_tells_the_owner_from_another():
     ]
     assert "maxOrder: '100 USD'" in runs[0].stdout
     assert (runs[0].returncode, runs[1].returncode, runs[1].stdout) == (0, 1, "")
+
+
+def test_the_table_of_fields_is_each_formats_schema():
+    text = (PROJECT / "docs/formats.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| (address|string|uint64) \|.*\| (.*) \|$", text, re.MULTILINE)
+    assert [row[:2] for row in rows] == list(MANDATE_SCHEMAS[2].fields.items())
+    assert [row[:2] for row in rows if row[2] != "Absent"] == list(
+        MANDATE_SCHEMAS[1].fields.items()
+    )
+
+
+def test_eth_account_alone_verifies_format_2(tmp_path):
+    sample, edited = PROJECT / "tests/samples/mandate-2.json", tmp_path / "edited.json"
+    edited.write_text(sample.read_text().replace("close out", "stop opening"))
+    script = [sys.executable, "-c", block("docs/formats.md", "python")]
+    good, bad = (
+        subprocess.run([*script, file, OWNER], capture_output=True, text=True)
+        for file in (sample, edited)
+    )
+    assert '"maxLoss": "close out at 60 USD lost"' in good.stdout
+    assert (good.returncode, bad.returncode, bad.stderr) == (0, 1, "bad signature\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

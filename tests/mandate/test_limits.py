@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from decimal import Decimal
 from typing import get_type_hints
 
 import pytest
@@ -10,8 +11,8 @@ from agentkey.policy import parse_policy
 from cli.commands import ceremonies, controls
 from mandate import Limits, Narrowing, Source, Terms, card
 from mandate.limits import LIMITS, MARKETS
-from mandate.narrowing import Layers
-from tests.mandate.test_terms import TERMS
+from mandate.narrowing import Layers, describe_limits
+from tests.mandate.test_terms import TERMS, closing, second
 from tests.support.outside import PROJECT
 
 each_limit = pytest.mark.parametrize(("name", "limit"), LIMITS.items(), ids=LIMITS)
@@ -65,3 +66,27 @@ def test_a_rule_reads_the_limit(name, limit):
     sources = (path.read_text() for path in (PROJECT / "mandate").rglob("*.py"))
     rules = "".join(source for source in sources if "Rule." in source)
     assert re.search(rf"""[."]{name}\b""", rules)
+
+
+@pytest.mark.parametrize(
+    ("terms", "policy", "client", "closes_at", "shown"),
+    [
+        (closing(), None, None, 60, ("60 USD", "close")),
+        (closing(), 40, None, 40, ("40 USD", "close")),
+        (closing(), 90, 20, 60, ("20 USD", "stop")),
+        (second(max_loss_usd="60"), 40, None, None, ("40 USD", "stop")),
+        (second(), 40, None, None, ("40 USD", "stop")),
+        (TERMS, 40, None, None, ("40 USD", "stop")),
+    ],
+)
+def test_only_a_mandate_that_says_so_closes_out(terms, policy, client, closes_at, shown):
+    layers = Layers(terms, *(Narrowing(max_loss_usd=n and Decimal(n)) for n in (policy, client)))
+    described = describe_limits(layers)
+    assert layers.close_out_usd == closes_at
+    assert (described["max-loss"]["value"], described["at-max-loss"]["value"]) == shown
+
+
+def test_format_1_describes_only_the_limits_that_it_has():
+    described = describe_limits(Layers(TERMS, Narrowing(), Narrowing()))
+    assert list(described) == [limit.flag for _, limit, _ in TERMS.signed_limits()]
+    assert len(described) == 8

@@ -32,7 +32,19 @@ any_limits = st.builds(
     max_daily_loss_usd=st.none() | dollars,
 )
 rates = st.integers(1, 100).map(lambda steps: Decimal(steps) / 1000)
-any_terms = st.builds(
+format_2_limits = st.builds(
+    lambda limits, loss, closes, total: replace(
+        limits,
+        max_loss_usd=loss,
+        closes_at_max_loss=closes and loss is not None,
+        max_position_total_usd=total,
+    ),
+    any_limits,
+    st.none() | dollars,
+    st.booleans(),
+    st.none() | dollars,
+)
+format_1_terms = st.builds(
     Terms,
     owner=addresses,
     account=addresses,
@@ -42,6 +54,10 @@ any_terms = st.builds(
     expires_ms=st.integers(0, 10**8).map(lambda minutes: minutes * 60_000),
     fee=st.none() | st.builds(Fee, builder=addresses, max_percent=rates),
     limits=any_limits,
+    format=st.just(1),
+)
+any_terms = format_1_terms | st.builds(
+    replace, format_1_terms, format=st.just(2), limits=format_2_limits
 )
 
 
@@ -68,7 +84,7 @@ def test_no_second_spelling_means_the_same(terms, data):
         assert same == (edited == text)
 
 
-@given(any_limits)
+@given(format_2_limits)
 def test_a_limit_as_shown_can_be_typed_back(found):
     for name, limit in LIMITS.items():
         assert limit.unit.parse(limit.show(getattr(found, name))) == getattr(found, name)
@@ -181,3 +197,76 @@ def test_each_widening_is_marked():
     marks = {name: wider for name, _, _, wider in card.changes(old, new)}
     assert marks == {"fee": False, "markets": True, "maxDailyLoss": True, "maxOrder": False}
     assert {name: wider for name, _, _, wider in card.changes(new, old)}["fee"]
+
+
+def second(**changes):
+    return replace(TERMS, format=2, limits=limits(**changes))
+
+
+def closing(usd="60", **changes):
+    return second(max_loss_usd=usd, closes_at_max_loss=True, **changes)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        replace(closing(), format=1),
+        replace(second(max_position_total_usd="9"), format=1),
+        replace(second(), format=3),
+        closing(None),
+    ],
+)
+def test_terms_that_their_format_cannot_hold_are_not_signed(terms):
+    with pytest.raises(MandateError, match="cannot be spelled"):
+        terms.typed_data()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_wider"),
+    [
+        (closing(), second(max_loss_usd="60"), True),
+        (closing(), second(max_loss_usd="10"), True),
+        (closing(), second(), True),
+        (second(max_loss_usd="60"), closing("61"), True),
+        (second(max_loss_usd="60"), closing(), False),
+        (second(), second(max_loss_usd="60"), False),
+        (closing(), closing("59"), False),
+    ],
+)
+def test_giving_up_the_close_out_is_wider_whatever_the_amount(old, new, is_wider):
+    assert [(name, wider) for name, *_, wider in card.changes(old, new)] == [("maxLoss", is_wider)]
+
+
+def test_going_back_to_format_1_shows_the_limits_that_are_lost():
+    old = closing(max_position_total_usd="900")
+    assert card.changes(old, replace(TERMS, limits=limits()))[1:] == [
+        ("maxLoss", "close out at 60 USD lost", "none", True),
+        ("maxPositionTotal", "900 USD in all markets", "none", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("terms", "words"),
+    [
+        (TERMS, "nothing bounds the loss"),
+        (second(max_daily_loss_usd="5"), "nothing bounds the loss"),
+        (second(max_loss_usd="60"), "Positions stay open, and their loss is not bounded"),
+        (closing(), "a guardian that is not running closes nothing"),
+        (closing(max_position_total_usd="1500"), "each 1% of a gap costs about 15 USD"),
+    ],
+)
+def test_the_card_says_what_the_worst_case_is(terms, words):
+    assert words in card.consequences(terms)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "works", "cannot"),
+    [
+        ("max_order_usd", "10", "9.99"),
+        ("max_position_total_usd", "10", "9.99"),
+        ("max_slippage_percent", "5", "4.99"),
+    ],
+)
+def test_the_card_warns_of_a_limit_that_cannot_work(name, works, cannot):
+    assert "Warning" not in card.card(second(**{name: works}))
+    assert f"Warning: {LIMITS[name].field} is {cannot}" in card.card(second(**{name: cannot}))

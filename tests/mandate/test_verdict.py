@@ -25,6 +25,8 @@ from mandate import (
     verify,
 )
 from mandate.errors import MandateError
+from mandate.headroom import headroom
+from mandate.narrowing import Layers
 from mandate.verdict import RULES_VERSION
 from tests.support.owner import Owner
 
@@ -65,7 +67,7 @@ def leverage(value, cross=True):
     return {"type": "updateLeverage", "asset": 0, "isCross": cross, "leverage": value}
 
 
-def verdict(wire, market=None, terms=None, vault=None, version=RULES_VERSION, **changes):
+def situation(market=None, **changes):
     facts = {
         "now_ms": NOW_MS,
         "frozen": False,
@@ -79,13 +81,12 @@ def verdict(wire, market=None, terms=None, vault=None, version=RULES_VERSION, **
         "exit_markets": Markets(),
         "markets": {0: market or btc()},
     }
-    return judge(
-        parse_action(wire),
-        vault,
-        mandate(**terms or {}),
-        Situation(**facts | changes),
-        version=version,
-    )
+    return Situation(**facts | changes)
+
+
+def verdict(wire, market=None, terms=None, vault=None, version=RULES_VERSION, **changes):
+    signed, facts = mandate(**terms or {}), situation(market, **changes)
+    return judge(parse_action(wire), vault, signed, facts, version=version)
 
 
 def rule(*arguments, **changes):
@@ -444,3 +445,18 @@ def test_an_opening_expires_with_the_request_or_the_term_if_either_is_sooner():
 def test_rules_of_an_unknown_version_are_not_guessed(version):
     with pytest.raises(MandateError, match="unknown"):
         verdict(place(), version=version)
+
+
+@pytest.mark.parametrize(
+    ("facts", "left"),
+    [
+        ({"filled_or_open_usd": D(120), "term_loss_usd": D(15)}, (380, 45)),
+        ({"filled_or_open_usd": D(501), "term_loss_usd": D(61)}, (0, 0)),
+        ({"term_loss_usd": D(0), "count_is_lost": True}, (0, 0)),
+        ({}, (0, None)),
+    ],
+)
+def test_the_headroom_under_format_2(facts, left):
+    layers = Layers(mandate(format=2, **MAX_LOSS).terms, Narrowing(), Narrowing())
+    room = headroom(layers, situation(usage=Usage(1, D(7)), **facts))
+    assert (room.notional_usd, room.term_loss_usd) == left

@@ -14,6 +14,7 @@ OWNER = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266"
 AGENT = "0x19E7E376E7C213B7E7e7e46cc70A5dD086DAff2A"
 AT_MS = 1797292800000  # 2026-12-15
 SAMPLE = (PROJECT / "tests/samples/mandate-1.json").read_text()
+SAMPLE_2 = (PROJECT / "tests/samples/mandate-2.json").read_text()
 CODES = [
     "approval-mismatch",
     "bad-signature",
@@ -50,6 +51,39 @@ def test_the_frozen_sample_opens_whole():
     listed = [name in terms.limits.markets for name in ("DOGE", "xyz:TSLA", "xyz:NVDA")]
     assert listed == [True, True, False]
     assert (mandate.agent_name, mandate.to_json()) == ("mandate-7f3a", json.loads(SAMPLE))
+
+
+def test_the_frozen_sample_of_format_2_opens_whole():
+    mandate, first = verify(SAMPLE_2, OWNER), verify(SAMPLE, OWNER).terms
+    added = {"max_loss_usd": 60, "closes_at_max_loss": True, "max_position_total_usd": 1500}
+    assert mandate.terms == replace(first, format=2, limits=replace(first.limits, **added))
+    assert mandate.to_json() == json.loads(SAMPLE_2)
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        {"agent-mandate/2": "agent-mandate/1"},
+        {'"version": "2"': '"version": "1"'},
+        {"agent-mandate/2": "agent-mandate/1", '"version": "2"': '"version": "1"'},
+        {"agent-mandate/2": "agent-mandate/3", '"version": "2"': '"version": "3"'},
+        {'"agent-mandate/2"': '["agent-mandate/2"]'},
+        {" filled or open": ""},
+        {" lost today": ""},
+        {" in all markets": ""},
+        {"close out at 60 USD lost": "close out at 0 USD lost"},
+        {"close out at 60 USD lost": "close out at 60 USD"},
+        {"close out at 60 USD lost": "Close out at 60 USD lost"},
+        {"close out at 60 USD lost": "liquidate at 60 USD lost"},
+        {"close out at 60 USD lost": "close out"},
+    ],
+    ids=str,
+)
+def test_an_unknown_format_or_spelling_is_never_guessed(edits):
+    file = SAMPLE_2
+    for old, new in edits.items():
+        file = file.replace(old, new)
+    assert outcome(file) == "malformed"
 
 
 @pytest.mark.parametrize(

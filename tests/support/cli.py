@@ -29,6 +29,7 @@ LIMITS = (
     *("--network", "testnet", "--markets", "btc eth", "--max-order", "$100"),
     *("--max-leverage", "3x", "--max-daily-orders", "20", "--max-daily-notional", "500"),
 )
+FORMAT_2 = ("--max-loss", "60", "--max-position-total", "1,500")
 PATIENCE_S = 90
 
 

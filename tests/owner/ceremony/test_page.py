@@ -11,7 +11,7 @@ import pytest
 
 from tests.owner.rig import FEE, later
 from tests.support.browser import Wallet, visit
-from tests.support.cli import LIMITS
+from tests.support.cli import FORMAT_2, LIMITS
 from tests.support.owner import PASSWORD
 from tests.support.phone import OTHER_OWNER, OWNER, Phone, viem_accepts
 
@@ -32,8 +32,8 @@ def assert_done(cli, person, terminal, listed):
 
 
 def test_pairing_and_a_whole_ceremony_by_camera(cli, listed):
-    phone = Phone()
-    with cli.start("new", *LIMITS, "--port", "0") as terminal, visit(terminal.page_url()) as person:
+    phone, flags = Phone(), (*LIMITS, *FORMAT_2, "--port", "0")
+    with cli.start("new", *flags) as terminal, visit(terminal.page_url()) as person:
         person.at("pair")
         shoot(person, "1-pair")
         person.pair_by_camera(phone, OWNER)
@@ -46,6 +46,7 @@ def test_pairing_and_a_whole_ceremony_by_camera(cli, listed):
         person.hold_up([])
         answer = person.read_answer(phone)
         assert shown == {name: str(value) for name, value in phone.shown["message"].items()}
+        assert shown["maxLoss"] == "close out at 60 USD lost"
         shoot(person, "3-mandate")
         person.step("sign", lambda: person.hold_up(answer))
         assert "ignored" in person.notice("still the answer")
@@ -58,7 +59,10 @@ def test_pairing_and_a_whole_ceremony_by_camera(cli, listed):
 
 @pytest.mark.parametrize("chain_id", [1, pytest.param(42161, marks=pytest.mark.soak)])
 def test_a_whole_ceremony_with_a_browser_wallet(cli, listed, chain_id):
-    wallet, flags = Wallet(chain_id), (*LIMITS, *FEE, *cli.password, "--yes", "--port", "0")
+    wallet, flags = (
+        Wallet(chain_id),
+        (*LIMITS, *FORMAT_2, *FEE, *cli.password, "--yes", "--port", "0"),
+    )
     with (
         cli.start("new", *flags) as terminal,
         visit(terminal.page_url(), wallet, allow_camera=False) as person,

@@ -7,7 +7,7 @@ from PIL import Image
 
 from signer.pictures import codes_in
 from tests.signer.rig import picture_of
-from tests.support.cli import LIMITS
+from tests.support.cli import FORMAT_2, LIMITS
 from tests.support.phone import FORMS, OTHER_MNEMONIC, OWNER, Phone, viem_accepts
 
 
@@ -40,7 +40,7 @@ def test_a_ceremony_ends_in_a_file_that_verify_and_viem_accept(cli, other, liste
     assert cli.json("pair", *sync) == accounts[0]
     owner, answers = accounts[0]["address"], []
 
-    for request in cli.requests("new", *LIMITS):
+    for request in cli.requests("new", *LIMITS, *FORMAT_2 * pictures):
         parts = request.with_suffix(".ur").read_text().split()
         if pictures:
             parts = codes_in(request.with_suffix(".gif").read_bytes())
@@ -52,6 +52,7 @@ def test_a_ceremony_ends_in_a_file_that_verify_and_viem_accept(cli, other, liste
     cli.ok("export", "--out", file := cli.folder / "mandate.json")
     verified = other.json("verify", file, "--owner", owner)
     assert (verified["valid"], verified["terms"]["maxOrder"]) == (True, "100 USD")
+    assert verified["terms"].get("maxLoss") == ("close out at 60 USD lost" if pictures else None)
     assert viem_accepts(file, owner)
 
 

@@ -1,0 +1,122 @@
+"""Which format a ceremony writes, and what becomes of the loss limit from one to the next."""
+
+import json
+
+import pytest
+
+from tests.support.cli import FORMAT_2, LIMITS
+
+
+def marks(result):
+    return [" ".join(line.split()) for line in result.out.splitlines() if " -> " in line]
+
+
+@pytest.mark.parametrize(
+    ("flags", "version", "loss", "total"),
+    [
+        (("--max-daily-loss", "50"), "1", None, None),
+        (("--max-loss", "$1,000"), "2", "close out at 1000 USD lost", "none"),
+        (("--max-loss", "60", "--at-max-loss", "STOP"), "2", "stop opening at 60 USD lost", "none"),
+        (("--max-loss", "none"), "2", "none", "none"),
+        (("--max-position-total", "900"), "2", "none", "900 USD in all markets"),
+    ],
+)
+def test_only_a_flag_of_format_2_asks_for_it(cli, owner, flags, version, loss, total):
+    signed = cli.new(owner, *flags).signed[0]
+    message = signed["message"]
+    assert (message.get("maxLoss"), message.get("maxPositionTotal")) == (loss, total)
+    assert signed["domain"]["version"] == version
+    assert json.loads(cli.ok("export").out)["format"] == f"agent-mandate/{version}"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("--max-loss", "0"), "--max-loss: '0' is not a number above zero"),
+        (("--max-loss", "-50"), "--max-loss: '-50' is not a number above zero"),
+        (("--max-loss", "1,5"), "--max-loss: '1,5' is ambiguous"),
+        (("--max-loss", "5%"), "--max-loss: '5%' is not a number"),
+        (("--max-loss", "stop opening at 50"), "--max-loss: "),
+        (("--max-position-total", "1.500"), "--max-position-total: '1.500' is ambiguous"),
+        (("--at-max-loss", "close"), "--at-max-loss: there is no loss limit"),
+        (("--max-loss", "none", "--at-max-loss", "stop"), "--at-max-loss: there is no loss limit"),
+    ],
+)
+def test_a_bad_loss_limit_is_named_before_anything_is_drafted(cli, owner, flags, cause):
+    new = ("new", "--owner", owner.address, *LIMITS, "--via", "terminal", *cli.password)
+    assert cause in cli.fails("bad-limit", *new, *flags)
+    assert cli.files() == {}
+
+
+@pytest.mark.parametrize("restart", [(), ("--restart",)])
+def test_at_max_loss_alone_changes_and_discards_nothing(live, owner, restart):
+    if restart:
+        live.ceremony("amend", owner, "--max-order", "50", patience=0)
+    before = live.files()
+    live.fails("bad-limit", "amend", "--via", "terminal", "--at-max-loss", "stop", *restart)
+    assert live.files() == before
+
+
+def test_an_amendment_to_format_2_shows_the_two_limits_whose_meaning_changes(cli, owner):
+    cli.new(owner, "--max-daily-loss", "50")
+    assert "changes its meaning" not in cli.ceremony("amend", owner, "--max-order", "90").out
+    assert cli.terms.format == 1
+    result = cli.ceremony("amend", owner, "--max-loss", "60")
+    assert marks(result) == [
+        "WIDER maxDailyLoss: stop opening at 50 USD -> stop opening at 50 USD lost today",
+        "WIDER maxDailyNotional: 500 USD -> 500 USD filled or open",
+        "narrower maxLoss: none -> close out at 60 USD lost",
+    ]
+    for name in ("maxDailyLoss", "maxDailyNotional"):
+        assert f"{name} changes its meaning" in result.out
+    assert [old.terms.format for old in cli.home.archive()] == [1, 1, 2]
+
+
+def test_the_format_and_the_action_at_the_limit_stay_until_they_are_named(cli, owner):
+    cli.new(owner, *FORMAT_2)
+    for command, flags, mark, loss in [
+        ("amend", ("--at-max-loss", "stop"), "WIDER", "stop opening at 60 USD lost"),
+        ("rotate", ("--max-loss", "50"), "narrower", "stop opening at 50 USD lost"),
+        ("amend", ("--max-loss", "none"), "WIDER", "none"),
+        ("rotate", ("--max-order", "50"), "narrower", "none"),
+        ("amend", ("--max-loss", "70"), "narrower", "close out at 70 USD lost"),
+    ]:
+        result = cli.ceremony(command, owner, *flags)
+        assert marks(result)[0].startswith(mark), result.text
+        assert cli.terms.message()["maxLoss"] == loss
+    assert cli.terms.limits.max_position_total_usd == 1500
+
+
+def test_a_ceremony_goes_on_only_with_the_same_loss_limit(cli, owner):
+    flags = ("--owner", owner.address, *LIMITS, *FORMAT_2)
+    cli.ceremony("new", owner, *flags, patience=1)
+    cli.fails("ceremony-under-way", "new", *flags, "--via", "terminal", "--at-max-loss", "stop")
+    assert len(cli.ceremony("new", owner, *flags).signed) == 1
+    assert cli.terms.limits.closes_at_max_loss
+
+
+def test_a_draft_of_format_1_is_not_resumed_as_format_2(cli, owner):
+    cli.ceremony("new", owner, "--owner", owner.address, *LIMITS, patience=0)
+    cli.fails("ceremony-under-way", "new", "--via", "terminal", "--max-loss", "none")
+
+
+def test_another_home_takes_an_amendment_to_format_2(live, other, owner):
+    live.ok("export", "--with-key", "--out", file := live.folder / "mandate.json")
+    other.ok("import", file, "--owner", owner.address, *other.password)
+    live.ceremony("amend", owner, *FORMAT_2)
+    live.ok("export", "--out", file)
+    assert "close out at 60 USD lost" in other.ok("import", file).out
+    assert other.json("verify", file)["terms"]["maxPositionTotal"] == "1500 USD in all markets"
+    assert other.terms.format == 2
+
+
+def test_the_policy_adds_the_new_limits_to_format_1(live):
+    before = live.json("policy", "show")["limits"]
+    after = live.json("policy", "set", "--max-loss", "40", "--max-position-total", "900")["limits"]
+    assert after == before | {
+        "max-loss": {"value": "40 USD", "source": "policy"},
+        "at-max-loss": {"value": "stop", "source": "mandate"},
+        "max-position-total": {"value": "900 USD", "source": "policy"},
+    }
+    unset = ("--unset", "max-loss", "--max-position-total", "none")
+    assert live.json("policy", "set", *unset)["limits"] == before
