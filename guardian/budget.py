@@ -1,9 +1,9 @@
 """Shares out the venue's weight for this IP address, so that nothing can starve an exit."""
 
 from collections import deque
+from collections.abc import Callable
 from enum import Enum
 
-from guardian.clock import elapsed
 from mandate.errors import MandateError
 from venue.weights import info_weight
 
@@ -13,23 +13,24 @@ _VENUE_MINUTE_SECONDS = 62  # It counts a request on arrival, which may be a mom
 class Window:
     """A sum over the last minute."""
 
-    def __init__(self, seconds: int = 60) -> None:
+    def __init__(self, elapsed: Callable[[], float], seconds: int = 60) -> None:
+        self._elapsed = elapsed
         self._seconds = seconds
         self._spent: deque[tuple[float, int]] = deque()
         self._total = 0
 
     def add(self, amount: int) -> None:
-        self._spent.append((elapsed(), amount))
+        self._spent.append((self._elapsed(), amount))
         self._total += amount
 
     def total(self) -> int:
-        horizon = elapsed() - self._seconds
+        horizon = self._elapsed() - self._seconds
         while self._spent and self._spent[0][0] <= horizon:
             self._total -= self._spent.popleft()[1]
         return self._total
 
     def seconds_until_room(self) -> int:
-        return int(self._spent[0][0] + self._seconds - elapsed()) + 1 if self._spent else 1
+        return int(self._spent[0][0] + self._seconds - self._elapsed()) + 1 if self._spent else 1
 
 
 class Use(Enum):
@@ -42,9 +43,10 @@ class Use(Enum):
 
 
 class Budget:
-    def __init__(self, weight_per_minute: int | None) -> None:
+    def __init__(self, weight_per_minute: int | None, elapsed: Callable[[], float]) -> None:
+        self.elapsed = elapsed
         self._limit = weight_per_minute
-        self._windows = {use: Window(_VENUE_MINUTE_SECONDS) for use in Use}
+        self._windows = {use: Window(elapsed, _VENUE_MINUTE_SECONDS) for use in Use}
 
     def take(self, use: Use, weight: int) -> bool:
         """Charges `weight` if there is room. An exit is charged and never refused."""

@@ -1,27 +1,26 @@
 """The guardian's time is the venue's, so a local clock that jumps grants no new day."""
 
-import sys
-import time
+from collections.abc import Callable
 
-# Both go on while the computer sleeps; otherwise old account would wake up looking fresh.
-_STEADY = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
-
-
-def elapsed() -> float:
-    """Seconds on a clock that nobody can set."""
-    return time.clock_gettime(_STEADY)
+# Between reports we count a little slowly. A local clock that runs fast would otherwise drift
+# ahead of the venue, until every reading looked old.
+_PACE = 0.999
 
 
 class VenueClock:
-    def __init__(self) -> None:
-        self.reported_ms: int | None = None
-        self._reported_at = 0.0
+    """Once the venue has reported, `now_ms` is never ahead of it. It is behind if reads lag."""
+
+    def __init__(self, elapsed: Callable[[], float], wall_ms: Callable[[], int]) -> None:
+        self.elapsed, self.wall_ms = elapsed, wall_ms
+        self.reported_ms: int | None = None  # The newest time that the venue itself has given.
+        self._base_ms, self._base_at = 0, 0.0
 
     def report(self, venue_ms: int) -> None:
-        if self.reported_ms is None or venue_ms > self.reported_ms:
-            self.reported_ms, self._reported_at = venue_ms, elapsed()
+        if self.reported_ms is None or venue_ms > self.now_ms():
+            self._base_ms, self._base_at = venue_ms, self.elapsed()
+        self.reported_ms = max(venue_ms, self.reported_ms or 0)
 
     def now_ms(self) -> int:
         if self.reported_ms is None:
-            return time.time_ns() // 1_000_000
-        return self.reported_ms + int((elapsed() - self._reported_at) * 1000)
+            return self.wall_ms()
+        return self._base_ms + int((self.elapsed() - self._base_at) * 1000 * _PACE)

@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractContextManager, asynccontextmanager, chdir, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from typing import Any
 
 from agentkey.home import Home
+from guardian.host import Host, attach_socket
 from mandate.errors import MandateError
 
 SOCKET = "control.sock"
@@ -22,7 +22,7 @@ def sole_guardian(home: Home) -> AbstractContextManager[None]:
 
 
 @asynccontextmanager
-async def serving(home: Home, handle: Handler) -> AsyncIterator[None]:
+async def serving(host: Host, home: Home, handle: Handler) -> AsyncIterator[None]:
     async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, ValueError):
             request = json.loads(await reader.readline())
@@ -34,16 +34,11 @@ async def serving(home: Home, handle: Handler) -> AsyncIterator[None]:
             await writer.drain()
         writer.close()
 
-    listener = socket.socket(socket.AF_UNIX)
-    (home.path / SOCKET).unlink(missing_ok=True)
-    _from_inside(home, listener.bind)
-    (home.path / SOCKET).chmod(0o600)
-    server = await asyncio.start_unix_server(converse, sock=listener)
-    try:
+    def protocol() -> asyncio.Protocol:
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), converse)
+
+    async with host.listen(protocol, home.path / SOCKET):
         yield
-    finally:
-        server.close()
-        (home.path / SOCKET).unlink(missing_ok=True)
 
 
 def ask_guardian(home: Home, request: dict[str, Any], timeout: float = 5) -> dict[str, Any] | None:
@@ -51,7 +46,7 @@ def ask_guardian(home: Home, request: dict[str, Any], timeout: float = 5) -> dic
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)
         try:
-            _from_inside(home, connection.connect)
+            attach_socket(connection.connect, home.path / SOCKET)
         except (FileNotFoundError, ConnectionRefusedError):
             return None
         try:
@@ -63,13 +58,3 @@ def ask_guardian(home: Home, request: dict[str, Any], timeout: float = 5) -> dic
     if "error" in reply:
         raise MandateError(*reply["error"])
     return reply
-
-
-def _from_inside(home: Home, attach: Callable[[str], None]) -> None:
-    """A socket's path may have about 100 bytes, and a home's may be longer."""
-    path = home.path / SOCKET
-    if len(os.fsencode(path)) < 100:
-        attach(str(path))
-    else:
-        with chdir(home.path):
-            attach(SOCKET)

@@ -17,6 +17,7 @@ from guardian.account.state import Account
 from guardian.account.sync import AccountSync
 from guardian.budget import Budget, Use
 from guardian.clock import VenueClock
+from guardian.host import THIS_COMPUTER, Host
 from guardian.http import server
 from guardian.http.access import Access
 from guardian.http.exit_reads import ExitReads
@@ -66,19 +67,23 @@ def require_guardable(home: Home) -> None:
 
 
 @asynccontextmanager
-async def run_guardian(home: Home, password: str, options: Options) -> AsyncIterator[Running]:
+async def run_guardian(
+    home: Home, password: str, options: Options, host: Host = THIS_COMPUTER
+) -> AsyncIterator[Running]:
     async with AsyncExitStack() as stack:
         stack.enter_context(control.sole_guardian(home))
         require_guardable(home)
-        budget, supervisor, clock = Budget(options.weight_per_minute), Supervisor(), VenueClock()
+        budget, supervisor = Budget(options.weight_per_minute, host.elapsed), Supervisor()
+        clock = VenueClock(host.elapsed, host.wall_ms)
 
         # Each use has connections of its own, so that a flood of reads cannot keep an exit waiting.
-        url, enter = options.venue_url, stack.enter_async_context
-        for_actions = await enter(Venue(url, timeout_seconds=SEND_SECONDS))
+        enter = stack.enter_async_context
+        venue = partial(Venue, options.venue_url, connector=host.connector)
+        for_actions = await enter(venue(timeout_seconds=SEND_SECONDS))
         pay = partial(budget.pay_for_read, Use.OWN_READS)
-        for_reads = await enter(Venue(url, timeout_seconds=SEND_SECONDS, before_read=pay))
+        for_reads = await enter(venue(timeout_seconds=SEND_SECONDS, before_read=pay))
         pay = partial(budget.pay_for_read, Use.CLIENT_READS)
-        for_clients = await enter(Venue(url, before_read=pay))
+        for_clients = await enter(venue(before_read=pay))
 
         try:
             await promote_if_listed(home, for_actions)
@@ -93,7 +98,7 @@ async def run_guardian(home: Home, password: str, options: Options) -> AsyncIter
             if options.new_ledger:  # Only the venue knows which day is to count as spent.
                 raise
             log.warning("%s; nothing opens until it answers", error)
-        ledger = Ledger.open(home, clock.now_ms(), replace_if_lost=options.new_ledger)
+        ledger = Ledger.open(home, clock.now_ms(), host, replace_if_lost=options.new_ledger)
         stack.callback(ledger.close)
         stack.push_async_callback(supervisor.stop)
         ledger.append_event(clock.now_ms(), "started")
@@ -133,7 +138,9 @@ async def run_guardian(home: Home, password: str, options: Options) -> AsyncIter
         )
         exit_reads = ExitReads(for_reads, budget, account, supervisor)
         proxy = Proxy(for_clients, budget, exit_reads)
-        url = await enter(server.serving(access, proxy, options.port, options.requests_per_minute))
+        url = await enter(
+            server.serving(host.listen, access, proxy, options.port, options.requests_per_minute)
+        )
 
         async def obey(request: dict[str, Any]) -> dict[str, Any]:
             with supervisor.watching("an owner's command", expected=(MandateError, OSError)):
@@ -143,6 +150,6 @@ async def run_guardian(home: Home, password: str, options: Options) -> AsyncIter
             agent = settings.mandate.terms.agent
             return {"url": url, "pid": os.getpid(), "agent": agent, "problem": problem}
 
-        await enter(control.serving(home, obey))
+        await enter(control.serving(host, home, obey))
         reasons = map(situations.stoppages(GUARDIAN).get, _EXITS_ONLY)
         yield Running(url, settings.mandate.terms.agent, next(filter(None, reasons), None))

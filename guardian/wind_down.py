@@ -10,7 +10,6 @@ import msgspec
 from agentkey.clients import GUARDIAN
 from guardian.account.open_orders import CountedOrder
 from guardian.account.state import Kind
-from guardian.clock import elapsed
 from guardian.journal.writer import Ledger
 from guardian.request import Record, Request, refusal
 from guardian.signing.situation import SituationBuilder
@@ -135,9 +134,9 @@ class WindDown:
 
     def _is_due(self, oid: int) -> bool:
         due_at, pause = self._retries.get(oid, (0, 1))
-        if elapsed() < due_at:
+        if self._account.clock.elapsed() < due_at:
             return False
-        self._retries[oid] = elapsed() + pause, min(pause * 2, 300)
+        self._retries[oid] = self._account.clock.elapsed() + pause, min(pause * 2, 300)
         return True
 
     async def _act(self, action: Action, reason: str) -> Answer:

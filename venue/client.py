@@ -23,16 +23,16 @@ class Venue:
         *,
         timeout_seconds: float = 10,
         before_read: Callable[[str], None] = lambda kind: None,
+        connector: Callable[[], aiohttp.BaseConnector] = aiohttp.TCPConnector,
     ) -> None:
         """`timeout_seconds` covers a call with all its resends. `before_read` may raise."""
         self.url = url
         self.timeout_seconds = timeout_seconds
-        self._before_read = before_read
+        self._before_read, self._connector = before_read, connector
 
     async def __aenter__(self) -> Self:
-        # The venue keeps a signer's 100 highest nonces, so fewer requests than that may overlap.
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=64),
+            connector=self._connector(),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None),
         )

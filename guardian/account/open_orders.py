@@ -6,11 +6,11 @@ confirms nothing: the snapshot may be older than the order.
 """
 
 from collections import OrderedDict, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, Self
 
-from guardian.clock import elapsed
 from mandate.actions import Order
 from mandate.markets import dex_of
 from mandate.situation import order_value
@@ -73,7 +73,8 @@ class CountedOrder:
 
 
 class OpenOrders:
-    def __init__(self) -> None:
+    def __init__(self, elapsed: Callable[[], float]) -> None:
+        self._elapsed = elapsed
         self.live: dict[int, CountedOrder] = {}
         self.doubted: set[CountedOrder] = set()  # To be asked about, one by one.
         self.moved_at: dict[str, float] = {}  # When an order last ended or filled, by dex.
@@ -127,12 +128,12 @@ class OpenOrders:
             self.end(order, now_ms)
 
     def end(self, order: CountedOrder, at_ms: int, *, filled: bool = False) -> None:
-        self.moved_at[dex_of(order.coin)] = elapsed()
+        self.moved_at[dex_of(order.coin)] = self._elapsed()
         if filled and order.cloid:
             _remember(self._filled_cloids, order.cloid)
         if not order.ended:
             self._retire(order)
-            self._ended[order] = elapsed(), at_ms
+            self._ended[order] = self._elapsed(), at_ms
 
     def forget(self, order: CountedOrder) -> None:
         """For an order that never existed, and so has no fills."""
@@ -163,7 +164,7 @@ class OpenOrders:
                 del self._ended[order]
                 self._counted[order.coin].remove(order)
         if any(dex_of(order.coin) == dex for order in self._ended):
-            self.moved_at[dex] = elapsed()  # This reading was not enough.
+            self.moved_at[dex] = self._elapsed()  # This reading was not enough.
 
     def _recognise(self, found: VenueOrder, now_ms: int, *, add: bool) -> CountedOrder | None:
         if found.oid in self.live or found.oid in self._ended_oids:

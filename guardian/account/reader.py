@@ -10,7 +10,6 @@ import msgspec
 from guardian.account.open_orders import CountedOrder
 from guardian.account.state import MAX_LAG_MS, NEVER, Account, Kind
 from guardian.budget import Budget, Use
-from guardian.clock import elapsed
 from guardian.journal.writer import Ledger
 from guardian.settings import OwnerSettings
 from guardian.supervisor import Supervisor
@@ -69,8 +68,8 @@ class Reader:
             try:
                 await read()
             except MandateError as error:
-                if elapsed() - self._complained_at > 60:
-                    self._complained_at = elapsed()
+                if self.account.clock.elapsed() - self._complained_at > 60:
+                    self._complained_at = self.account.clock.elapsed()
                     log.warning("cannot read the venue: %s", error)
             finally:
                 self._running.pop(key, None)
@@ -80,32 +79,32 @@ class Reader:
         return self._running[key]
 
     async def _catalog(self, _: str) -> None:
-        asked_at, wanted = elapsed(), self._settings.exit_markets.dexes() | {""}
+        asked_at, wanted = self.account.clock.elapsed(), self._settings.exit_markets.dexes() | {""}
         self.account.catalog = await read_catalog(self.venue, wanted)
         self.catalog_dexes = wanted
         self.account.stamp(Kind.CATALOG, "", asked_at)
         self._ledger.set_fact("catalog", msgspec.json.encode(self.account.catalog))
 
     async def _agents(self, _: str) -> None:
-        asked_at = elapsed()
+        asked_at = self.account.clock.elapsed()
         agents = await read_agents(self.venue, self._settings.mandate.terms.owner)
         self.account.agents = {agent.address.lower() for agent in agents}
         self.account.stamp(Kind.AGENTS, "", asked_at)
 
     async def _marks(self, dex: str) -> None:
-        asked_at, shape = elapsed(), tuple[Meta, list[AssetContext]]
+        asked_at, shape = self.account.clock.elapsed(), tuple[Meta, list[AssetContext]]
         meta, contexts = await self.venue.info("metaAndAssetCtxs", shape, dex=dex)
         for listing, context in zip(meta.universe, contexts, strict=False):
             self.account.take_mark(listing.name, context.mark_px, asked_at)
 
     async def _leverage(self, coin: str) -> None:
-        asked_at, user = elapsed(), self.account.address
+        asked_at, user = self.account.clock.elapsed(), self.account.address
         data = await self.venue.info("activeAssetData", AssetData, user=user, coin=coin)
         self.account.take_leverage(coin, data.leverage, asked_at)
         self.account.take_mark(coin, data.mark_px, asked_at)
 
     async def _positions(self, dex: str) -> None:
-        asked_at, account = elapsed(), self.account
+        asked_at, account = self.account.clock.elapsed(), self.account
         state, state_ms = await read_state(self.venue, account.address, dex)
         account.clock.report(state_ms)
         if account.take_state(dex, state, state_ms) and not self.has_feed():
@@ -114,7 +113,7 @@ class Reader:
         self.positions_asked_at[dex] = asked_at
 
     async def _orders(self, dex: str) -> None:
-        asked_at, account = elapsed(), self.account
+        asked_at, account = self.account.clock.elapsed(), self.account
         shape, user = list[VenueOrder], account.address
         orders = await self.venue.info("frontendOpenOrders", shape, user=user, dex=dex)
         account.orders.take_snapshot(dex, orders, account.clock.now_ms())
@@ -126,7 +125,7 @@ class Reader:
         account = self.account
         if account.clock.reported_ms is None:  # The local clock may name the wrong day.
             await self._positions("")
-        asked_at, now_ms = elapsed(), account.clock.now_ms()
+        asked_at, now_ms = self.account.clock.elapsed(), account.clock.now_ms()
         since_ms = max(account.fills_read_to_ms, now_ms - now_ms % DAY_MS)
         fills = await read_fills(self.venue, account.address, since_ms)
         self._budget.charge(Use.OWN_READS, len(fills) // 20)

@@ -5,7 +5,7 @@ from decimal import Decimal
 from enum import StrEnum
 
 from guardian.account.open_orders import OpenOrders
-from guardian.clock import VenueClock, elapsed
+from guardian.clock import VenueClock
 from mandate.markets import Markets, dex_of
 from mandate.situation import Exposure, Leverage, MarketReading, RestingOrder
 from mandate.terms import DAY_MS
@@ -41,7 +41,7 @@ class Account:
     def __init__(self, address: str, clock: VenueClock) -> None:
         self.address = address
         self.clock = clock
-        self.orders = OpenOrders()
+        self.orders = OpenOrders(clock.elapsed)
         self.catalog: Catalog | None = None
         self.leverages: dict[str, Leverage] = {}
         self.leverage_changed: dict[str, bool] = {}  # By us, and not read over HTTP since.
@@ -59,7 +59,7 @@ class Account:
         self._read_at[kind, of] = at
 
     def age(self, kind: Kind, of: str = "") -> float:
-        return elapsed() - self._read_at.get((kind, of), NEVER)
+        return self.clock.elapsed() - self._read_at.get((kind, of), NEVER)
 
     def is_fresh(self, kind: Kind, of: str = "") -> bool:
         return self.age(kind, of) <= MAX_AGE_SECONDS[kind]
@@ -74,13 +74,13 @@ class Account:
 
     def confirm_leverage(self, coin: str, leverage: Leverage) -> None:
         self.leverages[coin], self.leverage_changed[coin] = leverage, True
-        self.stamp(Kind.LEVERAGE, coin, elapsed())
+        self.stamp(Kind.LEVERAGE, coin, self.clock.elapsed())
 
     def take_state(self, dex: str, state: AccountState, state_ms: int) -> bool:
         """Its age goes by the venue's own time on it. Returns whether a position changed."""
         if state_ms < self._positions_ms.get(dex, 0):
             return False
-        at = elapsed() - max(self.clock.now_ms() - state_ms, 0) / 1000
+        at = self.clock.elapsed() - max(self.clock.now_ms() - state_ms, 0) / 1000
         before = {coin: held.szi for coin, held in self.positions.get(dex, {}).items()}
         now = self.positions[dex] = {p.position.coin: p.position for p in state.asset_positions}
         self._positions_ms[dex], self.equity_usd[dex] = state_ms, state.margin_summary.account_value

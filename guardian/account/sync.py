@@ -9,7 +9,6 @@ import msgspec
 
 from guardian.account.reader import Reader
 from guardian.account.state import MAX_AGE_SECONDS, NEVER, Kind
-from guardian.clock import elapsed
 from guardian.settings import OwnerSettings
 from guardian.supervisor import Supervisor
 from mandate.markets import dex_of
@@ -53,7 +52,7 @@ class AccountSync:
     def use(self, coin: str) -> None:
         if coin not in self._used_at and len(self._used_at) < MAX_WATCHED_MARKETS:
             self.feed.subscribe("activeAssetCtx", coin=coin)
-        self._used_at[coin] = elapsed()
+        self._used_at[coin] = self.account.clock.elapsed()
 
     async def run(self) -> None:
         while True:
@@ -67,11 +66,17 @@ class AccountSync:
         if account.age(Kind.CATALOG) > _CATALOG_SECONDS or not wanted <= reader.catalog_dexes:
             await asyncio.shield(reader.read(Kind.CATALOG))
         self._subscribe_to_markets()
-        active = [coin for coin, at in self._used_at.items() if elapsed() - at < _ACTIVE_SECONDS]
+        active = [
+            coin
+            for coin, at in self._used_at.items()
+            if self.account.clock.elapsed() - at < _ACTIVE_SECONDS
+        ]
         reads = self._due(active, self._traded_dexes(), 0.75)
         for dex in {"", *account.orders.moved_at}:
             asked_at = reader.positions_asked_at.get(dex, NEVER)
-            if elapsed() - asked_at > _CLOCK_SECONDS and (not dex or self.has_moved(dex)):
+            if self.account.clock.elapsed() - asked_at > _CLOCK_SECONDS and (
+                not dex or self.has_moved(dex)
+            ):
                 reads.append(reader.read(Kind.POSITIONS, dex))
         await asyncio.shield(
             asyncio.gather(*reads, *map(reader.resolve, islice(account.orders.doubted, 5)))
@@ -91,9 +96,9 @@ class AccountSync:
             asked_at = self.reader.positions_asked_at.get(dex, NEVER)
             return asked_at >= since and self.account.is_fresh(Kind.POSITIONS, dex)
 
-        deadline = elapsed() + FETCH_SECONDS
+        deadline = self.account.clock.elapsed() + FETCH_SECONDS
         for _ in range(2):  # The first may join a request that was already on its way.
-            if not current() and elapsed() < deadline:
+            if not current() and self.account.clock.elapsed() < deadline:
                 await self.fetch([(Kind.POSITIONS, dex)])
         return current()
 
@@ -163,7 +168,7 @@ class AccountSync:
                 self.account.stamp(Kind.ORDERS, dex, NEVER)
 
     def _take(self, channel: str, data: msgspec.Raw) -> None:
-        account, now = self.account, elapsed()
+        account, now = self.account, self.account.clock.elapsed()
         if channel == "orderUpdates":
             for update in _decode_updates(data):
                 account.orders.take_update(update)

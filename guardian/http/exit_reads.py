@@ -12,7 +12,6 @@ import msgspec
 
 from guardian.account.state import Account
 from guardian.budget import Budget, Use
-from guardian.clock import elapsed
 from guardian.supervisor import Supervisor
 from mandate.markets import dex_of
 from venue.client import Venue
@@ -51,9 +50,9 @@ class ExitReads:
         return await asyncio.shield(self._unsent[query])
 
     async def _send(self, query: Query) -> None:
-        turn_at = max(self._free_at, elapsed())
+        turn_at = max(self._free_at, self._budget.elapsed())
         self._free_at = turn_at + PAUSE_SECONDS
-        await asyncio.sleep(turn_at - elapsed())
+        await asyncio.sleep(turn_at - self._budget.elapsed())
         answer, fields = self._unsent.pop(query), dict(query)
         self._budget.charge(Use.EXITS, info_weight(fields["type"]))
         try:

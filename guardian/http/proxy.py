@@ -9,7 +9,6 @@ import msgspec
 from aiohttp import web
 
 from guardian.budget import Budget, Use, Window
-from guardian.clock import elapsed
 from guardian.http.exit_reads import ExitReads
 from mandate.errors import MandateError
 from mandate.strict_json import load_json
@@ -39,7 +38,7 @@ class Proxy:
         self._waiting = 0
         self._paused_until = 0.0
         self._one_heavy_query = asyncio.Lock()  # Their price is known only afterwards.
-        self._messages = Window()
+        self._messages = Window(budget.elapsed)
         self.sockets: set[web.WebSocketResponse] = set()
 
     async def info(self, request: web.Request) -> web.Response:
@@ -69,12 +68,12 @@ class Proxy:
             self._waiting -= 1
 
     async def _forward(self, kind: str, body: bytes) -> web.Response:
-        paused = elapsed() < self._paused_until
+        paused = self._budget.elapsed() < self._paused_until
         if paused or not self._budget.take(Use.CLIENT_READS, info_weight(kind)):
             return _refuse(429, "rate-limited", "clients' queries have used their share for now")
         status, data = await self.venue.post("/info", body)
         if status == 429:  # Something else on this address is spending the budget too.
-            self._paused_until = elapsed() + _PAUSE_AFTER_429_SECONDS
+            self._paused_until = self._budget.elapsed() + _PAUSE_AFTER_429_SECONDS
         if kind in ROWS_PER_WEIGHT:
             with suppress(msgspec.DecodeError):
                 rows = len(msgspec.json.decode(data, type=list[msgspec.Raw]))

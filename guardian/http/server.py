@@ -1,9 +1,10 @@
 """The guardian's HTTP front on 127.0.0.1."""
 
+import asyncio
 import errno
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -19,6 +20,7 @@ from mandate.errors import MandateError
 log = logging.getLogger(__name__)
 # The error for a malformed request quotes it, bearer token and all.
 log.addFilter(lambda line: not isinstance((line.exc_info or [0, 0])[1], HttpProcessingError))
+Listen = Callable[[Callable[[], asyncio.Protocol], int], AbstractAsyncContextManager[int]]
 _LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
 
 
@@ -48,7 +50,7 @@ async def _not_from_a_page(request: web.Request, handler: Handler) -> web.Stream
 
 @asynccontextmanager
 async def serving(
-    access: Access, proxy: Proxy, port: int, requests_per_minute: int | None
+    listen: Listen, access: Access, proxy: Proxy, port: int, requests_per_minute: int | None
 ) -> AsyncIterator[str]:
     """Yields the URL. On the way out, requests in flight get time to finish."""
 
@@ -69,14 +71,13 @@ async def serving(
         app, access_log=None, logger=log, shutdown_timeout=10, auto_decompress=False
     )
     await runner.setup()
-    try:
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(runner.cleanup)
+        assert runner.server
         try:
-            await web.TCPSite(runner, "127.0.0.1", port).start()
+            port = await stack.enter_async_context(listen(runner.server, port))
         except OSError as error:
             fault = "is in use" if error.errno == errno.EADDRINUSE else "cannot be opened"
-            raise MandateError(
-                "port-busy", f"port {port} {fault}", "pick another with --port"
-            ) from None
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+            hint = "pick another with --port"
+            raise MandateError("port-busy", f"port {port} {fault}", hint) from None
+        yield f"http://127.0.0.1:{port}"

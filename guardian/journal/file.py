@@ -1,13 +1,13 @@
 """The ledger's SQLite file: its schema, and telling a first start from a lost or damaged file."""
 
 import os
-import secrets
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 from agentkey.folder import sync_folder
 from agentkey.home import Home
+from guardian.host import THIS_COMPUTER, Host
 from guardian.journal.entries import FORMAT, GENESIS, BeginEntry, encode_entry, link
 from mandate.errors import MandateError, printable
 
@@ -30,13 +30,13 @@ PRAGMA user_version = {SCHEMA_VERSION};
 _MEND = "restore it, or run `mandate guard --new-ledger`, which counts today as spent"
 
 
-def connect(path: Path, *, writable: bool) -> sqlite3.Connection:
+def connect(path: Path, *, writable: bool, host: Host = THIS_COMPUTER) -> sqlite3.Connection:
     """Opens a file that exists, of the schema that we know."""
     if not path.exists():
         raise MandateError("no-ledger", f"{path} is missing", _MEND)
     try:
         uri = f"{path.as_uri()}?mode={'rw' if writable else 'ro'}"
-        db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=0.2 if writable else 5)
+        db = host.open_database(uri, 0.2 if writable else 5)
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > SCHEMA_VERSION:
             message = f"{path} was written by a later version"
@@ -54,12 +54,12 @@ def damaged(path: Path, reason: str) -> MandateError:
     return MandateError("damaged-ledger", f"{path} is damaged: {printable(reason, 120)}", _MEND)
 
 
-def open_own(home: Home, now_ms: int) -> sqlite3.Connection:
+def open_own(home: Home, now_ms: int, host: Host) -> sqlite3.Connection:
     """The home's ledger, made now only if the home has never had one."""
     path, recorded_id = home.path / LEDGER, home.identity().ledger_id
     if recorded_id is None and not home.has(LEDGER):
-        create(path, now_ms)
-    db = connect(path, writable=True)
+        create(path, now_ms, host)
+    db = connect(path, writable=True, host=host)
     try:
         found_id = _check(db, path)
         if recorded_id is None:
@@ -80,20 +80,20 @@ def check_own(home: Home) -> None:
             raise damaged(home.path / LEDGER, "it is not the ledger that this home made")
 
 
-def open_spare(home: Home, now_ms: int) -> sqlite3.Connection:
+def open_spare(home: Home, now_ms: int, host: Host) -> sqlite3.Connection:
     path = home.path / SPARE_LEDGER
     if not home.has(SPARE_LEDGER):
-        create(path, now_ms)
-    return connect(path, writable=True)
+        create(path, now_ms, host)
+    return connect(path, writable=True, host=host)
 
 
-def in_memory(now_ms: int) -> sqlite3.Connection:
-    return _fill(sqlite3.connect(":memory:", isolation_level=None), now_ms)
+def in_memory(now_ms: int, host: Host) -> sqlite3.Connection:
+    return _fill(sqlite3.connect(":memory:", isolation_level=None), now_ms, host)
 
 
-def start_over(home: Home, now_ms: int) -> None:
+def start_over(home: Home, now_ms: int, host: Host) -> None:
     """Keeps what is left of the old ledger, and goes on from the spare one's exits."""
-    db = open_spare(home, now_ms)
+    db = open_spare(home, now_ms, host)
     new_id = _check(db, home.path / SPARE_LEDGER)
     db.execute("INSERT OR REPLACE INTO facts VALUES ('spent_at_ms', ?)", (now_ms,))
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -105,13 +105,13 @@ def start_over(home: Home, now_ms: int) -> None:
     home.update_identity(ledger_id=new_id)
 
 
-def create(path: Path, now_ms: int) -> None:
+def create(path: Path, now_ms: int, host: Host = THIS_COMPUTER) -> None:
     """Built under another name, so that a crash leaves a whole ledger or none."""
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
     draft.touch(mode=0o600)
     try:
-        _fill(sqlite3.connect(draft, isolation_level=None), now_ms).close()
+        _fill(host.open_database(draft.as_uri(), 5), now_ms, host).close()
     except sqlite3.Error as error:
         message = f"cannot make {path}: {error}"
         raise MandateError("no-ledger", message, "free some disk space and start again") from None
@@ -121,8 +121,8 @@ def create(path: Path, now_ms: int) -> None:
     sync_folder(path.parent)
 
 
-def _fill(db: sqlite3.Connection, now_ms: int) -> sqlite3.Connection:
-    ledger_id = secrets.token_hex(16)
+def _fill(db: sqlite3.Connection, now_ms: int, host: Host) -> sqlite3.Connection:
+    ledger_id = host.random_id()
     body = encode_entry(BeginEntry(at_ms=now_ms, format=FORMAT, ledger_id=ledger_id))
     db.executescript(f"BEGIN; {_SCHEMA}")
     db.execute("INSERT INTO journal VALUES (1, ?, ?)", (link(GENESIS, body), body))

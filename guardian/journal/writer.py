@@ -18,6 +18,7 @@ from typing import Any, Self
 import msgspec
 
 from agentkey.home import Home
+from guardian.host import Host
 from guardian.journal import file as ledger_file
 from guardian.journal.entries import (
     NO_USAGE,
@@ -65,13 +66,13 @@ class Ledger:
         self._catch_up()
 
     @classmethod
-    def open(cls, home: Home, now_ms: int, *, replace_if_lost: bool = False) -> Self:
+    def open(cls, home: Home, now_ms: int, host: Host, *, replace_if_lost: bool = False) -> Self:
         """Always gives a ledger to record exits in. If it is not the home's, `problem` says why."""
-        ledger = cls._open_any(home, now_ms)
+        ledger = cls._open_any(home, now_ms, host)
         if replace_if_lost and ledger.problem():
             ledger.close()
-            ledger_file.start_over(home, now_ms)
-            ledger = cls._open_any(home, now_ms)
+            ledger_file.start_over(home, now_ms, host)
+            ledger = cls._open_any(home, now_ms, host)
             ledger.append_event(now_ms, "new-ledger", "today counts as spent")
             log.warning("began a new ledger; today counts as spent")
         elif replace_if_lost:
@@ -79,17 +80,19 @@ class Ledger:
         return ledger
 
     @classmethod
-    def _open_any(cls, home: Home, now_ms: int) -> Self:
+    def _open_any(cls, home: Home, now_ms: int, host: Host) -> Self:
         try:
-            return cls(ledger_file.open_own(home, now_ms), home.path / ledger_file.LEDGER, None)
+            return cls(
+                ledger_file.open_own(home, now_ms, host), home.path / ledger_file.LEDGER, None
+            )
         except (MandateError, OSError) as error:
             log.error("%s; %s", error, getattr(error, "hint", "mend that and start again"))
         damage = "the ledger is lost or damaged"
         try:
-            return cls(ledger_file.open_spare(home, now_ms), None, damage)
+            return cls(ledger_file.open_spare(home, now_ms, host), None, damage)
         except (MandateError, OSError, sqlite3.Error):
             log.error("no file can be written, so exits will be recorded in memory only")
-            return cls(ledger_file.in_memory(now_ms), None, damage)
+            return cls(ledger_file.in_memory(now_ms, host), None, damage)
 
     def problem(self) -> str | None:
         """Why nothing may open, if so."""

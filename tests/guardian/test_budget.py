@@ -38,10 +38,10 @@ def test_ten_active_markets_take_under_a_quarter_of_the_budget(account, feeds):
         assert answers.keys() == {"filled"}
 
 
-def test_a_full_share_of_reads_leaves_room_for_rows_and_late_arrivals(monkeypatch):
-    reads, own = budget.Budget(1200), budget.Use.OWN_READS
-    monkeypatch.setattr(budget, "elapsed", lambda: 0)
+def test_a_full_share_of_reads_leaves_room_for_rows_and_late_arrivals():
+    now = [0]
+    reads, own = budget.Budget(1200, lambda: now[0]), budget.Use.OWN_READS
     assert sum(reads.take(own, 1) for _ in range(1200)) == 287
     for seconds, has_room in ((61, False), (62, True)):
-        monkeypatch.setattr(budget, "elapsed", lambda seconds=seconds: seconds)
+        now[0] = seconds
         assert reads.take(own, 20) == has_room

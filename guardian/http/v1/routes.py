@@ -40,7 +40,7 @@ def error_response(error: MandateError | ApiError) -> web.Response:
 def add_routes(
     app: web.Application, access: Access, lookups: Venue, requests_per_minute: int | None
 ) -> None:
-    windows: defaultdict[str, Window] = defaultdict(Window)
+    windows: defaultdict[str, Window] = defaultdict(partial(Window, access.account.clock.elapsed))
 
     async def serve(route: Route, request: web.Request) -> web.Response:
         try:

@@ -8,7 +8,6 @@ import msgspec
 from msgspec import UNSET
 
 from guardian.account.state import Kind
-from guardian.clock import elapsed
 from guardian.http.v1.call import Call
 from guardian.http.v1.results import from_refusal, order_result, statuses_of
 from guardian.http.v1.schemas import (
@@ -59,7 +58,9 @@ async def close(call: Call) -> OrderResult:
 
     current = False
     if perp := _find(call, asked.market):
-        positions = call.access.fetch_positions(dex_of(perp.name), elapsed())
+        positions = call.access.fetch_positions(
+            dex_of(perp.name), call.access.account.clock.elapsed()
+        )
         current, _ = await asyncio.gather(positions, _fetch_mark(call, perp.name))
     record = await _submit(call, _request(call, build))
     return order_result(record.request, statuses_of(record))

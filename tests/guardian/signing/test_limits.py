@@ -143,7 +143,7 @@ def test_the_day_is_the_venues(account, monkeypatch):
     assert bot.tries(place()) == "resting"
     request, real = bot.request(place()), time.time_ns
     with monkeypatch.context() as patch:
-        patch.setattr("guardian.clock.time", JumpedClock(real() + DAY_MS * 1_000_000))
+        patch.setattr("guardian.host.time", JumpedClock(real() + DAY_MS * 1_000_000))
         assert outcome(bot.post(request)) == "daily-orders-spent"
         assert bot.start().tries(place()) == "daily-orders-spent"
     bot.advance(DAY_MS)
@@ -154,7 +154,7 @@ def test_a_nonce_made_under_a_wrong_clock_traps_no_later_exit(bot, monkeypatch):
     assert bot.tries(LONG) == "filled"
     bot.venue.control(feeds=False, faults=[{"path": "/info", "kind": "status", "status": 503}])
     with monkeypatch.context() as patch:
-        patch.setattr("guardian.clock.time", JumpedClock(time.time_ns() + 30 * DAY_MS * 10**6))
+        patch.setattr("guardian.host.time", JumpedClock(time.time_ns() + 30 * DAY_MS * 10**6))
         early = signed(bot.secret, CLOSE, bot.now_ms() + 30 * DAY_MS)
         assert "nonce too high" in bot.start().post(early)["response"]
         bot.stop()

@@ -1,0 +1,77 @@
+"""The computer that the guardian runs on: its clocks, network, disk and randomness.
+
+The guardian reaches them only through this class, so a simulation can stand in for all of them.
+"""
+
+import asyncio
+import os
+import secrets
+import shutil
+import socket
+import sqlite3
+import sys
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, chdir
+from pathlib import Path
+
+import aiohttp
+
+# Both go on while the computer sleeps; otherwise old readings would wake up looking fresh.
+_STEADY = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
+
+
+class Host:
+    def elapsed(self) -> float:
+        """Seconds on a clock that nobody can set."""
+        return time.clock_gettime(_STEADY)
+
+    def wall_ms(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def connector(self) -> aiohttp.BaseConnector:
+        # The venue keeps a signer's 100 highest nonces, so fewer requests than that may overlap.
+        return aiohttp.TCPConnector(limit=64)
+
+    @asynccontextmanager
+    async def listen(
+        self, protocol_factory: Callable[[], asyncio.Protocol], address: int | Path
+    ) -> AsyncIterator[int]:
+        """Accepts connections on a loopback port, which it yields, or on a socket of mode 0600."""
+        loop, port = asyncio.get_running_loop(), 0
+        if isinstance(address, int):
+            server = await loop.create_server(protocol_factory, "127.0.0.1", address)
+            port = server.sockets[0].getsockname()[1]
+        else:
+            listener = socket.socket(socket.AF_UNIX)
+            address.unlink(missing_ok=True)
+            attach_socket(listener.bind, address)
+            address.chmod(0o600)
+            server = await loop.create_unix_server(protocol_factory, sock=listener)
+        try:
+            yield port
+        finally:
+            server.close()
+            if isinstance(address, Path):
+                address.unlink(missing_ok=True)
+
+    def open_database(self, uri: str, timeout: float) -> sqlite3.Connection:
+        return sqlite3.connect(uri, uri=True, isolation_level=None, timeout=timeout)
+
+    def free_bytes(self, path: Path) -> int:
+        return shutil.disk_usage(path).free
+
+    def random_id(self) -> str:
+        return secrets.token_hex(16)
+
+
+THIS_COMPUTER = Host()
+
+
+def attach_socket(bind_or_connect: Callable[[str], None], path: Path) -> None:
+    """A socket's path may have about 100 bytes, and a home's may be longer."""
+    if len(os.fsencode(path)) < 100:
+        bind_or_connect(str(path))
+    else:
+        with chdir(path.parent):
+            bind_or_connect(path.name)
