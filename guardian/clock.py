@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+MAX_LAG_MS = 60_000  # No answer or push without a time on it is taken to be older than this.
+NEVER = float("-inf")
 # Between reports we count a little slowly. A local clock that runs fast would otherwise drift
 # ahead of the venue, until every reading looked old.
 _PACE = 0.999
@@ -19,6 +21,12 @@ class VenueClock:
         if self.reported_ms is None or venue_ms > self.now_ms():
             self._base_ms, self._base_at = venue_ms, self.elapsed()
         self.reported_ms = max(venue_ms, self.reported_ms or 0)
+
+    def error_ms(self) -> int | None:
+        """How far the venue's time may be ahead of `now_ms`, or None if it has never reported."""
+        if self.reported_ms is None:
+            return None
+        return MAX_LAG_MS + min(max(self.wall_ms() - self.now_ms(), 0), 60 * MAX_LAG_MS)
 
     def now_ms(self) -> int:
         if self.reported_ms is None:

@@ -39,7 +39,7 @@ class RestingOrder(msgspec.Struct, frozen=True, kw_only=True):
     oid: int
     cloid: str | None
     is_buy: bool
-    counted_usd: Decimal  # Its share of the exposure's open buys or sells.
+    counted_usd: Decimal  # What modifying it is certain to free. Pass 0 if it may fill first.
 
 
 class MarketReading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -64,6 +64,7 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     taken_cloids: frozenset[str]  # Those of the request that belong to live or filled orders.
     exit_markets: Markets  # Those of earlier mandates; the present one's need not be repeated.
     markets: dict[int, MarketReading | None]  # By asset id. Leave out an id that the venue lacks.
+    clock_error_ms: int | None = 0  # How far the venue's time may be ahead; None if unknown.
     request_nonce: int | None = None  # Set if the client signed the request as the venue asks.
     request_expires_ms: int | None = None  # The client's own `expiresAfter`.
     own_cloids: frozenset[str] | None = None  # Those of the request that the guardian generated.

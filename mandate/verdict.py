@@ -61,11 +61,15 @@ def judge(
         )
 
 
-def _expiry_ms(case: Case) -> int:
-    """An action never outlives the client's own expiry, nor an opening the mandate's term."""
-    situation, term_ms = case.situation, None if case.is_exit else case.mandate.terms.expires_ms
-    ends = (situation.now_ms + ACTION_LIFE_MS, situation.request_expires_ms, term_ms)
-    return min(filter(None, ends))
+def _expiry_ms(case: Case) -> int | None:
+    """No action outlives the client's own expiry, and no opening outlives the mandate's term."""
+    situation = case.situation
+    end_ms, ends = situation.now_ms + ACTION_LIFE_MS, [situation.request_expires_ms]
+    if not case.is_exit:
+        ends += [end_ms, case.mandate.terms.expires_ms]
+    elif situation.clock_error_ms is not None:  # A clock that is behind must not expire an exit.
+        ends.append(end_ms + situation.clock_error_ms)
+    return min(filter(None, ends), default=None)
 
 
 def _with_way_out(refusal: Refused, case: Case) -> Refused:

@@ -16,11 +16,12 @@ from venue.shapes import (
     OrderLookup,
     OrderUpdate,
     SpotState,
+    TwapSlice,
 )
 
 FILLS_PER_PAGE = 2000
 LEDGER_UPDATES_PER_PAGE = 500
-Row = TypeVar("Row", Fill, LedgerUpdate)
+Row = TypeVar("Row", Fill, LedgerUpdate, TwapSlice)
 
 
 async def read_agents(venue: Venue, owner: str) -> list[Agent]:
@@ -61,6 +62,13 @@ async def look_up_order(venue: Venue, account: str, order: int | str) -> OrderUp
 
 async def read_fills(venue: Venue, account: str, since_ms: int) -> list[Fill]:
     return await _pages(venue, "userFillsByTime", list[Fill], FILLS_PER_PAGE, account, since_ms)
+
+
+async def read_twap_fills(venue: Venue, account: str, since_ms: int) -> list[Fill]:
+    """The slices of TWAP orders, which `read_fills` leaves out."""
+    kind = "userTwapSliceFillsByTime"
+    slices = await _pages(venue, kind, list[TwapSlice], FILLS_PER_PAGE, account, since_ms)
+    return [piece.fill for piece in slices]
 
 
 async def read_ledger_updates(venue: Venue, account: str, since_ms: int) -> list[LedgerUpdate]:

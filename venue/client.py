@@ -8,7 +8,7 @@ import aiohttp
 import msgspec
 
 from mandate.errors import printable
-from venue.errors import VenueUnreachable
+from venue.errors import VenueUnreachable, hint_for
 from venue.shapes import Answer
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
@@ -57,7 +57,9 @@ class Venue:
             raise VenueUnreachable(f"{self.url} answered with nonsense", maybe_done=True) from None
         if was_resent and answer.status == "err":  # The first copy may have used up the nonce.
             said = printable(str(answer.response))
-            raise VenueUnreachable(f"a reply was lost, and a resend got: {said}", maybe_done=True)
+            error = VenueUnreachable(f"a reply was lost, and a resend got: {said}", maybe_done=True)
+            error.hint = hint_for(said) or error.hint
+            raise error
         return answer
 
     async def post(self, path: str, body: bytes) -> tuple[int, bytes]:
@@ -73,7 +75,7 @@ class Venue:
 
     async def _send(self, path: str, request: dict[str, Any]) -> tuple[bytes, bool]:
         """The body of a 200, and whether an earlier copy may have reached the venue."""
-        body, arrived, in_doubt = msgspec.json.encode(request), False, False
+        body, arrived = msgspec.json.encode(request), False
         deadline = asyncio.get_running_loop().time() + self.timeout_seconds
         for pause in (0, *BACKOFF_SECONDS):
             if asyncio.get_running_loop().time() + pause >= deadline:
@@ -85,17 +87,17 @@ class Venue:
                 async with asyncio.timeout_at(deadline):
                     status, data = await self.post(path, body)
             except TimeoutError:
-                fault, in_doubt = f"no answer in {self.timeout_seconds:g} s", True
+                fault, arrived = f"no answer in {self.timeout_seconds:g} s", True
                 break
             except aiohttp.ClientConnectorError as error:
                 fault = f"no connection ({printable(str(error.os_error), 120)})"
             except aiohttp.ClientError:
-                fault, arrived, in_doubt = "the connection broke", True, True
+                fault, arrived = "the connection broke", True
             else:
                 if status == 200:
                     return data, arrived
                 fault = f"HTTP {status} {printable(data.decode(errors='replace'), 120)}"
-                arrived, in_doubt = True, in_doubt or not 400 <= status < 500
-                if status < 500 and status != 429:
+                if 400 <= status < 500 and status != 429:
                     break
-        raise VenueUnreachable(f"{self.url}: {fault.strip()}", maybe_done=in_doubt)
+                arrived = True  # Even a 429 can come after the venue has acted.
+        raise VenueUnreachable(f"{self.url}: {fault.strip()}", maybe_done=arrived)

@@ -30,7 +30,10 @@ class VenueUnreachable(MandateError):
         self.maybe_done = maybe_done
 
 
+def hint_for(text: str) -> str | None:
+    return next((hint for part, hint in _HINTS.items() if part in text), None)
+
+
 def venue_refusal(text: str) -> MandateError:
-    hints = (hint for part, hint in _HINTS.items() if part in text)
-    hint = next(hints, "mend what it names, then run the command again")
+    hint = hint_for(text) or "mend what it names, then run the command again"
     return MandateError("venue-refused", f"the venue says: {printable(text)}", hint)

@@ -7,7 +7,7 @@ import msgspec
 
 from venue.account import read_fills, read_state
 from venue.client import Venue
-from venue.shapes import Fill, OrderUpdate, VenueOrder
+from venue.shapes import Fill, OrderUpdate, TwapSlice, VenueOrder
 
 ORDER_ROWS_KEPT = 2000  # One for each change of status, and there is no paging.
 FILLS_KEPT = 10_000
@@ -25,10 +25,6 @@ class PastOrder(VenueOrder, frozen=True):
 
 class PastUpdate(OrderUpdate, frozen=True):
     order: PastOrder
-
-
-class TwapSlice(msgspec.Struct, frozen=True):
-    fill: Fill
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

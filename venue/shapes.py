@@ -67,6 +67,15 @@ class Position(_Shape, frozen=True):
     entry_px: Decimal | None = None
     liquidation_px: Decimal | None = None
 
+    @property
+    def mark(self) -> Decimal:
+        return self.position_value / abs(self.szi)
+
+    @property
+    def cost_usd(self) -> Decimal:
+        """What the position cost at its entry price. It is negative for a short."""
+        return self.position_value.copy_sign(self.szi) - self.unrealized_pnl
+
 
 class AssetPosition(_Shape, frozen=True):
     position: Position
@@ -80,6 +89,10 @@ class AccountState(_Shape, frozen=True):
     asset_positions: list[AssetPosition]
     margin_summary: MarginSummary
     time: UnixMs | None = None  # The feed's documented shape has none.
+
+    @property
+    def positions(self) -> dict[str, Position]:
+        return {held.position.coin: held.position for held in self.asset_positions if held.position.szi}
 
 
 class SpotBalance(_Shape, frozen=True):
@@ -136,6 +149,33 @@ class Fill(_Shape, frozen=True):
     dir: str = ""
     start_position: Decimal | None = None
 
+    @property
+    def is_perp(self) -> bool:
+        return not (self.coin.startswith(("@", "#")) or "/" in self.coin)
+
+    @property
+    def change(self) -> Decimal:
+        return self.sz if self.side == "B" else -self.sz
+
+    @property
+    def loss_usd(self) -> Decimal:
+        """The fee less the closed PnL. A spot buy pays its fee in the token bought."""
+        paid_in_kind = not self.is_perp and self.side == "B" and self.fee_token != "USDC"
+        return (self.fee * self.px if paid_in_kind else self.fee) - self.closed_pnl
+
+
+class TwapSlice(_Shape, frozen=True):
+    fill: Fill
+
+    @property
+    def time(self) -> int:
+        return self.fill.time
+
+
+class Allowance(_Shape, frozen=True):
+    n_requests_used: int
+    n_requests_cap: int
+
 
 class LedgerUpdate(_Shape, frozen=True):
     time: UnixMs
@@ -148,6 +188,10 @@ class Answer(_Shape, frozen=True):
 
     status: Literal["ok", "err"]
     response: Any
+
+    def says(self, *parts: str) -> bool:
+        """Whether it refuses the whole action with a text that holds one of these."""
+        return self.status == "err" and any(part in str(self.response) for part in parts)
 
     def statuses(self) -> list[Any]:
         """One item for each order or cancel, or none if the answer is not itemised."""

@@ -1,205 +1,168 @@
-"""The orders that count towards a position.
+"""The account's orders, from their approval until a position reading includes all their fills.
 
-An order counts from the moment it is approved until the venue confirms its end and a position
-reading asked for after that, which must include its fills, has arrived. Absence from a snapshot
-confirms nothing: the snapshot may be older than the order.
+Absence from a list of open orders proves nothing, because the list may be older than the order.
 """
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any
 
-from mandate.actions import Order
+from guardian.account.counted_order import ZERO, CountedOrder
+from guardian.account.fills import GAP_MS
+from guardian.clock import MAX_LAG_MS, VenueClock
 from mandate.markets import dex_of
-from mandate.situation import order_value
-from venue.shapes import OrderUpdate, VenueOrder
+from venue.shapes import Fill, OrderUpdate, VenueOrder
 
 _REMEMBERED = 5000
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class CountedOrder:
-    coin: str
-    is_buy: bool
-    price: Decimal
-    size: Decimal
-    trigger_price: Decimal | None
-    reduce_only: bool
-    cloid: str | None
-    since_ms: int
-    oid: int | None = None  # None until the venue has named it.
-    ended: bool = False
-
-    @classmethod
-    def sending(cls, coin: str, order: Order, now_ms: int) -> Self:
-        return cls(
-            coin=coin,
-            is_buy=order.is_buy,
-            price=order.price,
-            size=order.size,
-            trigger_price=order.trigger_price,
-            reduce_only=order.reduce_only,
-            cloid=order.cloid,
-            since_ms=now_ms,
-        )
-
-    @classmethod
-    def seen(cls, order: VenueOrder) -> Self:
-        return cls(
-            coin=order.coin,
-            is_buy=order.side == "B",
-            price=order.limit_px,
-            size=order.sz,
-            trigger_price=order.trigger_px if order.is_trigger else None,
-            reduce_only=order.reduce_only,
-            cloid=order.cloid,
-            since_ms=order.timestamp,
-        )
-
-    def value_usd(self, mark: Decimal) -> Decimal:
-        if self.reduce_only:
-            return Decimal(0)
-        return order_value(self.is_buy, self.price, self.size, self.trigger_price, mark)
-
-    def could_be(self, order: VenueOrder) -> bool:
-        """A cloid can be used again, so an older order that has it is not this one."""
-        same = (order.cloid, order.coin, order.side == "B") == (self.cloid, self.coin, self.is_buy)
-        # The venue cuts an exit to the position, and may reprice a trigger that fires.
-        sized = self.reduce_only or order.orig_sz in (None, self.size)
-        priced = self.trigger_price is not None or order.limit_px == self.price
-        return same and sized and priced and order.timestamp >= self.since_ms - 1000
-
-
 class OpenOrders:
-    def __init__(self, elapsed: Callable[[], float]) -> None:
-        self._elapsed = elapsed
-        self.live: dict[int, CountedOrder] = {}
-        self.doubted: set[CountedOrder] = set()  # To be asked about, one by one.
-        self.moved_at: dict[str, float] = {}  # When an order last ended or filled, by dex.
-        self._by_cloid: dict[str, list[CountedOrder]] = {}  # Sent or live.
-        self._ended: dict[
-            CountedOrder, tuple[float, int]
-        ] = {}  # When we learned it; when it happened.
-        self._ended_oids: OrderedDict[int, None] = OrderedDict()
-        self._filled_cloids: OrderedDict[str, None] = OrderedDict()
-        self._counted: defaultdict[str, set[CountedOrder]] = defaultdict(set)
+    def __init__(self, clock: VenueClock) -> None:
+        self._clock = clock
+        self.counted: dict[CountedOrder, None] = {}  # A set that keeps its order.
+        self.live: dict[int, CountedOrder] = {}  # By oid.
+        self.doubted: dict[CountedOrder, None] = {}  # The venue must be asked about each.
+        self.moved_at: dict[str, float] = {}  # When an order last filled or may have, by dex.
+        self.sender_of: Callable[[VenueOrder], str | None] = lambda order: None
+        self._ended: OrderedDict[int, CountedOrder] = OrderedDict()  # The newest, by oid.
+        self._by_cloid: OrderedDict[str, CountedOrder] = OrderedDict()  # The newest with each.
+        self._early_fills: OrderedDict[int, list[Fill]] = OrderedDict()  # Of oids not yet named.
 
-    def open_usd(self, coin: str, mark: Decimal) -> dict[bool, Decimal]:
-        """The value of the counted buys under True, and of the sells under False."""
-        sides = {True: Decimal(0), False: Decimal(0)}
-        for order in self._counted[coin]:
-            sides[order.is_buy] += order.value_usd(mark)
-        return sides
+    def named(self, oid: int) -> CountedOrder | None:
+        return self.live.get(oid) or self._ended.get(oid)
 
     def find(self, name: int | str) -> CountedOrder | None:
         """The live order with this oid or cloid, if there is exactly one."""
         if isinstance(name, int):
             return self.live.get(name)
-        found = [order for order in self._by_cloid.get(name, ()) if order.oid is not None]
+        found = [order for order in self.live.values() if order.cloid == name]
         return found[0] if len(found) == 1 else None
 
-    def is_same(self, order: CountedOrder, found: VenueOrder) -> bool:
-        if order.oid is not None:
-            return order.oid == found.oid
-        is_anothers = found.oid in self.live or found.oid in self._ended_oids
-        return not is_anothers and order.could_be(found)
+    def client_of(self, name: int | str) -> str | None:
+        """Who placed this live or recently ended order, if it went through this guardian."""
+        order = self.named(name) if isinstance(name, int) else self._by_cloid.get(name)
+        return order.client if order else None
 
     def is_taken(self, cloid: str) -> bool:
-        return cloid in self._by_cloid or cloid in self._filled_cloids
+        if (newest := self._by_cloid.get(cloid)) is None:
+            return False
+        return bool(newest.filled) or any(order.cloid == cloid for order in self.unended())
+
+    def unended(self) -> list[CountedOrder]:
+        return [order for order in self.counted if order.ended_ms is None]
+
+    def awaits_fills(self) -> bool:
+        """Whether a reading includes a fill of ours that the venue has not listed yet."""
+        return any(o.client and o.filled and o.shown and not o.heard for o in self.counted)
 
     def add(self, order: CountedOrder) -> CountedOrder:
-        self._counted[order.coin].add(order)
+        self.counted[order] = None
         if order.cloid:
-            self._by_cloid.setdefault(order.cloid, []).append(order)
+            _remember(self._by_cloid, order.cloid, order)
+        if order.oid is not None:
+            self.name(order, order.oid)
         return order
 
-    def placed(self, order: CountedOrder, oid: int, now_ms: int) -> None:
-        if order.ended or order.oid == oid:
-            return
+    def name(self, order: CountedOrder, oid: int) -> None:
+        """The venue has given `order` this oid."""
+        if (twin := self.named(oid)) and twin is not order:  # The feed was quicker.
+            for name in ("left", "most", "filled", "shown", "progress", "ended_ms", "status"):
+                setattr(order, name, getattr(twin, name))
+            order.heard, order.heard_usd, order.heard_ms = twin.heard, twin.heard_usd, twin.heard_ms
+            self._drop(twin)
+        order.oid = oid
+        self.doubted.pop(order, None)
+        if order.ended_ms is None:
+            self.live[oid] = order
+        else:
+            _remember(self._ended, oid, order)
+        self.take_fills(self._early_fills.pop(oid, ()))
+
+    def end(self, order: CountedOrder, by_ms: int, filled: Decimal | None = None) -> None:
+        """It had ended by this venue time. Unless `filled` says how much, all may have filled."""
+        order.left, order.ended_ms = ZERO, min(by_ms, order.ended_ms or by_ms)
+        self.doubted.pop(order, None)
+        if filled is not None:
+            order.most = order.filled = max(min(filled, order.most), order.heard)
         if order.oid is not None:
-            del self.live[order.oid]
-        if twin := self.live.get(oid):
-            self.forget(twin)
-        order.oid, self.live[oid] = oid, order
-        self.doubted.discard(order)
-        if oid in self._ended_oids:
-            self.end(order, now_ms)
+            self.live.pop(order.oid, None)
+            _remember(self._ended, order.oid, order)
+        if order.most:
+            self.moved_at[dex_of(order.coin)] = self._clock.elapsed()
+        else:
+            self._drop(order)
 
-    def end(self, order: CountedOrder, at_ms: int, *, filled: bool = False) -> None:
-        self.moved_at[dex_of(order.coin)] = self._elapsed()
-        if filled and order.cloid:
-            _remember(self._filled_cloids, order.cloid)
-        if not order.ended:
-            self._retire(order)
-            self._ended[order] = self._elapsed(), at_ms
+    def give_up(self, order: CountedOrder) -> None:
+        """For an order that the venue does not show, long after it could have arrived.
 
-    def forget(self, order: CountedOrder) -> None:
-        """For an order that never existed, and so has no fills."""
-        if not order.ended:
-            self._retire(order, remember=False)
-            self._counted[order.coin].remove(order)
+        If it rests after all, a list of open orders will show it before it stops counting here.
+        """
+        self.end(order, self._clock.now_ms() + MAX_LAG_MS)
 
-    def take_update(self, update: OrderUpdate) -> None:
-        found, at_ms = update.order, update.status_timestamp
-        if order := self._recognise(found, at_ms, add=update.is_live):
-            if not update.is_live:
-                self.end(order, at_ms, filled=update.status == "filled")
-        elif not update.is_live:
-            _remember(self._ended_oids, found.oid)
+    def take_update(self, update: OrderUpdate) -> CountedOrder:
+        order, found = self._recognise(update.order), update.order
+        if not update.is_live:
+            # A cancelled order's size is what was left of it.
+            unfilled = ZERO if update.status == "filled" else found.sz
+            self.end(order, update.status_timestamp, (found.orig_sz or order.size) - unfilled)
+        if not update.is_live or order.ended_ms is None:
+            order.status = update.status
+        return order
 
-    def take_snapshot(self, dex: str, orders: list[VenueOrder], now_ms: int) -> None:
+    def take_snapshot(self, dex: str, orders: list[VenueOrder]) -> None:
+        listed = {found.oid: found for found in orders}
         for found in orders:
-            if order := self._recognise(found, now_ms, add=True):
-                self._revise(order, found, now_ms)
-        listed = {found.oid for found in orders}
-        absent = (order for oid, order in self.live.items() if oid not in listed)
-        self.doubted.update(order for order in absent if dex_of(order.coin) == dex)
+            order = self._recognise(found)
+            self.doubted.pop(order, None)
+            if found.sz < order.left and not order.reduce_only:  # The list carries no time.
+                order.has_filled(order.size - found.sz, self._clock.now_ms() + MAX_LAG_MS)
+            if found.is_trigger:  # The feed tells neither of these.
+                order.trigger_price = found.trigger_px
+            order.reduce_only = order.reduce_only or found.reduce_only
+        for oid, order in self.live.items():
+            if oid not in listed and dex_of(order.coin) == dex:
+                self.doubted[order] = None
 
-    def release(self, dex: str, asked_at: float, reading_ms: int) -> None:
-        """Stops counting the ended orders whose fills this position reading includes."""
-        for order, (learned_at, ended_ms) in list(self._ended.items()):
-            if learned_at <= asked_at and ended_ms <= reading_ms and dex_of(order.coin) == dex:
-                del self._ended[order]
-                self._counted[order.coin].remove(order)
-        if any(dex_of(order.coin) == dex for order in self._ended):
-            self.moved_at[dex] = self._elapsed()  # This reading was not enough.
+    def take_fills(self, fills: Iterable[Fill]) -> None:
+        for fill in fills:
+            self.moved_at[dex_of(fill.coin)] = self._clock.elapsed()
+            if (order := self.named(fill.oid)) is None:
+                _remember(self._early_fills, fill.oid, [*self._early_fills.get(fill.oid, ()), fill])
+                continue
+            order.take_fill(fill)
+            if order.size and order.heard >= order.size:
+                self.end(order, order.heard_ms, order.heard)
+            elif order.ended_ms is not None and order.heard >= order.most:
+                order.ended_ms = min(order.ended_ms, order.heard_ms)
 
-    def _recognise(self, found: VenueOrder, now_ms: int, *, add: bool) -> CountedOrder | None:
-        if found.oid in self.live or found.oid in self._ended_oids:
-            return self.live.get(found.oid)
-        sent = (o for o in self._by_cloid.get(found.cloid or "", ()) if o.oid is None)
-        order = next((o for o in sent if o.could_be(found)), None)
-        if order is None and add:
+    def take_reading(self, dex: str, reading_ms: int) -> None:
+        for order in [order for order in self.counted if dex_of(order.coin) == dex]:
+            order.take_reading(reading_ms)
+            awaited = order.client and order.filled and not order.heard
+            if order.ended_ms is not None and order.ended_ms + GAP_MS * bool(awaited) < reading_ms:
+                self._drop(order)
+
+    def _recognise(self, found: VenueOrder) -> CountedOrder:
+        if order := self.named(found.oid):
+            return order
+        unnamed = (o for o in self.counted if o.oid is None and o.ended_ms is None)
+        order = next((o for o in unnamed if o.could_be(found)), None)
+        if order is None or order.shares_cloid:
+            client = order.client if order else self.sender_of(found)
             order = self.add(CountedOrder.seen(found))
-        if order:
-            self.placed(order, found.oid, now_ms)
+            order.client = client
+        self.name(order, found.oid)
         return order
 
-    def _revise(self, order: CountedOrder, found: VenueOrder, now_ms: int) -> None:
-        if found.sz < order.size:  # The filled part counts on until a position reading has it.
-            part = replace(order, size=order.size - found.sz, oid=None, cloid=None)
-            self.end(self.add(part), now_ms)
-            order.size = found.sz
-        if found.is_trigger:  # The feed tells neither of these.
-            order.trigger_price = found.trigger_px
-        order.reduce_only = order.reduce_only or found.reduce_only
-
-    def _retire(self, order: CountedOrder, *, remember: bool = True) -> None:
-        order.ended = True
-        self.doubted.discard(order)
+    def _drop(self, order: CountedOrder) -> None:
+        self.counted.pop(order, None)
+        self.doubted.pop(order, None)
         if order.oid is not None:
-            del self.live[order.oid]
-            if remember:
-                _remember(self._ended_oids, order.oid)
-        if order.cloid:
-            self._by_cloid[order.cloid].remove(order)
-            if not self._by_cloid[order.cloid]:
-                del self._by_cloid[order.cloid]
+            self.live.pop(order.oid, None)
 
 
-def _remember(recent: OrderedDict[Any, None], key: int | str) -> None:
-    recent[key] = None
+def _remember(recent: OrderedDict[Any, Any], key: int | str, value: object) -> None:
+    recent[key] = value
     if len(recent) > _REMEMBERED:
         recent.popitem(last=False)

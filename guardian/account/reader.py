@@ -5,45 +5,37 @@ import logging
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 
-import msgspec
-
-from guardian.account.open_orders import CountedOrder
-from guardian.account.state import MAX_LAG_MS, NEVER, Account, Kind
-from guardian.budget import Budget, Use
-from guardian.journal.writer import Ledger
+from guardian.account.counted_order import CountedOrder
+from guardian.account.state import Account, Kind
+from guardian.budget import Budget, Use, Window
+from guardian.clock import MAX_LAG_MS, NEVER
 from guardian.settings import OwnerSettings
 from guardian.supervisor import Supervisor
 from mandate.errors import MandateError
+from mandate.markets import dex_of
 from mandate.terms import DAY_MS
-from venue.account import look_up_order, read_agents, read_fills, read_state
-from venue.catalog import Catalog, read_catalog
+from venue import account as ask
+from venue.catalog import read_catalog
 from venue.client import Venue
-from venue.shapes import AssetContext, AssetData, Meta, VenueOrder
+from venue.shapes import Allowance, AssetContext, AssetData, Fill, Meta, OrderUpdate, VenueOrder
 
 log = logging.getLogger(__name__)
-_LATE_FILLS_MS = 10_000  # How long after its own time a fill may first show up.
+_FEW_DEXES = 16  # Mainnet has 11, and each can be asked. Testnet has hundreds.
+_LOOK_UPS_PER_MINUTE = 40  # So that a lost batch cannot spend what the other readings need.
 
 
 class Reader:
     def __init__(
-        self,
-        venue: Venue,
-        account: Account,
-        settings: OwnerSettings,
-        ledger: Ledger,
-        budget: Budget,
-        supervisor: Supervisor,
+        self, venue: Venue, account: Account, settings: OwnerSettings, budget: Budget, supervisor: Supervisor
     ) -> None:
-        self.venue, self.account = venue, account
-        self._settings, self._ledger, self._budget = settings, ledger, budget
-        self._supervisor = supervisor
-        self.has_feed: Callable[[], bool] = lambda: False
-        self.positions_asked_at: dict[str, float] = {}
+        self.venue, self.account, self.budget = venue, account, budget
+        self._settings, self._supervisor, self._clock = settings, supervisor, account.clock
+        self.asked_at: dict[Hashable, float] = {}  # When each read last began.
+        self.answered_at: dict[Hashable, float] = {}  # When the last one that succeeded began.
         self.catalog_dexes: frozenset[str] = frozenset()
         self._running: dict[Hashable, asyncio.Task[None]] = {}
+        self._look_ups = Window(self._clock.elapsed)
         self._complained_at = NEVER
-        if stored := ledger.fact("catalog"):  # Exits need only this, however old.
-            account.catalog = msgspec.json.decode(stored, type=Catalog)
 
     def read(self, kind: Kind, of: str = "") -> asyncio.Task[None]:
         """`of` is a market for leverage and otherwise a dex. A failure leaves the reading stale."""
@@ -52,98 +44,118 @@ class Reader:
             Kind.LEVERAGE: self._leverage,
             Kind.POSITIONS: self._positions,
             Kind.ORDERS: self._orders,
-            Kind.FILLS: self._fills,
+            Kind.FILLS: partial(self._fills, Kind.FILLS, ask.read_fills),
+            Kind.TWAP_FILLS: partial(self._fills, Kind.TWAP_FILLS, ask.read_twap_fills),
+            Kind.DEXES: self._dexes,
             Kind.CATALOG: self._catalog,
             Kind.AGENTS: self._agents,
+            Kind.ALLOWANCE: self._allowance,
         }
-        return self._shared((kind, of), partial(readers[kind], of))
+        return self._shared((kind, of), partial(readers[kind], of, self._clock.elapsed()))
 
     def resolve(self, order: CountedOrder) -> asyncio.Task[None]:
+        """Asks what became of an order."""
         return self._shared(order, partial(self._resolve, order))
+
+    async def look_up(self, name: int | str) -> OrderUpdate | None:
+        if self.budget.is_limited and self._look_ups.total() >= _LOOK_UPS_PER_MINUTE:
+            raise MandateError("rate-limited", "too many orders to look up", "wait a minute")
+        self._look_ups.add(1)
+        return await ask.look_up_order(self.venue, self.account.address, name)
 
     def _shared(self, key: Hashable, read: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
         """Fifty callers who miss the same reading make one request."""
+        now = self._clock.elapsed()
 
         async def run() -> None:
             try:
                 await read()
+                if isinstance(key, tuple):
+                    self.answered_at[key] = now
             except MandateError as error:
-                if self.account.clock.elapsed() - self._complained_at > 60:
-                    self._complained_at = self.account.clock.elapsed()
+                if now - self._complained_at > 60:
+                    self._complained_at = now
                     log.warning("cannot read the venue: %s", error)
             finally:
                 self._running.pop(key, None)
 
         if key not in self._running:
+            self.asked_at[key] = now
             self._running[key] = self._supervisor.start("reading the venue", run)
         return self._running[key]
 
-    async def _catalog(self, _: str) -> None:
-        asked_at, wanted = self.account.clock.elapsed(), self._settings.exit_markets.dexes() | {""}
+    async def _catalog(self, _: str, asked_at: float) -> None:
+        wanted = self._settings.exit_markets.dexes() | {""}
         self.account.catalog = await read_catalog(self.venue, wanted)
         self.catalog_dexes = wanted
         self.account.stamp(Kind.CATALOG, "", asked_at)
-        self._ledger.set_fact("catalog", msgspec.json.encode(self.account.catalog))
 
-    async def _agents(self, _: str) -> None:
-        asked_at = self.account.clock.elapsed()
-        agents = await read_agents(self.venue, self._settings.mandate.terms.owner)
+    async def _agents(self, _: str, asked_at: float) -> None:
+        agents = await ask.read_agents(self.venue, self._settings.mandate.terms.owner)
         self.account.agents = {agent.address.lower() for agent in agents}
         self.account.stamp(Kind.AGENTS, "", asked_at)
 
-    async def _marks(self, dex: str) -> None:
-        asked_at, shape = self.account.clock.elapsed(), tuple[Meta, list[AssetContext]]
+    async def _allowance(self, _: str, asked_at: float) -> None:
+        found = await self.venue.info("userRateLimit", Allowance, user=self.account.address)
+        self.budget.take_allowance(found.n_requests_used, found.n_requests_cap)
+        self.account.stamp(Kind.ALLOWANCE, "", asked_at)
+
+    async def _marks(self, dex: str, asked_at: float) -> None:
+        shape = tuple[Meta, list[AssetContext]]
         meta, contexts = await self.venue.info("metaAndAssetCtxs", shape, dex=dex)
         for listing, context in zip(meta.universe, contexts, strict=False):
             self.account.take_mark(listing.name, context.mark_px, asked_at)
 
-    async def _leverage(self, coin: str) -> None:
-        asked_at, user = self.account.clock.elapsed(), self.account.address
+    async def _leverage(self, coin: str, asked_at: float) -> None:
+        user = self.account.address
         data = await self.venue.info("activeAssetData", AssetData, user=user, coin=coin)
         self.account.take_leverage(coin, data.leverage, asked_at)
         self.account.take_mark(coin, data.mark_px, asked_at)
 
-    async def _positions(self, dex: str) -> None:
-        asked_at, account = self.account.clock.elapsed(), self.account
-        state, state_ms = await read_state(self.venue, account.address, dex)
-        account.clock.report(state_ms)
-        if account.take_state(dex, state, state_ms) and not self.has_feed():
-            account.stamp(Kind.FILLS, "", NEVER)  # A loss may have moved from one to the other.
-        account.orders.release(dex, asked_at, state_ms)
-        self.positions_asked_at[dex] = asked_at
+    async def _positions(self, dex: str, _: float = 0) -> None:
+        self.account.take_state(dex, *await ask.read_state(self.venue, self.account.address, dex))
 
-    async def _orders(self, dex: str) -> None:
-        asked_at, account = self.account.clock.elapsed(), self.account
-        shape, user = list[VenueOrder], account.address
+    async def _orders(self, dex: str, asked_at: float) -> None:
+        shape, user = list[VenueOrder], self.account.address
         orders = await self.venue.info("frontendOpenOrders", shape, user=user, dex=dex)
-        account.orders.take_snapshot(dex, orders, account.clock.now_ms())
-        # An order that we never saw may have filled just before: positions must be newer still.
-        await self._positions(dex)
-        account.stamp(Kind.ORDERS, dex, asked_at)
+        self.account.orders.take_snapshot(dex, orders)
+        self.account.stamp(Kind.ORDERS, dex, asked_at)
 
-    async def _fills(self, _: str) -> None:
-        account = self.account
-        if account.clock.reported_ms is None:  # The local clock may name the wrong day.
+    async def _dexes(self, _: str, asked_at: float) -> None:
+        """Without the feed, finds where the account holds positions. Recent fills narrow that."""
+        if (catalog := self.account.catalog) is None:
+            return
+        dexes = catalog.dexes
+        if len(dexes) > _FEW_DEXES:
+            recent = await self.venue.info("userFills", list[Fill], user=self.account.address)
+            self.budget.charge(Use.OWN_READS, len(recent) // 20)
+            dexes = sorted({dex_of(fill.coin) for fill in recent}.intersection(dexes))
+        await asyncio.gather(*(self._positions(d) for d in dexes if d not in self.account.positions))
+        self.account.stamp(Kind.DEXES, "", asked_at)
+
+    async def _fills(
+        self, kind: Kind, read: Callable[[Venue, str, int], Awaitable[list[Fill]]], _: str, asked_at: float
+    ) -> None:
+        account, history = self.account, self.account.fills
+        if self._clock.reported_ms is None:  # The local clock may name the wrong day.
             await self._positions("")
-        asked_at, now_ms = self.account.clock.elapsed(), account.clock.now_ms()
-        since_ms = max(account.fills_read_to_ms, now_ms - now_ms % DAY_MS)
-        fills = await read_fills(self.venue, account.address, since_ms)
-        self._budget.charge(Use.OWN_READS, len(fills) // 20)
+        now_ms = self._clock.now_ms()
+        history.counted_from_ms = history.counted_from_ms or now_ms - now_ms % DAY_MS - MAX_LAG_MS
+        fills = await read(self.venue, account.address, history.read_from_ms(kind))
+        self.budget.charge(Use.OWN_READS, len(fills) // 20)
+        account.stamp(kind, "", asked_at)
         account.take_fills(fills)
-        account.close_fills_before(now_ms - _LATE_FILLS_MS)
-        account.stamp(Kind.FILLS, "", asked_at)
+        history.finish_read(kind, now_ms - MAX_LAG_MS)
 
     async def _resolve(self, order: CountedOrder) -> None:
-        orders, name = self.account.orders, order.cloid if order.oid is None else order.oid
-        update = await look_up_order(self.venue, self.account.address, name or 0)
-        now_ms = self.account.clock.now_ms()
-        if update and orders.is_same(order, update.order):
-            missed_by_snapshot = order.oid is not None
-            orders.take_update(update)
-            if update.status == "triggered" and missed_by_snapshot:
-                orders.end(order, now_ms)
-            if order.oid is not None:
-                orders.doubted.discard(order)
-                return
-        if now_ms - order.since_ms > MAX_LAG_MS:
-            orders.end(order, now_ms)
+        orders, was_named = self.account.orders, order.oid is not None
+        # Decided before asking, since only an answer given after this time is conclusive.
+        is_overdue = self._clock.now_ms() > (order.expires_ms or order.since_ms) + MAX_LAG_MS
+        update = await self.look_up(order.oid or order.cloid or 0)
+        if update and orders.take_update(update) is order:
+            # A trigger that has fired and is not among the open orders rests no longer.
+            if update.status == "triggered" and was_named and order in orders.doubted:
+                orders.give_up(order)
+            orders.doubted.pop(order, None)
+        elif is_overdue and order.ended_ms is None:
+            orders.give_up(order)

@@ -1,19 +1,18 @@
 """What the venue last said about the account, and for how long that is believed."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from enum import StrEnum
 
+from guardian.account.counted_order import ZERO
+from guardian.account.fills import FillHistory, Gap
 from guardian.account.open_orders import OpenOrders
-from guardian.clock import VenueClock
+from guardian.clock import MAX_LAG_MS, NEVER, VenueClock
 from mandate.markets import Markets, dex_of
 from mandate.situation import Exposure, Leverage, MarketReading, RestingOrder
 from mandate.terms import DAY_MS
 from venue.catalog import Catalog, Perp
 from venue.shapes import AccountState, Fill, LeverageSetting, Position
-
-NEVER = float("-inf")
-MAX_LAG_MS = 60_000  # No node of the venue is taken to lag further.
 
 
 class Kind(StrEnum):
@@ -22,8 +21,11 @@ class Kind(StrEnum):
     POSITIONS = "positions"  # Of a dex.
     ORDERS = "open orders"  # Of a dex.
     FILLS = "fills"
+    TWAP_FILLS = "TWAP fills"
+    DEXES = "dexes in use"
     CATALOG = "markets"
     AGENTS = "agents"
+    ALLOWANCE = "allowance"
 
 
 MAX_AGE_SECONDS = {
@@ -32,27 +34,28 @@ MAX_AGE_SECONDS = {
     Kind.POSITIONS: 15,
     Kind.ORDERS: 60,
     Kind.FILLS: 60,
+    Kind.TWAP_FILLS: 60,
+    Kind.DEXES: 10**9,  # Read once. After that, a fill shows each new one.
     Kind.CATALOG: 3600,
     Kind.AGENTS: 60,
+    Kind.ALLOWANCE: 120,
 }
+FOR_THE_LOSS = (Kind.FILLS, Kind.TWAP_FILLS, Kind.DEXES)
 
 
 class Account:
     def __init__(self, address: str, clock: VenueClock) -> None:
-        self.address = address
-        self.clock = clock
-        self.orders = OpenOrders(clock.elapsed)
+        self.address, self.clock = address, clock
+        self.orders, self.fills = OpenOrders(clock), FillHistory()
         self.catalog: Catalog | None = None
         self.leverages: dict[str, Leverage] = {}
-        self.leverage_changed: dict[str, bool] = {}  # By us, and not read over HTTP since.
         self.positions: dict[str, dict[str, Position]] = {}  # By dex, then by market.
+        self.positions_ms: dict[str, int] = {}  # The venue's time on them, by dex.
         self.equity_usd: dict[str, Decimal] = {}  # By dex.
         self.agents: set[str] = set()
-        self.fills_read_to_ms = 0
-        self.last_marks: dict[str, Decimal] = {}
-        self._positions_ms: dict[str, int] = {}
-        self._realised_loss_usd: dict[int, Decimal] = {}  # By day.
-        self._counted_fills: set[tuple[int, int, int | None]] = set()
+        self.on_gap: Callable[[Gap], None] = lambda gap: None
+        self._marks: dict[str, Decimal] = {}
+        self._leverages_sent: dict[str, tuple[Leverage, float]] = {}
         self._read_at: dict[tuple[Kind, str], float] = {}
 
     def stamp(self, kind: Kind, of: str, at: float) -> None:
@@ -62,79 +65,115 @@ class Account:
         return self.clock.elapsed() - self._read_at.get((kind, of), NEVER)
 
     def is_fresh(self, kind: Kind, of: str = "") -> bool:
+        if kind is Kind.POSITIONS:  # These carry the venue's time, which is what counts.
+            age_ms = self.clock.now_ms() - self.positions_ms.get(of, 0)
+            return age_ms <= MAX_AGE_SECONDS[kind] * 1000
         return self.age(kind, of) <= MAX_AGE_SECONDS[kind]
 
     def take_mark(self, coin: str, mark: Decimal | None, at: float) -> None:
         if mark is not None and mark > 0 and self._is_news(Kind.MARK, coin, at):
-            self.last_marks[coin] = mark
+            self._marks[coin] = mark
 
     def take_leverage(self, coin: str, setting: LeverageSetting, at: float) -> None:
         if self._is_news(Kind.LEVERAGE, coin, at):
             self.leverages[coin] = Leverage(setting.value, setting.type == "cross")
 
-    def confirm_leverage(self, coin: str, leverage: Leverage) -> None:
-        self.leverages[coin], self.leverage_changed[coin] = leverage, True
-        self.stamp(Kind.LEVERAGE, coin, self.clock.elapsed())
+    def sent_leverage(self, coin: str, leverage: Leverage, *, confirmed: bool) -> None:
+        """A reading may lag behind our own change, so for a while the higher of the two counts."""
+        now, earlier = self.clock.elapsed(), self.leverage_in_doubt(coin)
+        if confirmed:
+            self.leverages[coin] = leverage
+            self.stamp(Kind.LEVERAGE, coin, now)
+        elif earlier and earlier.value > leverage.value:
+            leverage = earlier
+        self._leverages_sent[coin] = leverage, now + 2 * MAX_LAG_MS / 1000
 
-    def take_state(self, dex: str, state: AccountState, state_ms: int) -> bool:
-        """Its age goes by the venue's own time on it. Returns whether a position changed."""
-        if state_ms < self._positions_ms.get(dex, 0):
-            return False
-        at = self.clock.elapsed() - max(self.clock.now_ms() - state_ms, 0) / 1000
-        before = {coin: held.szi for coin, held in self.positions.get(dex, {}).items()}
-        now = self.positions[dex] = {p.position.coin: p.position for p in state.asset_positions}
-        self._positions_ms[dex], self.equity_usd[dex] = state_ms, state.margin_summary.account_value
+    def leverage_in_doubt(self, coin: str) -> Leverage | None:
+        sent, until = self._leverages_sent.get(coin, (None, NEVER))
+        return sent if self.clock.elapsed() < until else None
+
+    def take_state(self, dex: str, state: AccountState, state_ms: int) -> None:
+        self.clock.report(state_ms)
+        if state_ms < self.positions_ms.get(dex, 0):
+            return
+        at = self.clock.elapsed() - (self.clock.now_ms() - state_ms) / 1000
+        self.positions[dex], self.positions_ms[dex] = state.positions, state_ms
+        self.equity_usd[dex] = state.margin_summary.account_value
         self.stamp(Kind.POSITIONS, dex, at)
-        for coin, held in now.items():
+        for coin, held in self.positions[dex].items():
             self.take_leverage(coin, held.leverage, at - 1)  # A confirmed change outranks it.
-        return before != {coin: held.szi for coin, held in now.items()}
+        self.orders.take_reading(dex, state_ms)
+        self._explain(dex)
 
     def take_fills(self, fills: Iterable[Fill]) -> None:
-        for fill in fills:
-            key = (fill.time, fill.oid, fill.tid)
-            if fill.time >= self.fills_read_to_ms and key not in self._counted_fills:
-                self._counted_fills.add(key)
-                # A spot buy pays its fee in the token bought.
-                in_base = fill.coin.startswith("@") or "/" in fill.coin
-                paid_in_kind = in_base and fill.side == "B" and fill.fee_token != "USDC"
-                loss = (fill.fee * fill.px if paid_in_kind else fill.fee) - fill.closed_pnl
-                day = fill.time // DAY_MS
-                self._realised_loss_usd[day] = self._realised_loss_usd.get(day, 0) + loss
+        self.orders.take_fills(self.fills.take(fills))
+        for dex in self.positions:
+            self._explain(dex)
 
-    def close_fills_before(self, time_ms: int) -> None:
-        """All fills before `time_ms` are counted, so they need not be told apart any more."""
-        self.fills_read_to_ms = max(self.fills_read_to_ms, time_ms)
-        self._counted_fills = {key for key in self._counted_fills if key[0] >= time_ms}
+    def dexes_in_use(self) -> set[str]:
+        """Those where the account has a position, or a fill that no reading includes yet."""
+        held = (dex for dex, positions in self.positions.items() if positions)
+        return {"", *held, *map(dex_of, self.fills.markets)}
 
     def perps_in(self, markets: Markets) -> list[Perp]:
         perps = self.catalog.perps.values() if self.catalog else ()
         return [perp for perp in perps if perp.name in markets and not perp.delisted]
 
-    def mark(self, coin: str) -> Decimal | None:
-        return self.last_marks[coin] if self.is_fresh(Kind.MARK, coin) else None
+    def position(self, coin: str) -> Position | None:
+        return self.positions.get(dex_of(coin), {}).get(coin)
 
-    def loss_usd(self) -> Decimal | None:
-        """Of the whole account: today's fees, less its closed PnL, plus open positions' losses."""
-        if self.catalog is None or not self.is_fresh(Kind.FILLS):
+    def likely_size(self, coin: str) -> Decimal:
+        """For closing a position: the reading, with the fills that it may not include yet."""
+        held, reading_ms = self.position(coin), self.positions_ms.get(dex_of(coin), 0)
+        later = (f for f in self.fills.later_fills() if f.coin == coin and f.time >= reading_ms)
+        size = (held.szi if held else ZERO) + sum(fill.change for fill in later)
+        ours = (o for o in self.orders.counted if o.coin == coin and not o.reduce_only)
+        more = sum(max(o.filled - max(o.heard, o.shown), ZERO) * (o.is_buy or -1) for o in ours)
+        return size + more if size * more >= 0 else size  # The venue cuts an oversized close.
+
+    def mark(self, coin: str) -> Decimal | None:
+        return self._marks[coin] if self.is_fresh(Kind.MARK, coin) else None
+
+    def last_mark(self, coin: str) -> Decimal | None:
+        """The newest mark, however old. An exit has to go out even if none is fresh."""
+        held, is_newer = self.position(coin), self.age(Kind.POSITIONS, dex_of(coin)) < self.age(Kind.MARK, coin)
+        return self.mark(coin) or (held.mark if held and is_newer else self._marks.get(coin))
+
+    def is_whole(self) -> bool:
+        """Whether the readings are fresh, and the known fills explain every position."""
+        return (
+            all(self.is_fresh(kind) for kind in FOR_THE_LOSS)
+            and all(self.is_fresh(Kind.POSITIONS, dex) for dex in self.dexes_in_use())
+            and not self.misses_fills()
+        )
+
+    def misses_fills(self) -> bool:
+        return not self.fills.is_whole() or self.orders.awaits_fills()
+
+    def loss_usd(self, *, at_reading: bool = False) -> Decimal | None:
+        """Of the whole account: today's fees, less its closed PnL, plus open positions' losses.
+
+        A fill newer than the positions can show a loss twice. `at_reading` leaves such fills out.
+        """
+        if not self.is_whole():
             return None
-        if not all(self.is_fresh(Kind.POSITIONS, dex) for dex in self.catalog.dexes):
-            return None
+        day = self.clock.now_ms() // DAY_MS
+        loss = self.fills.loss_by_day.get(day, ZERO)
+        if at_reading:
+            loss -= sum(f.loss_usd for f in self.fills.later_fills() if f.time // DAY_MS == day)
         held = (position for dex in self.positions.values() for position in dex.values())
-        realised = self._realised_loss_usd.get(self.clock.now_ms() // DAY_MS, Decimal(0))
-        return realised - sum(min(position.unrealized_pnl, Decimal(0)) for position in held)
+        return loss - sum(min(position.unrealized_pnl, ZERO) for position in held)
 
     def market(self, perp: Perp, targets: Iterable[int | str] = ()) -> MarketReading:
         """What the verdict reads. `targets` name the orders that the request would modify."""
         coin, mark = perp.name, self.mark(perp.name)
-        leverage = self.leverages.get(coin)
+        leverage, sent = self.leverages.get(coin), self.leverage_in_doubt(coin)
+        if leverage and sent and sent.value > leverage.value:
+            leverage = sent
         fresh = self.is_fresh(Kind.LEVERAGE, coin)
+        # A modify frees nothing, because most of the old order can fill just before it arrives.
         modified = tuple(
-            RestingOrder(
-                oid=old.oid,
-                cloid=old.cloid,
-                is_buy=old.is_buy,
-                counted_usd=old.value_usd(mark or Decimal(0)),
-            )
+            RestingOrder(oid=old.oid, cloid=old.cloid, is_buy=old.is_buy, counted_usd=ZERO)
             for old in map(self.orders.find, targets)
             if old and old.oid is not None and old.coin == coin
         )
@@ -144,21 +183,39 @@ class Account:
             mark=mark,
             leverage=leverage if fresh else None,
             last_known_leverage=None if fresh else leverage,
-            exposure=None if mark is None else self._exposure(coin, mark),
+            exposure=None if mark is None else self.exposure(coin, mark),
             modified=modified,
         )
 
-    def _exposure(self, coin: str, mark: Decimal) -> Exposure | None:
-        dex = dex_of(coin)
-        fresh = self.is_fresh
+    def exposure(self, coin: str, mark: Decimal) -> Exposure | None:
+        dex, fresh = dex_of(coin), self.is_fresh
         if not (fresh(Kind.POSITIONS, dex) and fresh(Kind.ORDERS, dex) and fresh(Kind.CATALOG)):
             return None
-        held, sides = self.positions[dex].get(coin), self.orders.open_usd(coin, mark)
-        return Exposure(
-            position_size=held.szi if held else Decimal(0),
-            open_buys_usd=sides[True],
-            open_sells_usd=sides[False],
-        )
+        size = held.szi if (held := self.position(coin)) else ZERO
+        by_fills = self.fills.size_by_fills(coin) or ZERO
+
+        def side_usd(sign: int) -> Decimal:
+            orders = (o for o in self.orders.counted if o.coin == coin and o.is_buy == (sign > 0))
+            values = [order.value_usd(mark) for order in orders]
+            # Where the fills show a larger position than the reading does, the worse one counts.
+            beyond_reading = (sign * by_fills - max(sign * size, ZERO)) * mark
+            unshown = max(sum((filled for _, filled in values), ZERO), beyond_reading)
+            return unshown + sum(resting for resting, _ in values)
+
+        return Exposure(position_size=size, open_buys_usd=side_usd(1), open_sells_usd=side_usd(-1))
+
+    def _explain(self, dex: str) -> None:
+        at_ms, positions = self.positions_ms[dex], self.positions[dex]
+        # After a start, old fills are still to be read, and a reading can be older than the last.
+        has_history = all(self.age(kind) < -NEVER for kind in (Kind.FILLS, Kind.TWAP_FILLS))
+        if not has_history or at_ms < self.fills.last_reading_ms.get(dex, 0):
+            return
+        for coin in self.fills.explain(dex, positions, at_ms):
+            held = positions.get(coin)
+            mark = held.mark if held else self.mark(coin)
+            # A gap is booked only while the venue is answering requests for the missing fills.
+            if mark and self.is_fresh(Kind.FILLS) and self.is_fresh(Kind.TWAP_FILLS):
+                self.on_gap(self.fills.close_gap(coin, held, at_ms, mark))
 
     def _is_news(self, kind: Kind, of: str, at: float) -> bool:
         """A slow answer must not undo what was learned since it was asked for."""

@@ -1,105 +1,70 @@
-"""Keeps the readings fresh off the orders' path: by the feeds, and over HTTP where they fail."""
+"""Decides what to read from the venue and when, so that orders seldom wait for a reading."""
 
 import asyncio
-from decimal import Decimal
+from collections.abc import Iterable
 from functools import partial
-from itertools import islice
 
-import msgspec
-
+from guardian.account.counted_order import CountedOrder
+from guardian.account.feeds import AccountFeeds
 from guardian.account.reader import Reader
-from guardian.account.state import MAX_AGE_SECONDS, NEVER, Kind
+from guardian.account.state import FOR_THE_LOSS, MAX_AGE_SECONDS, Kind
+from guardian.clock import NEVER
 from guardian.settings import OwnerSettings
 from guardian.supervisor import Supervisor
 from mandate.markets import dex_of
-from venue.feed import Feed
-from venue.shapes import AccountState, AssetContext, AssetData, Fill, MarginSummary, OrderUpdate
 
 FETCH_SECONDS = 2
-MAX_WATCHED_MARKETS = 400  # The venue allows 1000 subscriptions to an IP address.
-_CLOCK_SECONDS = 5
-_CATALOG_SECONDS = 600
+MAX_WATCHED_MARKETS = 220  # Each takes up to two of the 1000 subscriptions of an IP address.
 _ACTIVE_SECONDS = 60
-_NO_POSITIONS = AccountState([], MarginSummary(Decimal(0)))
-_decode_updates = msgspec.json.Decoder(list[OrderUpdate]).decode
-
-
-class _Context(msgspec.Struct):
-    coin: str
-    ctx: AssetContext
-
-
-class _States(msgspec.Struct, rename="camel"):
-    clearinghouse_states: list[tuple[str, AccountState]]
-
-
-class _Fills(msgspec.Struct):
-    fills: list[Fill]
+_LOOK_UPS_AT_ONCE = 10
+_FEED_SECONDS = 0.25  # How long a fill that the feed should bring is waited for.
+# Other readings are renewed when three quarters of their life has passed.
+_RENEWED_AT_SECONDS = {Kind.POSITIONS: 6, Kind.CATALOG: 600}
+Reading = tuple[Kind, str]
 
 
 class AccountSync:
     def __init__(self, reader: Reader, settings: OwnerSettings, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self.reader, self.account, self._settings = reader, reader.account, settings
-        self.feed = Feed(reader.venue, self._take, self._reconnected)
-        reader.has_feed = lambda: self.feed.connected
-        for kind in ("orderUpdates", "userFills", "allDexsClearinghouseState"):
-            self.feed.subscribe(kind, user=self.account.address)
+        self.reader, self.account, self._elapsed = reader, reader.account, reader.account.clock.elapsed
+        self._settings, self._supervisor = settings, supervisor
+        self.feed = AccountFeeds(reader.venue, self.account)
         self._used_at: dict[str, float] = {}
         self._subscribed: object = None
-        self._connections = 0
 
     def use(self, coin: str) -> None:
+        """Keeps this market's mark and leverage fresh for the next minute."""
         if coin not in self._used_at and len(self._used_at) < MAX_WATCHED_MARKETS:
             self.feed.subscribe("activeAssetCtx", coin=coin)
-        self._used_at[coin] = self.account.clock.elapsed()
+        self._used_at[coin] = self._elapsed()
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(1)
-            await self.catch_up()
+            self._start_due_reads()  # Nothing is awaited, so a stalled read holds up no other.
 
     async def catch_up(self) -> None:
-        """Reads what has aged through three quarters of its life."""
-        reader, account = self.reader, self.account
-        wanted = self._settings.exit_markets.dexes()
-        if account.age(Kind.CATALOG) > _CATALOG_SECONDS or not wanted <= reader.catalog_dexes:
-            await asyncio.shield(reader.read(Kind.CATALOG))
-        self._subscribe_to_markets()
-        active = [
-            coin
-            for coin, at in self._used_at.items()
-            if self.account.clock.elapsed() - at < _ACTIVE_SECONDS
-        ]
-        reads = self._due(active, self._traded_dexes(), 0.75)
-        for dex in {"", *account.orders.moved_at}:
-            asked_at = reader.positions_asked_at.get(dex, NEVER)
-            if self.account.clock.elapsed() - asked_at > _CLOCK_SECONDS and (
-                not dex or self.has_moved(dex)
-            ):
-                reads.append(reader.read(Kind.POSITIONS, dex))
-        await asyncio.shield(
-            asyncio.gather(*reads, *map(reader.resolve, islice(account.orders.doubted, 5)))
-        )
+        """The first readings after a start."""
+        await asyncio.wait([self.reader.read(Kind.CATALOG)])
+        if reads := self._start_due_reads():
+            await asyncio.wait(reads)
 
-    async def fetch(self, wanted: list[tuple[Kind, str]]) -> None:
-        """Reads these afresh, waiting two seconds at most."""
-        if reads := [self.reader.read(kind, of) for kind, of in wanted]:
-            await asyncio.wait(reads, timeout=FETCH_SECONDS)
-
+    async def fetch(self, wanted: list[Reading], seconds: float = FETCH_SECONDS) -> None:
+        """Reads these afresh, waiting `seconds` at most."""
+        if reads := [self.reader.read(*reading) for reading in wanted]:
+            await asyncio.wait(reads, timeout=seconds)
             self._settings.refresh()  # The owner may have frozen trading meanwhile.
 
-    async def fetch_positions(self, dex: str, since: float) -> bool:
+    async def fetch_positions(self, dex: str, since: float, seconds: float = FETCH_SECONDS) -> bool:
         """Whether the positions are fresh, and were asked for after `since`, by `elapsed`."""
 
         def current() -> bool:
-            asked_at = self.reader.positions_asked_at.get(dex, NEVER)
+            asked_at = self.reader.answered_at.get((Kind.POSITIONS, dex), NEVER)
             return asked_at >= since and self.account.is_fresh(Kind.POSITIONS, dex)
 
-        deadline = self.account.clock.elapsed() + FETCH_SECONDS
+        deadline = self._elapsed() + seconds
         for _ in range(2):  # The first may join a request that was already on its way.
-            if not current() and self.account.clock.elapsed() < deadline:
-                await self.fetch([(Kind.POSITIONS, dex)])
+            if not current() and self._elapsed() < deadline:
+                await self.fetch([(Kind.POSITIONS, dex)], deadline - self._elapsed())
         return current()
 
     async def refresh_missing(self, coins: list[str], *more: asyncio.Task[None]) -> None:
@@ -108,92 +73,75 @@ class AccountSync:
         await asyncio.wait([fetching, *more], timeout=FETCH_SECONDS)
 
     async def _read_missing(self, coins: list[str]) -> None:
-        reader, dexes = self.reader, {dex_of(coin) for coin in coins}
-        reads = self._due(coins, dexes, 1)
-        if not self.account.is_fresh(Kind.CATALOG):
-            reads.append(reader.read(Kind.CATALOG))
-        doubted = (order for order in self.account.orders.doubted if order.coin in coins)
-        await asyncio.shield(asyncio.gather(*reads, *map(reader.resolve, islice(doubted, 5))))
-        for _ in range(2):  # The first may join a request that was already on its way.
-            moved = [reader.read(Kind.POSITIONS, dex) for dex in dexes if self.has_moved(dex)]
-            await asyncio.shield(asyncio.gather(*moved))
-        if self._has_loss_limit() and not self.account.is_fresh(Kind.FILLS):
-            await asyncio.shield(reader.read(Kind.FILLS))
+        account, dexes = self.account, {dex_of(coin) for coin in coins}
+        needed = [(Kind.CATALOG, ""), *self._needed(coins, dexes)]
+        reads = [self._read(*reading) for reading in needed if not account.is_fresh(*reading)]
+        # The venue's own word on how and when an order ended lets it stop counting sooner.
+        vague = (o for o in account.orders.counted if o.ended_ms and not o.reduce_only and not o.heard)
+        unsure = [*account.orders.doubted, *(o for o in vague if o.status in (None, "open"))]
+        if reads := reads + self._resolve(o for o in unsure if o.coin in coins):
+            await asyncio.wait(reads)
+        for dex in sorted(dexes | account.dexes_in_use()):
+            await self.fetch_positions(dex, account.orders.moved_at.get(dex, NEVER))
+        if account.misses_fills() and self.feed.connected:
+            await asyncio.sleep(_FEED_SECONDS)
+        for kind in (Kind.FILLS, Kind.TWAP_FILLS):
+            if account.misses_fills():
+                await self.fetch([(kind, "")])
 
-    def _due(self, coins: list[str], dexes: set[str], life: float) -> list[asyncio.Task[None]]:
-        needed = [(kind, coin) for coin in coins for kind in (Kind.MARK, Kind.LEVERAGE)]
-        needed += [(kind, dex) for dex in dexes for kind in (Kind.ORDERS, Kind.POSITIONS)]
-        if self._has_loss_limit() and self.account.catalog:
-            needed += [
-                (Kind.FILLS, ""),
-                *((Kind.POSITIONS, d) for d in self.account.catalog.dexes),
-            ]
+    def _start_due_reads(self) -> list[asyncio.Task[None]]:
+        account, now, mandated = self.account, self._elapsed(), self._settings.exit_markets.dexes()
+        self._subscribe_to_markets()
+        active = [coin for coin, at in self._used_at.items() if now - at < _ACTIVE_SECONDS]
+        # The mark of a market with a gap in its fills is needed to book that gap.
+        gaps = [(Kind.MARK, coin) for coin in account.fills.overdue()]
+        # The dexes of earlier mandates are read once, since an order of ours may still rest there.
+        unread = {dex for dex in mandated if (Kind.ORDERS, dex) not in self.reader.answered_at}
+        dexes = unread | self._settings.mandate.terms.limits.markets.dexes()
+        dexes |= {dex_of(order.coin) for order in account.orders.counted if order.client}
+        needed = [(Kind.CATALOG, ""), *self._needed(active, dexes), *gaps]
+        needed += [(Kind.ALLOWANCE, "")] * self.reader.budget.is_limited
+        due = [reading for reading in needed if self._is_due(*reading)]
+        if not mandated <= self.reader.catalog_dexes and self._has_rested((Kind.CATALOG, ""), 5):
+            due.append((Kind.CATALOG, ""))
+        if account.misses_fills() and self._settings.has_loss_limit():
+            fills = ((Kind.FILLS, ""), (Kind.TWAP_FILLS, ""))
+            due += [reading for reading in fills if self._has_rested(reading, 20)]
+        doubted = (order for order in account.orders.doubted if self._has_rested(order, 5))
+        return [self._read(*reading) for reading in due] + self._resolve(doubted)
+
+    def _needed(self, coins: list[str], dexes: set[str]) -> list[Reading]:
+        known = set(self.account.catalog.dexes) if self.account.catalog else {""}
+        held = sorted(known & (dexes | self.account.dexes_in_use()))
         return [
-            self.reader.read(kind, dex_of(of) if kind is Kind.MARK else of)
-            for kind, of in needed
-            if self.account.age(kind, of) > MAX_AGE_SECONDS[kind] * life
+            *((Kind.POSITIONS, dex) for dex in held),
+            *((Kind.ORDERS, dex) for dex in sorted(known & dexes)),
+            *((kind, coin) for coin in coins for kind in (Kind.MARK, Kind.LEVERAGE)),
+            *((kind, "") for kind in FOR_THE_LOSS),
         ]
 
-    def has_moved(self, dex: str) -> bool:
-        moved_at = self.account.orders.moved_at.get(dex, NEVER)
-        return moved_at > self.reader.positions_asked_at.get(dex, NEVER)
+    def _is_due(self, kind: Kind, of: str) -> bool:
+        if self.account.age(kind, of) <= _RENEWED_AT_SECONDS.get(kind, MAX_AGE_SECONDS[kind] * 0.75):
+            return False
+        return self._has_rested((kind, dex_of(of) if kind is Kind.MARK else of), 3)
 
-    def _has_loss_limit(self) -> bool:
-        policy = self._settings.policy
-        local = any(each.max_daily_loss_usd for each in (policy.account, *policy.clients.values()))
-        return local or self._settings.mandate.terms.limits.max_daily_loss_usd is not None
+    def _has_rested(self, read: Reading | CountedOrder, seconds: float) -> bool:
+        """A read that fails, or brings an old answer, is not repeated at once."""
+        return self._elapsed() - self.reader.asked_at.get(read, NEVER) >= seconds
 
-    def _traded_dexes(self) -> set[str]:
-        """Those of earlier mandates too, while an order of ours may still rest there."""
-        known = self.account.catalog.dexes if self.account.catalog else [""]
-        unread = {d for d in known if self.account.age(Kind.ORDERS, d) == float("inf")}
-        current = self._settings.mandate.terms.limits.markets.dexes()
-        return set(known) & (current | (self._settings.exit_markets.dexes() & unread))
+    def _read(self, kind: Kind, of: str) -> asyncio.Task[None]:
+        return self.reader.read(kind, dex_of(of) if kind is Kind.MARK else of)
+
+    def _resolve(self, orders: Iterable[CountedOrder]) -> list[asyncio.Task[None]]:
+        asked_at, counted = self.reader.asked_at, self.account.orders.counted
+        for gone in [k for k in asked_at if isinstance(k, CountedOrder) and k not in counted]:
+            del asked_at[gone]
+        longest_waiting = sorted(orders, key=lambda order: asked_at.get(order, NEVER))
+        return [self.reader.resolve(order) for order in longest_waiting[:_LOOK_UPS_AT_ONCE]]
 
     def _subscribe_to_markets(self) -> None:
-        basis = (self._settings.mandate.terms.nonce, id(self.account.catalog))
-        if basis != self._subscribed:
+        terms, account = self._settings.mandate.terms, self.account
+        if self._subscribed != (basis := (terms.nonce, account.catalog)):
             self._subscribed = basis
-            for perp in self.account.perps_in(self._settings.mandate.terms.limits.markets)[
-                :MAX_WATCHED_MARKETS
-            ]:
-                self.feed.subscribe("activeAssetData", user=self.account.address, coin=perp.name)
-
-    def _reconnected(self) -> None:
-        """Orders and fills of the gap are never replayed, so they are read afresh."""
-        self._connections += 1
-        if self._connections > 1:
-            self.account.stamp(Kind.FILLS, "", NEVER)
-            for dex in self._traded_dexes():
-                self.account.stamp(Kind.ORDERS, dex, NEVER)
-
-    def _take(self, channel: str, data: msgspec.Raw) -> None:
-        account, now = self.account, self.account.clock.elapsed()
-        if channel == "orderUpdates":
-            for update in _decode_updates(data):
-                account.orders.take_update(update)
-        elif channel == "userFills":
-            account.take_fills(msgspec.json.decode(data, type=_Fills).fills)
-        elif channel == "activeAssetData":
-            asset = msgspec.json.decode(data, type=AssetData)
-            account.take_leverage(asset.coin, asset.leverage, now)
-            account.take_mark(asset.coin, asset.mark_px, now)
-        elif channel == "activeAssetCtx":
-            context = msgspec.json.decode(data, type=_Context)
-            account.take_mark(context.coin, context.ctx.mark_px, now)
-        elif channel == "allDexsClearinghouseState":
-            self._take_states(dict(msgspec.json.decode(data, type=_States).clearinghouse_states))
-
-    def _take_states(self, states: dict[str, AccountState]) -> None:
-        account, clock = self.account, self.account.clock
-        if account.catalog is None or clock.reported_ms is None:
-            return
-        for dex in account.catalog.dexes:
-            state = states.get(dex, _NO_POSITIONS)
-            if state.time is not None:
-                if state.time > clock.now_ms():  # A lagging feed never sets the clock back.
-                    clock.report(state.time)
-                account.take_state(dex, state, state.time)
-            elif dex not in self.reader.catalog_dexes:
-                # Undated, it could predate a fill. That is good enough only for the day's loss.
-                account.take_state(dex, state, clock.now_ms())
+            for perp in account.perps_in(terms.limits.markets)[:MAX_WATCHED_MARKETS]:
+                self.feed.subscribe("activeAssetData", user=account.address, coin=perp.name)

@@ -1,156 +1,140 @@
 """What became of an action: from the venue's answer or, if that was lost, by asking."""
 
 import asyncio
-from dataclasses import dataclass
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from guardian.account.open_orders import CountedOrder
-from guardian.account.state import MAX_LAG_MS, NEVER, Account, Kind
-from guardian.journal.entries import RequestEntry
-from guardian.request import DONE, NEVER_ARRIVED
-from mandate.actions import (
-    BatchModify,
-    ByCloid,
-    ByOid,
-    Cancel,
-    CancelByCloid,
-    Modify,
-    UpdateLeverage,
-    changes_of,
-    orders_of,
-)
+from guardian.account.counted_order import ZERO, CountedOrder
+from guardian.account.reader import Reader
+from guardian.account.state import Account, Kind
+from guardian.clock import MAX_LAG_MS
+from guardian.request import DONE, NEVER_ARRIVED, Record
+from mandate.actions import BatchModify, Modify, UpdateLeverage, orders_of, targets_of
 from mandate.errors import MandateError
 from mandate.situation import Leverage
 from mandate.terms import plain
-from venue.account import look_up_order, read_fills
-from venue.client import Venue
-from venue.shapes import Answer, AssetData, OrderUpdate, is_error, itemise
+from venue.shapes import Answer, is_error, itemise
 
 
-def _name(cancel: ByOid | ByCloid) -> int | str:
-    return cancel.oid if isinstance(cancel, ByOid) else cancel.cloid
-
-
-@dataclass(slots=True)
 class InFlight:
-    """An approved action between its record and its outcome. Its orders count meanwhile."""
+    """An approved action between its record and its outcome. Its orders count from the start."""
 
-    entry: RequestEntry
-    account: Account
-    orders: list[CountedOrder]
-    targets: list[CountedOrder | None]  # The live orders that it cancels or modifies.
-
-    @classmethod
-    def begin(cls, entry: RequestEntry, account: Account) -> "InFlight":
-        action, counted = entry.action, account.orders
-        names = [change.oid for change in changes_of(action)]
-        if isinstance(action, Cancel | CancelByCloid):
-            names = [_name(cancel) for cancel in action.cancels]
-        targets = [counted.find(name) for name in names]
-        orders = [
-            counted.add(CountedOrder.sending(_coin(entry, order.asset), order, entry.at_ms))
-            for order in orders_of(action)
-        ]
-        return cls(entry, account, orders, targets)
-
-    def in_doubt(self) -> list[int]:
-        """Like `land`, for a lost answer: no order is known to be rejected."""
-        if isinstance(action := self.entry.action, UpdateLeverage):
-            self.account.stamp(Kind.LEVERAGE, _coin(self.entry, action.asset), NEVER)
-        return []
+    def __init__(self, record: Record, account: Account, *, restored: bool = False) -> None:
+        self._entry, self._account, self._counted = record.request, account, account.orders
+        self._action = action = record.request.action
+        self._targets = [account.orders.find(name) for name in targets_of(action)]
+        self._orders: list[CountedOrder] = []
+        saved = {order.place: order for order in account.orders.counted} if restored else {}
+        cloids = [order.cloid for order in orders_of(action)]
+        for index, cloid in enumerate(cloids):
+            if (order := saved.get((record.seq, index))) is None:
+                order = account.orders.add(CountedOrder.sent(record.seq, record.request, index))
+                order.shares_cloid = cloid in record.reused_cloids or cloids.count(cloid) > 1
+            self._orders.append(order)
+        self._note_leverage(confirmed=False)
 
     def land(self, answer: Answer) -> list[int]:
-        """Updates the account from the answer. Returns the indexes of the rejected orders."""
-        action, counted = self.entry.action, self.account.orders
-        if isinstance(action, UpdateLeverage):
-            if answer.status == "ok":
-                setting = Leverage(action.leverage, action.is_cross)
-                self.account.confirm_leverage(_coin(self.entry, action.asset), setting)
-            return []
-        statuses = itemise(answer, len(self.orders or self.targets))
-        may_stay = isinstance(action, Modify | BatchModify) and action.always_place
-        for target, status in zip(self.targets, statuses, strict=False):
-            if target and not target.ended:
-                known = status is not None or answer == DONE
-                if is_error(status) or may_stay or not known:
-                    counted.doubted.add(target)
+        """Takes the venue's own answer. Returns the indexes of the orders that it rejected."""
+        self._note_leverage(confirmed=answer.status == "ok")
+        statuses = itemise(answer, len(self._orders or self._targets))
+        may_stay = isinstance(self._action, Modify | BatchModify) and self._action.always_place
+        for target, status in zip(self._targets, statuses, strict=False):
+            if target and target.ended_ms is None:
+                if is_error(status) or may_stay or (status is None and answer != DONE):
+                    self._counted.doubted[target] = None
                 else:
-                    counted.end(target, self.account.clock.now_ms())
-        for order, status in zip(self.orders, statuses, strict=False):
-            self._land_order(order, status)
-        return [index for index in range(len(self.orders)) if is_error(statuses[index])]
+                    self._counted.end(target, self._acted_by_ms())
+        for order, sent, status in zip(self._orders, orders_of(self._action), statuses, strict=False):
+            self._land_order(order, status, may_rest=sent.may_rest)
+        return [index for index in range(len(self._orders)) if is_error(statuses[index])]
 
-    def _land_order(self, order: CountedOrder, status: Any) -> None:
-        counted, now_ms = self.account.orders, self.account.clock.now_ms()
-        if is_error(status):
-            counted.forget(order)
-            return
-        match status:
-            case {"resting": {"oid": int(oid)}}:
-                counted.placed(order, oid, now_ms)
-            case {"filled": {"oid": int(oid), "totalSz": str(size)}}:
-                counted.placed(order, oid, now_ms)
-                whole = plain(order.size) in (size, size.removesuffix(".0"))
-                if whole or order.reduce_only:
-                    counted.end(order, now_ms, filled=True)
-                elif not order.ended:  # The rest may be resting.
-                    counted.doubted.add(order)
-            case _ if order.oid is None and not order.ended:  # Placed, but not named.
-                counted.doubted.add(order)
-
-    async def settle(self, venue: Venue) -> Answer:
+    async def settle(self, reader: Reader) -> Answer:
         """Asks until the outcome is certain, at the latest a minute after the action expires."""
         found: dict[int, Any] = {}
-        count, pause = len(self.orders or self.targets) or 1, 0.25
+        count, pause, clock = len(self._orders or self._targets) or 1, 0.25, self._account.clock
+        expires_ms = self._entry.expires_after_ms
         while True:
-            deadline_ms = (self.entry.expires_after_ms or 0) + MAX_LAG_MS
-            expired = (self.account.clock.reported_ms or 0) > deadline_ms
-            try:
-                for index in set(range(count)) - found.keys():
-                    if (status := await self._ask(venue, index, expired)) is not None:
+            if expires_ms is None and clock.reported_ms:  # An exit sent with no known time.
+                expires_ms = clock.now_ms() + MAX_LAG_MS
+            expired = expires_ms is not None and clock.now_ms() > expires_ms + MAX_LAG_MS
+            with suppress(MandateError):
+                for index in [index for index in range(count) if index not in found]:
+                    if (status := await self._ask(reader, index, expired)) is not None:
                         found[index] = status
                     elif expired:
                         found[index] = {"error": NEVER_ARRIVED}
-            except MandateError:
-                pass
             if len(found) == count:
-                return self._as_answer([found[index] for index in range(count)])
+                break
             await asyncio.sleep(pause)
-            pause = min(pause * 2, 4)
+            pause = min(pause * 2, 8)
+        for order in (*self._orders, *self._targets):
+            if order and order.ended_ms is None and (order.oid is None or order in self._targets):
+                self._counted.doubted[order] = None
+        return self._as_answer([found[index] for index in range(count)])
 
-    async def _ask(self, venue: Venue, index: int, expired: bool) -> Any:
-        action, account = self.entry.action, self.account.address
-        if isinstance(action, UpdateLeverage):
-            coin = _coin(self.entry, action.asset)
-            data = await venue.info("activeAssetData", AssetData, user=account, coin=coin)
-            now = (data.leverage.value, data.leverage.type == "cross")
-            return "success" if now == (action.leverage, action.is_cross) else None
-        if isinstance(action, Cancel | CancelByCloid):
-            update = await look_up_order(venue, account, _name(action.cancels[index]))
-            return "success" if update and update.status == "canceled" else None
-        order = self.orders[index]
-        update = await look_up_order(venue, account, order.oid or order.cloid or 0)
-        if not update or not self.account.orders.is_same(order, update.order):
-            return None
-        self.account.orders.take_update(update)
-        return await self._status_of(venue, update, expired)
+    def _acted_by_ms(self) -> int:
+        """The venue acts only before the expiry, whatever our own clock says."""
+        return self._entry.expires_after_ms or self._account.clock.now_ms() + MAX_LAG_MS
 
-    async def _status_of(self, venue: Venue, update: OrderUpdate, expired: bool) -> Any:
-        order = update.order
-        names = {"oid": order.oid, "cloid": order.cloid}
-        if update.status.lower().endswith("rejected"):
-            return {"error": update.status}
-        if update.is_live:
+    def _note_leverage(self, *, confirmed: bool) -> None:
+        if isinstance(action := self._action, UpdateLeverage):
+            setting = Leverage(action.leverage, action.is_cross)
+            self._account.sent_leverage(self._coin(action.asset), setting, confirmed=confirmed)
+
+    def _land_order(self, order: CountedOrder, status: Any, *, may_rest: bool) -> None:
+        match status:
+            case {"error": _}:
+                self._counted.end(order, self._acted_by_ms(), ZERO)
+            case {"resting": {"oid": int(oid)}}:
+                self._counted.name(order, oid)
+            case {"filled": {"oid": int(oid), "totalSz": str(text)}} if text.replace(".", "", 1).isdecimal():
+                self._counted.name(order, oid)
+                order.has_filled(size := Decimal(text), self._acted_by_ms())
+                if size >= order.size or not may_rest:
+                    self._counted.end(order, self._acted_by_ms(), size)
+                elif order.ended_ms is None:  # The rest may be resting.
+                    self._counted.doubted[order] = None
+            case _ if order.oid is None:  # It was placed, but the answer does not name it.
+                self._counted.doubted[order] = None
+
+    async def _ask(self, reader: Reader, index: int, expired: bool) -> Any:
+        if isinstance(action := self._action, UpdateLeverage):
+            coin, asked_at = self._coin(action.asset), self._account.clock.elapsed()
+            await asyncio.wait([reader.read(Kind.LEVERAGE, coin)])
+            is_new = reader.answered_at.get((Kind.LEVERAGE, coin), 0) >= asked_at
+            is_set = self._account.leverages.get(coin) == Leverage(action.leverage, action.is_cross)
+            return "success" if is_new and is_set else None
+        if not self._orders:
+            target = self._targets[index]
+            if not (target and target.status == "canceled"):
+                update = await reader.look_up(targets_of(action)[index])
+                target = update and self._counted.take_update(update)
+            return "success" if target and target.status == "canceled" else None
+        order = self._orders[index]
+        if order.status is None:  # Otherwise the feed has told of it.
+            if (update := await reader.look_up(order.oid or order.cloid or 0)) is None:
+                return None
+            found = self._counted.take_update(update)
+            if found is not order and (found.place or not order.could_be(update.order)):
+                return None
+            order = found
+        return await self._status_of(reader, order, expired)
+
+    async def _status_of(self, reader: Reader, order: CountedOrder, expired: bool) -> Any:
+        names, status = {"oid": order.oid, "cloid": order.cloid}, order.status or ""
+        if status.lower().endswith("rejected"):
+            return {"error": status}
+        if order.ended_ms is None:
             return {"resting": names}
-        recent = await read_fills(venue, self.account.address, order.timestamp)
-        if fills := [fill for fill in recent if fill.oid == order.oid]:
-            size = sum((fill.sz for fill in fills), Decimal(0))
-            price = round(sum(fill.px * fill.sz for fill in fills) / size, 8)
-        elif update.status != "filled" and (expired or order.orig_sz in (None, order.sz)):
-            return {"error": f"{update.status}: it was placed, and has ended unfilled"}
+        if not order.filled:
+            return {"error": f"{status}: it was placed, and has ended unfilled"}
+        if order.heard < order.filled:
+            await asyncio.wait([reader.read(Kind.FILLS)])
+        if order.heard:
+            size, price = order.heard, round(order.heard_usd / order.heard, 8)
         elif expired:  # Its fills have left the venue's history, so its limit price stands in.
-            size, price = order.orig_sz or order.sz, order.limit_px
+            size, price = order.filled, order.price
         else:
             return None  # The fills lag behind the order's status.
         return {"filled": {"totalSz": plain(size), "avgPx": plain(price), **names}}
@@ -158,13 +142,12 @@ class InFlight:
     def _as_answer(self, statuses: list[Any]) -> Answer:
         if all(status == {"error": NEVER_ARRIVED} for status in statuses):
             return Answer("err", NEVER_ARRIVED)
-        if isinstance(self.entry.action, UpdateLeverage | Modify):
+        if isinstance(self._action, UpdateLeverage | Modify):
             return Answer("err", statuses[0]["error"]) if is_error(statuses[0]) else DONE
-        kind = "order" if self.orders else "cancel"
+        kind = "order" if self._orders else "cancel"
         return Answer("ok", {"type": kind, "data": {"statuses": statuses}})
 
-
-def _coin(entry: RequestEntry, asset: int) -> str:
-    market = entry.situation.markets[asset]
-    assert market is not None  # An approved action's markets are all known.
-    return market.name
+    def _coin(self, asset: int) -> str:
+        market = self._entry.situation.markets[asset]
+        assert market is not None  # An approved action's markets are all known.
+        return market.name

@@ -1,0 +1,75 @@
+"""Keeps in the ledger what a restart must not forget: our orders, and the fills counted so far."""
+
+import asyncio
+import logging
+
+import msgspec
+
+from guardian.account.counted_order import CountedOrder
+from guardian.account.fills import FillHistory, Gap
+from guardian.account.state import Account
+from guardian.journal.writer import Ledger
+from mandate.actions import CLOID_PREFIX, orders_of
+from mandate.errors import printable
+from mandate.terms import iso_time, plain
+from venue.catalog import Catalog
+from venue.shapes import VenueOrder
+
+log = logging.getLogger(__name__)
+SAVE_SECONDS = 10
+
+
+class _Saved(msgspec.Struct):
+    seq: int  # The journal's later requests are taken from the journal itself.
+    orders: list[CountedOrder]
+    fills: FillHistory
+
+
+class Checkpoint:
+    def __init__(self, account: Account, ledger: Ledger) -> None:
+        self._account, self._ledger = account, ledger
+        self._name = f"account/1 {account.address}"
+        self.restored_seq: int | None = None
+        account.orders.sender_of, account.on_gap = self._sender_of, self._record_gap
+        account.catalog = ledger.load("catalog", Catalog)  # Exits need only this, however old.
+        self._catalog = account.catalog
+        if saved := ledger.load(self._name, _Saved):
+            self.restored_seq, account.fills = saved.seq, saved.fills
+            for order in saved.orders:
+                account.orders.add(order)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(SAVE_SECONDS)
+            self.save()
+
+    def save(self) -> None:
+        account, ledger = self._account, self._ledger
+        ours = [order for order in account.orders.counted if order.client]
+        ledger.set_fact(self._name, msgspec.json.encode(_Saved(ledger.seq, ours, account.fills)))
+        if account.catalog != self._catalog:
+            self._catalog = account.catalog
+            ledger.set_fact("catalog", msgspec.json.encode(account.catalog))
+
+    def _sender_of(self, found: VenueOrder) -> str | None:
+        """The client that placed this order here. Another home on the account makes cloids too."""
+        if found.cloid is None:
+            return None
+        sender = self._ledger.sender_of(found.cloid)
+        if sender and (record := self._ledger.record_at(sender[0])):
+            indexes = range(len(orders_of(record.request.action)))
+            sent = (CountedOrder.sent(record.seq, record.request, index) for index in indexes)
+            return sender[1] if any(order.could_be(found) for order in sent) else None
+        # Without the ledger that knew them, any guardian's cloid may be one of ours.
+        is_unrecorded = self._ledger.is_spare or found.timestamp <= (self._ledger.fact("spent_at_ms") or 0)
+        return GUARDIAN if is_unrecorded and found.cloid.startswith(CLOID_PREFIX) else None
+
+    def _record_gap(self, gap: Gap) -> None:
+        text = (
+            f"the venue lists no fills that explain the position in {printable(gap.coin, 40)} at"
+            f" {iso_time(gap.to_ms)}; a change of {plain(gap.size)} is booked as a loss of"
+            f" {gap.loss_usd:.2f} USD"
+        )
+        log.warning("%s", text)
+        self._ledger.append_event(self._account.clock.now_ms(), "fills-missing", text)
+        self.save()

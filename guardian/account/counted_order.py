@@ -1,0 +1,119 @@
+"""One order, and how much of it counts towards a position.
+
+There is one rule. An order counts for the most that it can fill, less what a position reading is
+known to include. Only the venue's word lowers that most, and only a reading dated after a fill is
+known to include it.
+"""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Self
+
+from guardian.journal.entries import RequestEntry
+from mandate.actions import orders_of
+from mandate.situation import order_value
+from venue.shapes import Fill, VenueOrder
+
+ZERO = Decimal(0)
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class CountedOrder:
+    coin: str
+    is_buy: bool
+    price: Decimal
+    size: Decimal
+    trigger_price: Decimal | None
+    reduce_only: bool
+    cloid: str | None
+    since_ms: int
+    oid: int | None = None  # None until the venue has named it.
+    # These four are set if the order went through this guardian.
+    client: str | None = None
+    place: tuple[int, int] | None = None  # The journal entry, and the order's index in it.
+    expires_ms: int | None = None
+    shares_cloid: bool = False  # Then the cloid alone does not tell which order the venue means.
+
+    left: Decimal  # What may still fill.
+    most: Decimal  # The most that can ever have filled.
+    filled: Decimal = ZERO  # The least that has filled.
+    shown: Decimal = ZERO  # What a position reading is known to include.
+    progress: list[tuple[int, Decimal]] = field(default_factory=list)  # By then, this much had.
+    ended_ms: int | None = None  # It had ended by this venue time.
+    status: str | None = None  # The venue's own word for it.
+    heard: Decimal = ZERO  # The size of the fills that have arrived.
+    heard_usd: Decimal = ZERO
+    heard_ms: int = 0
+
+    @classmethod
+    def sent(cls, seq: int, entry: RequestEntry, index: int) -> Self:
+        order = orders_of(entry.action)[index]
+        market = entry.situation.markets[order.asset]
+        assert market is not None  # An approved action's markets are all known.
+        return cls(
+            coin=market.name,
+            is_buy=order.is_buy,
+            price=order.price,
+            size=order.size,
+            trigger_price=order.trigger_price,
+            reduce_only=order.reduce_only,
+            cloid=order.cloid,
+            since_ms=entry.at_ms,
+            client=entry.client,
+            place=(seq, index),
+            expires_ms=entry.expires_after_ms,
+            left=order.size,
+            most=order.size,
+        )
+
+    @classmethod
+    def seen(cls, order: VenueOrder) -> Self:
+        size = order.orig_sz or order.sz
+        return cls(
+            coin=order.coin,
+            is_buy=order.side == "B",
+            price=order.limit_px,
+            size=size,
+            trigger_price=order.trigger_px if order.is_trigger else None,
+            reduce_only=order.reduce_only,
+            cloid=order.cloid,
+            since_ms=order.timestamp,
+            left=size,
+            most=size,
+        )
+
+    def value_usd(self, mark: Decimal) -> tuple[Decimal, Decimal]:
+        """What may still fill, and what may have filled without showing in a position reading."""
+        if self.reduce_only:
+            return ZERO, ZERO
+        counted = max(self.most - self.shown, ZERO)
+        resting = min(self.left, counted)
+        return (
+            order_value(self.is_buy, self.price, resting, self.trigger_price, mark),
+            (counted - resting) * max(self.price, mark),
+        )
+
+    def could_be(self, order: VenueOrder) -> bool:
+        """A cloid can be used again, so an older order that has it is not this one."""
+        same = (order.cloid, order.coin, order.side == "B") == (self.cloid, self.coin, self.is_buy)
+        # The venue cuts an exit to the position, and may reprice a trigger that fires.
+        sized = self.reduce_only or order.orig_sz in (None, self.size)
+        priced = self.trigger_price is not None or order.limit_px == self.price
+        return same and sized and priced and order.timestamp >= self.since_ms - 1000
+
+    def has_filled(self, total: Decimal, by_ms: int) -> None:
+        if total > self.shown and not any(t <= by_ms and s >= total for t, s in self.progress):
+            self.progress.append((by_ms, total))
+        self.filled = max(self.filled, total)
+        self.left = max(min(self.left, self.size - total), ZERO)
+
+    def take_fill(self, fill: Fill) -> None:
+        self.heard, self.heard_usd = self.heard + fill.sz, self.heard_usd + fill.sz * fill.px
+        self.heard_ms = max(self.heard_ms, fill.time)
+        self.has_filled(self.heard, self.heard_ms)
+
+    def take_reading(self, reading_ms: int) -> None:
+        included = [total for by_ms, total in self.progress if by_ms < reading_ms]
+        has_ended = self.ended_ms is not None and self.ended_ms < reading_ms
+        self.shown = max(self.shown, self.most if has_ended else ZERO, *included)
+        self.progress = [step for step in self.progress if step[1] > self.shown]

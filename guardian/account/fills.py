@@ -1,0 +1,173 @@
+"""Counts each fill once, and checks that the known fills explain each position.
+
+While they do not, a fill is missing and the loss is unknown. After five minutes the gap is booked
+at the worse of the marks at its two ends, so that one lost fill cannot stop trading for good.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from decimal import Decimal
+
+import msgspec
+
+from mandate.markets import dex_of
+from mandate.terms import DAY_MS, MINUTE_MS
+from venue.shapes import Fill, Position
+
+GAP_MS = 5 * MINUTE_MS
+_REMEMBERED_MS = 15 * MINUTE_MS  # How far behind the last whole reading fills are told apart.
+_ZERO = Decimal(0)
+
+
+class Explained(msgspec.Struct):
+    """A market's last position that the fills explained, and the fills since."""
+
+    at_ms: int
+    size: Decimal | None  # None before the first reading of its dex.
+    cost_usd: Decimal = _ZERO  # The size at its entry price.
+    mark: Decimal | None = None
+    later_fills: list[Fill] = []
+    doubted_ms: int | None = None  # Since this reading, the fills have not explained it.
+
+
+class Gap(msgspec.Struct):
+    coin: str
+    from_ms: int
+    to_ms: int
+    size: Decimal  # What the missing fills add up to; negative for sells.
+    loss_usd: Decimal
+
+
+class FillHistory(msgspec.Struct):
+    """The ledger stores this whole, since the venue keeps only the last 10,000 fills."""
+
+    counted_from_ms: int | None = None  # Older fills were counted already, or do not matter.
+    read_to_ms: int = 0
+    counted: dict[str, int] = {}  # The time of each newer fill, by its ids.
+    loss_by_day: dict[int, Decimal] = {}  # Fees less closed PnL, of the whole account.
+    first_reading_ms: dict[str, int] = {}  # By dex.
+    last_reading_ms: dict[str, int] = {}
+    markets: dict[str, Explained] = {}  # Those with a position or a later fill.
+    gaps: list[Gap] = []
+
+    def read_from_ms(self, lag_ms: int) -> int:
+        """Where the next request for fills must begin, to bring all that may be missing."""
+        doubts = [market.at_ms for market in self.markets.values() if market.doubted_ms]
+        return max(min([self.read_to_ms - lag_ms, *doubts]), self.counted_from_ms or 0)
+
+    def is_whole(self) -> bool:
+        return not any(market.doubted_ms for market in self.markets.values())
+
+    def size_by_fills(self, coin: str) -> Decimal | None:
+        market = self.markets.get(coin)
+        if market is None or market.size is None:
+            return None
+        return market.size + sum(fill.change for fill in market.later_fills)
+
+    def later_fills(self) -> list[Fill]:
+        return [fill for market in self.markets.values() for fill in market.later_fills]
+
+    def take(self, fills: Iterable[Fill]) -> list[Fill]:
+        """Returns those that are new."""
+        new = []
+        for fill in fills:
+            key = f"{fill.oid} {fill.tid} {fill.time}"
+            if key in self.counted or fill.time < (self.counted_from_ms or fill.time + 1):
+                continue
+            self.counted[key] = fill.time
+            new.append(fill)
+            self._book(fill.time, fill.loss_usd)
+            if fill.is_perp and not self._predates_checks(fill) and not self._fills_gap(fill):
+                self._market(fill.coin).later_fills.append(fill)
+        return new
+
+    def explain(self, dex: str, positions: dict[str, Position], reading_ms: int) -> list[str]:
+        """Checks a reading against the fills. Returns the markets whose gap has lasted too long."""
+        coins = list(dict.fromkeys([*(c for c in self.markets if dex_of(c) == dex), *positions]))
+        for coin in coins:
+            self._explain(coin, self._market(coin), positions.get(coin), reading_ms)
+        self.first_reading_ms.setdefault(dex, reading_ms)
+        self.last_reading_ms[dex] = reading_ms
+        doubts = ((coin, self.markets[coin].doubted_ms) for coin in coins if coin in self.markets)
+        return [coin for coin, since_ms in doubts if since_ms and reading_ms - since_ms >= GAP_MS]
+
+    def close_gap(self, coin: str, position: Position | None, at_ms: int, mark: Decimal) -> Gap:
+        """Books the missing fills of a market as one trade, at the worse of two marks."""
+        market = self.markets[coin]
+        fills = [fill for fill in market.later_fills if fill.time <= at_ms]
+        if market.size is None:  # Begin where the oldest known fill began.
+            first = min(fills, key=lambda fill: fill.time)
+            market.size, market.mark = first.start_position or _ZERO, first.px
+            market.cost_usd = market.size * first.px
+        size = (position.szi if position else _ZERO) - market.size - sum(f.change for f in fills)
+        paid = max(size * price for price in (mark, market.mark or mark))
+        # A fill's closed PnL is the change that it makes in the position's cost, less what it paid.
+        known = sum(fill.change * fill.px + fill.closed_pnl for fill in fills)
+        loss = paid + known + market.cost_usd - (position.cost_usd if position else _ZERO)
+        self.gaps.append(gap := Gap(coin, market.at_ms, at_ms, size, max(loss, _ZERO)))
+        self._book(at_ms, gap.loss_usd)
+        self._settle(coin, position, at_ms, fills)
+        return gap
+
+    def forget_old(self) -> None:
+        starts = [self.read_to_ms, *(m.at_ms for m in self.markets.values() if m.doubted_ms)]
+        self.gaps = [gap for gap in self.gaps if gap.to_ms > self.read_to_ms - 4 * _REMEMBERED_MS]
+        from_ms = min([*starts, *(gap.from_ms for gap in self.gaps)]) - _REMEMBERED_MS
+        self.counted_from_ms = from_ms = max(from_ms, self.counted_from_ms or 0)
+        self.counted = {key: time for key, time in self.counted.items() if time >= from_ms}
+        self.loss_by_day = {d: v for d, v in self.loss_by_day.items() if d >= from_ms // DAY_MS}
+
+    def _market(self, coin: str) -> Explained:
+        dex = dex_of(coin)
+        if coin not in self.markets:
+            size = _ZERO if dex in self.first_reading_ms else None
+            self.markets[coin] = Explained(self.last_reading_ms.get(dex, 0), size)
+        return self.markets[coin]
+
+    def _explain(self, coin: str, market: Explained, position: Position | None, at_ms: int) -> None:
+        size = position.szi if position else _ZERO
+        for before_ms in (at_ms + 1, at_ms):  # A fill of the same millisecond may be in or out.
+            fills = [fill for fill in market.later_fills if fill.time < before_ms]
+            if _lead_to(size, market.size, fills):
+                return self._settle(coin, position, at_ms, fills)
+        market.doubted_ms = market.doubted_ms or at_ms
+        return None
+
+    def _settle(self, coin: str, position: Position | None, at_ms: int, fills: list[Fill]) -> None:
+        included = set(fills)
+        later = [fill for fill in self.markets.pop(coin).later_fills if fill not in included]
+        if position:
+            self.markets[coin] = Explained(at_ms, position.szi, position.cost_usd, position.mark, later)
+        elif later:
+            self.markets[coin] = Explained(at_ms, _ZERO, later_fills=later)
+
+    def _predates_checks(self, fill: Fill) -> bool:
+        """The first reading of a dex is taken as it is, unless known fills contradicted it."""
+        market = self.markets.get(fill.coin)
+        is_settled = market is None or market.size is not None
+        return is_settled and fill.time < self.first_reading_ms.get(dex_of(fill.coin), 0)
+
+    def _fills_gap(self, fill: Fill) -> bool:
+        """Once a gap's fills have all turned up, they take the place of what was booked for it."""
+        for gap in self.gaps:
+            if gap.coin == fill.coin and gap.from_ms <= fill.time <= gap.to_ms:
+                gap.size -= fill.change
+                if not gap.size:
+                    self._book(gap.to_ms, -gap.loss_usd)
+                    gap.loss_usd = _ZERO
+                return True
+        return False
+
+    def _book(self, at_ms: int, loss_usd: Decimal) -> None:
+        self.loss_by_day[at_ms // DAY_MS] = self.loss_by_day.get(at_ms // DAY_MS, _ZERO) + loss_usd
+
+
+def _lead_to(end: Decimal, start: Decimal | None, fills: list[Fill]) -> bool:
+    """Whether each fill begins where another ends, in any order, from `start` to `end`."""
+    implied_start = end - sum(fill.change for fill in fills)
+    if start not in (None, implied_start):
+        return False
+    steps = [(f.start_position, f.change) for f in fills if f.start_position is not None]
+    begins = Counter([end, *(begin for begin, _ in steps)])
+    ends = Counter([implied_start, *(begin + change for begin, change in steps)])
+    return begins == ends or len(steps) < len(fills)
