@@ -149,6 +149,7 @@ def _settle(state: State, account: Account, order: Order, price: Decimal, is_tak
     }
     account.fills.append(fill)
     state.events.append(Event("userFills", account.address, fill))
+    state.on_fill(account.address, fill)
 
 
 def _direction(before: Decimal, after: Decimal) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import errno
+import time
 from collections.abc import Callable
 from typing import Self
 
@@ -22,42 +23,65 @@ DEFAULT_PORT = 8752
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
+def _wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
 class PracticeVenue:
-    """`async with PracticeVenue(port=0) as venue:` serves at `venue.url` until the block ends."""
+    """`async with PracticeVenue(port=0) as venue:` serves at `venue.url` until the block ends.
+
+    A caller with transports of its own uses `start` and `stop` instead. `state` is the venue's
+    true state, for reading. `on_action` is called with the signer, the request and the answer
+    after each action that reaches the venue, and `state.on_fill` after each fill.
+    """
 
     url: str
 
-    def __init__(self, port: int = DEFAULT_PORT) -> None:
+    def __init__(
+        self, port: int = DEFAULT_PORT, *, clock_ms: Callable[[], int] = _wall_clock_ms
+    ) -> None:
+        self.state = State(clock_ms)
+        self.on_action: Callable[[str | None, Envelope, Json], None] = lambda *_: None
         self._port = port
-        self._state = State()
         self._frozen: State | None = None
         self._traffic = Traffic()
         self._feeds = Feeds(self._read, self._posted)
         self._feeds_on = True
 
-    async def __aenter__(self) -> Self:
+    async def start(self) -> web.Server:
+        """Starts the background work, opens no socket, and returns the protocol factory."""
         server = web.Server(self._route, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.05)
         await self._runner.setup()
+        self._answer_to(self._port)
+        self._pusher = asyncio.create_task(self._feeds.keep_pushing())
+        return server
+
+    async def stop(self) -> None:
+        self._pusher.cancel()
+        self._feeds.stop()
+        await self._runner.cleanup()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
         try:
             await web.TCPSite(self._runner, "127.0.0.1", self._port).start()
         except OSError as error:
-            await self._runner.cleanup()
+            await self.stop()
             cause = "is in use" if error.errno == errno.EADDRINUSE else "cannot be opened"
             raise MandateError(
                 "port-busy", f"port {self._port} {cause}", "choose another with --port"
             ) from None
-        port = self._runner.addresses[0][1]
-        self.url = f"http://127.0.0.1:{port}"
-        self._hosts = {f"127.0.0.1:{port}", f"localhost:{port}"}
-        self._origins = {None, *(f"http://{host}" for host in self._hosts)}
-        self._pusher = asyncio.create_task(self._feeds.keep_pushing())
+        self._answer_to(self._runner.addresses[0][1])
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._pusher.cancel()
-        self._feeds.stop()
-        await self._runner.cleanup()
+        await self.stop()
+
+    def _answer_to(self, port: int) -> None:
+        self.url = f"http://127.0.0.1:{port}"
+        self._hosts = {f"127.0.0.1:{port}", f"localhost:{port}"}
+        self._origins = {None, *(f"http://{host}" for host in self._hosts)}
 
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         host, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
@@ -91,7 +115,8 @@ class PracticeVenue:
         entry["socket"] = request.path == "/ws"
 
         def act() -> Json:
-            answer = exchange.answer(self._state, envelope, signer)
+            answer = exchange.answer(self.state, envelope, signer)
+            self.on_action(signer, envelope, answer)
             self._push_events()
             if isinstance(envelope.action, UpdateLeverage):
                 self._feeds.push_state()
@@ -133,15 +158,24 @@ class PracticeVenue:
         entry["fault"] = fault.kind
         return await _misbehave(request, fault, act)
 
+    def control(self, settings: Json) -> None:
+        """Does what `POST /practice` does. Raises MandateError for a setting that it refuses."""
+        self._apply(msgspec.json.encode(settings))
+
     def _control(self, body: bytes) -> web.Response:
         try:
-            asked = msgspec.json.decode(body, type=controls.Controls)
-            controls.check(self._state, asked)
-        except UNREADABLE as error:
-            return _refusal(controls.bad_control(f"the settings cannot be read: {error}"))
+            self._apply(body)
         except MandateError as error:
             return _refusal(error)
-        controls.apply(self._state, asked)
+        return _json(self._summary())
+
+    def _apply(self, body: bytes) -> None:
+        try:
+            asked = msgspec.json.decode(body, type=controls.Controls)
+        except UNREADABLE as error:
+            raise controls.bad_control(f"the settings cannot be read: {error}") from None
+        controls.check(self.state, asked)
+        controls.apply(self.state, asked)
         if asked.budget is not msgspec.UNSET:
             self._traffic.set_budget(asked.budget)
         if asked.faults is not None:
@@ -156,29 +190,29 @@ class PracticeVenue:
             self._push_events()
         if asked.marks or asked.advance_ms or asked.freeze_info is False:
             self._feeds.push_state()
-        return _json(self._summary())
 
     def _snapshot(self) -> State:
-        snapshot = copy.deepcopy(self._state)
-        snapshot.stopped_at_ms = self._state.now_ms()
+        hooks = (self.state.clock_ms, self.state.on_fill)
+        snapshot = copy.deepcopy(self.state, {id(hook): hook for hook in hooks})
+        snapshot.stopped_at_ms = self.state.now_ms()
         return snapshot
 
     def _read(self, query: info.Query) -> info.Reading:
-        return info.Reading(query, self._state, self._frozen or self._state)
+        return info.Reading(query, self.state, self._frozen or self.state)
 
     def _push_events(self) -> None:
         if self._frozen is None:
-            self._feeds.push_events(self._state.events)
-            self._state.events.clear()
+            self._feeds.push_events(self.state.events)
+            self.state.events.clear()
 
     def _log(self, path: str, kind: str, **more: object) -> Json:
-        entry = {"path": path, "type": kind, "weight": 0, "time": self._state.now_ms()}
+        entry = {"path": path, "type": kind, "weight": 0, "time": self.state.now_ms()}
         entry.update(more)
         self._traffic.log.append(entry)
         return entry
 
     def _summary(self) -> Json:
-        return {"time": self._state.now_ms(), "weight": self._traffic.weight}
+        return {"time": self.state.now_ms(), "weight": self._traffic.weight}
 
 
 async def _misbehave(

@@ -1,7 +1,7 @@
 """Everything that the venue remembers. Addresses are lower case throughout."""
 
-import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
@@ -107,6 +107,8 @@ class Event(NamedTuple):
 
 @dataclass(slots=True)
 class State:
+    clock_ms: Callable[[], int]
+    on_fill: Callable[[str, Json], None] = lambda user, fill: None
     marks: dict[str, Decimal] = field(
         default_factory=lambda: {market.name: Decimal(market.first_mark) for market in MARKETS}
     )
@@ -121,7 +123,7 @@ class State:
     last_id: int = 5_000_000_000  # Past 32 bits, as real order ids are.
 
     def now_ms(self) -> int:
-        return self.stopped_at_ms or time.time_ns() // 1_000_000 + self.clock_offset_ms
+        return self.stopped_at_ms or self.clock_ms() + self.clock_offset_ms
 
     def next_id(self) -> int:
         self.last_id += 1
