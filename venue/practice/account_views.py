@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from decimal import Decimal
 
+import msgspec
+
 from venue.practice.markets import BY_NAME, Market
 from venue.practice.state import Account, State
 from venue.practice.wire import ZERO, Json, show, to_micros
@@ -38,17 +40,24 @@ def _position(state: State, account: Account, market: Market) -> Json:
         "liquidationPx": None,
         "marginUsed": _usd(account.margin(market.name, state.marks)),
         "maxLeverage": market.max_leverage,
-        "cumFunding": dict.fromkeys(("allTime", "sinceOpen", "sinceChange"), "0.0"),
+        "cumFunding": {
+            "allTime": show(account.funding_paid.get(market.name, ZERO)),
+            "sinceOpen": show(held.funding_since_open),
+            "sinceChange": show(held.funding_since_change),
+        },
     }
     return {"type": "oneWay", "position": position}
 
 
 def clearinghouse(state: State, account: Account, dex: str) -> Json:
-    """One balance backs every dex: a HIP-3 dex shows the margin it holds, the first the rest."""
+    """One balance backs every dex: a HIP-3 dex shows the margin it holds, the first the rest.
+
+    A unified account shows the rest in its spot balance instead.
+    """
     marks = state.marks
     here = [coin for coin in account.positions if BY_NAME[coin].dex == dex]
     cross = [coin for coin in here if account.leverage(BY_NAME[coin]).is_cross]
-    free = ZERO if dex else account.free_margin(marks)
+    free = ZERO if dex or account.is_unified else account.free_margin(marks)
     notional = {coin: account.positions[coin].size * marks[coin] for coin in here}
 
     def summary(coins: list[str]) -> Json:
@@ -60,14 +69,36 @@ def clearinghouse(state: State, account: Account, dex: str) -> Json:
             "totalMarginUsed": _usd(margin),
         }
 
-    maintenance = _total(abs(notional[coin]) / (2 * BY_NAME[coin].max_leverage) for coin in cross)
     return {
         "marginSummary": summary(here),
         "crossMarginSummary": summary(cross),
-        "crossMaintenanceMarginUsed": _usd(maintenance),
+        "crossMaintenanceMarginUsed": _usd(account.maintenance(cross, marks)),
         "withdrawable": _usd(max(ZERO, free)),
         "assetPositions": [_position(state, account, BY_NAME[coin]) for coin in here],
         "time": state.now_ms(),
+    }
+
+
+def all_clearinghouses(state: State, account: Account) -> list[tuple[str, object]]:
+    """The dexes without a position all look alike, so that answer is encoded only once."""
+    in_use = {"", *(BY_NAME[coin].dex for coin in account.positions)}
+    unused = next((dex for dex in state.dexes if dex not in in_use), None)
+    empty = unused and msgspec.Raw(msgspec.json.encode(clearinghouse(state, account, unused)))
+    return [
+        (dex, clearinghouse(state, account, dex) if dex in in_use else empty) for dex in state.dexes
+    ]
+
+
+def spot_clearinghouse(state: State, account: Account) -> Json:
+    if not account.is_unified:
+        return {"balances": []}
+    equity = account.equity(state.marks)
+    held = equity - account.free_margin(state.marks)
+    usdc = {"coin": "USDC", "token": 0, "total": _usd(equity), "hold": _usd(held)}
+    available = equity - account.maintenance(account.positions, state.marks)
+    return {
+        "balances": [usdc | {"entryNtl": "0.0"}],
+        "tokenToAvailableAfterMaintenance": [[0, _usd(available)]],
     }
 
 
@@ -87,14 +118,18 @@ def asset_data(state: State, account: Account, market: Market) -> Json:
     }
 
 
-def open_orders(account: Account, dex: str) -> list[Json]:
-    newest_first = reversed(account.open.values())
-    return [order.report["order"] for order in newest_first if order.market.dex == dex]
+def open_orders(state: State, account: Account, dex: str) -> list[Json]:
+    newest_first = (order for order in reversed(account.open.values()) if order.market.dex == dex)
+    return [report.listing for order in newest_first if (report := order.report_at(state.revision))]
 
 
-def order_status(account: Account, oid: int | str) -> Json:
+def order_status(state: State, account: Account, oid: int | str) -> Json:
     order = account.orders.get(oid.lower() if isinstance(oid, str) else oid)
-    return {"status": "order", "order": order.report} if order else {"status": "unknownOid"}
+    while order:
+        if report := order.report_at(state.revision):
+            return {"status": "order", "order": report.status}
+        order = order.same_cloid_before if isinstance(oid, str) else None
+    return {"status": "unknownOid"}
 
 
 def agents(account: Account) -> list[Json]:
@@ -121,7 +156,7 @@ def sub_accounts(state: State, master: Account) -> list[Json] | None:
             "subAccountUser": sub.address,
             "master": master.address,
             "clearinghouseState": clearinghouse(state, sub, ""),
-            "spotState": {"balances": []},
+            "spotState": spot_clearinghouse(state, sub),
         }
         for sub in state.sub_accounts(master.address)
     ] or None

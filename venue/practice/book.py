@@ -1,8 +1,10 @@
-"""An order's life from acceptance to its end, against a mark of unlimited depth."""
+"""An order's life from acceptance to its end, traded against the mark."""
 
 from decimal import Decimal
 
-from venue.practice.state import Account, Event, Order, Position, State
+from venue.practice.actions import Kind, Limit, OrderSpec
+from venue.practice.markets import ASSET_IDS, Market
+from venue.practice.state import Account, Event, Order, Position, Report, State
 from venue.practice.wire import ZERO, Json, show, to_micros
 
 TAKER_RATE = Decimal("0.00045")
@@ -26,16 +28,30 @@ def has_margin(state: State, account: Account, order: Order) -> bool:
     return needed <= 0 or needed <= account.free_margin(state.marks)
 
 
+def within_depth(state: State, order: Order) -> Decimal:
+    return min(order.size, state.depths.get(order.market.name, order.size))
+
+
+def is_immediate(order: Order) -> bool:
+    """Whether the order ends at its first match, instead of resting."""
+    limit, trigger = order.spec.t.limit, order.spec.t.trigger
+    return bool(limit and limit.tif in ("Ioc", "FrontendMarket")) or bool(
+        trigger and trigger.is_market
+    )
+
+
 def report(state: State, account: Account, order: Order, status: str) -> None:
-    left = ZERO if status == "filled" else order.size
-    order.report = {
-        "order": _describe(order, left),
-        "status": status,
-        "statusTimestamp": state.now_ms(),
-    }
+    listing = _describe(order)
+    row = {"order": listing, "status": status, "statusTimestamp": state.now_ms()}
+    _revise(state, order, row, listing)
     account.orders[order.oid] = order
-    account.history.append(order.report)
-    state.events.append(Event("orderUpdates", account.address, order.report))
+    account.history.append(row)
+    state.events.append(Event("orderUpdates", account.address, row))
+
+
+def _revise(state: State, order: Order, status: Json, listing: Json) -> None:
+    state.revision += 1
+    order.reports.append(Report(state.revision, status, listing))
 
 
 def admit(state: State, account: Account, order: Order) -> None:
@@ -92,47 +108,86 @@ def _match(state: State, account: Account, order: Order, *, is_taker: bool) -> N
         if not trigger.is_market:
             report(state, account, order, "open")
     if (trigger and trigger.is_market) or crosses(order, mark):
-        _fill(state, account, order, mark if is_taker else order.price, is_taker)
+        fill(state, account, order, state.depths.get(order.market.name), is_taker=is_taker)
 
 
-def _fill(state: State, account: Account, order: Order, price: Decimal, is_taker: bool) -> None:
+def fill(
+    state: State, account: Account, order: Order, most: Decimal | None, *, is_taker: bool
+) -> None:
+    """Fills up to `most` of an open order: a taker at the mark, a maker at its own price."""
     if not has_margin(state, account, order):
         return end(state, account, order, "marginCanceled")
     if order.spec.r:
         room = closable(account, order)
         order.size = min(order.size or room, room)
     before = account.position(order.market).size
-    _settle(state, account, order, price, is_taker)
-    end(state, account, order, "filled")
-    for sibling in order.parent.children if order.parent else ():
-        end(state, account, sibling, "siblingFilledCanceled")
-    if before * account.position(order.market).size <= 0:
-        for stranded in account.open_exits.pop(order.market.name, {}).values():
-            end(state, account, stranded, "reduceOnlyCanceled")
-    for child in order.children:
+    if size := order.size if most is None else min(most, order.size):
+        record_fill(state, account, _settle(state, account, order, size, is_taker))
+    if not order.size:
+        end(state, account, order, "filled")
+        for sibling in order.parent.children if order.parent else ():
+            end(state, account, sibling, "siblingFilledCanceled")
+    elif is_immediate(order):
+        end(state, account, order, "canceled")
+    elif size:
+        # As at the venue, a partial fill pushes no order update and leaves `orderStatus` as it was.
+        _revise(state, order, order.reports[-1].status, _describe(order))
+    _cancel_stranded_exits(state, account, order.market, before)
+    for child in () if order.size else order.children:
         if child.oid in account.open:
             activate(state, account, child)
     return None
 
 
-def _settle(state: State, account: Account, order: Order, price: Decimal, is_taker: bool) -> None:
-    before, value = account.position(order.market), order.size * price
-    change = order.size if order.spec.b else -order.size
-    closed = min(order.size, closable(account, order)).copy_sign(before.size)
+def market_order(state: State, market: Market, is_buy: bool, size: Decimal) -> Order:
+    """An order that the venue itself makes, and that no order history shows."""
+    mark, kind = state.marks[market.name], Kind(Limit("Ioc"))
+    spec = OrderSpec(ASSET_IDS[market.name], is_buy, show(mark), show(size), False, kind)
+    return Order(state.next_id(), market, spec, mark, size, state.now_ms())
+
+
+def trade_at_mark(state: State, account: Account, order: Order) -> Json:
+    """Trades all of a `market_order`, and returns the fill for the caller to record."""
+    before = account.position(order.market).size
+    row = _settle(state, account, order, order.size, is_taker=True)
+    _cancel_stranded_exits(state, account, order.market, before)
+    return row
+
+
+def record_fill(state: State, account: Account, row: Json) -> None:
+    account.fills.append(row)
+    state.events.append(Event("userFills", account.address, row))
+    state.on_fill(account.address, row)
+
+
+def _cancel_stranded_exits(state: State, account: Account, market: Market, before: Decimal) -> None:
+    if before * account.position(market).size <= 0:
+        for stranded in account.open_exits.pop(market.name, {}).values():
+            end(state, account, stranded, "reduceOnlyCanceled")
+
+
+def _settle(state: State, account: Account, order: Order, traded: Decimal, is_taker: bool) -> Json:
+    price = state.marks[order.market.name] if is_taker else order.price
+    before, value = account.position(order.market), traded * price
+    change = traded if order.spec.b else -traded
+    closed = min(traded, closable(account, order)).copy_sign(before.size)
     profit = to_micros(closed * (price - before.entry))
     builder_fee = to_micros(value * order.builder_rate * BUILDER_UNIT)
     fee = to_micros(value * (TAKER_RATE if is_taker else MAKER_RATE)) + builder_fee
     account.cash += profit - fee
+    account.volume += value
+    order.size, order.filled = order.size - traded, order.filled + traded
     if size := before.size + change:
         cost = (before.size - closed) * before.entry + (change + closed) * price
-        account.positions[order.market.name] = Position(size, cost / size)
+        funding = before.funding_since_open if size * before.size > 0 else ZERO
+        account.positions[order.market.name] = Position(size, cost / size, funding)
     else:
         del account.positions[order.market.name]
     trade_id = state.next_id()
-    fill = {
+    return {
         "coin": order.market.name,
         "px": show(price),
-        "sz": show(order.size),
+        "sz": show(traded),
         "side": "B" if order.spec.b else "A",
         "time": state.now_ms(),
         "startPosition": show(before.size),
@@ -144,12 +199,10 @@ def _settle(state: State, account: Account, order: Order, price: Decimal, is_tak
         "fee": show(fee),
         "tid": trade_id,
         "feeToken": order.market.collateral,
+        "twapId": None,
         **({"builderFee": show(builder_fee)} if builder_fee else {}),
         **({"cloid": order.spec.c} if order.spec.c else {}),
     }
-    account.fills.append(fill)
-    state.events.append(Event("userFills", account.address, fill))
-    state.on_fill(account.address, fill)
 
 
 def _direction(before: Decimal, after: Decimal) -> str:
@@ -159,7 +212,7 @@ def _direction(before: Decimal, after: Decimal) -> str:
     return f"{verb} {'Long' if before + after > 0 else 'Short'}"
 
 
-def _describe(order: Order, left: Decimal) -> Json:
+def _describe(order: Order) -> Json:
     limit, trigger = order.spec.t.limit, order.spec.t.trigger
     kind = "Market" if limit and limit.tif == "FrontendMarket" else "Limit"
     level, condition = "0.0", "N/A"
@@ -173,17 +226,17 @@ def _describe(order: Order, left: Decimal) -> Json:
         "coin": order.market.name,
         "side": "B" if order.spec.b else "A",
         "limitPx": show(order.price),
-        "sz": show(left),
+        "sz": show(order.size),
         "oid": order.oid,
         "timestamp": order.placed_ms,
         "triggerCondition": condition,
         "isTrigger": order.awaits_trigger,
         "triggerPx": level,
-        "children": [_describe(child, child.size) for child in order.children],
+        "children": [_describe(child) for child in order.children],
         "isPositionTpsl": order.follows_position,
         "reduceOnly": order.spec.r,
         "orderType": kind,
-        "origSz": show(order.size),
+        "origSz": show(order.size + order.filled),
         "tif": limit.tif if limit else None,
         "cloid": order.spec.c,
     }

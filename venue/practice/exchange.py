@@ -1,6 +1,6 @@
 """`/exchange`: from a parsed request and its signer to the venue's answer."""
 
-from venue.practice import access, actions, trading, transfers
+from venue.practice import access, actions, allowance, trading, transfers
 from venue.practice.actions import Envelope
 from venue.practice.state import Account, State
 from venue.practice.wire import Json, Refused
@@ -9,11 +9,15 @@ DEFAULT = {"type": "default"}
 
 
 def weight(envelope: Envelope) -> int:
+    return 1 + _batch_length(envelope) // 40
+
+
+def _batch_length(envelope: Envelope) -> int:
     match envelope.action:
         case actions.Place(batch) | actions.BatchModify(batch):
-            return 1 + len(batch) // 40
+            return len(batch)
         case actions.Cancel(cancels) | actions.CancelByCloid(cancels):
-            return 1 + len(cancels) // 40
+            return len(cancels)
     return 1
 
 
@@ -21,10 +25,10 @@ def answer(state: State, envelope: Envelope, signer: str | None) -> Json:
     try:
         if signer is None:
             raise Refused("Unable to recover signer.")
-        return {
-            "status": "ok",
-            "response": _act(state, _authorise(state, envelope, signer), envelope),
-        }
+        account = _authorise(state, envelope, signer)
+        is_cancel = isinstance(envelope.action, actions.Cancel | actions.CancelByCloid)
+        allowance.spend(state, account, _batch_length(envelope), is_cancel=is_cancel)
+        return {"status": "ok", "response": _act(state, account, envelope)}
     except Refused as refusal:
         return {"status": "err", "response": str(refusal)}
 

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
 from typing import Literal
 
 import msgspec
@@ -13,13 +13,14 @@ from venue.practice import account_views as accounts
 from venue.practice import book, info
 from venue.practice import market_views as markets
 from venue.practice.info import Query, Reading
-from venue.practice.markets import BY_DEX
-from venue.practice.state import Event
+from venue.practice.rows import Rows
+from venue.practice.sockets import DelayQueue, FeedFault, Listener, Network
+from venue.practice.state import Account, Event
 from venue.practice.wire import Json, WrongShape, address
 
 PUSH_INTERVAL_S = 1
+REAL_INTERVALS_PER_ACCOUNT_PUSH = 5
 MAX_MESSAGE_BYTES = 64 * 1024
-MAX_UNSENT = 10_000
 
 STATE_FEEDS: dict[str, Callable[[Reading], object]] = {
     "allMids": lambda r: {"mids": markets.mids(r.live, r.dex), **({"dex": r.dex} if r.dex else {})},
@@ -34,15 +35,19 @@ STATE_FEEDS: dict[str, Callable[[Reading], object]] = {
     },
     "allDexsClearinghouseState": lambda r: {
         "user": r.account.address,
-        "clearinghouseStates": [
-            [dex, accounts.clearinghouse(r.shown, r.account, dex)] for dex in BY_DEX
-        ],
+        "clearinghouseStates": accounts.all_clearinghouses(r.shown, r.account),
     },
     "openOrders": lambda r: {
         "dex": r.dex,
         "user": r.account.address,
-        "orders": accounts.open_orders(r.account, r.dex),
+        "orders": accounts.open_orders(r.shown, r.account, r.dex),
     },
+}
+# The feeds of an account's events that begin with a snapshot: the key of the rows, and the rows.
+HISTORY_FEEDS: dict[str, tuple[str, Callable[[Account], Rows]]] = {
+    "userFills": ("fills", lambda account: account.fills),
+    "userTwapSliceFills": ("twapSliceFills", lambda account: account.twap_fills),
+    "userFundings": ("fundings", lambda account: account.fundings),
 }
 
 
@@ -61,72 +66,73 @@ class Post(msgspec.Struct):
     request: Posted
 
 
-@dataclass(eq=False)
-class Listener:
-    request: web.BaseRequest
-    transport: asyncio.Transport
-    subscriptions: set[Query] = field(default_factory=set)
-    unsent: asyncio.Queue[bytes] = field(default_factory=asyncio.Queue)
-
-    def send(self, channel: str, data: object = None) -> None:
-        # Skipping messages for a reader that has stalled would hide fills from it.
-        if self.unsent.qsize() >= MAX_UNSENT:
-            return self.transport.abort()
-        message = {"channel": channel} if data is None else {"channel": channel, "data": data}
-        return self.unsent.put_nowait(msgspec.json.encode(message))
-
-    async def write_to(self, socket: web.WebSocketResponse) -> None:
-        with suppress(ConnectionError):
-            while True:
-                await socket.send_frame(await self.unsent.get(), WSMsgType.TEXT)
-
-
 class Feeds:
     def __init__(
         self,
+        network: Network,
         read: Callable[[Query], Reading],
         act: Callable[[web.BaseRequest, bytes], Awaitable[Json]],
     ) -> None:
-        self._read, self._act = read, act
-        self._posts: set[asyncio.Task[None]] = set()
-        self._listeners: set[Listener] = set()
+        self.has_real_pace = False
+        self._network, self._read, self._act = network, read, act
+        self._posts: list[asyncio.Task[None]] = []
+        self._listeners: list[Listener] = []
+        self._arriving = DelayQueue()
 
-    async def serve(self, request: web.BaseRequest) -> web.WebSocketResponse:
+    async def serve(self, request: web.BaseRequest, now_ms: int) -> web.StreamResponse:
+        if not self._network.admit_socket(len(self._listeners), now_ms):
+            return web.Response(status=429, text="Too many websocket connections")
+        self._listeners.append(listener := Listener(request, self._network))
+        try:
+            return await self._converse(listener)
+        finally:
+            self._listeners.remove(listener)
+
+    async def _converse(self, listener: Listener) -> web.WebSocketResponse:
         socket = web.WebSocketResponse(compress=False, max_msg_size=MAX_MESSAGE_BYTES)
-        await socket.prepare(request)
-        if request.transport is None:
-            return socket
-        listener = Listener(request, request.transport)
-        self._listeners.add(listener)
+        await socket.prepare(listener.request)
         writer = asyncio.create_task(listener.write_to(socket))
+        pusher = asyncio.create_task(self._keep_pushing(listener))
         try:
             async for frame in socket:
                 if frame.type is WSMsgType.TEXT:
-                    self._hear(listener, frame.data)
+                    hear = partial(self._hear, listener, frame.data)
+                    self._arriving.add(self._network.latency_ms / 2, hear)
         finally:
-            self._listeners.discard(listener)
             writer.cancel()
+            pusher.cancel()
         return socket
+
+    def set_faults(self, faults: list[FeedFault]) -> None:
+        self._network.faults = faults
+        for listener in self._listeners:
+            listener.retry_stalled()
 
     def disconnect(self) -> None:
         for listener in self._listeners:
-            listener.transport.abort()
+            listener.disconnect()
 
     def stop(self) -> None:
         self.disconnect()
+        self._arriving.clear()
         for post in self._posts:
             post.cancel()
 
-    async def keep_pushing(self) -> None:
-        while True:
-            await asyncio.sleep(PUSH_INTERVAL_S)
-            self.push_state()
+    def push_changed_state(self) -> None:
+        """The real venue keeps to its pace, whatever has changed."""
+        for listener in () if self.has_real_pace else self._listeners:
+            self._push_state(listener, with_accounts=True)
 
-    def push_state(self) -> None:
-        for listener in self._listeners:
-            for query in listener.subscriptions:
-                if view := STATE_FEEDS.get(query.type):
-                    listener.send(query.type, view(self._read(query)))
+    async def _keep_pushing(self, listener: Listener) -> None:
+        for intervals in count(1):
+            await asyncio.sleep(PUSH_INTERVAL_S)
+            is_due = not self.has_real_pace or intervals % REAL_INTERVALS_PER_ACCOUNT_PUSH == 0
+            self._push_state(listener, with_accounts=is_due)
+
+    def _push_state(self, listener: Listener, *, with_accounts: bool) -> None:
+        for query in listener.subscriptions:
+            if (with_accounts or not query.user) and (view := STATE_FEEDS.get(query.type)):
+                listener.send(query.type, view(self._read(query)))
 
     def push_events(self, events: list[Event]) -> None:
         batches: dict[Query, list[Json]] = {}
@@ -144,8 +150,8 @@ class Feeds:
                 listener.send("pong")
             elif message.method == "post":
                 post = msgspec.json.decode(text, type=Post)
-                self._posts.add(task := asyncio.create_task(self._answer(listener, post)))
-                task.add_done_callback(self._posts.discard)
+                self._posts.append(task := asyncio.create_task(self._answer(listener, post)))
+                task.add_done_callback(self._posts.remove)
             else:
                 self._change_subscription(listener, message)
         except (msgspec.DecodeError, RecursionError, WrongShape):
@@ -162,18 +168,26 @@ class Feeds:
             named = msgspec.json.encode(message.subscription).decode()
             listener.send("error", f"Already {message.method}d: {named}")
             return
-        listener.subscriptions ^= {query}
+        if message.method == "unsubscribe":
+            del listener.subscriptions[query]
+        elif refusal := self._network.subscription_refusal(query, self._listeners):
+            listener.send("error", refusal)
+            return
+        else:
+            listener.subscriptions[query] = None
         listener.send("subscriptionResponse", message)
         if first is not None and message.method == "subscribe":
             listener.send(query.type, first)
 
     def _first_push(self, query: Query) -> object:
         reading = self._read(query)
-        if query.type not in ("orderUpdates", "userFills"):
-            return info.need(STATE_FEEDS.get(query.type))(reading)
-        fills = list(reading.account.fills)[-info.MAX_FILLS :]
-        snapshot = {"isSnapshot": True, "user": query.user, "fills": fills}
-        return snapshot if query.type == "userFills" else None
+        if query.type == "orderUpdates":
+            info.need(reading.account)
+            return None
+        if query.type in HISTORY_FEEDS:
+            rows = HISTORY_FEEDS[query.type][1](reading.account).newest(info.MAX_FILLS)
+            return {"isSnapshot": True, **_history_data(query, rows)}
+        return info.need(STATE_FEEDS.get(query.type))(reading)
 
 
 def _plain(query: Query) -> Query:
@@ -184,7 +198,15 @@ def _plain(query: Query) -> Query:
     return Query(type=query.type, user=user)
 
 
+def _history_data(query: Query, rows: list[Json]) -> Json:
+    if query.type == "userFundings":  # The feed gives flat rows, unlike the query.
+        rows = [{"time": row["time"], **row["delta"]} for row in rows]
+        for row in rows:
+            del row["type"]
+    return {"user": query.user, HISTORY_FEEDS[query.type][0]: rows}
+
+
 def _event_data(query: Query, rows: list[Json]) -> object:
-    if query.type == "userFills":
-        return {"user": query.user, "fills": rows}
+    if query.type in HISTORY_FEEDS:
+        return _history_data(query, rows)
     return [{**row, "order": book.brief(row["order"])} for row in rows]

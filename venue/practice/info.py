@@ -1,23 +1,23 @@
 """`/info`: each type of query, its weight and its answer."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from venue.practice import account_views as accounts
-from venue.practice import book
+from venue.practice import allowance, book
 from venue.practice import market_views as markets
-from venue.practice.markets import BY_DEX, BY_NAME, Market
+from venue.practice.markets import BY_NAME, Market
 from venue.practice.state import Account, State
 from venue.practice.wire import Cloid, HexAddress, Json, Uint, WrongShape, address
 
 T = TypeVar("T")
 
 MAX_FILLS = 2000
-MAX_TRANSFERS = 500
+MAX_LEDGER_ROWS = 500
 
 
 class Span(Struct, rename="camel", frozen=True):
@@ -49,7 +49,7 @@ class Reading:
     """A query with its arguments looked up. One that is absent or unknown is a wrong shape."""
 
     query: Query
-    live: State
+    live: State  # Where markets are read.
     shown: State  # Where accounts are read: `live`, or an older copy of it.
 
     @property
@@ -62,12 +62,15 @@ class Reading:
 
     @property
     def dex(self) -> str:
-        need(BY_DEX.get(self.query.dex or ""))
+        if (self.query.dex or "") not in self.live.dexes:
+            raise WrongShape
         return self.query.dex or ""
 
     @property
     def market(self) -> Market:
-        return need(BY_NAME.get(need((self.query.req or self.query).coin)))
+        coin = need((self.query.req or self.query).coin)
+        need(self.live.marks.get(coin))
+        return BY_NAME[coin]
 
     @property
     def interval(self) -> str:
@@ -85,11 +88,23 @@ class Reading:
         return list(islice((row for row in rows if start <= row["time"] <= end), size))
 
 
+def _user_funding(reading: Reading) -> list[Json]:
+    """Unlike the other histories, this one may be asked for without a `startTime`."""
+    query = structs.replace(reading.query, start_time=reading.query.start_time or 0)
+    return replace(reading, query=query).page(reading.account.fundings, MAX_LEDGER_ROWS)
+
+
+def _twap_fills_by_time(reading: Reading) -> list[Json]:
+    start, end = reading.span_ms
+    rows = (row for row in reading.account.twap_fills if start <= row["fill"]["time"] <= end)
+    return list(islice(rows, MAX_FILLS))
+
+
 ANSWERS: dict[str, Callable[[Reading], object]] = {
     "meta": lambda r: markets.meta(r.dex),
-    "allPerpMetas": lambda r: [markets.meta(dex) for dex in BY_DEX],
+    "allPerpMetas": lambda r: [markets.meta(dex) for dex in r.live.dexes],
     "metaAndAssetCtxs": lambda r: markets.meta_and_contexts(r.live, r.dex),
-    "perpDexs": lambda r: markets.PERP_DEXS,
+    "perpDexs": lambda r: markets.perp_dexs(r.live),
     "spotMeta": lambda r: markets.SPOT_META,
     "spotMetaAndAssetCtxs": lambda r: [markets.SPOT_META, [markets.SPOT_CONTEXT]],
     "allMids": lambda r: markets.mids(r.live, r.dex),
@@ -104,25 +119,28 @@ ANSWERS: dict[str, Callable[[Reading], object]] = {
     "subAccounts": lambda r: accounts.sub_accounts(r.shown, r.account),
     "maxBuilderFee": lambda r: r.account.builders.get(address(need(r.query.builder)), 0),
     "approvedBuilders": lambda r: list(r.account.builders),
-    "openOrders": lambda r: [book.brief(row) for row in accounts.open_orders(r.account, r.dex)],
-    "frontendOpenOrders": lambda r: accounts.open_orders(r.account, r.dex),
-    "orderStatus": lambda r: accounts.order_status(r.account, need(r.query.oid)),
-    "historicalOrders": lambda r: list(reversed(r.account.history)),
-    "userFills": lambda r: list(islice(reversed(r.account.fills), MAX_FILLS)),
+    "openOrders": lambda r: list(map(book.brief, accounts.open_orders(r.shown, r.account, r.dex))),
+    "frontendOpenOrders": lambda r: accounts.open_orders(r.shown, r.account, r.dex),
+    "orderStatus": lambda r: accounts.order_status(r.shown, r.account, need(r.query.oid)),
+    "historicalOrders": lambda r: list(r.account.history)[::-1],
+    "userFills": lambda r: r.account.fills.newest(MAX_FILLS)[::-1],
     "userFillsByTime": lambda r: r.page(r.account.fills, MAX_FILLS),
-    "userNonFundingLedgerUpdates": lambda r: r.page(r.account.transfers, MAX_TRANSFERS),
+    "userNonFundingLedgerUpdates": lambda r: r.page(r.account.transfers, MAX_LEDGER_ROWS),
+    "userFunding": _user_funding,
+    "userTwapSliceFills": lambda r: r.account.twap_fills.newest(MAX_FILLS)[::-1],
+    "userTwapSliceFillsByTime": _twap_fills_by_time,
+    "userRateLimit": lambda r: allowance.usage(r.account),
+    "userAbstraction": lambda r: "unifiedAccount" if r.account.is_unified else "default",
+    "spotClearinghouseState": lambda r: accounts.spot_clearinghouse(r.shown, r.account),
 }
 SAME_FOR_EVERY_USER = {
-    "spotClearinghouseState": {"balances": []},
-    "userAbstraction": "default",
-    "userFunding": [],
-    "userTwapSliceFills": [],
     "userFees": {"userCrossRate": str(book.TAKER_RATE), "userAddRate": str(book.MAKER_RATE)},
 }
 LIGHT = ("allMids", "clearinghouseState", "exchangeStatus", "l2Book", "orderStatus")
 WEIGHTS = {**dict.fromkeys(LIGHT, 2), "spotClearinghouseState": 2, "userRole": 60}
 ROWS_PER_WEIGHT = {
     **dict.fromkeys(("fundingHistory", "historicalOrders", "userFills", "userFillsByTime"), 20),
+    **dict.fromkeys(("userFunding", "userTwapSliceFills", "userTwapSliceFillsByTime"), 20),
     "candleSnapshot": 60,
 }
 

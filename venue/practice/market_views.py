@@ -4,11 +4,11 @@ from decimal import Decimal
 from math import isqrt
 from zlib import crc32
 
-from venue.practice.markets import BY_DEX, COLLATERAL_TOKENS, MARKETS, TOKENS, Market
+from venue.practice.markets import BY_DEX, COLLATERAL_TOKENS, TOKENS, Market
 from venue.practice.state import State
 from venue.practice.wire import DAY_MS, HOUR_MS, MINUTE_MS, NOBODY, Json, show
 
-FUNDING_RATE = "0.0000125"
+FUNDING_RATE = Decimal("0.0000125")
 MAX_CANDLES = 5000
 INTERVALS_MS = {
     **{f"{count}m": count * MINUTE_MS for count in (1, 3, 5, 15, 30)},
@@ -43,12 +43,18 @@ SPOT_CONTEXT = {
     **dict.fromkeys(("dayNtlVlm", "dayBaseVlm"), "0.0"),
     **dict.fromkeys(("circulatingSupply", "totalSupply"), "1000000000.0"),
 }
-PERP_DEXS = [
-    {"name": dex, "fullName": dex.upper(), "deployer": NOBODY, "oracleUpdater": None}
-    if dex
-    else None
-    for dex in COLLATERAL_TOKENS
-]
+
+
+def perp_dexs(state: State) -> list[Json | None]:
+    named = [
+        {"name": dex, "fullName": dex.upper(), "deployer": NOBODY, "oracleUpdater": None}
+        for dex in state.dexes[1:]
+    ]
+    return [None, *named]
+
+
+def _funding_rate(state: State, market: Market) -> str:
+    return show(state.funding_rates.get(market.name, FUNDING_RATE))
 
 
 def meta(dex: str) -> Json:
@@ -69,7 +75,7 @@ def meta(dex: str) -> Json:
 def context(state: State, market: Market) -> Json:
     mark = state.marks[market.name]
     return {
-        "funding": FUNDING_RATE,
+        "funding": _funding_rate(state, market),
         "openInterest": show(round(10_000_000 / mark, 0)),
         "prevDayPx": market.first_mark,
         "dayNtlVlm": "50000000.0",
@@ -87,7 +93,7 @@ def meta_and_contexts(state: State, dex: str) -> list[object]:
 
 
 def mids(state: State, dex: str) -> Json:
-    perps = {market.name: show(state.marks[market.name]) for market in MARKETS if market.dex == dex}
+    perps = {market.name: show(state.marks[market.name]) for market in BY_DEX[dex]}
     return perps if dex else perps | {SPOT_PAIR: SPOT_PRICE}
 
 
@@ -108,7 +114,7 @@ def order_book(state: State, market: Market) -> Json:
 
 def funding_history(state: State, market: Market, start_ms: int, end_ms: int) -> list[Json]:
     hours = range(-(-start_ms // HOUR_MS) * HOUR_MS, min(end_ms, state.now_ms()) + 1, HOUR_MS)
-    row = {"coin": market.name, "fundingRate": FUNDING_RATE, "premium": "0.0"}
+    row = {"coin": market.name, "fundingRate": _funding_rate(state, market), "premium": "0.0"}
     return [{**row, "time": hour} for hour in hours[:500]]
 
 

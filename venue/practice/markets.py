@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from venue.practice.wire import Refused
-
-COLLATERAL_TOKENS = {"": 0, "xyz": 0, "flx": 2}  # By dex, in the order of `perpDexs`.
+FIRST_DEXES = {"": 0, "xyz": 0, "flx": 2}  # Each with the index of its collateral token.
+MAX_DEXES = 1000
+EXTRA_DEXES = [f"dex{index}" for index in range(len(FIRST_DEXES), MAX_DEXES)]
+COLLATERAL_TOKENS = FIRST_DEXES | dict.fromkeys(EXTRA_DEXES, 0)  # In the order of `perpDexs`.
 TOKENS = ("USDC", "PURR", "USDH")
 
 
@@ -35,7 +36,7 @@ class Market:
         return Decimal(1).scaleb(-self.size_decimals)
 
 
-MARKETS = (
+FIRST_MARKETS = (
     Market("SOL", 2, 20, "200"),
     Market("APT", 2, 10, "5"),
     Market("ATOM", 2, 10, "4"),
@@ -54,19 +55,15 @@ MARKETS = (
     Market("xyz:NVDA", 3, 10, "180", only_isolated=True),
     Market("flx:GOLD", 4, 20, "3500"),
 )
-BY_NAME = {market.name: market for market in MARKETS}
-BY_DEX = {dex: [market for market in MARKETS if market.dex == dex] for dex in COLLATERAL_TOKENS}
+# These tables hold every market that a venue can list. It lists those that have a mark.
+BY_DEX = {
+    **{dex: [market for market in FIRST_MARKETS if market.dex == dex] for dex in FIRST_DEXES},
+    **{dex: [Market(f"{dex}:COIN", 2, 10, "100")] for dex in EXTRA_DEXES},
+}
+BY_NAME = {market.name: market for markets in BY_DEX.values() for market in markets}
 BY_ASSET = {
     (100_000 + 10_000 * dex_index if dex_index else 0) + index: market
     for dex_index, markets in enumerate(BY_DEX.values())
     for index, market in enumerate(markets)
 }
-
-
-def traded_market(asset: int) -> Market:
-    market = BY_ASSET.get(asset)
-    if market is None:
-        raise Refused(f"Invalid asset. asset={asset}")
-    if market.delisted:
-        raise Refused(f"Trading is halted. asset={asset}")
-    return market
+ASSET_IDS = {market.name: asset for asset, market in BY_ASSET.items()}

@@ -1,10 +1,9 @@
 """The practice venue's HTTP face, on 127.0.0.1 only."""
 
 import asyncio
-import copy
 import errno
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Self
 
 import msgspec
@@ -13,8 +12,10 @@ from aiohttp import web
 from mandate.errors import MandateError
 from venue.practice import controls, exchange, info
 from venue.practice.actions import Envelope, UpdateLeverage
+from venue.practice.engine import Engine
 from venue.practice.feeds import Feeds
 from venue.practice.signing import signer_of
+from venue.practice.sockets import DelayQueue, Network
 from venue.practice.state import State
 from venue.practice.traffic import Fault, Traffic
 from venue.practice.wire import Json, WrongShape
@@ -43,22 +44,24 @@ class PracticeVenue:
         self.state = State(clock_ms)
         self.on_action: Callable[[str | None, Envelope, Json], None] = lambda *_: None
         self._port = port
-        self._frozen: State | None = None
+        self._network = Network()
+        self._duplicates = DelayQueue()
         self._traffic = Traffic()
-        self._feeds = Feeds(self._read, self._posted)
+        self._engine = Engine(self.state, lambda events: self._feeds.push_events(events))
+        self._feeds: Feeds = Feeds(self._network, self._engine.read_now, self._posted)
         self._feeds_on = True
 
     async def start(self) -> web.Server:
-        """Starts the background work, opens no socket, and returns the protocol factory."""
+        """Opens no socket, and returns the factory of the protocol that serves a connection."""
         server = web.Server(self._route, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.05)
         await self._runner.setup()
         self._answer_to(self._port)
-        self._pusher = asyncio.create_task(self._feeds.keep_pushing())
         return server
 
     async def stop(self) -> None:
-        self._pusher.cancel()
+        self._engine.stop()
+        self._duplicates.clear()
         self._feeds.stop()
         await self._runner.cleanup()
 
@@ -90,13 +93,11 @@ class PracticeVenue:
         try:
             match request.method, request.path:
                 case "POST", "/exchange":
-                    return await self._exchange(request, await request.read())
+                    return await self._with_latency(self._exchange, request)
                 case "POST", "/info":
-                    return await self._info(request)
-                case "GET", "/ws" if self._feeds_on:
-                    return await self._feeds.serve(request)
+                    return await self._with_latency(self._info, request)
                 case "GET", "/ws":
-                    return web.Response(status=503, text="The feeds are switched off")
+                    return await self._open_socket(request)
                 case "POST", "/practice":
                     return self._control(await request.read())
                 case "GET", "/practice":
@@ -108,6 +109,24 @@ class PracticeVenue:
             return web.Response(status=400)
         return web.Response(status=404, text="Try POST /info, POST /exchange, /ws or /practice")
 
+    async def _with_latency(
+        self,
+        handle: Callable[[web.BaseRequest, bytes], Awaitable[web.Response]],
+        request: web.BaseRequest,
+    ) -> web.Response:
+        body = await request.read()  # Once sent, a request arrives even if its sender has died.
+        await _wait(self._network.latency_ms / 2)
+        try:
+            return await handle(request, body)
+        finally:
+            await _wait(self._network.latency_ms / 2)
+
+    async def _open_socket(self, request: web.BaseRequest) -> web.StreamResponse:
+        await _wait(self._network.latency_ms)
+        if not self._feeds_on:
+            return web.Response(status=503, text="The feeds are switched off")
+        return await self._feeds.serve(request, self.state.now_ms())
+
     async def _exchange(self, request: web.BaseRequest, body: bytes) -> web.Response:
         envelope = msgspec.json.decode(body, type=Envelope)
         signer = signer_of(envelope)
@@ -115,11 +134,11 @@ class PracticeVenue:
         entry["socket"] = request.path == "/ws"
 
         def act() -> Json:
-            answer = exchange.answer(self.state, envelope, signer)
+            with self._engine.change():
+                answer = exchange.answer(self.state, envelope, signer)
             self.on_action(signer, envelope, answer)
-            self._push_events()
             if isinstance(envelope.action, UpdateLeverage):
-                self._feeds.push_state()
+                self._feeds.push_changed_state()
             return answer
 
         return await self._deliver(request, entry, exchange.weight(envelope), act)
@@ -134,12 +153,12 @@ class PracticeVenue:
             return {"type": "action", "payload": msgspec.Raw(reply.text or "null")}
         return {"type": "error", "payload": f"{reply.status} {reply.reason}"}
 
-    async def _info(self, request: web.BaseRequest) -> web.Response:
-        query = msgspec.json.decode(await request.read(), type=info.Query)
+    async def _info(self, request: web.BaseRequest, body: bytes) -> web.Response:
+        query = msgspec.json.decode(body, type=info.Query)
         entry = self._log("/info", query.type[:64])
 
         def act() -> object:
-            answer = info.answer(self._read(query))
+            answer = info.answer(self._engine.read_with_lag(query))
             self._traffic.charge(entry, info.weight_of_rows(query, answer))
             return answer
 
@@ -156,6 +175,10 @@ class PracticeVenue:
         if fault is None:
             return _json(act())
         entry["fault"] = fault.kind
+        if fault.kind == "duplicate" and not fault.after:
+            reply = _json(act())
+            self._duplicates.add(fault.ms, act)
+            return reply
         return await _misbehave(request, fault, act)
 
     def control(self, settings: Json) -> None:
@@ -175,35 +198,45 @@ class PracticeVenue:
         except UNREADABLE as error:
             raise controls.bad_control(f"the settings cannot be read: {error}") from None
         controls.check(self.state, asked)
-        controls.apply(self.state, asked)
+        self._set_network(asked)
+        self._set_engine(asked)
+        if asked.marks or asked.advance_ms or asked.freeze_info is False:
+            self._feeds.push_changed_state()
+
+    def _set_network(self, asked: controls.Controls) -> None:
         if asked.budget is not msgspec.UNSET:
             self._traffic.set_budget(asked.budget)
         if asked.faults is not None:
             self._traffic.faults = asked.faults
+        if asked.latency_ms is not None:
+            self._network.latency_ms = asked.latency_ms
+        if asked.socket_limits is not msgspec.UNSET:
+            self._network.limits = asked.socket_limits
+        if asked.seed is not None:
+            self._network.random.seed(asked.seed)
+        if asked.feed_faults is not None:
+            self._feeds.set_faults(asked.feed_faults)
+        if asked.real_pace is not None:
+            self._feeds.has_real_pace = asked.real_pace
         if asked.feeds is not None:
             self._feeds_on = asked.feeds
         if not self._feeds_on:
             self._feeds.disconnect()
-        self._push_events()
+
+    def _set_engine(self, asked: controls.Controls) -> None:
+        self.state.clock_offset_ms += asked.advance_ms
+        with self._engine.change():
+            controls.apply(self.state, asked)
+        for twap in asked.twaps:
+            self._engine.start_twap(twap)
+        if asked.price_path is not msgspec.UNSET:
+            self._engine.follow(asked.price_path)
+        if asked.funding is not None or asked.advance_ms:
+            self._engine.schedule_funding()
+        if asked.read_lag_ms is not None:
+            self._engine.read_lag_ms = asked.read_lag_ms
         if asked.freeze_info is not None:
-            self._frozen = self._snapshot() if asked.freeze_info else None
-            self._push_events()
-        if asked.marks or asked.advance_ms or asked.freeze_info is False:
-            self._feeds.push_state()
-
-    def _snapshot(self) -> State:
-        hooks = (self.state.clock_ms, self.state.on_fill)
-        snapshot = copy.deepcopy(self.state, {id(hook): hook for hook in hooks})
-        snapshot.stopped_at_ms = self.state.now_ms()
-        return snapshot
-
-    def _read(self, query: info.Query) -> info.Reading:
-        return info.Reading(query, self.state, self._frozen or self.state)
-
-    def _push_events(self) -> None:
-        if self._frozen is None:
-            self._feeds.push_events(self.state.events)
-            self.state.events.clear()
+            self._engine.freeze(asked.freeze_info)
 
     def _log(self, path: str, kind: str, **more: object) -> Json:
         entry = {"path": path, "type": kind, "weight": 0, "time": self.state.now_ms()}
@@ -215,6 +248,11 @@ class PracticeVenue:
         return {"time": self.state.now_ms(), "weight": self._traffic.weight}
 
 
+async def _wait(delay_ms: float) -> None:
+    if delay_ms:
+        await asyncio.sleep(delay_ms / 1000)
+
+
 async def _misbehave(
     request: web.BaseRequest, fault: Fault, act: Callable[[], object]
 ) -> web.Response:
@@ -223,6 +261,9 @@ async def _misbehave(
         case "delay":
             await asyncio.sleep(fault.ms / 1000)
             return _json(act()) if reply is None else reply
+        case "duplicate":
+            await _wait(fault.ms)
+            return _json(act())
         case "status":
             return _json(None, fault.status)
         case "nonsense":

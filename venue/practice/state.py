@@ -1,17 +1,18 @@
 """Everything that the venue remembers. Addresses are lower case throughout."""
 
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import NamedTuple
 
 from venue.practice.actions import OrderSpec
-from venue.practice.markets import BY_NAME, MARKETS, Market
+from venue.practice.markets import BY_NAME, FIRST_DEXES, FIRST_MARKETS, Market
+from venue.practice.rows import Rows
 from venue.practice.wire import ZERO, Json
 
 OPENING_BALANCE = Decimal(100_000)
 DEFAULT_LEVERAGE = 20
+AMPLE_ACTIONS = 1_000_000_000
 
 
 class Leverage(NamedTuple):
@@ -22,6 +23,8 @@ class Leverage(NamedTuple):
 class Position(NamedTuple):
     size: Decimal = ZERO  # Negative when short.
     entry: Decimal = ZERO
+    funding_since_open: Decimal = ZERO  # Positive when paid.
+    funding_since_change: Decimal = ZERO
 
     def profit(self, mark: Decimal) -> Decimal:
         return self.size * (mark - self.entry)
@@ -32,21 +35,33 @@ class Position(NamedTuple):
         return max(ZERO, abs(self.size) * self.entry / leverage.value + self.profit(mark))
 
 
+class Report(NamedTuple):
+    revision: int
+    status: Json  # As `orderStatus` gives it, which a partial fill does not change.
+    listing: Json  # As `frontendOpenOrders` gives it.
+
+
 @dataclass(slots=True, eq=False)
 class Order:
     oid: int
     market: Market
     spec: OrderSpec
     price: Decimal
-    size: Decimal
+    size: Decimal  # What is left to fill.
     placed_ms: int
+    filled: Decimal = ZERO
     builder_rate: int = 0  # Tenths of a basis point.
     follows_position: bool = False
     awaits_trigger: bool = False
     parent: "Order | None" = None
     awaits_parent: bool = False
     children: tuple["Order", ...] = ()
-    report: Json = field(default_factory=dict)  # Its newest row in `historicalOrders`.
+    same_cloid_before: "Order | None" = None
+    reports: list[Report] = field(default_factory=list)
+
+    def report_at(self, revision: int) -> Report | None:
+        """How the order stood at that revision of the state, if it had been placed."""
+        return next((each for each in reversed(self.reports) if each.revision <= revision), None)
 
 
 class Agent(NamedTuple):
@@ -61,6 +76,12 @@ class Account:
     has_deposited: bool = True
     master: str | None = None
     name: str = ""
+    is_unified: bool = False
+    volume: Decimal = ZERO
+    free_actions: int = AMPLE_ACTIONS  # Its allowance, apart from what its volume has earned.
+    actions_used: int = 0
+    last_action_ms: int = 0
+    funding_paid: dict[str, Decimal] = field(default_factory=dict)  # By coin.
     agents: dict[str, Agent] = field(default_factory=dict)  # By name; "" is the unnamed slot.
     agent_removed_ms: int | None = None
     builders: dict[str, int] = field(default_factory=dict)
@@ -72,9 +93,28 @@ class Account:
     open: dict[int, Order] = field(default_factory=dict)
     open_by_cloid: dict[str, dict[int, Order]] = field(default_factory=dict)
     open_exits: dict[str, dict[int, Order]] = field(default_factory=dict)  # By coin.
-    history: deque[Json] = field(default_factory=lambda: deque(maxlen=2000))
-    fills: deque[Json] = field(default_factory=lambda: deque(maxlen=10_000))
-    transfers: list[Json] = field(default_factory=list)
+    history: Rows = field(default_factory=lambda: Rows(2000))
+    fills: Rows = field(default_factory=lambda: Rows(10_000))
+    twap_fills: Rows = field(default_factory=lambda: Rows(10_000))
+    fundings: Rows = field(default_factory=lambda: Rows(100_000))
+    transfers: Rows = field(default_factory=lambda: Rows(100_000))
+
+    def snapshot(self) -> "Account":
+        """A copy for queries. It shares the orders, which know their own earlier reports."""
+        return replace(
+            self,
+            funding_paid=self.funding_paid.copy(),
+            agents=self.agents.copy(),
+            builders=self.builders.copy(),
+            leverages=self.leverages.copy(),
+            positions=self.positions.copy(),
+            open=self.open.copy(),
+            history=self.history.snapshot(),
+            fills=self.fills.snapshot(),
+            twap_fills=self.twap_fills.snapshot(),
+            fundings=self.fundings.snapshot(),
+            transfers=self.transfers.snapshot(),
+        )
 
     def leverage(self, market: Market) -> Leverage:
         return self.leverages.get(market.name) or Leverage(
@@ -93,6 +133,13 @@ class Account:
     def free_margin(self, marks: dict[str, Decimal]) -> Decimal:
         return self.equity(marks) - sum(self.margin(coin, marks) for coin in self.positions)
 
+    def maintenance(self, coins: Iterable[str], marks: dict[str, Decimal]) -> Decimal:
+        """Half of the margin that these positions would need at their highest leverage."""
+        return sum(
+            (abs(self.positions[c].size) * marks[c] / (2 * BY_NAME[c].max_leverage) for c in coins),
+            ZERO,
+        )
+
     def find_open(self, oid_or_cloid: int | str) -> Order | None:
         if isinstance(oid_or_cloid, int):
             return self.open.get(oid_or_cloid)
@@ -110,13 +157,22 @@ class State:
     clock_ms: Callable[[], int]
     on_fill: Callable[[str, Json], None] = lambda user, fill: None
     marks: dict[str, Decimal] = field(
-        default_factory=lambda: {market.name: Decimal(market.first_mark) for market in MARKETS}
+        default_factory=lambda: {
+            market.name: Decimal(market.first_mark) for market in FIRST_MARKETS
+        }
     )
     accounts: dict[str, Account] = field(default_factory=dict)
     agent_owners: dict[str, str | None] = field(default_factory=dict)  # None once removed.
     asked_about: set[str] = field(default_factory=set)
     nonces: dict[str, list[int]] = field(default_factory=dict)  # By signer, ascending.
     events: list[Event] = field(default_factory=list)  # Not yet pushed to the feeds.
+    dexes: tuple[str, ...] = tuple(FIRST_DEXES)
+    depths: dict[str, Decimal] = field(default_factory=dict)  # By coin; no entry is no limit.
+    funding_rates: dict[str, Decimal] = field(default_factory=dict)
+    funded_hour: int = 0
+    liquidates: bool = False
+    open_order_limit: int | None = None
+    revision: int = 0  # Counts the reports on orders.
     cooldown_ms: int = 0
     clock_offset_ms: int = 0
     stopped_at_ms: int | None = None
@@ -124,6 +180,16 @@ class State:
 
     def now_ms(self) -> int:
         return self.stopped_at_ms or self.clock_ms() + self.clock_offset_ms
+
+    def snapshot(self) -> "State":
+        """A copy for queries, with its clock stopped. It copies no history."""
+        return replace(
+            self,
+            stopped_at_ms=self.now_ms(),
+            marks=self.marks.copy(),
+            accounts={user: account.snapshot() for user, account in self.accounts.items()},
+            agent_owners=self.agent_owners.copy(),
+        )
 
     def next_id(self) -> int:
         self.last_id += 1

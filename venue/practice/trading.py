@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from venue.practice import book
 from venue.practice.actions import Builder, Change, OrderSpec, Place, Priority, UpdateLeverage
-from venue.practice.markets import BY_ASSET, traded_market
+from venue.practice.markets import BY_ASSET, Market
 from venue.practice.state import Account, Leverage, Order, State
 from venue.practice.wire import ZERO, Json, Refused, show
 
@@ -69,7 +69,7 @@ def cancel(state: State, account: Account, asset: int, which: int | str, is_fast
 
 
 def update_leverage(state: State, account: Account, action: UpdateLeverage) -> None:
-    market = traded_market(action.asset)
+    market = _traded_market(state, action.asset)
     old, new = account.leverage(market), Leverage(action.leverage, action.is_cross)
     if not 1 <= new.value <= market.max_leverage:
         raise Refused("Invalid leverage value")
@@ -85,6 +85,15 @@ def update_leverage(state: State, account: Account, action: UpdateLeverage) -> N
     account.leverages[market.name] = new
 
 
+def _traded_market(state: State, asset: int) -> Market:
+    market = BY_ASSET.get(asset)
+    if market is None or market.name not in state.marks:
+        raise Refused(f"Invalid asset. asset={asset}")
+    if market.delisted:
+        raise Refused(f"Trading is halted. asset={asset}")
+    return market
+
+
 def _builder_rate(state: State, account: Account, builder: Builder | None) -> int:
     if builder is None:
         return 0
@@ -95,7 +104,7 @@ def _builder_rate(state: State, account: Account, builder: Builder | None) -> in
 
 
 def _draft(state: State, spec: OrderSpec) -> Order:
-    market, price, trigger = traded_market(spec.a), Decimal(spec.p), spec.t.trigger
+    market, price, trigger = _traded_market(state, spec.a), Decimal(spec.p), spec.t.trigger
     reference = Decimal(trigger.trigger_px) if trigger else state.marks[market.name]
     if trigger and (not reference or reference % market.tick(reference)):
         raise Refused(f"Invalid TP/SL price. asset={spec.a}")
@@ -134,7 +143,9 @@ def _submit(state: State, account: Account, order: Order, *, post_only: bool = F
         order.size = min(order.size, book.closable(account, order) or order.size)
     rejection = _rejection(state, account, order, post_only)
     family = (order,) if rejection else (order, *order.children)
-    account.orders.update({member.spec.c: member for member in family if member.spec.c})
+    for member in family:
+        if cloid := member.spec.c:
+            member.same_cloid_before, account.orders[cloid] = account.orders.get(cloid), member
     if rejection:
         book.report(state, account, order, rejection[0])
         return {"error": f"{rejection[1]} asset={order.spec.a}"}
@@ -145,7 +156,7 @@ def _submit(state: State, account: Account, order: Order, *, post_only: bool = F
     if order.oid in account.open:
         return {"resting": ids}
     mark = state.marks[order.market.name]
-    return {"filled": {"totalSz": show(order.size), "avgPx": show(mark), **ids}}
+    return {"filled": {"totalSz": show(order.filled), "avgPx": show(mark), **ids}}
 
 
 def _rejection(
@@ -158,6 +169,9 @@ def _rejection(
         return "rejected", "Order has zero size."
     if order.spec.r and not closable:
         return "reduceOnlyRejected", "Reduce only order would increase position."
+    is_full = state.open_order_limit is not None and len(account.open) >= state.open_order_limit
+    if is_full and (order.spec.r or tif not in ("Ioc", "FrontendMarket")):
+        return "tooManyOpenOrdersRejected", "Too many open orders."
     closes_in_full = order.spec.r and (not order.size or order.size >= closable)
     if order.price * order.size < MIN_VALUE_USD and not closes_in_full:
         return "minTradeNtlRejected", "Order must have minimum value of $10."
@@ -169,6 +183,7 @@ def _rejection(
             "badAloPxRejected",
             f"Post only order would have immediately matched, bbo was {touch}.",
         )
-    if tif in ("Ioc", "FrontendMarket") and not book.crosses(order, mark):
+    can_match = book.crosses(order, mark) and book.within_depth(state, order)
+    if tif in ("Ioc", "FrontendMarket") and not can_match:
         return "iocCancelRejected", "Order could not immediately match against any resting orders."
     return None

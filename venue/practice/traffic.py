@@ -3,19 +3,19 @@
 from collections import deque
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
-from venue.practice.wire import HOUR_MS, MINUTE_MS, Json
+from venue.practice.wire import MINUTE_MS, Delay, Json, Setting
 
 LOG_LENGTH = 2000
 
 
-class Fault(Struct, forbid_unknown_fields=True):
+class Fault(Setting):
     path: Literal["/exchange", "/info"]
-    kind: Literal["drop-reply", "drop-request", "status", "delay", "nonsense"]
+    kind: Literal["drop-reply", "drop-request", "status", "delay", "nonsense", "duplicate"]
     type: str | None = None
     status: int = 0
-    ms: Annotated[int, Meta(ge=0, le=HOUR_MS)] = 0
+    ms: Delay = 0
     after: bool = False
     count: Annotated[int, Meta(ge=0)] | None = None
 
@@ -27,7 +27,8 @@ class Fault(Struct, forbid_unknown_fields=True):
 
     @property
     def acts_first(self) -> bool:
-        return self.kind == "drop-reply" or (self.after and self.kind != "drop-request")
+        always = self.kind in ("drop-reply", "duplicate")
+        return always or (self.after and self.kind != "drop-request")
 
 
 class Traffic:

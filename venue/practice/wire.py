@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 Json = dict[str, Any]
 Uint = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -13,9 +13,19 @@ Cloid = Annotated[str, Meta(pattern=r"^0x[0-9a-fA-F]{32}\Z")]
 
 ZERO = Decimal(0)
 NOBODY = "0x" + "0" * 40
+NO_HASH = "0x" + "0" * 64
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
+
+Amount = Annotated[str, Meta(pattern=r"^[0-9]{1,12}(\.[0-9]{1,8})?\Z")]
+Chance = Annotated[float, Meta(ge=0, le=1)]
+Delay = Annotated[int, Meta(ge=0, le=HOUR_MS)]
+Interval = Annotated[int, Meta(ge=10, le=HOUR_MS)]
+
+
+class Setting(Struct, forbid_unknown_fields=True, rename="camel"):
+    """A part of a request to `/practice`."""
 
 
 class Refused(Exception):

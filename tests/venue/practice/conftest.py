@@ -1,6 +1,10 @@
+from contextlib import closing
+
 import pytest
 from eth_account import Account
 from hyperliquid.utils import signing
+
+from tests.support.practice_socket import Socket
 
 
 class Key:
@@ -95,3 +99,9 @@ def agent(owner, key):
     agent = key(2)
     assert owner.approve(agent.address) == "ok"
     return agent
+
+
+@pytest.fixture
+def socket(venue):
+    with closing(Socket(venue)) as socket:
+        yield socket

@@ -4,29 +4,7 @@ from contextlib import closing
 import pytest
 import websocket
 
-
-class Socket:
-    def __init__(self, venue):
-        self.raw = websocket.create_connection(venue.url.replace("http", "ws") + "/ws", timeout=20)
-
-    def close(self):
-        self.raw.shutdown()
-
-    def ask(self, method, **subscription):
-        """Everything up to the pong that follows, so that no test has to wait for silence."""
-        self.raw.send(json.dumps({"method": method, "subscription": subscription}))
-        return self.drain()
-
-    def drain(self):
-        self.raw.send('{"method": "ping"}')
-        messages = iter(lambda: json.loads(self.raw.recv()), {"channel": "pong"})
-        return [(message["channel"], message["data"]) for message in messages]
-
-
-@pytest.fixture
-def socket(venue):
-    with closing(Socket(venue)) as socket:
-        yield socket
+from tests.support.practice_socket import Socket
 
 
 def test_state_feeds_push_on_subscribing_and_when_a_mark_moves(venue, owner, socket):
