@@ -1,69 +1,145 @@
-"""Shares out the venue's weight for this IP address, so that nothing can starve an exit."""
+"""Shares out the venue's limits, so that no client can starve another's exit.
 
-from collections import deque
+Each limit has a common pool under the rule `is_fair`, and a reserve for each client's exits.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum
+from functools import partial
+from typing import Any
 
+from guardian.allowance import Actions, OrderSlots
+from guardian.shares import RESERVE_PERCENT, Pace, Window, is_fair
+from mandate.actions import MAX_BATCH
 from mandate.errors import MandateError
-from venue.weights import info_weight
+from venue.weights import WEIGHT_PER_MINUTE, action_weight, info_weight
 
+_GUARDIAN = "guardian"  # No client may have this name.
 _VENUE_MINUTE_SECONDS = 62  # It counts a request on arrival, which may be a moment later.
-
-
-class Window:
-    """A sum over the last minute."""
-
-    def __init__(self, elapsed: Callable[[], float], seconds: int = 60) -> None:
-        self._elapsed = elapsed
-        self._seconds = seconds
-        self._spent: deque[tuple[float, int]] = deque()
-        self._total = 0
-
-    def add(self, amount: int) -> None:
-        self._spent.append((self._elapsed(), amount))
-        self._total += amount
-
-    def total(self) -> int:
-        horizon = self._elapsed() - self._seconds
-        while self._spent and self._spent[0][0] <= horizon:
-            self._total -= self._spent.popleft()[1]
-        return self._total
-
-    def seconds_until_room(self) -> int:
-        return int(self._spent[0][0] + self._seconds - self._elapsed()) + 1 if self._spent else 1
+# Of the IP address's weight. Reads before an exit have 10, the reserve 8, and 2 are spare.
+_OWN_READS_PERCENT, _COMMON_PERCENT = 24, 56
 
 
 class Use(Enum):
-    """The most that each use may take, and the total past which it stops, in percent."""
+    """Weight that is spent in no client's name."""
 
-    CLIENT_READS = (50, 70)
-    OWN_READS = (24, 90)  # Under a quarter, with room for rows, which are charged afterwards.
-    OPENINGS = (100, 85)
-    EXITS = (100, 100)
+    OWN_READS = "the guardian's reads"
+    CLIENT_READS = "clients' reads"  # They are unsigned, so all of them are one party.
+    RESENDS = "resends"
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What an approved action would take."""
+
+    client: str
+    is_exit: bool
+    items: int  # The length of its batch.
+    resting: int  # How many of its orders may rest.
+    known_cancels: int  # How many different live orders it cancels.
+    own_open_orders: int  # The client's, with those on their way to the venue.
+    open_orders: int  # The account's, likewise.
 
 
 class Budget:
     def __init__(self, weight_per_minute: int | None, elapsed: Callable[[], float]) -> None:
         self.elapsed = elapsed
-        self._limit = weight_per_minute
-        self._windows = {use: Window(elapsed, _VENUE_MINUTE_SECONDS) for use in Use}
+        self.is_limited = weight_per_minute is not None
+        self._limit = weight_per_minute or WEIGHT_PER_MINUTE
+        self._parties = 2
+        window = partial(Window, elapsed, _VENUE_MINUTE_SECONDS)
+        self._common = window()
+        self._spent: defaultdict[str | Use, Window] = defaultdict(window)
+        self._reserves: defaultdict[str, Window] = defaultdict(window)
+        self._actions, self._slots = Actions(elapsed), OrderSlots()
+        # Each weighs 2, so that this pace spends a tenth of the weight.
+        self.exit_reads = Pace(elapsed, 1.1 * WEIGHT_PER_MINUTE / self._limit, burst=4)
+
+    def set_clients(self, count: int) -> None:
+        self._parties = count + 1
+
+    def take_allowance(self, used: int, cap: int) -> None:
+        """Takes the venue's answer to `userRateLimit`."""
+        self._actions.take_reading(used, cap)
+
+    def admit(self, demand: Demand) -> None:
+        """Charges for the action, or raises `rate-limited` and charges nothing."""
+        if self.is_limited:
+            self._require_slots(demand)
+            from_reserve = self._require_actions(demand)
+            self._pay_weight(demand)
+            self._actions.count(demand.client, demand.items, from_reserve)
 
     def take(self, use: Use, weight: int) -> bool:
-        """Charges `weight` if there is room. An exit is charged and never refused."""
-        if self._limit is not None and use is not Use.EXITS:
-            share, stop = use.value
-            total = sum(window.total() for window in self._windows.values()) + weight
-            own = self._windows[use].total() + weight
-            if own * 100 >= share * self._limit or total * 100 > stop * self._limit:
-                return False
-        self.charge(use, weight)
-        return True
+        """Charges `weight` if there is room."""
+        if use is Use.OWN_READS:
+            fits = (self._spent[use].total() + weight) * 100 < self._limit * _OWN_READS_PERCENT
+        else:
+            fits = self._fits_common(use, weight)
+        if fits:
+            self.charge(use, weight)
+        return fits or not self.is_limited
 
     def pay_for_read(self, use: Use, kind: str) -> None:
         if not self.take(use, info_weight(kind)):
             message = "these reads have used their share of the venue's request budget"
             raise MandateError("rate-limited", message, "wait a minute")
 
-    def charge(self, use: Use, weight: int) -> None:
-        if self._limit is not None:
-            self._windows[use].add(weight)
+    def charge(self, party: str | Use, weight: int) -> None:
+        """For weight that is spent whether there is room or not."""
+        if self.is_limited:
+            self._spent[party].add(weight)
+            if party is not Use.OWN_READS:
+                self._common.add(weight)
+
+    def charge_resend(self, request: dict[str, Any]) -> None:
+        """A resend is never refused, but it leaves less in the common pool."""
+        batches = (len(part) for part in request["action"].values() if isinstance(part, list))
+        self.charge(Use.RESENDS, action_weight(max(batches, default=1)))
+
+    def _fits_common(self, party: str | Use, weight: int) -> bool:
+        left = self._limit * _COMMON_PERCENT // 100 - self._common.total()
+        return is_fair(self._spent[party].total(), weight, left)
+
+    def _pay_weight(self, demand: Demand) -> None:
+        client, weight = demand.client, action_weight(demand.items)
+        # An opening leaves room for the largest exit, so a client's openings stop first.
+        if self._fits_common(client, weight + (0 if demand.is_exit else action_weight(MAX_BATCH))):
+            return self.charge(client, weight)
+        drawn = self._reserves[client].total()
+        share = self._limit * RESERVE_PERCENT // 100 // self._parties
+        if not _may_draw(demand, drawn == 0 or drawn + weight <= share):
+            raise _refusal(demand, "the venue's request budget", "wait a minute")
+        return self._reserves[client].add(weight)
+
+    def _require_actions(self, demand: Demand) -> int:
+        """How many of the items come from the client's reserve."""
+        client, actions = demand.client, self._actions
+        items = demand.items - demand.known_cancels  # Those were kept back when they were placed.
+        if not items or actions.fits_common(client, items, demand.open_orders + demand.resting):
+            return 0
+        fits = actions.fits_reserve(client, items, self._parties, may_rest=demand.resting > 0)
+        if not _may_draw(demand, fits):
+            hint = "each USDC that the account trades earns one more action"
+            raise _refusal(demand, "the actions that the venue allows this account", hint)
+        return items
+
+    def _require_slots(self, demand: Demand) -> None:
+        asked = demand.client, demand.resting, demand.own_open_orders
+        if not demand.resting or self._slots.fits_common(*asked, demand.open_orders):
+            return
+        if not _may_draw(demand, self._slots.fits_reserve(*asked, self._parties)):
+            what = "the open orders that the venue allows this account"
+            raise _refusal(demand, what, "cancel some orders")
+
+
+def _may_draw(demand: Demand, fits_reserve: bool) -> bool:
+    """Only an exit draws on a reserve, and the guardian's own exits are never refused."""
+    return demand.is_exit and (fits_reserve or demand.client == _GUARDIAN)
+
+
+def _refusal(demand: Demand, what: str, hint: str) -> MandateError:
+    rest = "and its reserve for exits too" if demand.is_exit else "and the rest is kept for exits"
+    return MandateError("rate-limited", f"this client has used its share of {what}, {rest}", hint)

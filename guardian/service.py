@@ -22,6 +22,8 @@ from guardian.http import server
 from guardian.http.access import Access
 from guardian.http.exit_reads import ExitReads
 from guardian.http.proxy import Proxy
+from guardian.http.turns import Turns
+from guardian.http.websockets import Websockets
 from guardian.journal.writer import Ledger
 from guardian.settings import OwnerSettings
 from guardian.signing.pipeline import SigningPipeline
@@ -84,6 +86,7 @@ async def run_guardian(
         for_reads = await enter(venue(timeout_seconds=SEND_SECONDS, before_read=pay))
         pay = partial(budget.pay_for_read, Use.CLIENT_READS)
         for_clients = await enter(venue(before_read=pay))
+        for_queries = await enter(venue())
 
         try:
             await promote_if_listed(home, for_actions)
@@ -123,7 +126,7 @@ async def run_guardian(
         access = Access(
             client_with_address=settings.client_with_address,
             client_with_token=settings.client_with_token,
-            submit=pipeline.submit,
+            submit=Turns(pipeline.submit).submit,
             preview=pipeline.preview,
             terms=lambda: settings.mandate.terms,
             limits=settings.limits,
@@ -137,9 +140,18 @@ async def run_guardian(
             refresh_missing=sync.refresh_missing,
         )
         exit_reads = ExitReads(for_reads, budget, account, supervisor)
-        proxy = Proxy(for_clients, budget, exit_reads)
+        proxy = Proxy(for_queries, budget, exit_reads)
+        websockets = Websockets(for_clients, account, supervisor)
         url = await enter(
-            server.serving(host.listen, access, proxy, options.port, options.requests_per_minute)
+            server.serving(
+                host.listen,
+                access,
+                proxy,
+                websockets,
+                for_clients,
+                options.port,
+                options.requests_per_minute,
+            )
         )
 
         async def obey(request: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,11 @@
-"""The two queries that a bot makes to close a position, answered even in a flood.
+"""The queries that a bot makes before an exit, answered even when clients' reads are spent.
 
-Callers share one request a second, so a flood of these very queries cannot use the reserve up.
+They wait in lanes, which take turns at about one request a second. Callers of the same query
+share one request, so a flood of these very queries neither spends more nor fills other lanes.
 """
 
 import asyncio
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -11,14 +13,16 @@ import aiohttp
 import msgspec
 
 from guardian.account.state import Account
-from guardian.budget import Budget, Use
+from guardian.budget import Budget
 from guardian.supervisor import Supervisor
 from mandate.markets import dex_of
 from venue.client import Venue
-from venue.weights import info_weight
 
-PAUSE_SECONDS = 1
-Query = tuple[tuple[str, str], ...]
+MAX_QUERIES_IN_A_LANE = 32
+MAX_CALLERS_IN_A_LANE = 512
+CROWD = 128  # With this many callers waiting in a lane, more are given a recent answer.
+RECENT_SECONDS = 10
+Reply = tuple[int, bytes]
 
 
 class ExitReads:
@@ -27,36 +31,82 @@ class ExitReads:
     ) -> None:
         self._venue, self._budget, self._account = venue, budget, account
         self._supervisor = supervisor
-        self._unsent: dict[Query, asyncio.Future[tuple[int, bytes]]] = {}
-        self._free_at = 0.0
+        self._lanes: dict[str, dict[bytes, asyncio.Future[Reply | None]]] = {}  # In turn order.
+        self._callers: Counter[str] = Counter()
+        self._recent: dict[bytes, tuple[float, Reply]] = {}
 
-    def recognise(self, query: dict[str, Any]) -> Query | None:
-        """The one spelling of `query`, if it asks for the mids or for the account's positions."""
-        account, dex = self._account.address, query.get("dex", "")
-        perps = self._account.catalog.by_name if self._account.catalog else ()
-        if dex not in ("", *map(dex_of, perps)):
-            return None
-        if query["type"] == "allMids":
-            return ("type", "allMids"), ("dex", dex)
-        if query["type"] == "clearinghouseState" and str(query.get("user")).lower() == account:
-            return ("type", "clearinghouseState"), ("user", account), ("dex", dex)
+    def recognise(self, query: dict[str, Any]) -> tuple[str, bytes] | None:
+        """The lane and the one spelling of `query`, if an exit may need it."""
+        account, kind = self._account, query["type"]
+        held = [coin for positions in account.positions.values() for coin in positions]
+        user = {"user": account.address}
+        is_ours = str(query.get("user")).lower() == account.address
+        if kind == "allMids" or (kind == "clearinghouseState" and is_ours):
+            dex, perps = query.get("dex", ""), account.catalog.by_name if account.catalog else ()
+            if dex in ("", *map(dex_of, held)):
+                lane = kind
+            elif dex in map(dex_of, perps):
+                lane = "no position"
+            else:
+                return None
+            return lane, _spell(kind, dex=dex, **({} if kind == "allMids" else user))
+        if kind == "l2Book" and query.get("nSigFigs") is None:
+            coin = query.get("coin")
+            if coin in held or any(order.coin == coin for order in account.orders.live.values()):
+                return kind if coin in held else "no position", _spell(kind, coin=coin)
+        if kind == "orderStatus" and is_ours and isinstance(name := query.get("oid"), int | str):
+            name = name.lower() if isinstance(name, str) else name
+            if client := account.orders.client_of(name):
+                return f"orders of {client}", _spell(kind, oid=name, **user)
         return None
 
-    async def read(self, query: Query) -> tuple[int, bytes]:
-        """The status and the body of an answer that was asked for after this call began."""
-        if query not in self._unsent:
-            self._unsent[query] = asyncio.Future()
-            self._supervisor.start("a read for an exit", partial(self._send, query))
-        return await asyncio.shield(self._unsent[query])
+    async def read(self, lane: str, query: bytes) -> Reply | None:
+        """The venue's status and body, or None if the lane is full.
 
-    async def _send(self, query: Query) -> None:
-        turn_at = max(self._free_at, self._budget.elapsed())
-        self._free_at = turn_at + PAUSE_SECONDS
-        await asyncio.sleep(turn_at - self._budget.elapsed())
-        answer, fields = self._unsent.pop(query), dict(query)
-        self._budget.charge(Use.EXITS, info_weight(fields["type"]))
+        Unless there is a crowd, the venue is asked after this call began.
+        """
+        asked_at, reply = self._recent.get(query, (0, None))
+        is_recent = reply and self._budget.elapsed() - asked_at <= RECENT_SECONDS
+        if is_recent and self._callers[lane] >= CROWD:
+            return reply
+        if not self._lanes:
+            self._supervisor.start("pacing the reads for exits", self._take_turns)
+        waiting = self._lanes.setdefault(lane, {})
+        if query not in waiting and len(waiting) < MAX_QUERIES_IN_A_LANE:
+            waiting[query] = asyncio.Future()
+        if query not in waiting or self._callers[lane] >= MAX_CALLERS_IN_A_LANE:
+            return None
+        self._callers[lane] += 1
+        try:
+            if reply := await asyncio.shield(waiting[query]):
+                return reply
+            raise TimeoutError
+        finally:
+            self._callers[lane] -= 1
+
+    async def _take_turns(self) -> None:
+        while self._lanes:
+            await self._budget.exit_reads.wait()
+            lane = next(iter(self._lanes))
+            waiting = self._lanes.pop(lane)
+            query = next(iter(waiting))
+            send = partial(self._send, query, waiting.pop(query))
+            self._supervisor.start("a read for an exit", send)
+            if waiting:
+                self._lanes[lane] = waiting
+
+    async def _send(self, query: bytes, answer: asyncio.Future[Reply | None]) -> None:
+        now = self._budget.elapsed()
         try:
             async with asyncio.timeout(self._venue.timeout_seconds):
-                answer.set_result(await self._venue.post("/info", msgspec.json.encode(fields)))
-        except (aiohttp.ClientError, TimeoutError) as error:
-            answer.set_exception(error)
+                reply = await self._venue.post("/info", query)
+        except (aiohttp.ClientError, TimeoutError):
+            return answer.set_result(None)
+        self._recent = {q: old for q, old in self._recent.items() if now - old[0] <= RECENT_SECONDS}
+        if reply[0] == 200:
+            self._recent[query] = now, reply
+        return answer.set_result(reply)
+
+
+def _spell(kind: str, **arguments: object) -> bytes:
+    return msgspec.json.encode({"type": kind, **arguments})

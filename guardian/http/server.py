@@ -5,6 +5,7 @@ import errno
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -12,10 +13,13 @@ from aiohttp.typedefs import Handler
 
 from guardian.http.access import Access
 from guardian.http.hyperliquid import MAX_REQUEST_BYTES, exchange
+from guardian.http.port import Port, claim_descriptors
 from guardian.http.proxy import Proxy
 from guardian.http.v1.routes import add_routes, error_response, json_response
+from guardian.http.websockets import Websockets
 from guardian.request import refusal
 from mandate.errors import MandateError
+from venue.client import Venue
 
 log = logging.getLogger(__name__)
 # The error for a malformed request quotes it, bearer token and all.
@@ -50,23 +54,28 @@ async def _not_from_a_page(request: web.Request, handler: Handler) -> web.Stream
 
 @asynccontextmanager
 async def serving(
-    listen: Listen, access: Access, proxy: Proxy, port: int, requests_per_minute: int | None
+    listen: Listen,
+    access: Access,
+    proxy: Proxy,
+    websockets: Websockets,
+    lookups: Venue,
+    port: int,
+    requests_per_minute: int | None,
 ) -> AsyncIterator[str]:
     """Yields the URL. On the way out, requests in flight get time to finish."""
 
     async def post_exchange(request: web.Request) -> web.Response:
         return json_response(await exchange(access, await request.read()))
 
-    async def close_sockets(_: web.Application) -> None:
-        for socket in list(proxy.sockets):
-            await socket.close()
-
-    app = web.Application(middlewares=[_not_from_a_page], client_max_size=MAX_REQUEST_BYTES)
+    claim_descriptors()
+    connections = Port()
+    middlewares = [_not_from_a_page, connections.track]
+    app = web.Application(middlewares=middlewares, client_max_size=MAX_REQUEST_BYTES)
     app.router.add_post("/exchange", post_exchange)
     app.router.add_post("/info", proxy.info)
-    app.router.add_get("/ws", proxy.websocket)
-    add_routes(app, access, proxy.venue, requests_per_minute)
-    app.on_shutdown.append(close_sockets)
+    app.router.add_get("/ws", websockets.serve)
+    add_routes(app, access, lookups, requests_per_minute)
+    app.on_shutdown.append(websockets.close_all)
     runner = web.AppRunner(
         app, access_log=None, logger=log, shutdown_timeout=10, auto_decompress=False
     )
@@ -75,7 +84,8 @@ async def serving(
         stack.push_async_callback(runner.cleanup)
         assert runner.server
         try:
-            port = await stack.enter_async_context(listen(runner.server, port))
+            accept = partial(connections.accept, runner.server)
+            port = await stack.enter_async_context(listen(accept, port))
         except OSError as error:
             fault = "is in use" if error.errno == errno.EADDRINUSE else "cannot be opened"
             hint = "pick another with --port"

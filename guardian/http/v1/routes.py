@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from guardian.budget import Window
 from guardian.http.access import Access
 from guardian.http.v1.call import Call
 from guardian.http.v1.openapi import openapi_document
 from guardian.http.v1.results import ApiError, from_error
 from guardian.http.v1.schemas import Failure, KeyHeader
 from guardian.http.v1.table import ROUTES, Route
+from guardian.shares import Window
 from mandate.errors import MandateError, printable
 from mandate.strict_json import load_json
 from venue.client import Venue

@@ -1,0 +1,70 @@
+"""Shares out what the venue allows one account: its actions, and its open orders."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from guardian.shares import RESERVE_PERCENT, Window, is_fair
+
+MAX_OPEN_ORDERS = 1000  # With this many, the venue rejects even a reduce-only order.
+_RESERVED_ORDERS = MAX_OPEN_ORDERS * RESERVE_PERCENT // 100
+_FIRST_ALLOWANCE = 10_000  # The reserve stops growing here, or a busy account's would be huge.
+
+
+class Actions:
+    """Time gives no action back; only trading does. So a client's use stands until then."""
+
+    def __init__(self, elapsed: Callable[[], float]) -> None:
+        self._cap: int | None = None
+        self._used = 0
+        self._recent = Window(elapsed)
+        self._common: Counter[str] = Counter()
+        self._reserve: Counter[str] = Counter()
+
+    def take_reading(self, used: int, cap: int) -> None:
+        # A reading may lag, so it cannot take back what was counted in the last minute.
+        used = max(used, min(self._used, used + self._recent.total()))
+        gained = 0 if self._cap is None else max((cap - used) - (self._cap - self._used), 0)
+        self._used, self._cap = used, cap
+        for uses in (self._reserve, self._common):
+            for client, use in reversed(uses.most_common()):  # The most modest client first.
+                uses[client] = max(use - gained, 0)
+                gained = max(gained - use, 0)
+
+    def fits_common(self, client: str, items: int, open_orders: int) -> bool:
+        """One action stays back for each open order, so that all of them can be cancelled."""
+        if self._cap is None:
+            return True
+        unspent_reserve = max(self._reserve_size() - self._reserve.total(), 0)
+        left = self._cap - self._used - open_orders - unspent_reserve
+        return is_fair(self._common[client], items, left)
+
+    def fits_reserve(self, client: str, items: int, parties: int, *, may_rest: bool) -> bool:
+        """Orders that rest get half, so a bot that keeps moving its stop can still close."""
+        share = max(self._reserve_size() // parties, 2)
+        return self._reserve[client] + items <= (share // 2 if may_rest else share)
+
+    def count(self, client: str, items: int, from_reserve: int) -> None:
+        self._used += items
+        self._recent.add(items)
+        self._common[client] += items - from_reserve
+        self._reserve[client] += from_reserve
+
+    def _reserve_size(self) -> int:
+        return min(self._cap or 0, _FIRST_ALLOWANCE) * RESERVE_PERCENT // 100
+
+
+class OrderSlots:
+    def __init__(self) -> None:
+        self._held_before_reserve: dict[str, int] = {}
+
+    def fits_common(self, client: str, wanted: int, own: int, total: int) -> bool:
+        fits = is_fair(own, wanted, MAX_OPEN_ORDERS - _RESERVED_ORDERS - total)
+        if fits:
+            self._held_before_reserve.pop(client, None)
+        return fits
+
+    def fits_reserve(self, client: str, wanted: int, own: int, parties: int) -> bool:
+        """Its reserve counts from the fewest orders that it has held since the pool refused it."""
+        before = min(own, self._held_before_reserve.get(client, own))
+        self._held_before_reserve[client] = before
+        return own + wanted <= before + _RESERVED_ORDERS // parties

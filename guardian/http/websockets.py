@@ -1,0 +1,171 @@
+"""`/ws`: any number of local sockets, served from a few shared ones to the venue."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from aiohttp import WSMsgType, web
+
+from guardian.account.state import Account
+from guardian.http.proxy import MAX_QUERY_BYTES, refuse
+from guardian.http.shared_feed import Json, SharedFeed, confirmation, frame, key_of
+from guardian.shares import Pace, Window
+from guardian.supervisor import Supervisor
+from mandate.errors import MandateError
+from mandate.strict_json import load_json
+from venue.client import Venue
+
+# The venue allows an IP address 10 sockets, 30 new ones a minute, 1,000 subscriptions, 10 users
+# and 2,000 messages a minute. These leave the guardian's own feed its 450 subscriptions.
+MAIN_FEED_SUBSCRIPTIONS = 350
+OTHER_FEEDS, OTHER_FEED_SUBSCRIPTIONS = 5, 40
+NEW_FEEDS_PER_MINUTE = 8  # For the main feed, and as many for all the others.
+MESSAGES_PER_SECOND, MESSAGE_BURST = 12, 200
+MAX_SUBSCRIPTIONS_PER_SOCKET = 150
+MAX_UNREAD_BYTES = 4 * 1024 * 1024
+_MAIN = ""
+
+
+class _LocalSocket:
+    """Nobody waits for its client: it is dropped if it falls too far behind."""
+
+    def __init__(self) -> None:
+        self.outbox: asyncio.Queue[str] = asyncio.Queue()
+        self.dropped = asyncio.Event()
+        self._unread_bytes = 0
+
+    def send(self, text: str) -> None:
+        if self._unread_bytes > MAX_UNREAD_BYTES:
+            self.drop()
+        elif not self.dropped.is_set():
+            self._unread_bytes += len(text)
+            self.outbox.put_nowait(text)
+
+    def drop(self) -> None:
+        self.dropped.set()
+
+    async def write(self, socket: web.WebSocketResponse) -> None:
+        with suppress(OSError):
+            while True:
+                await socket.send_str(text := await self.outbox.get())
+                self._unread_bytes -= len(text)
+                self.outbox.task_done()
+        self.drop()
+
+
+class Websockets:
+    def __init__(self, venue: Venue, account: Account, supervisor: Supervisor) -> None:
+        self._venue, self._account, self._supervisor = venue, account, supervisor
+        elapsed = account.clock.elapsed
+        self._pace = Pace(elapsed, 1 / MESSAGES_PER_SECOND, MESSAGE_BURST)
+        self._opened = {is_main: Window(elapsed) for is_main in (True, False)}
+        self._feeds: dict[str, SharedFeed] = {}
+        self._locals: list[_LocalSocket] = []
+
+    async def serve(self, request: web.Request) -> web.StreamResponse:
+        socket = web.WebSocketResponse(max_msg_size=MAX_QUERY_BYTES, compress=False)
+        if not socket.can_prepare(request):
+            return refuse(400, "malformed", "this is a websocket")
+        await socket.prepare(request)
+        self._locals.append(local := _LocalSocket())
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                reading = tasks.create_task(self._read(socket, local))
+                writing = tasks.create_task(local.write(socket))
+                await local.dropped.wait()
+                reading.cancel()
+                writing.cancel()
+        finally:
+            self._locals.remove(local)
+            for feed in self._feeds.values():
+                feed.leave(local, *feed.keys_of(local))
+        transport = request.transport
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await socket.close(drain=False)
+        if transport:
+            transport.abort()  # A plain close would wait for ever to send what is unread.
+        return socket
+
+    async def close_all(self, _: web.Application) -> None:
+        for local in self._locals:
+            local.drop()
+
+    async def _read(self, socket: web.WebSocketResponse, local: _LocalSocket) -> None:
+        with suppress(OSError):
+            async for message in socket:
+                if message.type is WSMsgType.TEXT:
+                    try:
+                        self._obey(local, load_json(message.data, "the message", MAX_QUERY_BYTES))
+                    except MandateError as error:
+                        local.send(frame("error", f"{error.code}: {error.message}"))
+                await local.outbox.join()  # A client that asks must read the replies.
+        local.drop()
+
+    def _obey(self, local: _LocalSocket, message: object) -> None:
+        why = "action-not-allowed: the websocket carries subscriptions only; post over HTTP"
+        match message:
+            case {"method": "ping"}:
+                local.send('{"channel":"pong"}')
+            case {"method": "subscribe", "subscription": {"type": str()} as subscription}:
+                self._subscribe(local, dict(subscription))
+            case {"method": "unsubscribe", "subscription": {"type": str()} as subscription}:
+                self._unsubscribe(local, dict(subscription))
+            case {"method": "subscribe" | "unsubscribe"}:
+                raise MandateError("malformed", "a subscription is an object with a type")
+            case {"method": "post", **rest}:
+                response = {"type": "action", "payload": {"status": "err", "response": why}}
+                local.send(frame("post", {"id": rest.get("id"), "response": response}))
+            case _:
+                local.send(frame("error", why))
+
+    def _subscribe(self, local: _LocalSocket, subscription: Json) -> None:
+        held = sum(len(feed.keys_of(local)) for feed in self._feeds.values())
+        if held >= MAX_SUBSCRIPTIONS_PER_SOCKET:
+            message = f"a socket has {MAX_SUBSCRIPTIONS_PER_SOCKET} subscriptions at most"
+            raise MandateError("rate-limited", message)
+        name = self._feed_name(subscription)
+        if name not in self._feeds:
+            self._open_feed(name)
+        self._feeds[name].join(local, subscription)
+
+    def _unsubscribe(self, local: _LocalSocket, subscription: Json) -> None:
+        feed = self._feeds.get(self._feed_name(subscription))
+        if feed and key_of(subscription) in feed.keys_of(local):
+            feed.leave(local, key_of(subscription))
+        local.send(confirmation("unsubscribe", subscription))
+
+    def _feed_name(self, subscription: Json) -> str:
+        """Subscriptions can share a feed only if its messages tell them apart.
+
+        A message does not always name its user, or how a book was rounded. Markets that the
+        guardian does not know are kept apart too, in case the venue hangs up on a wrong name.
+        """
+        options = {name: value for name, value in subscription.items() if value}
+        for told in ("type", "coin", "interval", "dex"):
+            options.pop(told, None)
+        user, coin = str(options.pop("user", "")).lower(), key_of(subscription)[1]
+        if user and user != self._account.address:
+            options["user"] = user
+        if coin and (catalog := self._account.catalog) and coin not in catalog.by_name:
+            options["coin"] = "unknown"
+        return repr(sorted(options.items())) if options else _MAIN
+
+    def _open_feed(self, name: str) -> None:
+        is_main = name == _MAIN
+        if not is_main and len(self._feeds.keys() - {_MAIN}) >= OTHER_FEEDS:
+            message = f"clients follow {OTHER_FEEDS} other users or sets of options at most"
+            raise MandateError("rate-limited", message)
+        if self._opened[is_main].total() >= NEW_FEEDS_PER_MINUTE:
+            raise MandateError("rate-limited", "too many new sockets to the venue; wait a minute")
+        self._opened[is_main].add(1)
+        size = MAIN_FEED_SUBSCRIPTIONS if is_main else OTHER_FEED_SUBSCRIPTIONS
+        self._feeds[name] = feed = SharedFeed(self._venue, self._pace, size)
+        self._supervisor.start("relaying a feed to clients", partial(self._relay, name, feed))
+
+    async def _relay(self, name: str, feed: SharedFeed) -> None:
+        if self._feeds.get(name) is feed:  # After a failure its listeners are gone.
+            try:
+                await feed.run()
+            finally:
+                del self._feeds[name]
