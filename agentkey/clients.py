@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -12,6 +13,7 @@ from mandate.errors import MandateError, printable
 from mandate.ethereum import Address
 
 CLIENTS = "clients.json"
+_COPY = "clients-copy.json"  # Lets the clients exit while clients.json is damaged.
 GUARDIAN = "guardian"  # The name under which the guardian's own actions are journaled.
 MAX_CLIENTS = 100
 
@@ -39,9 +41,21 @@ def parse_client_name(text: str) -> str:
     return name
 
 
-def read_clients(home: Home) -> list[Client]:
-    stored = home.load(CLIENTS, _ClientsFile)
+def read_clients(home: Home, name: str = CLIENTS) -> list[Client]:
+    stored = home.load(name, _ClientsFile)
     return stored.clients if stored else []
+
+
+def read_copy(home: Home) -> list[Client]:
+    """The last list of clients that could be read, or none."""
+    with suppress(MandateError):
+        return read_clients(home, _COPY)
+    return []
+
+
+def keep_copy(home: Home, clients: list[Client]) -> None:
+    if read_copy(home) != clients:
+        home.save(_COPY, _ClientsFile("agent-mandate-clients/1", clients))
 
 
 def add_client(home: Home, name: str) -> str:
@@ -72,3 +86,4 @@ def require_client(home: Home, name: str) -> None:
 
 def _save(home: Home, clients: list[Client]) -> None:
     home.save(CLIENTS, _ClientsFile("agent-mandate-clients/1", clients))
+    keep_copy(home, clients)

@@ -25,10 +25,12 @@ class Actions:
         used = max(used, min(self._used, used + self._recent.total()))
         gained = 0 if self._cap is None else max((cap - used) - (self._cap - self._used), 0)
         self._used, self._cap = used, cap
-        for uses in (self._reserve, self._common):
-            for client, use in reversed(uses.most_common()):  # The most modest client first.
-                uses[client] = max(use - gained, 0)
-                gained = max(gained - use, 0)
+        # What was gained frees the most modest client first, so that a loop is served last.
+        for client, _ in reversed((self._common + self._reserve).most_common()):
+            for uses in (self._reserve, self._common):
+                freed = min(uses[client], gained)
+                uses[client] -= freed
+                gained -= freed
 
     def fits_common(self, client: str, items: int, open_orders: int) -> bool:
         """One action stays back for each open order, so that all of them can be cancelled."""

@@ -1,12 +1,13 @@
 """What a door hands to the signing pipeline, and what it gets back."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
 from guardian.journal.entries import AnswerEntry, RequestEntry
 from mandate.actions import Action
 from mandate.errors import MandateError
+from mandate.terms import Terms
 from venue.shapes import Answer
 
 DONE = Answer("ok", {"type": "default"})
@@ -15,6 +16,13 @@ UNKNOWN = Answer(
     "err",
     "outcome-unknown: the venue's answer was lost and this may have been placed."
     " Repeat the very same request to learn the outcome; do not make a new one.",
+)
+
+
+UNKNOWN_EXIT = Answer(
+    "err",
+    "outcome-unknown: the venue's answer was lost and this may have been done."
+    " It opens nothing, so read the account and send a new request if one is still needed.",
 )
 
 
@@ -35,6 +43,10 @@ class Record(msgspec.Struct, frozen=True):
     request: RequestEntry
     answer: AnswerEntry | None = None
 
+    def is_unsettled(self) -> bool:
+        unanswered = self.answer is None or self.answer.outcome == "unknown"
+        return self.request.approved is not None and unanswered
+
     def reply(self) -> Answer:
         """What the client is told, in the venue's shape."""
         if self.request.refused:
@@ -44,3 +56,18 @@ class Record(msgspec.Struct, frozen=True):
 
 def refusal(error: MandateError) -> Answer:
     return Answer("err", f"{error.code}: {error.message}" + (error.hint and f"; {error.hint}"))
+
+
+Submit = Callable[[Request], Awaitable[Record]]
+
+
+async def act(submit: Submit, terms: Terms, action: Action, reason: str) -> Answer:
+    """Submits an action of the guardian's own. It is judged and journaled like any other."""
+    asked = msgspec.json.encode({"reason": reason})
+    request = Request(
+        client="guardian", asked=asked, build=lambda: action, vault_address=terms.account
+    )
+    try:
+        return (await submit(request)).reply()
+    except MandateError as error:
+        return refusal(error)

@@ -12,6 +12,7 @@ from typing import Any
 from agentkey.clients import GUARDIAN
 from agentkey.home import PENDING, Home
 from guardian import control
+from guardian.account.checkpoint import Checkpoint
 from guardian.account.reader import Reader
 from guardian.account.state import Account
 from guardian.account.sync import AccountSync
@@ -25,21 +26,24 @@ from guardian.http.proxy import Proxy
 from guardian.http.turns import Turns
 from guardian.http.websockets import Websockets
 from guardian.journal.writer import Ledger
+from guardian.leverage import StartingLeverage
 from guardian.settings import OwnerSettings
 from guardian.signing.pipeline import SigningPipeline
-from guardian.signing.rotation import KeyRotation
+from guardian.signing.rotation import KeyRotation, unseal_newest
 from guardian.signing.situation import SituationBuilder
 from guardian.supervisor import Supervisor
 from guardian.wind_down import WindDown
 from mandate.errors import MandateError
 from mandate.refusal import Rule
 from venue.account import read_state
-from venue.activation import promote_if_listed
 from venue.client import Venue
+from venue.weights import info_weight
 
 log = logging.getLogger(__name__)
 SEND_SECONDS = 5
-_START_SECONDS = 5  # After this long without the venue, it serves anyway, so that exits pass.
+_FIRST_READ_SECONDS = 1  # The longest that a read may keep the port closed.
+_START_SECONDS = 3  # It reports its start after this long, even if nothing can open yet.
+_LEVERAGE_RETRY_SECONDS = 30
 _EXITS_ONLY = (Rule.MANDATE_EXPIRED, Rule.FROZEN, Rule.STATE_UNREADABLE)
 
 
@@ -81,46 +85,56 @@ async def run_guardian(
         # Each use has connections of its own, so that a flood of reads cannot keep an exit waiting.
         enter = stack.enter_async_context
         venue = partial(Venue, options.venue_url, connector=host.connector)
-        for_actions = await enter(venue(timeout_seconds=SEND_SECONDS))
+        resend = budget.charge_resend
+        for_actions = await enter(venue(timeout_seconds=SEND_SECONDS, before_resend=resend))
+        for_approvals = await enter(
+            venue(
+                timeout_seconds=SEND_SECONDS,
+                before_read=lambda kind: budget.charge(Use.OWN_READS, info_weight(kind)),
+            )
+        )
         pay = partial(budget.pay_for_read, Use.OWN_READS)
         for_reads = await enter(venue(timeout_seconds=SEND_SECONDS, before_read=pay))
         pay = partial(budget.pay_for_read, Use.CLIENT_READS)
         for_clients = await enter(venue(before_read=pay))
         for_queries = await enter(venue())
 
-        try:
-            await promote_if_listed(home, for_actions)
-        except MandateError as error:
-            log.warning("a pending key was left as it is: %s", error)
-        grant = home.require_current()
-        key = grant.unseal(password)
+        grant, key = await unseal_newest(home, password, for_approvals)
         account = Account(grant.mandate.terms.account.lower(), clock)
-        try:
-            clock.report((await read_state(for_reads, account.address))[1])
-        except MandateError as error:
-            if options.new_ledger:  # Only the venue knows which day is to count as spent.
-                raise
-            log.warning("%s; nothing opens until it answers", error)
+        await _learn_time(for_reads, account, is_needed=options.new_ledger)
         ledger = Ledger.open(home, clock.now_ms(), host, replace_if_lost=options.new_ledger)
         stack.callback(ledger.close)
+        checkpoint = Checkpoint(account, ledger)
+        stack.callback(checkpoint.save)
         stack.push_async_callback(supervisor.stop)
         ledger.append_event(clock.now_ms(), "started")
 
         settings = OwnerSettings(home, grant.mandate, ledger, clock)
-        reader = Reader(for_reads, account, settings, ledger, budget, supervisor)
-        sync = AccountSync(reader, settings, supervisor)
+        sync = AccountSync(
+            Reader(for_reads, account, settings, budget, supervisor), settings, supervisor
+        )
         situations = SituationBuilder(settings, ledger, sync, supervisor)
         pipeline = SigningPipeline(key, for_actions, situations, ledger, budget, supervisor)
-        del key, password  # From here on only the pipeline holds the key.
-        rotation = KeyRotation(home, for_actions, pipeline, situations, supervisor)
-        wind_down = WindDown(pipeline.submit, situations, ledger)
+        pipeline.resume(checkpoint.later_requests())
+        rotation = KeyRotation(home, for_approvals, pipeline, situations, supervisor)
+        rotation.resume(password)
+        del key, password  # From here on only the signing package holds a key.
+
+        async def prepare() -> None:
+            """Exits are served meanwhile, since any of this can stall."""
+            await sync.catch_up()
+            leverage = StartingLeverage(pipeline.submit, situations, lower=options.set_leverage)
+            is_done = await leverage.check()
+            pipeline.openings_allowed.set()
+            while options.set_leverage and not is_done:
+                await asyncio.sleep(_LEVERAGE_RETRY_SECONDS)
+                is_done = await leverage.check()
 
         supervisor.start("following the venue's feeds", sync.feed.run)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(sync.catch_up(), _START_SECONDS)
-        await wind_down.check_leverage(lower=options.set_leverage)
+        supervisor.start("preparing for openings", prepare)
         supervisor.start("reading the account", sync.run)
-        supervisor.start("pulling resting openings", wind_down.run)
+        supervisor.start("pulling resting openings", WindDown(pipeline.submit, situations).run)
+        supervisor.start("saving the account", checkpoint.run)
         supervisor.start("writing the ledger", ledger.keep_flushing)
 
         access = Access(
@@ -163,5 +177,18 @@ async def run_guardian(
             return {"url": url, "pid": os.getpid(), "agent": agent, "problem": problem}
 
         await enter(control.serving(host, home, obey))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(pipeline.openings_allowed.wait(), _START_SECONDS)
         reasons = map(situations.stoppages(GUARDIAN).get, _EXITS_ONLY)
         yield Running(url, settings.mandate.terms.agent, next(filter(None, reasons), None))
+
+
+async def _learn_time(venue: Venue, account: Account, *, is_needed: bool) -> None:
+    """A new ledger needs it, because only the venue knows which day is to count as spent."""
+    try:
+        async with asyncio.timeout(None if is_needed else _FIRST_READ_SECONDS):
+            account.take_state("", *await read_state(venue, account.address))
+    except (MandateError, TimeoutError) as error:
+        if is_needed:
+            raise
+        log.warning("%s; nothing opens until it answers", str(error) or "the venue is slow")

@@ -5,10 +5,11 @@ import os
 import stat
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
-from agentkey.clients import CLIENTS, read_clients, token_hash
+from agentkey.clients import CLIENTS, Client, keep_copy, read_clients, read_copy, token_hash
 from agentkey.home import CURRENT, FROZEN, Home
 from agentkey.policy import POLICY, Policy, read_policy
 from guardian.clock import VenueClock
@@ -72,6 +73,15 @@ class OwnerSettings:
         self.refresh()
         return self._client_by_token_hash.get(token_hash(secret))
 
+    def count_clients(self) -> int:
+        return len(self._client_by_address)
+
+    def has_loss_limit(self) -> bool:
+        """Whether the mandate, the policy or any client's section of it limits a loss."""
+        return any(
+            self.limits(name).each["max_daily_loss_usd"] for name in ("", *self.policy.clients)
+        )
+
     def problem(self) -> str | None:
         return next(iter(self._problems.values()), None)
 
@@ -117,10 +127,20 @@ class OwnerSettings:
         self._note(POLICY, "policy", self.policy.text)
 
     def _read_clients(self) -> None:
-        clients = read_clients(self._home)
+        try:
+            clients = read_clients(self._home)
+        except MandateError:
+            if not self._client_by_address:  # Nothing opens, but they must still be able to exit.
+                self._admit(read_copy(self._home))
+            raise
+        self._admit(clients)
+        with suppress(MandateError, OSError):  # A full disk must not lock the clients out.
+            keep_copy(self._home, clients)
+        self._note(CLIENTS, "clients", ", ".join(client.name for client in clients) or None)
+
+    def _admit(self, clients: list[Client]) -> None:
         self._client_by_address = {client.address: client.name for client in clients}
         self._client_by_token_hash = {client.secret_sha256: client.name for client in clients}
-        self._note(CLIENTS, "clients", ", ".join(client.name for client in clients) or None)
 
     def _read_frozen(self) -> None:
         self.frozen = self._home.is_frozen()

@@ -77,6 +77,10 @@ class Order(_Strict, frozen=True):
         return Decimal(self.size_text)
 
     @property
+    def may_rest(self) -> bool:
+        return self.kind.limit is None or self.kind.limit.tif in ("Gtc", "Alo")
+
+    @property
     def trigger_price(self) -> Decimal | None:
         return Decimal(self.kind.trigger.price_text) if self.kind.trigger else None
 
@@ -174,6 +178,13 @@ def changes_of(action: Action) -> tuple[Change, ...]:
     if isinstance(action, BatchModify):
         return action.modifies
     return (action,) if isinstance(action, Modify) else ()
+
+
+def targets_of(action: Action) -> list[int | str]:
+    """The oid or cloid of each order that the action would cancel or modify."""
+    if isinstance(action, Cancel | CancelByCloid):
+        return [item.oid if isinstance(item, ByOid) else item.cloid for item in action.cancels]
+    return [change.oid for change in changes_of(action)]
 
 
 def orders_of(action: Action) -> tuple[Order, ...]:

@@ -23,12 +23,14 @@ class Venue:
         *,
         timeout_seconds: float = 10,
         before_read: Callable[[str], None] = lambda kind: None,
+        before_resend: Callable[[dict[str, Any]], None] = lambda request: None,
         connector: Callable[[], aiohttp.BaseConnector] = aiohttp.TCPConnector,
     ) -> None:
         """`timeout_seconds` covers a call with all its resends. `before_read` may raise."""
         self.url = url
         self.timeout_seconds = timeout_seconds
         self._before_read, self._connector = before_read, connector
+        self._before_resend = before_resend
 
     async def __aenter__(self) -> Self:
         self.session = aiohttp.ClientSession(
@@ -83,6 +85,8 @@ class Venue:
             await asyncio.sleep(pause)
             if path == "/info":
                 self._before_read(request["type"])
+            elif pause:
+                self._before_resend(request)
             try:
                 async with asyncio.timeout_at(deadline):
                     status, data = await self.post(path, body)

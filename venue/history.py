@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import msgspec
-
 from venue.account import read_fills, read_state
 from venue.client import Venue
 from venue.shapes import Fill, OrderUpdate, TwapSlice, VenueOrder

@@ -92,7 +92,9 @@ class AccountState(_Shape, frozen=True):
 
     @property
     def positions(self) -> dict[str, Position]:
-        return {held.position.coin: held.position for held in self.asset_positions if held.position.szi}
+        return {
+            held.position.coin: held.position for held in self.asset_positions if held.position.szi
+        }
 
 
 class SpotBalance(_Shape, frozen=True):

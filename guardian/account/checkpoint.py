@@ -5,10 +5,12 @@ import logging
 
 import msgspec
 
+from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import CountedOrder
-from guardian.account.fills import FillHistory, Gap
+from guardian.account.fills import GAP_MS, FillHistory, Gap
 from guardian.account.state import Account
 from guardian.journal.writer import Ledger
+from guardian.request import Record
 from mandate.actions import CLOID_PREFIX, orders_of
 from mandate.errors import printable
 from mandate.terms import iso_time, plain
@@ -29,14 +31,23 @@ class Checkpoint:
     def __init__(self, account: Account, ledger: Ledger) -> None:
         self._account, self._ledger = account, ledger
         self._name = f"account/1 {account.address}"
-        self.restored_seq: int | None = None
+        self._saved_seq: int | None = None
         account.orders.sender_of, account.on_gap = self._sender_of, self._record_gap
         account.catalog = ledger.load("catalog", Catalog)  # Exits need only this, however old.
         self._catalog = account.catalog
         if saved := ledger.load(self._name, _Saved):
-            self.restored_seq, account.fills = saved.seq, saved.fills
+            self._saved_seq, account.fills = saved.seq, saved.fills
             for order in saved.orders:
                 account.orders.add(order)
+                if order.oid is None and order.ended_ms is None:
+                    account.orders.doubted[order] = None
+
+    def later_requests(self) -> list[Record]:
+        """The approved requests that the saved orders lack, and those that await an outcome."""
+        since_ms = self._account.clock.now_ms() - 2 * GAP_MS  # Where nothing was saved yet.
+        later = self._ledger.approved_since(self._saved_seq, since_ms)
+        by_seq = {record.seq: record for record in (*self._ledger.unsettled(), *later)}
+        return [by_seq[seq] for seq in sorted(by_seq)]
 
     async def run(self) -> None:
         while True:
@@ -61,7 +72,9 @@ class Checkpoint:
             sent = (CountedOrder.sent(record.seq, record.request, index) for index in indexes)
             return sender[1] if any(order.could_be(found) for order in sent) else None
         # Without the ledger that knew them, any guardian's cloid may be one of ours.
-        is_unrecorded = self._ledger.is_spare or found.timestamp <= (self._ledger.fact("spent_at_ms") or 0)
+        is_unrecorded = self._ledger.is_spare or found.timestamp <= (
+            self._ledger.fact("spent_at_ms") or 0
+        )
         return GUARDIAN if is_unrecorded and found.cloid.startswith(CLOID_PREFIX) else None
 
     def _record_gap(self, gap: Gap) -> None:

@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Self
 
 from guardian.journal.entries import RequestEntry
-from mandate.actions import orders_of
+from mandate.actions import CLOID_PREFIX, Place, orders_of
 from mandate.situation import order_value
 from venue.shapes import Fill, VenueOrder
 
@@ -32,7 +32,7 @@ class CountedOrder:
     client: str | None = None
     place: tuple[int, int] | None = None  # The journal entry, and the order's index in it.
     expires_ms: int | None = None
-    shares_cloid: bool = False  # Then the cloid alone does not tell which order the venue means.
+    may_share_cloid: bool = False  # The client chose the cloid, and may have used it before.
 
     left: Decimal  # What may still fill.
     most: Decimal  # The most that can ever have filled.
@@ -50,6 +50,7 @@ class CountedOrder:
         order = orders_of(entry.action)[index]
         market = entry.situation.markets[order.asset]
         assert market is not None  # An approved action's markets are all known.
+        is_generated = (order.cloid or "").startswith(CLOID_PREFIX)
         return cls(
             coin=market.name,
             is_buy=order.is_buy,
@@ -62,6 +63,7 @@ class CountedOrder:
             client=entry.client,
             place=(seq, index),
             expires_ms=entry.expires_after_ms,
+            may_share_cloid=not (isinstance(entry.action, Place) and is_generated),
             left=order.size,
             most=order.size,
         )

@@ -30,7 +30,7 @@ class AccountFeeds(Feed):
             self.subscribe(kind, user=account.address)
 
     def _reconnected(self) -> None:
-        """The venue does not replay the order updates that we missed, so the lists are read again."""
+        """The venue does not replay missed order updates, so the open orders are read again."""
         if self._was_connected:
             for dex in self._account.positions:
                 self._account.stamp(Kind.ORDERS, dex, NEVER)

@@ -42,7 +42,7 @@ class FillHistory(msgspec.Struct):
     """The ledger stores this whole, since the venue keeps only the last 10,000 fills."""
 
     counted_from_ms: int | None = None  # Older fills were counted already, or do not matter.
-    read_to_ms: int = 0
+    read_to_ms: dict[str, int] = {}  # For each kind of request, all older fills have been read.
     counted: dict[str, int] = {}  # The time of each newer fill, by its ids.
     loss_by_day: dict[int, Decimal] = {}  # Fees less closed PnL, of the whole account.
     first_reading_ms: dict[str, int] = {}  # By dex.
@@ -50,13 +50,24 @@ class FillHistory(msgspec.Struct):
     markets: dict[str, Explained] = {}  # Those with a position or a later fill.
     gaps: list[Gap] = []
 
-    def read_from_ms(self, lag_ms: int) -> int:
+    def read_from_ms(self, kind: str) -> int:
         """Where the next request for fills must begin, to bring all that may be missing."""
-        doubts = [market.at_ms for market in self.markets.values() if market.doubted_ms]
-        return max(min([self.read_to_ms - lag_ms, *doubts]), self.counted_from_ms or 0)
+        return max(
+            min([self.read_to_ms.setdefault(kind, 0), *self._doubts_ms()]),
+            self.counted_from_ms or 0,
+        )
 
     def is_whole(self) -> bool:
-        return not any(market.doubted_ms for market in self.markets.values())
+        return not self._doubts_ms()
+
+    def overdue(self) -> list[str]:
+        """The markets whose position has gone unexplained for too long."""
+        return [
+            coin
+            for coin, market in self.markets.items()
+            if market.doubted_ms
+            and self.last_reading_ms[dex_of(coin)] - market.doubted_ms >= GAP_MS
+        ]
 
     def size_by_fills(self, coin: str) -> Decimal | None:
         market = self.markets.get(coin)
@@ -81,15 +92,12 @@ class FillHistory(msgspec.Struct):
                 self._market(fill.coin).later_fills.append(fill)
         return new
 
-    def explain(self, dex: str, positions: dict[str, Position], reading_ms: int) -> list[str]:
-        """Checks a reading against the fills. Returns the markets whose gap has lasted too long."""
-        coins = list(dict.fromkeys([*(c for c in self.markets if dex_of(c) == dex), *positions]))
-        for coin in coins:
+    def explain(self, dex: str, positions: dict[str, Position], reading_ms: int) -> None:
+        """Checks a reading against the fills."""
+        for coin in dict.fromkeys([*(c for c in self.markets if dex_of(c) == dex), *positions]):
             self._explain(coin, self._market(coin), positions.get(coin), reading_ms)
         self.first_reading_ms.setdefault(dex, reading_ms)
         self.last_reading_ms[dex] = reading_ms
-        doubts = ((coin, self.markets[coin].doubted_ms) for coin in coins if coin in self.markets)
-        return [coin for coin, since_ms in doubts if since_ms and reading_ms - since_ms >= GAP_MS]
 
     def close_gap(self, coin: str, position: Position | None, at_ms: int, mark: Decimal) -> Gap:
         """Books the missing fills of a market as one trade, at the worse of two marks."""
@@ -109,13 +117,18 @@ class FillHistory(msgspec.Struct):
         self._settle(coin, position, at_ms, fills)
         return gap
 
-    def forget_old(self) -> None:
-        starts = [self.read_to_ms, *(m.at_ms for m in self.markets.values() if m.doubted_ms)]
-        self.gaps = [gap for gap in self.gaps if gap.to_ms > self.read_to_ms - 4 * _REMEMBERED_MS]
-        from_ms = min([*starts, *(gap.from_ms for gap in self.gaps)]) - _REMEMBERED_MS
+    def finish_read(self, kind: str, to_ms: int) -> None:
+        """Notes how far a request reached. Fills that no request can bring again are forgotten."""
+        self.read_to_ms[kind] = max(to_ms, self.read_to_ms[kind])
+        self.gaps = [gap for gap in self.gaps if gap.to_ms > to_ms - 4 * _REMEMBERED_MS]
+        starts = [*self.read_to_ms.values(), *self._doubts_ms(), *(g.from_ms for g in self.gaps)]
+        from_ms = min(starts) - _REMEMBERED_MS
         self.counted_from_ms = from_ms = max(from_ms, self.counted_from_ms or 0)
         self.counted = {key: time for key, time in self.counted.items() if time >= from_ms}
         self.loss_by_day = {d: v for d, v in self.loss_by_day.items() if d >= from_ms // DAY_MS}
+
+    def _doubts_ms(self) -> list[int]:
+        return [market.at_ms for market in self.markets.values() if market.doubted_ms]
 
     def _market(self, coin: str) -> Explained:
         dex = dex_of(coin)
@@ -137,7 +150,9 @@ class FillHistory(msgspec.Struct):
         included = set(fills)
         later = [fill for fill in self.markets.pop(coin).later_fills if fill not in included]
         if position:
-            self.markets[coin] = Explained(at_ms, position.szi, position.cost_usd, position.mark, later)
+            self.markets[coin] = Explained(
+                at_ms, position.szi, position.cost_usd, position.mark, later
+            )
         elif later:
             self.markets[coin] = Explained(at_ms, _ZERO, later_fills=later)
 

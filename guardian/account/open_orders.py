@@ -47,7 +47,9 @@ class OpenOrders:
     def is_taken(self, cloid: str) -> bool:
         if (newest := self._by_cloid.get(cloid)) is None:
             return False
-        return bool(newest.filled) or any(order.cloid == cloid for order in self.unended())
+        return 0 < newest.size <= newest.filled or any(
+            order.cloid == cloid for order in self.unended()
+        )
 
     def unended(self) -> list[CountedOrder]:
         return [order for order in self.counted if order.ended_ms is None]
@@ -101,7 +103,10 @@ class OpenOrders:
         self.end(order, self._clock.now_ms() + MAX_LAG_MS)
 
     def take_update(self, update: OrderUpdate) -> CountedOrder:
-        order, found = self._recognise(update.order), update.order
+        order, found = (
+            self._recognise(update.order, update.is_live or update.status == "filled"),
+            update.order,
+        )
         if not update.is_live:
             # A cancelled order's size is what was left of it.
             unfilled = ZERO if update.status == "filled" else found.sz
@@ -113,7 +118,7 @@ class OpenOrders:
     def take_snapshot(self, dex: str, orders: list[VenueOrder]) -> None:
         listed = {found.oid: found for found in orders}
         for found in orders:
-            order = self._recognise(found)
+            order = self._recognise(found, True)
             self.doubted.pop(order, None)
             if found.sz < order.left and not order.reduce_only:  # The list carries no time.
                 order.has_filled(order.size - found.sz, self._clock.now_ms() + MAX_LAG_MS)
@@ -143,12 +148,13 @@ class OpenOrders:
             if order.ended_ms is not None and order.ended_ms + GAP_MS * bool(awaited) < reading_ms:
                 self._drop(order)
 
-    def _recognise(self, found: VenueOrder) -> CountedOrder:
+    def _recognise(self, found: VenueOrder, still_counts: bool) -> CountedOrder:
         if order := self.named(found.oid):
             return order
         unnamed = (o for o in self.counted if o.oid is None and o.ended_ms is None)
         order = next((o for o in unnamed if o.could_be(found)), None)
-        if order is None or order.shares_cloid:
+        # An earlier try with the same cloid may be what was rejected or cancelled.
+        if order is None or (order.may_share_cloid and not still_counts):
             client = order.client if order else self.sender_of(found)
             order = self.add(CountedOrder.seen(found))
             order.client = client

@@ -7,9 +7,10 @@ from functools import partial
 
 from guardian.account.counted_order import CountedOrder
 from guardian.account.state import Account, Kind
-from guardian.budget import Budget, Use, Window
+from guardian.budget import Budget, Use
 from guardian.clock import MAX_LAG_MS, NEVER
 from guardian.settings import OwnerSettings
+from guardian.shares import Window
 from guardian.supervisor import Supervisor
 from mandate.errors import MandateError
 from mandate.markets import dex_of
@@ -26,7 +27,12 @@ _LOOK_UPS_PER_MINUTE = 40  # So that a lost batch cannot spend what the other re
 
 class Reader:
     def __init__(
-        self, venue: Venue, account: Account, settings: OwnerSettings, budget: Budget, supervisor: Supervisor
+        self,
+        venue: Venue,
+        account: Account,
+        settings: OwnerSettings,
+        budget: Budget,
+        supervisor: Supervisor,
     ) -> None:
         self.venue, self.account, self.budget = venue, account, budget
         self._settings, self._supervisor, self._clock = settings, supervisor, account.clock
@@ -39,7 +45,7 @@ class Reader:
 
     def read(self, kind: Kind, of: str = "") -> asyncio.Task[None]:
         """`of` is a market for leverage and otherwise a dex. A failure leaves the reading stale."""
-        readers = {
+        readers: dict[Kind, Callable[[str, float], Awaitable[None]]] = {
             Kind.MARK: self._marks,
             Kind.LEVERAGE: self._leverage,
             Kind.POSITIONS: self._positions,
@@ -101,8 +107,9 @@ class Reader:
         self.account.stamp(Kind.ALLOWANCE, "", asked_at)
 
     async def _marks(self, dex: str, asked_at: float) -> None:
-        shape = tuple[Meta, list[AssetContext]]
-        meta, contexts = await self.venue.info("metaAndAssetCtxs", shape, dex=dex)
+        meta, contexts = await self.venue.info(
+            "metaAndAssetCtxs", tuple[Meta, list[AssetContext]], dex=dex
+        )
         for listing, context in zip(meta.universe, contexts, strict=False):
             self.account.take_mark(listing.name, context.mark_px, asked_at)
 
@@ -130,11 +137,17 @@ class Reader:
             recent = await self.venue.info("userFills", list[Fill], user=self.account.address)
             self.budget.charge(Use.OWN_READS, len(recent) // 20)
             dexes = sorted({dex_of(fill.coin) for fill in recent}.intersection(dexes))
-        await asyncio.gather(*(self._positions(d) for d in dexes if d not in self.account.positions))
+        await asyncio.gather(
+            *(self._positions(d) for d in dexes if d not in self.account.positions)
+        )
         self.account.stamp(Kind.DEXES, "", asked_at)
 
     async def _fills(
-        self, kind: Kind, read: Callable[[Venue, str, int], Awaitable[list[Fill]]], _: str, asked_at: float
+        self,
+        kind: Kind,
+        read: Callable[[Venue, str, int], Awaitable[list[Fill]]],
+        _: str,
+        asked_at: float,
     ) -> None:
         account, history = self.account, self.account.fills
         if self._clock.reported_ms is None:  # The local clock may name the wrong day.

@@ -40,6 +40,7 @@ MAX_AGE_SECONDS = {
     Kind.AGENTS: 60,
     Kind.ALLOWANCE: 120,
 }
+FETCH_SECONDS = 2  # The longest that a request waits for a missing reading.
 FOR_THE_LOSS = (Kind.FILLS, Kind.TWAP_FILLS, Kind.DEXES)
 
 
@@ -136,7 +137,10 @@ class Account:
 
     def last_mark(self, coin: str) -> Decimal | None:
         """The newest mark, however old. An exit has to go out even if none is fresh."""
-        held, is_newer = self.position(coin), self.age(Kind.POSITIONS, dex_of(coin)) < self.age(Kind.MARK, coin)
+        held, is_newer = (
+            self.position(coin),
+            self.age(Kind.POSITIONS, dex_of(coin)) < self.age(Kind.MARK, coin),
+        )
         return self.mark(coin) or (held.mark if held and is_newer else self._marks.get(coin))
 
     def is_whole(self) -> bool:
@@ -210,7 +214,8 @@ class Account:
         has_history = all(self.age(kind) < -NEVER for kind in (Kind.FILLS, Kind.TWAP_FILLS))
         if not has_history or at_ms < self.fills.last_reading_ms.get(dex, 0):
             return
-        for coin in self.fills.explain(dex, positions, at_ms):
+        self.fills.explain(dex, positions, at_ms)
+        for coin in [coin for coin in self.fills.overdue() if dex_of(coin) == dex]:
             held = positions.get(coin)
             mark = held.mark if held else self.mark(coin)
             # A gap is booked only while the venue is answering requests for the missing fills.

@@ -7,16 +7,19 @@ from functools import partial
 from guardian.account.counted_order import CountedOrder
 from guardian.account.feeds import AccountFeeds
 from guardian.account.reader import Reader
-from guardian.account.state import FOR_THE_LOSS, MAX_AGE_SECONDS, Kind
+from guardian.account.state import FETCH_SECONDS, FOR_THE_LOSS, MAX_AGE_SECONDS, Kind
 from guardian.clock import NEVER
 from guardian.settings import OwnerSettings
+from guardian.shares import Window
 from guardian.supervisor import Supervisor
 from mandate.markets import dex_of
 
-FETCH_SECONDS = 2
 MAX_WATCHED_MARKETS = 220  # Each takes up to two of the 1000 subscriptions of an IP address.
 _ACTIVE_SECONDS = 60
 _LOOK_UPS_AT_ONCE = 10
+_ON_DEMAND_READS = (
+    30  # Of positions, in a minute, so that no client can spend the guardian's share.
+)
 _FEED_SECONDS = 0.25  # How long a fill that the feed should bring is waited for.
 # Other readings are renewed when three quarters of their life has passed.
 _RENEWED_AT_SECONDS = {Kind.POSITIONS: 6, Kind.CATALOG: 600}
@@ -25,11 +28,16 @@ Reading = tuple[Kind, str]
 
 class AccountSync:
     def __init__(self, reader: Reader, settings: OwnerSettings, supervisor: Supervisor) -> None:
-        self.reader, self.account, self._elapsed = reader, reader.account, reader.account.clock.elapsed
+        self.reader, self.account, self._elapsed = (
+            reader,
+            reader.account,
+            reader.account.clock.elapsed,
+        )
         self._settings, self._supervisor = settings, supervisor
         self.feed = AccountFeeds(reader.venue, self.account)
         self._used_at: dict[str, float] = {}
         self._subscribed: object = None
+        self._on_demand = Window(self._elapsed)
 
     def use(self, coin: str) -> None:
         """Keeps this market's mark and leverage fresh for the next minute."""
@@ -59,11 +67,14 @@ class AccountSync:
 
         def current() -> bool:
             asked_at = self.reader.answered_at.get((Kind.POSITIONS, dex), NEVER)
-            return asked_at >= since and self.account.is_fresh(Kind.POSITIONS, dex)
+            dated_at = self._elapsed() - self.account.age(Kind.POSITIONS, dex)
+            return max(asked_at, dated_at) >= since and self.account.is_fresh(Kind.POSITIONS, dex)
 
         deadline = self._elapsed() + seconds
         for _ in range(2):  # The first may join a request that was already on its way.
-            if not current() and self._elapsed() < deadline:
+            is_spent = self.reader.budget.is_limited and self._on_demand.total() >= _ON_DEMAND_READS
+            if not current() and not is_spent and self._elapsed() < deadline:
+                self._on_demand.add(1)
                 await self.fetch([(Kind.POSITIONS, dex)], deadline - self._elapsed())
         return current()
 
@@ -77,7 +88,9 @@ class AccountSync:
         needed = [(Kind.CATALOG, ""), *self._needed(coins, dexes)]
         reads = [self._read(*reading) for reading in needed if not account.is_fresh(*reading)]
         # The venue's own word on how and when an order ended lets it stop counting sooner.
-        vague = (o for o in account.orders.counted if o.ended_ms and not o.reduce_only and not o.heard)
+        vague = (
+            o for o in account.orders.counted if o.ended_ms and not o.reduce_only and not o.heard
+        )
         unsure = [*account.orders.doubted, *(o for o in vague if o.status in (None, "open"))]
         if reads := reads + self._resolve(o for o in unsure if o.coin in coins):
             await asyncio.wait(reads)
@@ -86,7 +99,9 @@ class AccountSync:
         if account.misses_fills() and self.feed.connected:
             await asyncio.sleep(_FEED_SECONDS)
         for kind in (Kind.FILLS, Kind.TWAP_FILLS):
-            if account.misses_fills():
+            if account.misses_fills() and self._has_rested(
+                (kind, ""), 10 * self.reader.budget.is_limited
+            ):
                 await self.fetch([(kind, "")])
 
     def _start_due_reads(self) -> list[asyncio.Task[None]]:
@@ -121,7 +136,9 @@ class AccountSync:
         ]
 
     def _is_due(self, kind: Kind, of: str) -> bool:
-        if self.account.age(kind, of) <= _RENEWED_AT_SECONDS.get(kind, MAX_AGE_SECONDS[kind] * 0.75):
+        if self.account.age(kind, of) <= _RENEWED_AT_SECONDS.get(
+            kind, MAX_AGE_SECONDS[kind] * 0.75
+        ):
             return False
         return self._has_rested((kind, dex_of(of) if kind is Kind.MARK else of), 3)
 

@@ -27,7 +27,7 @@ class Access:
     record_of: Callable[[str], Record | None]
     newest_entries: Callable[[int], list[tuple[int, bytes]]]
     account: Account
-    # Reading the venue afresh, for two seconds at most.
-    fetch: Callable[[list[tuple[Kind, str]]], Awaitable[None]]
-    fetch_positions: Callable[[str, float], Awaitable[bool]]
+    # Reading the venue afresh. The first two take the seconds that they may wait, last.
+    fetch: Callable[[list[tuple[Kind, str]], float], Awaitable[None]]
+    fetch_positions: Callable[[str, float, float], Awaitable[bool]]
     refresh_missing: Callable[[list[str]], Awaitable[None]]

@@ -47,8 +47,9 @@ class _Topic:
 
 
 class SharedFeed:
-    def __init__(self, venue: Venue, pace: Pace, size: int) -> None:
+    def __init__(self, venue: Venue, pace: Pace, size: int, *, ends_when_idle: bool) -> None:
         self._venue, self._pace, self._size = venue, pace, size
+        self._ends_when_idle = ends_when_idle
         self._topics: dict[Key, _Topic] = {}
         self._unanswered: list[Key] = []  # In the order sent, which is the order of the answers.
         self._changed = asyncio.Event()
@@ -104,7 +105,6 @@ class SharedFeed:
             talking.cancel()
 
     async def _talk(self, socket: "aiohttp.ClientWebSocketResponse[Any]") -> None:
-        """Returns once nobody has wanted anything for a while."""
         while True:
             await self._pace.wait()
             while not (message := self._next_change()):
@@ -113,7 +113,7 @@ class SharedFeed:
                     async with asyncio.timeout(PING_SECONDS):
                         await self._changed.wait()
                 except TimeoutError:
-                    if not self._topics:
+                    if self._ends_when_idle and not self._topics:
                         return
                     await socket.send_json({"method": "ping"})
             await socket.send_json(message)

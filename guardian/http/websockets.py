@@ -160,7 +160,8 @@ class Websockets:
             raise MandateError("rate-limited", "too many new sockets to the venue; wait a minute")
         self._opened[is_main].add(1)
         size = MAIN_FEED_SUBSCRIPTIONS if is_main else OTHER_FEED_SUBSCRIPTIONS
-        self._feeds[name] = feed = SharedFeed(self._venue, self._pace, size)
+        feed = SharedFeed(self._venue, self._pace, size, ends_when_idle=not is_main)
+        self._feeds[name] = feed
         self._supervisor.start("relaying a feed to clients", partial(self._relay, name, feed))
 
     async def _relay(self, name: str, feed: SharedFeed) -> None:

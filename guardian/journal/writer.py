@@ -11,14 +11,15 @@ import asyncio
 import logging
 import os
 import sqlite3
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 
 from agentkey.home import Home
-from guardian.host import Host
+from guardian.host import THIS_COMPUTER, Host
 from guardian.journal import file as ledger_file
 from guardian.journal.entries import (
     NO_USAGE,
@@ -34,6 +35,7 @@ from guardian.journal.entries import (
 )
 from guardian.journal.usage import read_usage
 from guardian.request import Record
+from guardian.shares import Window
 from mandate.actions import orders_of
 from mandate.errors import MandateError
 from mandate.situation import Usage
@@ -41,13 +43,27 @@ from mandate.terms import DAY_MS
 
 log = logging.getLogger(__name__)
 _FLUSH_SECONDS = 0.25
+_RESERVED_BYTES = 32 * 1024 * 1024  # Of the disk, for recording exits.
+_REFUSAL_BYTES_PER_MINUTE = 1024 * 1024  # For each client. Further refusals are not recorded.
+_NEWEST = 5000
+T = TypeVar("T")
 _UNREADABLE = (sqlite3.Error, msgspec.DecodeError, ArithmeticError, TypeError)
 
 
 class Ledger:
-    def __init__(self, db: sqlite3.Connection, path: Path | None, damage: str | None) -> None:
-        self._db, self._damage = db, damage
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        path: Path | None,
+        damage: str | None,
+        host: Host = THIS_COMPUTER,
+    ) -> None:
+        self._db, self._damage, self._host = db, damage, host
+        self.is_spare = path is None  # It stands in for the home's own, which is lost.
+        self._refusals: defaultdict[str, Window] = defaultdict(partial(Window, host.elapsed))
+        self._changed = asyncio.Event()
         self._file = (str(path), path.stat().st_ino) if path else None
+        self._folder = path.parent if path else None
         self._write_error: str | None = None
         self._closed = False
         self.seq: int
@@ -83,16 +99,16 @@ class Ledger:
     def _open_any(cls, home: Home, now_ms: int, host: Host) -> Self:
         try:
             return cls(
-                ledger_file.open_own(home, now_ms, host), home.path / ledger_file.LEDGER, None
+                ledger_file.open_own(home, now_ms, host), home.path / ledger_file.LEDGER, None, host
             )
         except (MandateError, OSError) as error:
             log.error("%s; %s", error, getattr(error, "hint", "mend that and start again"))
         damage = "the ledger is lost or damaged"
         try:
-            return cls(ledger_file.open_spare(home, now_ms, host), None, damage)
+            return cls(ledger_file.open_spare(home, now_ms, host), None, damage, host)
         except (MandateError, OSError, sqlite3.Error):
             log.error("no file can be written, so exits will be recorded in memory only")
-            return cls(ledger_file.in_memory(now_ms, host), None, damage)
+            return cls(ledger_file.in_memory(now_ms, host), None, damage, host)
 
     def problem(self) -> str | None:
         """Why nothing may open, if so."""
@@ -105,13 +121,25 @@ class Ledger:
                 os.stat(path + "-wal")
             except OSError:
                 self._damage = "the ledger was deleted while in use"
-        return self._damage or self._write_error
+        low = "the disk is nearly full, and the rest is kept for exits"
+        return self._damage or self._write_error or (low if self._is_disk_low() else None)
 
     def fact(self, name: str) -> Any:
         return self._facts.get(name)
 
     def set_fact(self, name: str, value: Any) -> None:
         self._facts[name] = self._new_facts[name] = value
+        self._changed.set()
+
+    def load(self, name: str, kind: type[T]) -> T | None:
+        """A fact that holds JSON."""
+        try:
+            return (
+                msgspec.json.decode(self._facts[name], type=kind) if name in self._facts else None
+            )
+        except _UNREADABLE as error:
+            self._found_damage(error)
+            return None
 
     def usage(self, account: str, day: int) -> dict[str, Usage]:
         """By client."""
@@ -128,7 +156,7 @@ class Ledger:
         if seq := self._new_keys.get(key):
             return self._new_records[seq][0]
         rows = self._query("SELECT seq, answer_seq FROM repeats WHERE key = ?", key)
-        return self._read_record(*rows[0]) if rows else None
+        return self.record_at(*rows[0]) if rows else None
 
     def sender_of(self, cloid: str) -> tuple[int, str] | None:
         """The last entry that sent this cloid, and its client."""
@@ -139,9 +167,27 @@ class Ledger:
 
     def unsettled(self) -> list[Record]:
         stored = {seq for (seq,) in self._query("SELECT seq FROM unsettled")}
-        records = [self._read_record(seq) for seq in sorted(stored - self._new_records.keys())]
+        records = [self.record_at(seq) for seq in sorted(stored - self._new_records.keys())]
         records += (record for record, _ in self._new_records.values())
-        return [record for record in records if record and _is_unsettled(record)]
+        return [record for record in records if record and record.is_unsettled()]
+
+    def approved_since(self, seq: int | None, since_ms: int) -> list[Record]:
+        """The approved requests after entry `seq` or, without one, those since a time."""
+        query, records = "SELECT seq, body FROM journal WHERE seq > ? ORDER BY seq", {}
+        try:
+            for at, body in self._query(query, self.seq - _NEWEST if seq is None else seq):
+                entry = decode_entry(body)
+                if (
+                    isinstance(entry, RequestEntry)
+                    and entry.approved
+                    and (seq or entry.at_ms >= since_ms)
+                ):
+                    records[at] = Record(at, entry)
+                elif isinstance(entry, AnswerEntry) and (of := records.get(entry.request_seq)):
+                    records[of.seq] = Record(of.seq, of.request, entry)
+        except _UNREADABLE as error:
+            self._found_damage(error)
+        return list(records.values())
 
     def newest(self, count: int) -> list[tuple[int, bytes]]:
         waiting = [(seq, body) for seq, _, body in reversed(self._new_entries)]
@@ -156,7 +202,7 @@ class Ledger:
         return self.seq
 
     def append_unjudged(self, now_ms: int, client: str, asked: bytes, error: MandateError) -> None:
-        if not self._write_error:  # It sent nothing, and a full disk must not fill the memory too.
+        if self._has_room_for_refusal(client, len(asked[:2000])):
             fault = {"request": asked.decode()[:2000], "code": error.code, "message": error.message}
             self.append(UnjudgedEntry(at_ms=now_ms, client=client, **fault))
             self._write(sync=False)
@@ -166,7 +212,7 @@ class Ledger:
 
     def append_request(self, entry: RequestEntry) -> Record:
         """An approved one must be `synced` before it is sent."""
-        if entry.refused and self._write_error:
+        if entry.refused and not self._has_room_for_refusal(entry.client, len(encode_entry(entry))):
             return Record(0, entry)
         record = self._take_request(self.append(entry), entry)
         if entry.refused:
@@ -196,7 +242,10 @@ class Ledger:
 
     async def keep_flushing(self) -> None:
         while True:
+            self._changed.clear()
             self.flush()
+            if not self._new_facts:
+                await self._changed.wait()
             await asyncio.sleep(_FLUSH_SECONDS)
 
     def close(self) -> None:
@@ -206,6 +255,22 @@ class Ledger:
             log.error("%d entries were never written and are lost; cloids: %s", len(lost), cloids)
         self._closed = True
         self._db.close()
+
+    def _is_disk_low(self) -> bool:
+        try:
+            return (
+                self._folder is not None and self._host.free_bytes(self._folder) < _RESERVED_BYTES
+            )
+        except OSError:  # The home is gone, which `problem` reports.
+            return False
+
+    def _has_room_for_refusal(self, client: str, size: int) -> bool:
+        """A refusal sent nothing, so its record may not take the disk or memory that exits need."""
+        written = self._refusals[client]
+        if self._write_error or self._is_disk_low() or written.total() > _REFUSAL_BYTES_PER_MINUTE:
+            return False
+        written.add(size + 200)
+        return True
 
     def _write(self, *, sync: bool, tables: bool = False) -> bool:
         if self._closed:
@@ -239,7 +304,7 @@ class Ledger:
         usage = ((*of, u.orders, str(u.notional_usd)) for of, u in self._new_usage.items())
         repeats = ((key, seq, records[seq][1]) for key, seq in self._new_keys.items())
         cloids = ((cloid, *sender) for cloid, sender in self._new_cloids.items())
-        unsettled = {seq for seq, (record, _) in records.items() if _is_unsettled(record)}
+        unsettled = {seq for seq, (record, _) in records.items() if record.is_unsettled()}
         many("REPLACE INTO facts VALUES (?, ?)", self._new_facts.items())
         many("REPLACE INTO usage VALUES (?, ?, ?, ?, ?)", usage)
         many("REPLACE INTO repeats VALUES (?, ?, ?)", repeats)
@@ -254,9 +319,7 @@ class Ledger:
                 entry = decode_entry(body)
                 if isinstance(entry, RequestEntry):
                     self._take_request(seq, entry)
-                elif isinstance(entry, AnswerEntry) and (
-                    of := self._read_record(entry.request_seq)
-                ):
+                elif isinstance(entry, AnswerEntry) and (of := self.record_at(entry.request_seq)):
                     self._take_answer(seq, of, entry)
                 self.set_fact("head", seq)
         except _UNREADABLE as error:
@@ -287,7 +350,7 @@ class Ledger:
             self._new_keys[key] = record.seq
         return record
 
-    def _read_record(self, seq: int, answer_seq: int | None = None) -> Record | None:
+    def record_at(self, seq: int, answer_seq: int | None = None) -> Record | None:
         rows = self._query("SELECT body FROM journal WHERE seq IN (?, ?)", seq, answer_seq)
         try:
             entries: list[Any] = [decode_entry(body) for (body,) in rows]
@@ -306,8 +369,3 @@ class Ledger:
     def _found_damage(self, error: Exception) -> None:
         log.error("the ledger is damaged (%s); exits only", error)
         self._damage = "the ledger is damaged"
-
-
-def _is_unsettled(record: Record) -> bool:
-    unanswered = record.answer is None or record.answer.outcome == "unknown"
-    return record.request.approved is not None and unanswered

@@ -22,16 +22,14 @@ class InFlight:
 
     def __init__(self, record: Record, account: Account, *, restored: bool = False) -> None:
         self._entry, self._account, self._counted = record.request, account, account.orders
+        self._seq = record.seq
         self._action = action = record.request.action
         self._targets = [account.orders.find(name) for name in targets_of(action)]
-        self._orders: list[CountedOrder] = []
         saved = {order.place: order for order in account.orders.counted} if restored else {}
-        cloids = [order.cloid for order in orders_of(action)]
-        for index, cloid in enumerate(cloids):
-            if (order := saved.get((record.seq, index))) is None:
-                order = account.orders.add(CountedOrder.sent(record.seq, record.request, index))
-                order.shares_cloid = cloid in record.reused_cloids or cloids.count(cloid) > 1
-            self._orders.append(order)
+        self._orders = [
+            saved.get((record.seq, index)) or self._count(index)
+            for index in range(len(orders_of(action)))
+        ]
         self._note_leverage(confirmed=False)
 
     def land(self, answer: Answer) -> list[int]:
@@ -45,8 +43,8 @@ class InFlight:
                     self._counted.doubted[target] = None
                 else:
                     self._counted.end(target, self._acted_by_ms())
-        for order, sent, status in zip(self._orders, orders_of(self._action), statuses, strict=False):
-            self._land_order(order, status, may_rest=sent.may_rest)
+        for index in range(len(self._orders)):
+            self._land_order(index, statuses[index])
         return [index for index in range(len(self._orders)) if is_error(statuses[index])]
 
     async def settle(self, reader: Reader) -> Answer:
@@ -69,7 +67,7 @@ class InFlight:
             await asyncio.sleep(pause)
             pause = min(pause * 2, 8)
         for order in (*self._orders, *self._targets):
-            if order and order.ended_ms is None and (order.oid is None or order in self._targets):
+            if order and order.ended_ms is None:
                 self._counted.doubted[order] = None
         return self._as_answer([found[index] for index in range(count)])
 
@@ -82,14 +80,26 @@ class InFlight:
             setting = Leverage(action.leverage, action.is_cross)
             self._account.sent_leverage(self._coin(action.asset), setting, confirmed=confirmed)
 
-    def _land_order(self, order: CountedOrder, status: Any, *, may_rest: bool) -> None:
+    def _count(self, index: int) -> CountedOrder:
+        return self._counted.add(CountedOrder.sent(self._seq, self._entry, index))
+
+    def _name(self, index: int, oid: int) -> CountedOrder:
+        if self._orders[index].oid not in (None, oid):  # It was taken for another with its cloid.
+            self._orders[index] = self._count(index)
+        self._counted.name(self._orders[index], oid)
+        return self._orders[index]
+
+    def _land_order(self, index: int, status: Any) -> None:
+        order, may_rest = self._orders[index], orders_of(self._action)[index].may_rest
         match status:
-            case {"error": _}:
+            case {"error": _} if order.oid is None:
                 self._counted.end(order, self._acted_by_ms(), ZERO)
             case {"resting": {"oid": int(oid)}}:
-                self._counted.name(order, oid)
-            case {"filled": {"oid": int(oid), "totalSz": str(text)}} if text.replace(".", "", 1).isdecimal():
-                self._counted.name(order, oid)
+                self._name(index, oid)
+            case {"filled": {"oid": int(oid), "totalSz": str(text)}} if text.replace(
+                ".", "", 1
+            ).isdecimal():
+                order = self._name(index, oid)
                 order.has_filled(size := Decimal(text), self._acted_by_ms())
                 if size >= order.size or not may_rest:
                     self._counted.end(order, self._acted_by_ms(), size)
@@ -109,14 +119,17 @@ class InFlight:
             target = self._targets[index]
             if not (target and target.status == "canceled"):
                 update = await reader.look_up(targets_of(action)[index])
-                target = update and self._counted.take_update(update)
+                target = self._counted.take_update(update) if update else None
             return "success" if target and target.status == "canceled" else None
         order = self._orders[index]
         if order.status is None:  # Otherwise the feed has told of it.
             if (update := await reader.look_up(order.oid or order.cloid or 0)) is None:
                 return None
             found = self._counted.take_update(update)
-            if found is not order and (found.place or not order.could_be(update.order)):
+            # Until the action has expired, ours may yet turn up beside another with its cloid.
+            if found is not order and (
+                found.place or not expired or not order.could_be(update.order)
+            ):
                 return None
             order = found
         return await self._status_of(reader, order, expired)

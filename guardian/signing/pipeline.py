@@ -1,19 +1,19 @@
 """The one path to the key. `_judge_record_sign_send` is all of it."""
 
 import asyncio
+from contextlib import suppress
 
 import msgspec
 
 from agentkey.key import AgentKey, Recorded
-from guardian.budget import Budget, Use
+from guardian.budget import Budget
 from guardian.journal.entries import AnswerEntry, Outcome, RequestEntry
 from guardian.journal.writer import Ledger
-from guardian.request import DONE, UNKNOWN, Record, Request
-from guardian.signing.gate import Gate
+from guardian.request import DONE, UNKNOWN, UNKNOWN_EXIT, Record, Request
 from guardian.signing.in_flight import InFlight
 from guardian.signing.situation import FreedCloids, SituationBuilder
 from guardian.supervisor import Supervisor
-from mandate.actions import assets_of
+from mandate.actions import orders_of
 from mandate.errors import MandateError
 from mandate.narrowing import describe_limits
 from mandate.refusal import Refused, Rule
@@ -22,9 +22,10 @@ from mandate.verdict import RULES_VERSION, Approved, judge
 from venue.client import Venue
 from venue.errors import VenueUnreachable
 from venue.shapes import Answer
-from venue.weights import action_weight
 
 SETTLE_WAIT_SECONDS = 2  # A send takes 5 s at most, and clients give up after 10 s.
+_HOLD_SECONDS = 3  # The longest that an opening waits for the start or a rotation.
+_KEY_IS_UNKNOWN = ("API Wallet", "Must deposit before")  # How the venue refuses a removed key.
 _UNRECORDED = Answer("err", "state-unreadable: the ledger cannot be written")
 
 
@@ -41,11 +42,10 @@ class SigningPipeline:
         self._key, self._venue, self._situations = key, venue, situations
         self._ledger, self._budget, self._supervisor = ledger, budget, supervisor
         self._settings, self._account = situations.settings, situations.account
-        self.gate = Gate()
+        self._next_key: AgentKey | None = None  # Set while a rotation's outcome is not known.
+        self.openings_allowed = asyncio.Event()  # Cleared during the start and a rotation.
         self._under_way: dict[str, asyncio.Event] = {}  # By idempotency key.
         self._settling: dict[int, asyncio.Future[Record]] = {}  # By the request's entry.
-        for record in ledger.unsettled():
-            self._settle_later(record, InFlight.begin(record.request, self._account))
 
     async def _judge_record_sign_send(self, request: Request) -> Record:
         # 1. Judge. Nothing waits between the verdict and the count in step 2, so two orders
@@ -55,26 +55,33 @@ class SigningPipeline:
             return self._ledger.append_request(entry)
         if not approved.needs_sending:
             return self._record_answer(self._ledger.append_request(entry), "not-sent", DONE, [])
-        self._charge(approved)
+        self._charge(approved, request.client)
 
         # 2. Record. An opening must be on disk before it is signed. A full disk stops no exit.
         record = self._ledger.append_request(entry)
-        flight = InFlight.begin(entry, self._account)
+        flight = InFlight(record, self._account)
         if not await self._ledger.synced() and not approved.is_exit:
             return self._conclude(record, flight, "not-sent", _UNRECORDED)
 
-        # 3. Sign the very action that the verdict approved.
-        body = self._key.sign(Recorded(approved, entry.nonce, self._settings.mandate.terms.network))
-
-        # 4. Send. If the answer is lost, ask the venue what happened; never sign it again.
+        # 3. Sign the very action that the verdict approved, and 4. send it.
+        recorded = Recorded(approved, entry.nonce, self._settings.mandate.terms.network)
         try:
-            return self._conclude(record, flight, "answered", await self._venue.exchange(body))
+            answer = await self._venue.exchange((key := self._key).sign(recorded))
+            # During a rotation the venue may have dropped that key. Then nothing was done, and
+            # nothing that it signed can be done later, so an exit is safe to sign with the new one.
+            newest = self._next_key or self._key
+            if approved.is_exit and newest is not key and answer.says(*_KEY_IS_UNKNOWN):
+                answer = await self._venue.exchange(newest.sign(recorded))
+            if not answer.says("duplicate nonce"):  # Otherwise the network delivered it twice.
+                return self._conclude(record, flight, "answered", answer)
         except VenueUnreachable as error:
             if not error.maybe_done:
                 unsent = Answer("err", f"venue-unreachable: {error.message}")
                 return self._conclude(record, flight, "not-sent", unsent)
-        self._settle_later(record, flight)
-        return self._conclude(record, flight, "unknown", UNKNOWN)
+        self._settle_later(record, flight)  # Ask the venue what happened. Never sign it again.
+        return self._conclude(
+            record, flight, "unknown", UNKNOWN_EXIT if approved.is_exit else UNKNOWN
+        )
 
     async def submit(self, request: Request) -> Record:
         """Raises `MandateError` only if nothing was judged, counted or sent."""
@@ -102,8 +109,23 @@ class SigningPipeline:
                 break
         return self._judge(request, freed)
 
+    def resume(self, records: list[Record]) -> None:
+        """After a start, counts what an earlier run sent, and settles what it never heard about."""
+        for record in records:
+            if record.request.account != self._account.address:
+                continue
+            flight = InFlight(record, self._account, restored=True)
+            if record.answer is None or record.answer.outcome == "unknown":
+                self._settle_later(record, flight)
+            else:  # What we worked out ourselves is not the venue's word, so it is asked again.
+                is_definite = record.answer.outcome != "settled"
+                flight.land(record.answer.answer if is_definite else Answer("ok", None))
+
+    def expect_key(self, key: AgentKey) -> None:
+        self._next_key = key
+
     def replace_key(self, key: AgentKey) -> None:
-        self._key = key
+        self._key, self._next_key = key, None
 
     async def _once(self, request: Request) -> Record:
         """A repeated request waits for the first one, and gets its record."""
@@ -114,8 +136,11 @@ class SigningPipeline:
             return first
         self._under_way[key] = done
         try:
-            async with self.gate:
-                return await self._judge_record_sign_send(request)
+            if not self.openings_allowed.is_set() and _has_opening(request):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.openings_allowed.wait(), _HOLD_SECONDS)
+                self._settings.refresh()
+            return await self._judge_record_sign_send(request)
         finally:
             self._under_way.pop(key, None)
             done.set()
@@ -152,20 +177,16 @@ class SigningPipeline:
             return now_ms
         return max(now_ms, last + 1)
 
-    def _charge(self, approved: Approved) -> None:
-        use = Use.EXITS if approved.is_exit else Use.OPENINGS
-        if not self._budget.take(use, action_weight(len(assets_of(approved.action)))):
-            message = "the venue's request budget is nearly spent, and the rest is kept for exits"
-            raise MandateError("rate-limited", message, "wait a minute")
+    def _charge(self, approved: Approved, client: str) -> None:
+        self._budget.set_clients(self._settings.count_clients())
+        if self._budget.is_limited:
+            self._budget.admit(self._situations.demand(approved, client))
 
     def _conclude(
         self, record: Record, flight: InFlight, outcome: Outcome, answer: Answer
     ) -> Record:
-        rejected = flight.in_doubt() if outcome == "unknown" else flight.land(answer)
-        # An outcome that we worked out ourselves gives no headroom back.
-        return self._record_answer(
-            record, outcome, answer, [] if outcome == "settled" else rejected
-        )
+        rejected = flight.land(answer) if outcome in ("answered", "not-sent") else []
+        return self._record_answer(record, outcome, answer, rejected)
 
     def _record_answer(
         self, record: Record, outcome: Outcome, answer: Answer, rejected: list[int]
@@ -182,9 +203,13 @@ class SigningPipeline:
 
     def _settle_later(self, record: Record, flight: InFlight) -> None:
         async def settle() -> None:
-            answer = await flight.settle(self._situations.sync.reader.venue)
+            answer = await flight.settle(self._situations.sync.reader)
             settled = self._conclude(record, flight, "settled", answer)
             self._settling.pop(record.seq).set_result(settled)
 
         self._settling[record.seq] = asyncio.Future()
         self._supervisor.start("settling a doubtful request", settle)
+
+
+def _has_opening(request: Request) -> bool:
+    return not all(order.reduce_only for order in orders_of(request.build()))

@@ -1,19 +1,35 @@
 """Replaces the key of a running guardian, once the venue lists the new one."""
 
 import asyncio
-from contextlib import suppress
-from functools import partial
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
-from agentkey.home import Grant, Home
+from agentkey.home import PENDING, Grant, Home
 from agentkey.key import AgentKey
 from guardian.signing.pipeline import SigningPipeline
 from guardian.signing.situation import SituationBuilder
 from guardian.supervisor import Supervisor
 from mandate.errors import MandateError
 from venue.account import is_listed
-from venue.activation import activate
+from venue.activation import activate, promote_if_listed
 from venue.client import Venue
-from venue.errors import VenueUnreachable
+
+log = logging.getLogger(__name__)
+_LOOK_SECONDS = 1
+
+
+async def unseal_newest(home: Home, password: str, venue: Venue) -> tuple[Grant, AgentKey]:
+    """The key to start with. A rotation that the venue has already taken is finished first."""
+    for seconds in (_LOOK_SECONDS, None):  # A slow venue is waited for only if no key opens.
+        try:
+            await asyncio.wait_for(promote_if_listed(home, venue), seconds)
+        except (MandateError, TimeoutError) as error:
+            log.warning("a pending key was left as it is: %s", str(error) or "the venue is slow")
+        if seconds and home.has(PENDING):
+            with suppress(MandateError):
+                return (grant := home.require_current()), grant.unseal(password)
+    return (grant := home.require_current()), grant.unseal(password)
 
 
 class KeyRotation:
@@ -33,6 +49,7 @@ class KeyRotation:
         )
         self._settings, self._account = situations.settings, situations.account
         self._one_at_a_time = asyncio.Lock()
+        self._following_up: asyncio.Task[None] | None = None
 
     async def swap(self, password: str) -> None:
         async with self._one_at_a_time:
@@ -45,13 +62,19 @@ class KeyRotation:
                 message = "the pending mandate is for another account than the running guardian"
                 raise MandateError("wrong-account", message, "stop the guardian, then submit")
             if theirs.agent == ours.agent:
-                return await activate(self._home, self._venue, grant)
+                await activate(self._home, self._venue, grant)
+                return
             key = await asyncio.to_thread(grant.unseal, password)
-            try:
-                await self._activate(grant, key)
-            except VenueUnreachable:
-                self._supervisor.start("finishing a rotation", partial(self._follow_up, grant, key))
-                raise
+            self._follow_up(grant, key)
+            await self._activate(grant, key)
+
+    def resume(self, password: str) -> None:
+        """An earlier run may have sent the pending key's approval and not heard back."""
+        with suppress(MandateError):
+            ours, grant = self._settings.mandate.terms, self._home.pending()
+            theirs = grant.mandate.terms if grant else ours
+            if grant and theirs.agent != ours.agent and theirs.account == ours.account:
+                self._follow_up(grant, grant.unseal(password))
 
     async def _activate(self, grant: Grant, key: AgentKey) -> None:
         def switch() -> None:
@@ -59,17 +82,33 @@ class KeyRotation:
             self._account.agents.add(key.address.lower())
             self._settings.adopt(grant.mandate)
 
-        await activate(self._home, self._venue, grant, self._pipeline.gate.closed(), switch)
+        await activate(self._home, self._venue, grant, self._holding_openings(), switch)
 
-    async def _follow_up(self, grant: Grant, key: AgentKey) -> None:
-        """The approval may have gone through unseen, and then only the new key can exit."""
-        terms, pause = grant.mandate.terms, 1
-        while self._settings.mandate.terms.agent != key.address:
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, 60)
-            with suppress(MandateError, OSError):
-                if self._home.pending() != grant:
-                    return
-                if await is_listed(self._venue, terms.owner, terms.agent):
-                    async with self._one_at_a_time:
-                        await self._activate(grant, key)
+    @asynccontextmanager
+    async def _holding_openings(self) -> AsyncIterator[None]:
+        """An opening waits for the new key and its limits. An exit never waits."""
+        self._pipeline.openings_allowed.clear()
+        try:
+            yield
+        finally:
+            self._pipeline.openings_allowed.set()
+
+    def _follow_up(self, grant: Grant, key: AgentKey) -> None:
+        """The approval may go through unseen, and then only the new key can exit."""
+
+        async def until_listed() -> None:
+            terms, pause = grant.mandate.terms, 1
+            while True:
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, 60)
+                async with self._one_at_a_time:
+                    with suppress(MandateError, OSError):
+                        if self._home.pending() != grant or self._settings.mandate.terms == terms:
+                            return
+                        if await is_listed(self._venue, terms.owner, terms.agent):
+                            await self._activate(grant, key)
+
+        self._pipeline.expect_key(key)
+        if self._following_up:
+            self._following_up.cancel()
+        self._following_up = self._supervisor.start("finishing a rotation", until_listed)

@@ -7,19 +7,28 @@ from msgspec.structs import replace
 
 from guardian.account.state import Kind
 from guardian.account.sync import AccountSync
+from guardian.budget import Demand
 from guardian.journal.entries import NO_USAGE, anchor_cloid
 from guardian.journal.usage import account_usage
 from guardian.journal.writer import Ledger
 from guardian.request import Request
 from guardian.settings import OwnerSettings
 from guardian.supervisor import Supervisor
-from mandate.actions import Action, UpdateLeverage, assets_of, changes_of, orders_of, with_orders
+from mandate.actions import (
+    Action,
+    UpdateLeverage,
+    assets_of,
+    changes_of,
+    orders_of,
+    targets_of,
+    with_orders,
+)
 from mandate.errors import MandateError
 from mandate.headroom import Headroom, headroom
 from mandate.refusal import Rule
 from mandate.situation import MarketReading, Situation
 from mandate.terms import DAY_MS
-from venue.account import look_up_order
+from mandate.verdict import Approved
 from venue.catalog import Perp
 
 FreedCloids = dict[str, tuple[int, str] | None]  # Each with its last sender when it was looked up.
@@ -70,9 +79,27 @@ class SituationBuilder:
             self.of_client(request.client),
             taken_cloids=taken,
             markets=self._markets(action),
+            clock_error_ms=self.account.clock.error_ms(),
             request_nonce=request.nonce,
             request_expires_ms=request.expires_ms,
             own_cloids=frozenset(own),
+        )
+
+    def demand(self, approved: Approved, client: str) -> Demand:
+        """What an action would take of the limits that the venue sets for all clients together."""
+        action, orders, catalog = approved.action, self.account.orders, self.account.catalog
+        assets, unended, cancelled = assets_of(action), orders.unended(), set()
+        if catalog and not orders_of(action):
+            named = zip(assets, map(orders.find, targets_of(action)), strict=False)
+            cancelled = {o for asset, o in named if o and catalog.perps[asset].name == o.coin}
+        return Demand(
+            client=client,
+            is_exit=approved.is_exit,
+            items=len(assets),
+            resting=sum(order.may_rest for order in orders_of(action)),
+            known_cancels=len(cancelled),
+            own_open_orders=sum(order.client == client for order in unended),
+            open_orders=len(unended),
         )
 
     def headroom(self, client: str) -> Headroom:
@@ -110,8 +137,9 @@ class SituationBuilder:
             frees = (partial(self._free, c, freed) for c in unsure if self._ledger.sender_of(c))
             reads = [self._supervisor.start("looking up a cloid", free) for free in frees]
         elif rule is Rule.LEVERAGE_TOO_HIGH and not isinstance(action, UpdateLeverage):
-            # The feed may have repeated the old setting just after a change was confirmed.
-            changed = [coin for coin in coins if self.account.leverage_changed.pop(coin, None)]
+            # A reading may have repeated the old setting just after we changed it.
+            leverages, sent = self.account.leverages, self.account.leverage_in_doubt
+            changed = [coin for coin in coins if sent(coin) not in (None, leverages.get(coin))]
             if not changed:
                 return False
             reads = [self.sync.reader.read(Kind.LEVERAGE, coin) for coin in changed]
@@ -122,7 +150,7 @@ class SituationBuilder:
             if self.settings.exit_markets.dexes() <= self.sync.reader.catalog_dexes:
                 return False
             reads = [self.sync.reader.read(Kind.CATALOG, "")]
-        elif rule not in (Rule.STALE_DATA, Rule.POSITION_TOO_LARGE):
+        elif rule not in (Rule.STALE_DATA, Rule.POSITION_TOO_LARGE, Rule.DAILY_LOSS_REACHED):
             return False
         await self.sync.refresh_missing(coins, *reads)
         return True
@@ -146,12 +174,12 @@ class SituationBuilder:
 
     async def _free(self, cloid: str, freed: FreedCloids) -> None:
         """The ledger knows that a cloid was sent. Only the venue knows how that order ended."""
-        sender, reader = self._ledger.sender_of(cloid), self.sync.reader
+        sender = self._ledger.sender_of(cloid)
         try:
-            update = await look_up_order(reader.venue, self.account.address, cloid)
+            update = await self.sync.reader.look_up(cloid)
         except MandateError:
             return
-        if update is None or update.status.lower().endswith(("canceled", "rejected")):
+        if update is None or not (update.is_live or update.status == "filled"):
             freed[cloid] = sender
 
 

@@ -42,7 +42,6 @@ def test_only_the_guardian_gets_an_unsealed_key():
     assert files_with(r"\bunseal\b[(,]") == {
         "agentkey/home.py",
         "agentkey/seal.py",
-        "guardian/service.py",
         "guardian/signing/rotation.py",
     }
     assert files_with(r"\bRecorded\(") == {"agentkey/key.py", PIPELINE}

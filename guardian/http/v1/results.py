@@ -72,6 +72,8 @@ def statuses_of(record: Record) -> list[Any]:
     answer, outcome = record.reply(), record.answer.outcome if record.answer else "unknown"
     if outcome == "unknown":
         hint = "send the same request with the same Idempotency-Key; never a new key"
+        if record.request.approved and record.request.approved.is_exit:
+            hint = "this opens nothing: read the state, and if needed send it with a new key"
         error = MandateError("outcome-unknown", "the venue's answer was lost", hint)
         raise from_error(error, sent=True)
     if (outcome == "not-sent" and answer.status == "err") or answer.response == NEVER_ARRIVED:

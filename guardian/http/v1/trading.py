@@ -7,7 +7,7 @@ from decimal import Decimal
 import msgspec
 from msgspec import UNSET
 
-from guardian.account.state import Kind
+from guardian.account.state import FETCH_SECONDS, Kind
 from guardian.http.v1.call import Call
 from guardian.http.v1.results import from_refusal, order_result, statuses_of
 from guardian.http.v1.schemas import (
@@ -28,10 +28,14 @@ from mandate.refusal import Rule
 from mandate.terms import plain
 from venue.catalog import Perp
 
+_EXIT_FETCH_SECONDS = 1  # An exit goes out after this long, on what is known by then.
+
 
 async def place(call: Call) -> OrderResult:
     asked: OrderRequest = call.body
-    await _fetch_mark(call, asked.market)
+    await _fetch_mark(
+        call, asked.market, _EXIT_FETCH_SECONDS if asked.reduce_only else FETCH_SECONDS
+    )
     request = _request(call, lambda: _build(call, asked))
     if call.query.preview == "true":
         entry = await call.access.preview(request)
@@ -46,22 +50,24 @@ async def close(call: Call) -> OrderResult:
     asked: CloseRequest = call.body
 
     def build() -> Action:
-        name, account = _perp(call, asked.market).name, call.access.account
-        if (held := account.positions.get(dex_of(name), {}).get(name)) is None:
+        name = _perp(call, asked.market).name
+        if not (size := call.access.account.likely_size(name)):
             # A caller that is told "no position" walks away, so an old reading must not say it.
             if not current:
                 hint = "try again, or send a reduce-only order with a size"
                 raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
             raise MandateError("no-position", f"there is no position in {name}", "nothing to do")
-        side: Side = "sell" if held.szi > 0 else "buy"
-        return _build(call, OrderRequest(name, side, size=plain(abs(held.szi)), reduce_only=True))
+        side: Side = "sell" if size > 0 else "buy"
+        return _build(call, OrderRequest(name, side, size=plain(abs(size)), reduce_only=True))
 
     current = False
     if perp := _find(call, asked.market):
         positions = call.access.fetch_positions(
-            dex_of(perp.name), call.access.account.clock.elapsed()
+            dex_of(perp.name), call.access.account.clock.elapsed(), _EXIT_FETCH_SECONDS
         )
-        current, _ = await asyncio.gather(positions, _fetch_mark(call, perp.name))
+        current, _ = await asyncio.gather(
+            positions, _fetch_mark(call, perp.name, _EXIT_FETCH_SECONDS)
+        )
     record = await _submit(call, _request(call, build))
     return order_result(record.request, statuses_of(record))
 
@@ -86,7 +92,7 @@ async def set_leverage(call: Call) -> Done:
     asked: LeverageRequest = call.body
     leverages, perp = call.access.account.leverages, _find(call, asked.market)
     if perp and asked.mode is UNSET and perp.name not in leverages:
-        await call.access.fetch([(Kind.LEVERAGE, perp.name)])
+        await call.access.fetch([(Kind.LEVERAGE, perp.name)], FETCH_SECONDS)
 
     def build() -> Action:
         perp = _perp(call, asked.market)
@@ -122,16 +128,16 @@ async def _submit(call: Call, request: Request) -> Record:
 def _build(call: Call, asked: OrderRequest) -> Action:
     perp, account = _perp(call, asked.market), call.access.account
     # An opening sized at an old mark is refused by the verdict. An exit has to go out regardless.
-    mark = account.last_marks.get(perp.name) or Decimal(asked.price or 0)
+    mark = account.last_mark(perp.name) or Decimal(asked.price or 0)
     if not mark:
         raise MandateError(Rule.STALE_DATA, f"no mark for {perp.name}", "try again later")
     slippage, _ = call.access.limits(call.client).narrowest["max_slippage_percent"]
     return build_order(asked, perp, mark, slippage)
 
 
-async def _fetch_mark(call: Call, market: str) -> None:
+async def _fetch_mark(call: Call, market: str, seconds: float) -> None:
     if (perp := _find(call, market)) and call.access.account.mark(perp.name) is None:
-        await call.access.fetch([(Kind.MARK, dex_of(perp.name))])
+        await call.access.fetch([(Kind.MARK, dex_of(perp.name))], seconds)
 
 
 def _find(call: Call, market: str) -> Perp | None:

@@ -1,11 +1,13 @@
 """The routes that only read."""
 
 import asyncio
+from dataclasses import replace
 
 import msgspec
 
-from guardian.account.open_orders import CountedOrder
-from guardian.account.state import NEVER, Kind
+from guardian.account.counted_order import CountedOrder
+from guardian.account.state import FETCH_SECONDS, Kind
+from guardian.clock import NEVER
 from guardian.http.v1 import schemas
 from guardian.http.v1.call import Call
 from guardian.http.v1.results import tidy
@@ -31,7 +33,9 @@ JOURNAL_REACH = 5000  # Entries searched, of all clients together.
 
 async def health(call: Call) -> schemas.Health:
     access, account = call.access, call.access.account
-    await access.fetch([(k, "") for k in (Kind.AGENTS, Kind.POSITIONS) if not account.is_fresh(k)])
+    await access.fetch(
+        [(k, "") for k in (Kind.AGENTS, Kind.POSITIONS) if not account.is_fresh(k)], FETCH_SECONDS
+    )
     reasons = [schemas.Reason(*reason) for reason in access.stoppages(call.client).items()]
     now_ms = account.clock.now_ms()
     warning = term_warning(access.terms(), now_ms)
@@ -46,8 +50,11 @@ async def state(call: Call) -> schemas.State:
         await access.refresh_missing(unsure)
     stale = [(Kind.ORDERS, dex) for dex in dexes if not account.is_fresh(Kind.ORDERS, dex)]
     stale += {(Kind.MARK, dex_of(perp.name)) for perp in perps if account.mark(perp.name) is None}
-    held = (access.fetch_positions(dex, account.orders.moved_at.get(dex, NEVER)) for dex in dexes)
-    _, *current = await asyncio.gather(access.fetch(stale), *held)
+    held = (
+        access.fetch_positions(dex, account.orders.moved_at.get(dex, NEVER), FETCH_SECONDS)
+        for dex in dexes
+    )
+    _, *current = await asyncio.gather(access.fetch(stale, FETCH_SECONDS), *held)
     current += (account.is_fresh(Kind.ORDERS, dex) for dex in dexes)
     well, terms = await health(call), access.terms()
     if not all(current):  # An old reading must not be shown as the present state.
@@ -79,7 +86,11 @@ async def state(call: Call) -> schemas.State:
 
 async def order(call: Call) -> schemas.OrderView:
     update = await venue_order(call)
-    return _order_view(CountedOrder.seen(update.order), update.order.oid, update.status)
+    return _order_view(
+        replace(CountedOrder.seen(update.order), left=update.order.sz),
+        update.order.oid,
+        update.status,
+    )
 
 
 async def journal(call: Call) -> schemas.JournalPage:
@@ -151,7 +162,7 @@ def _order_view(order: CountedOrder, oid: int, status: str) -> schemas.OrderView
         market=order.coin,
         side="buy" if order.is_buy else "sell",
         price=tidy(order.price),
-        size=tidy(order.size),
+        size=tidy(order.left),
         trigger_price=tidy(order.trigger_price),
         reduce_only=order.reduce_only,
         oid=oid,

@@ -6,7 +6,7 @@ import pytest
 
 from agentkey.clients import add_client
 from guardian import service
-from guardian.account.state import MAX_LAG_MS
+from guardian.clock import MAX_LAG_MS
 from guardian.journal.entries import AnswerEntry, RequestEntry
 from guardian.signing import pipeline
 from mandate.verdict import ACTION_LIFE_MS

@@ -1,0 +1,127 @@
+"""The arithmetic of the shares, on a clock that is moved by hand."""
+
+from dataclasses import replace
+
+import pytest
+
+from agentkey.clients import GUARDIAN
+from guardian.budget import Budget, Demand, Use
+from mandate.errors import MandateError
+
+CLOSE = Demand("bot", True, items=1, resting=0, known_cancels=0, own_open_orders=0, open_orders=0)
+OPENING = replace(CLOSE, is_exit=False)
+
+
+class Rig:
+    def __init__(self, clients, weight=1200):
+        self.now = 0
+        self.budget = Budget(weight, lambda: self.now)
+        self.budget.set_clients(clients)
+
+    def passes(self, demand, **changes):
+        try:
+            self.budget.admit(replace(demand, **changes))
+        except MandateError as error:
+            if error.code != "rate-limited":
+                raise
+            return False
+        return True
+
+    def takes(self, demand, **changes):
+        return sum(self.passes(demand, **changes) for _ in range(1500))
+
+
+@pytest.mark.parametrize(("clients", "exits"), [(5, 16), (8, 10), (20, 4), (100, 1)])
+def test_the_exits_that_a_client_can_count_on(clients, exits):
+    rig = Rig(clients)
+    reads = sum(rig.budget.take(Use.CLIENT_READS, 2) * 2 for _ in range(600))
+    others = sum(rig.takes(CLOSE, client=f"loop {n}") for n in range(clients - 1))
+    assert (reads, rig.takes(CLOSE)) == (588, exits)
+    assert reads + others + exits <= 1200 * 0.65
+    assert rig.takes(CLOSE, client=GUARDIAN) == 1500
+    assert rig.budget.take(Use.OWN_READS, 287)
+
+
+def test_a_market_makers_openings_stop_before_its_cancels():
+    rig, openings = Rig(clients=1), 0
+    for tick in range(6000):
+        rig.now = tick / 30
+        if rig.passes(OPENING):
+            openings += 1
+            assert rig.passes(CLOSE, items=200 if tick % 7 == 0 else 1)
+    assert 600 < openings < 1200
+
+
+def test_a_newcomer_reaches_an_equal_part():
+    rig = Rig(clients=2)
+    for rig.now in range(0, 620, 2):
+        for _ in range(30):
+            rig.passes(OPENING, client="loop")
+    taken = {"loop": 0, "bot": 0}
+    for rig.now in range(620, 1240, 2):
+        for client in ("loop", "bot") * 30:
+            taken[client] += rig.passes(OPENING, client=client)
+    assert taken["bot"] > 0.8 * taken["loop"]
+
+
+def test_resends_are_paid_from_the_common_pool():
+    rig = Rig(clients=1)
+    for _ in range(112):
+        rig.budget.charge_resend({"action": {"type": "cancel", "cancels": [{}] * 200}})
+    assert (rig.takes(OPENING), rig.takes(CLOSE)) == (0, 48)
+
+
+def test_waiting_gives_a_loop_no_more_actions_and_trading_keeps_others_going():
+    rig = Rig(clients=2, weight=10**6)
+    used, cap = 0, 1000
+    rig.budget.take_allowance(used, cap)
+    used += rig.takes(CLOSE, client="loop")
+    assert used == 805 + 26
+    rig.now = 3600
+    rig.budget.take_allowance(used, cap)
+    assert rig.takes(CLOSE, client="loop") == 0
+    for rig.now in range(3660, 9660, 60):
+        assert all(rig.passes(OPENING) for _ in range(50))
+        used, cap = used + 50, cap + 60
+        rig.budget.take_allowance(used, cap)
+        used += sum(rig.passes(CLOSE, client="loop") for _ in range(100))
+
+
+def test_a_reading_that_lags_gives_no_action_back():
+    rig = Rig(clients=1, weight=10**6)
+    rig.budget.take_allowance(0, 1000)
+    assert rig.takes(OPENING) == 805
+    rig.budget.take_allowance(0, 1000)
+    assert rig.takes(OPENING) == 0
+
+
+def test_past_the_allowance_stops_leave_room_for_closes_and_live_orders_can_be_cancelled():
+    rig = Rig(clients=1, weight=10**6)
+    rig.budget.take_allowance(10_000, 10_000)
+    assert (rig.takes(OPENING), rig.takes(CLOSE, resting=1), rig.takes(CLOSE)) == (0, 200, 200)
+    assert rig.passes(CLOSE, items=200, known_cancels=200)
+    rig.now = 120  # The venue refused all of those, and did not count them.
+    rig.budget.take_allowance(10_000, 10_000)
+    assert rig.passes(CLOSE)
+
+
+def test_each_client_has_its_own_reserve_of_open_orders():
+    rig, held = Rig(clients=7, weight=10**6), {}
+    for client in "abcdefg":
+        held[client] = 0
+        while rig.passes(
+            CLOSE,
+            client=client,
+            resting=1,
+            own_open_orders=held[client],
+            open_orders=sum(held.values()),
+        ):
+            held[client] += 1
+    assert (min(held.values()), sum(held.values()) <= 990) == (10, True)
+
+
+def test_without_a_limit_everything_passes():
+    rig = Rig(clients=1, weight=None)
+    rig.budget.take_allowance(10, 10)
+    assert rig.takes(OPENING, resting=1, open_orders=1000) == 1500
+    assert rig.budget.take(Use.CLIENT_READS, 5000)
