@@ -116,7 +116,7 @@ class SharedFeed:
                     if self._ends_when_idle and not self._topics:
                         return
                     await socket.send_json({"method": "ping"})
-            await socket.send_json(message)
+            await socket.send_str(msgspec.json.encode(message).decode())
 
     def _next_change(self) -> Json | None:
         """Unsubscribes first, so the venue never holds more than this feed's size."""

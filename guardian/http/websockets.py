@@ -12,6 +12,7 @@ from guardian.http.shared_feed import Json, SharedFeed, confirmation, frame, key
 from guardian.shares import Pace, Window
 from guardian.supervisor import Supervisor
 from mandate.errors import MandateError
+from mandate.markets import dex_of
 from mandate.strict_json import load_json
 from venue.client import Venue
 
@@ -24,6 +25,15 @@ MESSAGES_PER_SECOND, MESSAGE_BURST = 12, 200
 MAX_SUBSCRIPTIONS_PER_SOCKET = 150
 MAX_UNREAD_BYTES = 4 * 1024 * 1024
 _MAIN = ""
+_NAMING = ("coin", "interval", "dex", "user")
+# Which of those a subscription has. Any other type names only a user.
+_SHAPES: dict[str, list[set[str]]] = {
+    "allMids": [set(), {"dex"}],
+    "activeAssetData": [{"coin", "user"}],
+    "candle": [{"coin", "interval"}],
+    **{kind: [{"coin"}] for kind in ("activeAssetCtx", "bbo", "l2Book", "trades")},
+    **{kind: [{"user"}, {"user", "dex"}] for kind in ("clearinghouseState", "openOrders")},
+}
 
 
 class _LocalSocket:
@@ -124,32 +134,39 @@ class Websockets:
         if held >= MAX_SUBSCRIPTIONS_PER_SOCKET:
             message = f"a socket has {MAX_SUBSCRIPTIONS_PER_SOCKET} subscriptions at most"
             raise MandateError("rate-limited", message)
-        name = self._feed_name(subscription)
+        name = self._feed_name(subscription, is_familiar=self._is_familiar(subscription))
         if name not in self._feeds:
             self._open_feed(name)
         self._feeds[name].join(local, subscription)
 
     def _unsubscribe(self, local: _LocalSocket, subscription: Json) -> None:
-        feed = self._feeds.get(self._feed_name(subscription))
-        if feed and key_of(subscription) in feed.keys_of(local):
-            feed.leave(local, key_of(subscription))
+        for is_familiar in (True, False):  # Its market may have become known since.
+            feed = self._feeds.get(self._feed_name(subscription, is_familiar=is_familiar))
+            if feed and key_of(subscription) in feed.keys_of(local):
+                feed.leave(local, key_of(subscription))
         local.send(confirmation("unsubscribe", subscription))
 
-    def _feed_name(self, subscription: Json) -> str:
-        """Subscriptions can share a feed only if its messages tell them apart.
+    def _is_familiar(self, subscription: Json) -> bool:
+        """Anything else is kept off the main feed, where it could harm other clients.
 
-        A message does not always name its user, or how a book was rounded. Markets that the
-        guardian does not know are kept apart too, in case the venue hangs up on a wrong name.
+        The venue may hang up on a wrong name. It may also take an odd spelling for another
+        client's subscription, which unsubscribing would then end.
         """
-        options = {name: value for name, value in subscription.items() if value}
-        for told in ("type", "coin", "interval", "dex"):
-            options.pop(told, None)
-        user, coin = str(options.pop("user", "")).lower(), key_of(subscription)[1]
-        if user and user != self._account.address:
-            options["user"] = user
-        if coin and (catalog := self._account.catalog) and coin not in catalog.by_name:
-            options["coin"] = "unknown"
-        return repr(sorted(options.items())) if options else _MAIN
+        kind, coin, _, dex = key_of(subscription)
+        known = self._account.catalog.by_name if self._account.catalog else {}
+        shape = {name for name in _NAMING if subscription.get(name)}
+        is_known = (not coin or coin in known) and (not dex or dex in map(dex_of, known))
+        return is_known and shape in _SHAPES.get(kind, [{"user"}])
+
+    def _feed_name(self, subscription: Json, *, is_familiar: bool) -> str:
+        """A message may not name its user or its options, so each set of them has its own feed."""
+        options = {
+            key: value for key, value in subscription.items() if value and key not in _NAMING
+        }
+        options.pop("type", None)
+        user = str(subscription.get("user") or self._account.address).lower()
+        is_main = is_familiar and user == self._account.address and not options
+        return _MAIN if is_main else repr((is_familiar, user, sorted(options.items())))
 
     def _open_feed(self, name: str) -> None:
         is_main = name == _MAIN

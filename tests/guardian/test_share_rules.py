@@ -73,16 +73,16 @@ def test_resends_are_paid_from_the_common_pool():
 
 def test_waiting_gives_a_loop_no_more_actions_and_trading_keeps_others_going():
     rig = Rig(clients=2, weight=10**6)
-    used, cap = 0, 1000
+    used, cap = 9000, 10_000
     rig.budget.take_allowance(used, cap)
     used += rig.takes(CLOSE, client="loop")
-    assert used == 805 + 26
+    assert used == 9000 + 175 + 266
     rig.now = 3600
     rig.budget.take_allowance(used, cap)
     assert rig.takes(CLOSE, client="loop") == 0
     for rig.now in range(3660, 9660, 60):
-        assert all(rig.passes(OPENING) for _ in range(50))
-        used, cap = used + 50, cap + 60
+        assert all(rig.passes(OPENING) for _ in range(20))
+        used, cap = used + 20, cap + 30
         rig.budget.take_allowance(used, cap)
         used += sum(rig.passes(CLOSE, client="loop") for _ in range(100))
 

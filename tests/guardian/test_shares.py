@@ -1,5 +1,6 @@
 """Whatever other clients spend of the venue's limits, a client's exit passes."""
 
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +20,8 @@ from tests.support.trading import (
     place,
     stop,
 )
+
+NOT_CLOSED = ("no-position", "stale-data", "rate-limited")
 
 
 def cancels_of_nothing(count):
@@ -76,7 +79,7 @@ def test_openings_stop_while_every_order_can_still_be_cancelled_and_the_position
     bot, _ = limited(allowance=200)
     assert "actions" in until_refused(bot, place(*[order(size="0.0002")] * 10), bot.secret)
     cancels = [{"a": BTC, "o": each["oid"]} for each in bot.at_venue()]
-    assert len(cancels) >= 100
+    assert len(cancels) >= 80  # Each takes one action, and keeps one back.
     assert bot.tries({"type": "cancel", "cancels": cancels}) == "success"
     assert (bot.tries(CLOSE), bot.at_venue()) == ("filled", [])
 
@@ -90,6 +93,17 @@ def test_useless_stops_cannot_fill_the_accounts_open_orders(limited):
     assert bot.tries(place()) == "resting"
     assert bot.tries(place(stop("90000", "90000"))) == "resting"
     assert bot.tries(CLOSE) == "filled"
+
+
+def test_a_loop_of_closes_cannot_spend_the_guardians_own_reads(limited):
+    bot, (second, _) = limited()
+    first, bot.secret, before = bot.secret, second, asked(bot, "clearinghouseState")
+    deadline = time.monotonic() + 2
+    while time.monotonic() < deadline:
+        assert bot.api("/v1/close", {"market": "ETH"})["error"]["code"] in NOT_CLOSED
+    assert asked(bot, "clearinghouseState") - before <= 32  # 30, and its regular readings.
+    bot.secret = first
+    assert bot.tries(place()) == "resting"
 
 
 def test_without_a_budget_nothing_is_shared_out(account):

@@ -56,7 +56,7 @@ def test_it_leaves_no_core_file(account):
 
 
 def test_a_budget_too_small_to_lower_leverage_does_not_stop_it(account, monkeypatch, caplog):
-    monkeypatch.setattr("guardian.signing.pipeline.action_weight", lambda count: 1200)
+    monkeypatch.setattr("guardian.budget.action_weight", lambda count: 1200)
     bot = account().start(weight_per_minute=1200)
     assert "BTC stays at 20x: rate-limited" in caplog.text
     assert bot.tries(CLOSE) == "error"  # The venue's own: there is no position.

@@ -104,6 +104,18 @@ def test_the_venues_refusal_goes_only_to_who_asked(connect):
     assert {each["channel"] for each in right.so_far()} <= {"allMids"}
 
 
+def test_an_odd_spelling_neither_ends_anothers_subscription_nor_harms_the_guardian(bot, connect):
+    right, odd, user = connect(), connect(), bot.terms.account
+    right.subscribe("orderUpdates", user=user)
+    assert odd.subscribe("orderUpdates", user=user, coin="BTC")["method"] == "subscribe"
+    odd.ask("unsubscribe", "orderUpdates", user=user, coin="BTC")
+    odd.next("subscriptionResponse")
+    for value in (1.5, 2**70, "\ud800", [{}], json.loads("[" * 200 + "]" * 200)):
+        assert isinstance(odd.subscribe("l2Book", coin=value), str)
+    assert bot.tries(place()) == "resting"
+    assert right.next("orderUpdates")[0]["status"] == "open"
+
+
 def test_a_flood_of_subscriptions_gives_way_to_others(bot, connect, monkeypatch):
     monkeypatch.setattr(websockets, "MAIN_FEED_SUBSCRIPTIONS", 12)
     monkeypatch.setattr(websockets, "MAX_SUBSCRIPTIONS_PER_SOCKET", 4)
