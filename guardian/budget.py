@@ -12,7 +12,7 @@ from typing import Any
 
 from guardian.allowance import Actions, OrderSlots
 from guardian.shares import RESERVE_PERCENT, Pace, Window, is_fair
-from mandate.actions import MAX_BATCH
+from mandate.actions import MAX_BATCH, assets_of
 from mandate.errors import MandateError
 from venue.weights import WEIGHT_PER_MINUTE, action_weight, info_weight
 
@@ -96,8 +96,8 @@ class Budget:
 
     def charge_resend(self, request: dict[str, Any]) -> None:
         """A resend is never refused, but it leaves less in the common pool."""
-        batches = (len(part) for part in request["action"].values() if isinstance(part, list))
-        self.charge(Use.RESENDS, action_weight(max(batches, default=1)))
+
+        self.charge(Use.RESENDS, action_weight(len(assets_of(request["action"]))))
 
     def _fits_common(self, party: str | Use, weight: int) -> bool:
         left = self._limit * _COMMON_PERCENT // 100 - self._common.total()

@@ -70,7 +70,9 @@ class Checkpoint:
         if sender and (record := self._ledger.record_at(sender[0])):
             indexes = range(len(orders_of(record.request.action)))
             sent = (CountedOrder.sent(record.seq, record.request, index) for index in indexes)
-            return sender[1] if any(order.could_be(found) for order in sent) else None
+            # An exit matches loosely. Another's opening with its cloid must not be pulled as ours.
+            alike = (order for order in sent if order.reduce_only == found.reduce_only)
+            return sender[1] if any(order.could_be(found) for order in alike) else None
         # Without the ledger that knew them, any guardian's cloid may be one of ours.
         is_unrecorded = self._ledger.is_spare or found.timestamp <= (
             self._ledger.fact("spent_at_ms") or 0

@@ -351,6 +351,8 @@ class Ledger:
         return record
 
     def record_at(self, seq: int, answer_seq: int | None = None) -> Record | None:
+        if seq in self._new_records:  # On a full disk it has no row yet, which is no damage.
+            return self._new_records[seq][0]
         rows = self._query("SELECT body FROM journal WHERE seq IN (?, ?)", seq, answer_seq)
         try:
             entries: list[Any] = [decode_entry(body) for (body,) in rows]
