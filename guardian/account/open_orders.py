@@ -54,9 +54,10 @@ class OpenOrders:
     def unended(self) -> list[CountedOrder]:
         return [order for order in self.counted if order.ended_ms is None]
 
-    def awaits_fills(self) -> bool:
-        """Whether a reading includes a fill of ours that the venue has not listed yet."""
-        return any(o.client and o.filled and o.shown and not o.heard for o in self.counted)
+    def awaits_fills(self, since_ms: int) -> bool:
+        """Whether a reading includes a fill of a newer order of ours that is not listed yet."""
+        ours = (order for order in self.counted if order.client and order.since_ms >= since_ms)
+        return any(order.filled and order.shown and not order.heard for order in ours)
 
     def add(self, order: CountedOrder) -> CountedOrder:
         self.counted[order] = None

@@ -152,7 +152,8 @@ class Account:
         )
 
     def misses_fills(self) -> bool:
-        return not self.fills.is_whole() or self.orders.awaits_fills()
+        checked_from_ms = self.fills.first_reading_ms.get("", 0)
+        return not self.fills.is_whole() or self.orders.awaits_fills(checked_from_ms)
 
     def loss_usd(self, *, at_reading: bool = False) -> Decimal | None:
         """Of the whole account: today's fees, less its closed PnL, plus open positions' losses.

@@ -46,7 +46,8 @@ def test_a_section_that_names_no_client_is_warned_of(account, caplog):
 
 def test_a_start_with_no_readable_clients_says_that_exits_have_no_caller(account):
     bot = account()
-    bot.home.write("clients.json", b"{")
+    for name in ("clients.json", "clients-copy.json"):
+        bot.home.write(name, b"{")
     bot.start()
     assert "no caller is known, even for exits" in bot.command("status").stdout
 

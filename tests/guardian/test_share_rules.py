@@ -6,6 +6,7 @@ import pytest
 
 from agentkey.clients import GUARDIAN
 from guardian.budget import Budget, Demand, Use
+from mandate.actions import ByOid, Cancel
 from mandate.errors import MandateError
 
 CLOSE = Demand("bot", True, items=1, resting=0, known_cancels=0, own_open_orders=0, open_orders=0)
@@ -67,7 +68,7 @@ def test_a_newcomer_reaches_an_equal_part():
 def test_resends_are_paid_from_the_common_pool():
     rig = Rig(clients=1)
     for _ in range(112):
-        rig.budget.charge_resend({"action": {"type": "cancel", "cancels": [{}] * 200}})
+        rig.budget.charge_resend({"action": Cancel((ByOid(0, 1),) * 200)})
     assert (rig.takes(OPENING), rig.takes(CLOSE)) == (0, 48)
 
 

@@ -56,7 +56,7 @@ async def test_an_approval_gets_through_a_fault_under_one_nonce(practice, venue,
 @pytest.mark.parametrize(
     ("fault", "maybe_done", "tries"),
     [
-        ({"kind": "status", "status": 429}, False, 4),
+        ({"kind": "status", "status": 429}, True, 4),
         ({"kind": "status", "status": 503}, True, 4),
         ({"kind": "drop-request"}, True, 4),
         ({"kind": "drop-reply", "count": 1}, True, 2),

@@ -110,7 +110,8 @@ def test_lost_answers_to_the_other_actions_are_settled_too(bot):
 def test_a_lost_order_that_has_since_ended_is_not_called_resting(bot, monkeypatch):
     monkeypatch.setattr(pipeline, "SETTLE_WAIT_SECONDS", 0)
     blind = {"path": "/info", "kind": "status", "status": 503, "type": "orderStatus"}
-    bot.venue.control(faults=[{"path": "/exchange", "kind": "drop-reply", "type": "order"}, blind])
+    lost = {"path": "/exchange", "kind": "drop-reply", "type": "order"}
+    bot.venue.control(feeds=False, faults=[lost, blind])
     request = bot.request(place())
     assert outcome(bot.post(request)) == "outcome-unknown"
     bot.directly(cancel(*bot.placed()))
@@ -148,9 +149,9 @@ def test_an_earlier_order_with_the_same_cloid_is_not_taken_for_a_lost_one(
     assert bot.tries(place(lost | cloid)) == "outcome-unknown"
 
 
-def test_an_order_that_the_venue_turned_away_unread_is_given_back(bot):
+def test_a_429_gives_no_headroom_back(bot):
     bot.fault("status", status=429, type="order")
-    assert (bot.tries(place()), used(bot)) == ("venue-unreachable", 0)
+    assert (bot.tries(place()), used(bot)) == ("outcome-unknown", 1)
 
 
 def test_a_resend_that_has_expired_is_no_proof_that_nothing_was_placed(bot, monkeypatch):

@@ -67,8 +67,9 @@ def test_a_modify_that_grows_an_order_is_judged_as_a_new_one(account):
     oid = oid_of(bot.send(place(order(size="0.0005"))))
     assert bot.tries(modify(oid, order(size="0.002"))) == "order-too-large"
     assert bot.tries(modify(oid, order(), a=True)) == "position-too-large"  # Both could rest.
-    assert bot.tries(modify(oid, order())) == "resting"
-    assert [each["sz"] for each in bot.at_venue()] == ["0.001"]
+    assert bot.tries(modify(oid, order())) == "position-too-large"  # The old one could fill first.
+    assert bot.tries(modify(oid, order(size="0.00051"))) == "resting"
+    assert [each["sz"] for each in bot.at_venue()] == ["0.00051"]
     assert bot.entries(RequestEntry)[-1].situation.usage.orders == 1
 
 

@@ -53,9 +53,9 @@ class Guarded(RuleBasedStateMachine):
     def teardown(self):
         self.stack.close()
 
-    def expected(self, new, replaced=None):
+    def expected(self, new):
         held = max(self.position if new.is_buy else -self.position, 0) * MARK
-        others = (old for oid, old in self.resting.items() if oid != replaced)
+        others = self.resting.values()  # A modify frees nothing, since the old order may fill.
         held += sum(old.usd for old in others if old.is_buy == new.is_buy)
         broken = {
             "order-too-large": new.usd > self.max_order,
@@ -71,7 +71,7 @@ class Guarded(RuleBasedStateMachine):
         answer = self.bot.post(request)
         self.history.append((request, answer))
         word = outcome(answer)
-        assert word == self.expected(new, replaced)
+        assert word == self.expected(new)
         if word == "resting":
             self.resting.pop(replaced, None)
             self.resting[oid_of(answer)] = new

@@ -34,11 +34,17 @@ def test_a_position_is_opened_shown_and_closed(rig):
 def test_close_does_not_deny_a_position_that_it_could_not_read(rig):
     rig.venue.control(feeds=False)
     fault(rig, "status", "/info", status=500)
-    rig.placed()
     assert failure(rig.call("POST", "/v1/close", {"market": "BTC"})) == (403, "stale-data", False)
+    rig.placed()
     assert failure(rig.call("GET", "/v1/state")) == (403, "stale-data", False)
     by_size = {"market": "BTC", "side": "sell", "size": "1", "reduce_only": True}
     assert rig.placed(by_size)["filled_size"] == "0.00049"
+
+
+def test_close_goes_by_its_own_fill_while_no_reading_shows_it(rig):
+    rig.venue.control(freezeInfo=True)
+    rig.placed()
+    assert rig.ok("POST", "/v1/close", {"market": "BTC"})["filled_size"] == "0.00049"
 
 
 @pytest.mark.parametrize("name", ["oid", "cloid"])
@@ -125,12 +131,22 @@ def test_a_lost_answer_says_sent_and_the_retry_learns_the_outcome(rig):
     assert len(rig.venue.info("userFills", user=rig.owner.address)) == 1
 
 
-def test_an_order_that_the_venue_turned_away_is_to_be_retried_with_a_new_key(rig):
+def test_a_429_leaves_an_order_in_doubt_and_counted(rig):
     fault(rig, "status", status=429)
     reply = rig.order()
-    assert failure(reply) == (502, "venue-unreachable", False)
-    assert "new Idempotency-Key" in reply[1]["error"]["hint"]
-    assert rig.state()["headroom"]["orders"] == 20
+    assert failure(reply) == (504, "outcome-unknown", True)
+    assert "same Idempotency-Key" in reply[1]["error"]["hint"]
+    assert rig.state()["headroom"]["orders"] == 19
+
+
+def test_an_exit_in_doubt_may_be_sent_again_at_once(rig):
+    rig.placed()
+    fault(rig, "status", status=429)
+    reply = rig.call("POST", "/v1/close", {"market": "BTC"})
+    assert failure(reply) == (504, "outcome-unknown", True)
+    assert "a new key" in reply[1]["error"]["hint"]
+    rig.venue.control(faults=[])
+    assert rig.ok("POST", "/v1/close", {"market": "BTC"})["status"] == "filled"
 
 
 def test_a_rejection_by_the_venue_says_sent_and_counts_nothing(rig):
@@ -245,7 +261,7 @@ def test_a_flood_of_queries_keeps_no_exit_from_going_out(tmp_path):
     with running(tmp_path, weight_per_minute=1200) as rig:
         rig.venue.control(feeds=False)
         stop = rig.placed(BUY | {"stop_loss": "90000"})["attached"][0]["cloid"]
-        while rig.call("POST", "/info", {"type": "l2Book", "coin": "BTC"})[0] == 200:
+        while rig.call("POST", "/info", {"type": "l2Book", "coin": "SOL"})[0] == 200:
             pass
         assert failure(rig.call("GET", "/v1/orders/1")) == (429, "rate-limited", False)
         rig.ok("DELETE", f"/v1/orders/{stop}")
