@@ -12,6 +12,7 @@ from venue.shapes import (
     AccountState,
     Agent,
     Fill,
+    Funding,
     LedgerUpdate,
     OrderLookup,
     OrderUpdate,
@@ -21,7 +22,7 @@ from venue.shapes import (
 
 FILLS_PER_PAGE = 2000
 LEDGER_UPDATES_PER_PAGE = 500
-Row = TypeVar("Row", Fill, LedgerUpdate, TwapSlice)
+Row = TypeVar("Row", Fill, Funding, LedgerUpdate, TwapSlice)
 
 
 async def read_agents(venue: Venue, owner: str) -> list[Agent]:
@@ -69,6 +70,12 @@ async def read_twap_fills(venue: Venue, account: str, since_ms: int) -> list[Fil
     kind = "userTwapSliceFillsByTime"
     slices = await _pages(venue, kind, list[TwapSlice], FILLS_PER_PAGE, account, since_ms)
     return [piece.fill for piece in slices]
+
+
+async def read_funding(venue: Venue, account: str, since_ms: int) -> list[Funding]:
+    return await _pages(
+        venue, "userFunding", list[Funding], LEDGER_UPDATES_PER_PAGE, account, since_ms
+    )
 
 
 async def read_ledger_updates(venue: Venue, account: str, since_ms: int) -> list[LedgerUpdate]:

@@ -174,6 +174,16 @@ class TwapSlice(_Shape, frozen=True):
         return self.fill.time
 
 
+class Payment(_Shape, frozen=True):
+    coin: str
+    usdc: Decimal  # Negative if the account paid.
+
+
+class Funding(_Shape, frozen=True):
+    time: UnixMs
+    delta: Payment
+
+
 class Allowance(_Shape, frozen=True):
     n_requests_used: int
     n_requests_cap: int
