@@ -17,9 +17,10 @@ from mandate.errors import MandateError
 from venue.weights import WEIGHT_PER_MINUTE, action_weight, info_weight
 
 _GUARDIAN = "guardian"  # No client may have this name.
-_VENUE_MINUTE_SECONDS = 62  # It counts a request on arrival, which may be a moment later.
+VENUE_MINUTE_SECONDS = 62  # It counts a request on arrival, which may be a moment later.
 # Of the IP address's weight. Reads before an exit have 10, the reserve 8, and 2 are spare.
 _OWN_READS_PERCENT, _COMMON_PERCENT = 24, 56
+_REPORTED_WEIGHT = 20  # Each report is written to disk, so small charges are gathered first.
 
 
 class Use(Enum):
@@ -28,6 +29,7 @@ class Use(Enum):
     OWN_READS = "the guardian's reads"
     CLIENT_READS = "clients' reads"  # They are unsigned, so all of them are one party.
     RESENDS = "resends"
+    EARLIER_RUN = "an earlier run"  # The venue's minute does not begin again at a restart.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,9 @@ class Budget:
         self.is_limited = weight_per_minute is not None
         self._limit = weight_per_minute or WEIGHT_PER_MINUTE
         self._parties = 2
-        window = partial(Window, elapsed, _VENUE_MINUTE_SECONDS)
+        self.on_spent: Callable[[int], None] = lambda total: None  # Of the last minute.
+        self._unreported = 0
+        window = partial(Window, elapsed, VENUE_MINUTE_SECONDS)
         self._common = window()
         self._spent: defaultdict[str | Use, Window] = defaultdict(window)
         self._reserves: defaultdict[str, Window] = defaultdict(window)
@@ -75,7 +79,9 @@ class Budget:
     def take(self, use: Use, weight: int) -> bool:
         """Charges `weight` if there is room."""
         if use is Use.OWN_READS:
-            fits = (self._spent[use].total() + weight) * 100 < self._limit * _OWN_READS_PERCENT
+            own, both = self._spent[use].total() + weight, _OWN_READS_PERCENT + _COMMON_PERCENT
+            fits = own * 100 < self._limit * _OWN_READS_PERCENT
+            fits = fits and (own + self._common.total()) * 100 < self._limit * both
         else:
             fits = self._fits_common(use, weight)
         if fits:
@@ -93,6 +99,10 @@ class Budget:
             self._spent[party].add(weight)
             if party is not Use.OWN_READS:
                 self._common.add(weight)
+            self._unreported += weight
+            if self._unreported >= _REPORTED_WEIGHT:
+                self._unreported = 0
+                self.on_spent(self._common.total() + self._spent[Use.OWN_READS].total())
 
     def charge_resend(self, request: dict[str, Any]) -> None:
         """A resend is never refused, but it leaves less in the common pool."""

@@ -16,7 +16,7 @@ from guardian.account.checkpoint import Checkpoint
 from guardian.account.reader import Reader
 from guardian.account.state import Account
 from guardian.account.sync import AccountSync
-from guardian.budget import Budget, Use
+from guardian.budget import VENUE_MINUTE_SECONDS, Budget, Use
 from guardian.clock import VenueClock
 from guardian.host import THIS_COMPUTER, Host
 from guardian.http import server
@@ -108,6 +108,7 @@ async def run_guardian(
         stack.callback(checkpoint.save)
         stack.push_async_callback(supervisor.stop)
         ledger.append_event(clock.now_ms(), "started")
+        _carry_weight_over(budget, ledger, clock)
 
         settings = OwnerSettings(home, grant.mandate, ledger, clock)
         sync = AccountSync(
@@ -181,6 +182,14 @@ async def run_guardian(
             await asyncio.wait_for(pipeline.openings_allowed.wait(), _START_SECONDS)
         reasons = map(situations.stoppages(GUARDIAN).get, _EXITS_ONLY)
         yield Running(url, settings.mandate.terms.agent, next(filter(None, reasons), None))
+
+
+def _carry_weight_over(budget: Budget, ledger: Ledger, clock: VenueClock) -> None:
+    """Otherwise a few quick restarts, or one during a flood, would spend what exits need."""
+    at_ms, weight = ledger.load("weight", tuple[int, int]) or (0, 0)
+    if clock.reported_ms is None or clock.now_ms() - at_ms < VENUE_MINUTE_SECONDS * 1000:
+        budget.charge(Use.EARLIER_RUN, weight)
+    budget.on_spent = lambda total: ledger.set_fact("weight", f"[{clock.now_ms()}, {total}]")
 
 
 async def _learn_time(venue: Venue, account: Account, *, is_needed: bool) -> None:

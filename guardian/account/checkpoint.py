@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from itertools import count
 
 import msgspec
 
@@ -25,6 +26,7 @@ class _Saved(msgspec.Struct):
     seq: int  # The journal's later requests are taken from the journal itself.
     orders: list[CountedOrder]
     fills: FillHistory
+    newest_names: dict[str, list[int | str]] = {}
 
 
 class Checkpoint:
@@ -37,6 +39,7 @@ class Checkpoint:
         self._catalog = account.catalog
         if saved := ledger.load(self._name, _Saved):
             self._saved_seq, account.fills = saved.seq, saved.fills
+            account.orders.newest_names = saved.newest_names
             for order in saved.orders:
                 account.orders.add(order)
                 if order.oid is None and order.ended_ms is None:
@@ -50,15 +53,18 @@ class Checkpoint:
         return [by_seq[seq] for seq in sorted(by_seq)]
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(SAVE_SECONDS)
-            self.save()
+        for seconds in count(1):
+            await asyncio.sleep(1)
+            # A new list of markets is saved at once. Without it, the next run could send no exit.
+            if seconds % SAVE_SECONDS == 0 or self._account.catalog is not self._catalog:
+                self.save()
 
     def save(self) -> None:
         account, ledger = self._account, self._ledger
         ours = [order for order in account.orders.counted if order.client]
-        ledger.set_fact(self._name, msgspec.json.encode(_Saved(ledger.seq, ours, account.fills)))
-        if account.catalog != self._catalog:
+        saved = _Saved(ledger.seq, ours, account.fills, account.orders.newest_names)
+        ledger.set_fact(self._name, msgspec.json.encode(saved))
+        if account.catalog is not self._catalog:
             self._catalog = account.catalog
             ledger.set_fact("catalog", msgspec.json.encode(account.catalog))
 
@@ -68,7 +74,8 @@ class Checkpoint:
             return None
         sender = self._ledger.sender_of(found.cloid)
         if sender and (record := self._ledger.record_at(sender[0])):
-            indexes = range(len(orders_of(record.request.action)))
+            orders = enumerate(orders_of(record.request.action))
+            indexes = (index for index, order in orders if order.cloid == found.cloid)
             sent = (CountedOrder.sent(record.seq, record.request, index) for index in indexes)
             # An exit matches loosely. Another's opening with its cloid must not be pulled as ours.
             alike = (order for order in sent if order.reduce_only == found.reduce_only)

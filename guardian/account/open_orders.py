@@ -15,6 +15,7 @@ from mandate.markets import dex_of
 from venue.shapes import Fill, OrderUpdate, VenueOrder
 
 _REMEMBERED = 5000
+_NAMES_PER_CLIENT = 40
 
 
 class OpenOrders:
@@ -25,6 +26,9 @@ class OpenOrders:
         self.doubted: dict[CountedOrder, None] = {}  # The venue must be asked about each.
         self.moved_at: dict[str, float] = {}  # When an order last filled or may have, by dex.
         self.sender_of: Callable[[VenueOrder], str | None] = lambda order: None
+        # The oids and cloids of each client's last orders. They outlast a restart, and a flood of
+        # another's orders, because a bot asks about its own before it exits.
+        self.newest_names: dict[str, list[int | str]] = {}
         self._ended: OrderedDict[int, CountedOrder] = OrderedDict()  # The newest, by oid.
         self._by_cloid: OrderedDict[str, CountedOrder] = OrderedDict()  # The newest with each.
         self._early_fills: OrderedDict[int, list[Fill]] = OrderedDict()  # Of oids not yet named.
@@ -42,7 +46,8 @@ class OpenOrders:
     def client_of(self, name: int | str) -> str | None:
         """Who placed this live or recently ended order, if it went through this guardian."""
         order = self.named(name) if isinstance(name, int) else self._by_cloid.get(name)
-        return order.client if order else None
+        remembered = (client for client, names in self.newest_names.items() if name in names)
+        return (order and order.client) or next(remembered, None)
 
     def is_taken(self, cloid: str) -> bool:
         if (newest := self._by_cloid.get(cloid)) is None:
@@ -75,6 +80,8 @@ class OpenOrders:
             order.heard, order.heard_usd, order.heard_ms = twin.heard, twin.heard_usd, twin.heard_ms
             self._drop(twin)
         order.oid = oid
+        if order.client and oid not in (names := self.newest_names.setdefault(order.client, [])):
+            names[:] = [*names, oid, order.cloid or oid][-_NAMES_PER_CLIENT:]
         self.doubted.pop(order, None)
         if order.ended_ms is None:
             self.live[oid] = order

@@ -63,8 +63,10 @@ class Reader:
         """Asks what became of an order."""
         return self._shared(order, partial(self._resolve, order))
 
-    async def look_up(self, name: int | str) -> OrderUpdate | None:
-        if self.budget.is_limited and self._look_ups.total() >= _LOOK_UPS_PER_MINUTE:
+    async def look_up(self, name: int | str, *, is_exit: bool = False) -> OrderUpdate | None:
+        """Exits get half, or hundreds of them in doubt would keep an opening counted for long."""
+        most = _LOOK_UPS_PER_MINUTE // 2 if is_exit else _LOOK_UPS_PER_MINUTE
+        if self.budget.is_limited and self._look_ups.total() >= most:
             raise MandateError("rate-limited", "too many orders to look up", "wait a minute")
         self._look_ups.add(1)
         return await ask.look_up_order(self.venue, self.account.address, name)
@@ -164,7 +166,7 @@ class Reader:
         orders, was_named = self.account.orders, order.oid is not None
         # Decided before asking, since only an answer given after this time is conclusive.
         is_overdue = self._clock.now_ms() > (order.expires_ms or order.since_ms) + MAX_LAG_MS
-        update = await self.look_up(order.oid or order.cloid or 0)
+        update = await self.look_up(order.oid or order.cloid or 0, is_exit=order.reduce_only)
         if update and orders.take_update(update) is order:
             # A trigger that has fired and is not among the open orders rests no longer.
             if update.status == "triggered" and was_named and order in orders.doubted:

@@ -153,8 +153,9 @@ class AccountSync:
         asked_at, counted = self.reader.asked_at, self.account.orders.counted
         for gone in [k for k in asked_at if isinstance(k, CountedOrder) and k not in counted]:
             del asked_at[gone]
-        longest_waiting = sorted(orders, key=lambda order: asked_at.get(order, NEVER))
-        return [self.reader.resolve(order) for order in longest_waiting[:_LOOK_UPS_AT_ONCE]]
+        # Openings come first, since they hold headroom.
+        in_turn = sorted(orders, key=lambda order: (order.reduce_only, asked_at.get(order, NEVER)))
+        return [self.reader.resolve(order) for order in in_turn[:_LOOK_UPS_AT_ONCE]]
 
     def _subscribe_to_markets(self) -> None:
         terms, account = self._settings.mandate.terms, self.account

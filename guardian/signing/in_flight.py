@@ -118,12 +118,13 @@ class InFlight:
         if not self._orders:
             target = self._targets[index]
             if not (target and target.status == "canceled"):
-                update = await reader.look_up(targets_of(action)[index])
+                update = await reader.look_up(targets_of(action)[index], is_exit=True)
                 target = self._counted.take_update(update) if update else None
             return "success" if target and target.status == "canceled" else None
         order = self._orders[index]
         if order.status is None:  # Otherwise the feed has told of it.
-            if (update := await reader.look_up(order.oid or order.cloid or 0)) is None:
+            name = order.oid or order.cloid or 0
+            if (update := await reader.look_up(name, is_exit=order.reduce_only)) is None:
                 return None
             found = self._counted.take_update(update)
             # Until the action has expired, ours may yet turn up beside another with its cloid.

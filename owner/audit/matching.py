@@ -85,7 +85,7 @@ class Matching:
         if guess := self._guesses.pop(placed, None):
             self._take_unnamed(*guess)
             placed.entry = placed.judged_ms = None
-        difference = placed.difference(order, _market(entry, order), entry.at_ms)
+        difference = _difference(placed, entry, order)
         if placed.entry is not None:
             code, message = Code.ORDER_DIFFERS, f"entries {placed.entry} and {seq} name {placed}"
         elif difference == "cloid" and (placed.cloid or "").startswith(CLOID_PREFIX):
@@ -117,7 +117,7 @@ class Matching:
         for placed in self._by_cloid.get(order.cloid or "", ()):
             free = placed.entry is None and not placed.turned_down
             ours = free and placed.account == entry.account
-            if ours and not placed.difference(order, _market(entry, order), entry.at_ms):
+            if ours and not _difference(placed, entry, order):
                 yield placed
 
     def _venue_must_have(self, entry: RequestEntry) -> bool:
@@ -130,9 +130,10 @@ class Matching:
         )
 
 
-def _market(entry: RequestEntry, order: Order) -> str | None:
+def _difference(placed: Placed, entry: RequestEntry, order: Order) -> str | None:
     market = entry.situation.markets.get(order.asset)
-    return market.name if market else None
+    name = market.name if market else None
+    return placed.difference(order, name, entry.at_ms, entry.expires_after_ms)
 
 
 def _unrecorded(placed: Placed, journal_end_ms: int) -> str:

@@ -70,7 +70,9 @@ class Placed:
         what = f"{side} {plain(self.size)} {self.coin[:40]} at {plain(price)}"
         return f"order {self.oid} ({what}, {iso_time(self.seen_ms)})"
 
-    def difference(self, order: Order, market: str | None, judged_ms: int) -> str | None:
+    def difference(
+        self, order: Order, market: str | None, judged_ms: int, expires_ms: int | None = None
+    ) -> str | None:
         """The first way in which this is not the order that the journal records."""
         trigger_price, row, sent = order.trigger_price, self.row, self.as_sent
         # The venue cuts an exit down to the position, and a position's TP/SL follow its size.
@@ -85,9 +87,11 @@ class Placed:
             price_agrees = not row and all(side * (order.price - f.px) >= 0 for f in self.fills)
         else:
             price_agrees = True
-        # An exit may be judged by the local clock, and TP/SL may be placed once their parent fills.
+        # An exit may be judged by a clock that is wrong, so only its expiry bounds it, if it has
+        # one. TP/SL may be placed once their parent fills.
         early = not order.reduce_only and self.seen_ms < judged_ms - CLOCK_SLACK_MS
-        late = self.seen_ms > judged_ms + ACTION_LIFE_MS + CLOCK_SLACK_MS
+        ends_ms = expires_ms if order.reduce_only else judged_ms + ACTION_LIFE_MS
+        late = ends_ms is not None and self.seen_ms > ends_ms + CLOCK_SLACK_MS
         may_wait = not sent or (order.reduce_only and trigger_price is not None)
         agreements = {
             "cloid": self.cloid == order.cloid or not (row or self.cloid),
