@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: demo test check soak bench lock
+.PHONY: demo test check soak simulate mutants bench lock
 
 demo: $(VENV)/.requirements
 	$(BIN)/mandate demo
@@ -19,6 +19,14 @@ check: $(VENV)/.requirements-dev
 
 soak: $(VENV)/.requirements-dev
 	$(BIN)/pytest -m soak --timeout 3600 -s
+
+SEED ?= 1
+
+simulate: $(VENV)/.requirements-dev
+	$(BIN)/python -m tests.simulation $(SEED)
+
+mutants: $(VENV)/.requirements-dev
+	$(BIN)/python -m tests.simulation.mutants
 
 bench: $(VENV)/.requirements-dev
 	$(BIN)/python -m benchmarks

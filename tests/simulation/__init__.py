@@ -1,0 +1,1 @@
+"""The deterministic simulation. docs/simulation.md describes it."""

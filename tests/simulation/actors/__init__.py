@@ -1,0 +1,1 @@
+"""The clients, the owner and the faults."""

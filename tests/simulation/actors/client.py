@@ -1,0 +1,156 @@
+"""What every client can do: call the guardian over HTTP, and tell the oracle what it asked for."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+
+import aiohttp
+import msgspec
+
+from tests.simulation.actors import orders
+from tests.simulation.machine.computer import GUARDIAN_URL
+from tests.simulation.machine.network import Connector
+from tests.simulation.oracle import assumptions, exits
+from tests.simulation.oracle.asks import names_in, order_name
+from venue.practice.markets import BY_NAME
+
+PATIENCE_SECONDS = 10  # As in the usual client libraries.
+_RECONNECT_SECONDS = 0.05
+
+
+def open_session(route):
+    return aiohttp.ClientSession(
+        connector=Connector(route, limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None),
+        headers={"Content-Type": "application/json"},
+        skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+    )
+
+
+async def fetch(session, method, url, body=None, headers=None):
+    """The status and the parsed answer. The status is None if no answer came."""
+    data = None if body is None else msgspec.json.encode(body)
+    with suppress(aiohttp.ClientError, OSError, msgspec.DecodeError):
+        async with (
+            asyncio.timeout(PATIENCE_SECONDS),
+            session.request(method, url, data=data, headers=headers) as response,
+        ):
+            return response.status, msgspec.json.decode(await response.read())
+    return None, None
+
+
+class Client:
+    is_polite = True  # Only a polite client is promised its exits.
+    seconds_between_steps = 4
+
+    def __init__(self, world, name):
+        self.world, self.name, self.record = world, name, world.record
+        self.random = world.random_for(name)
+        self.secret = world.owner.add_client(name)
+        self._key = orders.Key(bytes.fromhex(self.secret[2:]))
+        self.session = open_session(world.computer.to_guardian)
+        self._exits_at = deque(maxlen=assumptions.POLITE_EXITS_PER_MINUTE)
+
+    async def run(self):
+        while True:
+            await self.step()
+            await self.world.rest(self.random, self.seconds_between_steps)
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def coin(self):
+        return self.random.choice(self.world.owner.limits["markets"])
+
+    def price(self, coin, is_buy, percent_through):
+        """A positive percentage crosses the mark, and a negative one rests."""
+        percent = percent_through if is_buy else -percent_through
+        return orders.price_near(coin, self.world.mark(coin), percent)
+
+    def size(self, coin, least=0.3, most=1.0):
+        """Between these shares of the largest order allowed."""
+        usd = float(self.world.owner.limits["max_order_usd"]) * self.random.uniform(least, most)
+        return orders.size_worth(coin, self.world.mark(coin), round(usd))
+
+    def new_cloid(self):
+        return f"0x{self.random.getrandbits(120):032x}"
+
+    def order(self, coin, is_buy, price, size, **more):
+        """An order that the oracle can tell from all recent ones, if need be by a few more lots."""
+        while True:
+            wire = orders.order(coin, is_buy, price, size, **more)
+            if not self.world.asks.recent(order_name(wire)):
+                return wire
+            size += BY_NAME[coin].lot
+
+    async def exit(self, coin):
+        held = self.record.size_held(coin)
+        size, price = abs(held) or self.size(coin), self.price(coin, held < 0, 5)
+        cloid = self.new_cloid() if self.chance(0.5) else None
+        close = self.order(coin, held < 0, price, size, tif="Ioc", reduces=True, cloid=cloid)
+        await self.send(orders.place(close), is_exit=True)
+
+    def may_exit(self):
+        is_full = len(self._exits_at) == self._exits_at.maxlen
+        return not is_full or self._exits_at[0] < self.record.now() - 60
+
+    async def send(self, action, *, is_exit=False, **envelope):
+        """Through `/exchange`. Returns the answer, or None."""
+        body = self._key.request(action, self.world.computer.wall_ms(), **envelope)
+        return await self.ask(names_in(action), "POST", "/exchange", body, is_exit=is_exit)
+
+    async def ask(self, names, method, path, body, headers=None, *, is_exit=False, **target):
+        """Sends a request, and the very same again while its outcome is unknown."""
+        if is_exit and self.is_polite and not self.may_exit():
+            return None
+        ask = self.world.asks.add(self.name, names)
+        if is_exit and self.is_polite:
+            self._exits_at.append(ask.at)
+            exits.expect_exit(self.record, ask, **target)
+        for _ in range(3):
+            _, answer = await self.call(method, path, body, headers)
+            shown = body.get("action", body) if body else ""
+            self.record.tell(self.name, "asked", path, shown, "->", answer, is_detail=True)
+            code = refusal_code(answer)
+            if code:
+                self.record.count("refused", code)
+            if answer is not None and code != "outcome-unknown":
+                break
+            await asyncio.sleep(self.random.uniform(0.5, 4))
+            if is_exit and self.is_polite:  # A repeat counts towards its ten a minute.
+                if not self.may_exit():
+                    break
+                self._exits_at.append(self.record.now())
+        return answer
+
+    async def call(self, method, path, body=None, headers=None):
+        await self.wait_for_port()
+        return await fetch(self.session, method, GUARDIAN_URL + path, body, headers)
+
+    async def wait_for_port(self):
+        """As a client does that connects again and again while the guardian is starting."""
+        computer = self.world.computer
+        for _ in range(int(assumptions.READ_WITHIN / _RECONNECT_SECONDS)):
+            if computer.to_guardian.is_listening or not computer.is_running:
+                break
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
+    async def read_before_exit(self, kind, **arguments):
+        asked_at = self.record.now()
+        status, _ = await self.call("POST", "/info", {"type": kind, **arguments})
+        self.record.tell(self.name, "read", kind, "->", status, is_detail=True)
+        exits.judge_read(self.record, self.name, kind, asked_at, status == 200)
+
+    async def lower_leverage_if_told(self, coin, answer):
+        if refusal_code(answer) == "leverage-too-high":
+            await self.send(orders.set_leverage(coin, self.world.owner.limits["max_leverage"]))
+
+
+def refusal_code(answer):
+    match answer:
+        case {"error": {"code": code}}:
+            return code
+        case {"status": "err", "response": text} if " " not in text.partition(":")[0]:
+            return text.partition(":")[0]
+    return None

@@ -1,0 +1,163 @@
+"""What the owner and the misbehaving client do from time to time. They are scheduled as faults."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from decimal import Decimal
+
+from mandate.terms import plain
+from tests.simulation.actors import orders
+from tests.simulation.actors.faults import fault
+from tests.simulation.oracle.asks import GUARDIANS_CLOID_PREFIX
+from tests.simulation.oracle.loss import least_daily_loss
+from tests.simulation.oracle.pulls import check_pulled
+from tests.simulation.plan import MARKET_LISTS
+
+
+def _any_coin(world, random):
+    """Mostly of the mandate. The loss limit also counts the others, on any dex."""
+    others = ("SOL", "xyz:TSLA", *[f"dex{world.plan.dexes - 1}:COIN"] * (world.plan.dexes > 3))
+    return random.choice(world.owner.limits["markets"] if random.random() < 0.7 else others)
+
+
+def _usd(world, random):
+    return float(world.owner.limits["max_position_usd"]) * random.uniform(0.3, 1)
+
+
+@fault("owner's trades", disturbs=False)
+async def owner_trades(world, random):
+    coin = _any_coin(world, random)
+    await world.owner.trade(coin, random.random() < 0.5, _usd(world, random), 1, tif="Ioc")
+    await asyncio.sleep(random.choice((1, 20, 50)))
+    if random.random() < 0.5:
+        await world.owner.close(coin)
+
+
+@fault("owner's trades", disturbs=False)
+async def owner_loses_on_a_round_trip(world, random):
+    coin, owner = _any_coin(world, random), world.owner
+    await owner.trade(coin, True, _usd(world, random), 1, tif="Ioc")
+    world.venue.control({"marks": {coin: orders.price_near(coin, world.mark(coin), -3)}})
+    await owner.close(coin)
+    await asyncio.sleep(40)
+
+
+@fault("owner's orders", disturbs=False)
+async def owner_rests_an_order(world, random):
+    await world.owner.trade("BTC", random.random() < 0.5, _usd(world, random), -4)
+    await asyncio.sleep(60)
+
+
+@fault("owner's orders", disturbs=False)
+async def another_home_rests_orders(world, random):
+    """One has a guardian's kind of cloid, and one the cloid of an order of this home."""
+    ours = [order.spec.c for order in world.record.account.open.values() if order.spec.c]
+    for cloid in (GUARDIANS_CLOID_PREFIX + random.randbytes(12).hex(), *ours[-1:]):
+        await world.owner.trade("BTC", random.random() < 0.5, 20, -8, cloid=cloid)
+    world.schedule.begin("freeze")
+    await asyncio.sleep(60)
+
+
+@fault("twap", disturbs=False)
+async def owner_runs_a_twap(world, random):
+    """In and out again, with a fall between, so that the slices realise a loss."""
+    coin, user = _any_coin(world, random), world.record.account.address
+    size = plain(orders.size_worth(coin, world.mark(coin), round(_usd(world, random))))
+    twap = {"user": user, "coin": coin, "size": size, "slices": 3, "everyMs": 3000}
+    world.record.set("owner-has-traded", 1)
+    world.venue.control({"twaps": [twap | {"isBuy": True}]})
+    await asyncio.sleep(7)
+    world.venue.control({"marks": {coin: orders.price_near(coin, world.mark(coin), -3)}})
+    world.venue.control({"twaps": [twap | {"isBuy": False}]})
+    await asyncio.sleep(60)
+
+
+@fault("owner's leverage", disturbs=False)
+async def owner_raises_leverage(world, random):
+    await world.owner.act(orders.set_leverage("BTC", 20))
+    await asyncio.sleep(150)
+
+
+@fault("freeze", disturbs=False)
+async def freeze(world, random):
+    with world.owner.freeze():
+        await asyncio.sleep(random.choice((1, 11, 30)))
+        check_pulled(world.record, world.owner.expires_at)
+
+
+def _limits_just_ahead(world, random, client=None):
+    """One limit a little past what has been used, so that the run keeps meeting it."""
+    record, days, order = world.record, world.arrivals.days, world.owner.limits["max_order_usd"]
+    today = record.day(record.now()), client
+    loss = max(0, round(least_daily_loss(record, record.now())))
+    name, value = random.choice(
+        (
+            ("max_daily_orders", days.orders[today] + random.randint(2, 8)),
+            ("max_daily_notional_usd", round(days.notional[today]) + order * random.randint(2, 6)),
+            ("max_daily_loss_usd", Decimal(loss + random.choice((3, 10, 30)))),
+            ("max_position_usd", order * random.choice((1, 2, 3))),
+        )
+    )
+    return {name: value}
+
+
+@fault("mandate", disturbs=False)
+async def amendment(world, random):
+    roomy = {"max_daily_orders": 10**5, "max_daily_notional_usd": Decimal(10**8)}
+    changes = roomy | _limits_just_ahead(world, random)
+    if random.random() < 0.2:
+        changes["markets"] = random.choice(MARKET_LISTS)
+    world.owner.amend(**changes)
+    await asyncio.sleep(30)
+
+
+@fault("mandate")
+async def rotation(world, random):
+    await asyncio.gather(world.owner.rotate(), world.prompt_exits(random))
+    await asyncio.sleep(30)
+
+
+@fault("policy", disturbs=False)
+async def policy_edit(world, random):
+    client = random.choice(world.plan.bots)
+    sections = random.choice(([], [None], [client], [None, client]))
+    world.owner.set_policy({name: _limits_just_ahead(world, random, name) for name in sections})
+    await asyncio.sleep(30)
+
+
+async def _abuse(world, random, work):
+    """The polite clients exit meanwhile, and just after."""
+    await asyncio.gather(work, world.prompt_exits(random))
+    await world.prompt_exits(random)
+    await asyncio.sleep(120)
+
+
+@fault("abuse")
+async def flood_of_cancels(world, random):
+    await _abuse(world, random, world.rogue.flood_cancels())
+
+
+@fault("abuse")
+async def flood_of_exit_orders(world, random):
+    await _abuse(world, random, world.rogue.flood_exit_orders())
+
+
+@fault("abuse")
+async def flood_of_reads(world, random):
+    await _abuse(world, random, world.rogue.flood_reads())
+
+
+@fault("abuse")
+async def hoard_of_open_orders(world, random):
+    await world.rogue.hoard_open_orders()
+    await world.prompt_exits(random)
+    hoard = [order for order in world.record.account.open.values() if order.spec.r]
+    await world.owner.cancel(hoard)
+    await asyncio.sleep(120)
+
+
+@fault("websockets")
+async def hogged_websockets(world, random):
+    async with AsyncExitStack() as sockets:
+        await world.rogue.hog_websockets(sockets)
+        await world.trend.listen_to_prices()
+        await asyncio.sleep(random.uniform(10, 90))

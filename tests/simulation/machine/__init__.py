@@ -1,0 +1,1 @@
+"""Virtual time, network and disk, and the guardian's process on top of them."""

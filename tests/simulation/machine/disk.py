@@ -1,0 +1,108 @@
+"""Real SQLite on a disk that can fill up, or lose power and with it what was not synced."""
+
+import sqlite3
+from pathlib import Path
+
+AMPLE_BYTES = 100 * 2**30
+_SYNCHRONOUS_FULL = 2
+_WRITES = ("INSERT", "REPLACE", "UPDATE", "DELETE", "CREATE")
+_execute = sqlite3.Connection.execute
+
+
+class Disk:
+    def __init__(self):
+        self.free_bytes = AMPLE_BYTES
+        self.on_commit = None
+        self.may_lose_power = False
+        self._databases = []
+
+    def open(self, uri, timeout):
+        db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=timeout, factory=Database)
+        db.disk, db.path = self, _execute(db, "PRAGMA database_list").fetchone()[2]
+        self._databases.append(db)
+        if self.may_lose_power:
+            db.remember_as_synced()
+        return db
+
+    def expect_power_cut(self):
+        """Copying a database at each sync is slow, so it begins only shortly before the cut."""
+        self.may_lose_power = True
+        for db in self._databases:
+            db.remember_as_synced()
+
+    def release(self):
+        """Closes the files of a process that has ended. Returns whether a commit was lost."""
+        has_lost = False
+        for db in self._databases:
+            is_behind = db.is_open and self.may_lose_power and db.has_unsynced_commits
+            db.close()
+            if is_behind and db.synced and Path(db.path).exists():
+                Path(db.path).write_bytes(db.synced)
+                for suffix in ("-wal", "-shm"):
+                    Path(db.path + suffix).unlink(missing_ok=True)
+                has_lost = True
+        self._databases, self.may_lose_power, self.on_commit = [], False, None
+        return has_lost
+
+
+class Database(sqlite3.Connection):
+    is_open = True
+    synced = None  # The file as a power cut would leave it.
+    has_unsynced_commits = False
+    _committed_changes = 0
+
+    def execute(self, statement, values=()):
+        if statement == "COMMIT":
+            return self.commit()
+        return self._run(super().execute, statement, values)
+
+    def executemany(self, statement, rows):
+        return self._run(super().executemany, statement, rows)
+
+    def commit(self):
+        if self.total_changes != self._committed_changes:
+            self._require_room()
+        super().commit()
+        self._note_commit()
+
+    def rollback(self):
+        super().rollback()
+        self._committed_changes = self.total_changes
+
+    def close(self):
+        self.is_open = False
+        super().close()
+
+    def remember_as_synced(self):
+        try:
+            self.synced, self.has_unsynced_commits = self.serialize(), False
+        except sqlite3.Error:  # It is closed or damaged.
+            self.synced = None
+
+    def _run(self, run, statement, values):
+        if self.in_transaction:
+            return run(statement, values)
+        if statement.startswith(_WRITES):
+            self._require_room()
+        cursor = run(statement, values)
+        if not self.in_transaction:
+            self._note_commit()
+        return cursor
+
+    def _require_room(self):
+        if self.path and not self.disk.free_bytes:
+            self.rollback()
+            error = sqlite3.OperationalError("database or disk is full")
+            error.sqlite_errorcode, error.sqlite_errorname = sqlite3.SQLITE_FULL, "SQLITE_FULL"
+            raise error
+
+    def _note_commit(self):
+        if self.total_changes == self._committed_changes:  # SQLite syncs no empty commit.
+            return
+        self._committed_changes = self.total_changes
+        if self.disk.may_lose_power:
+            self.has_unsynced_commits = True
+            if _execute(self, "PRAGMA synchronous").fetchone()[0] >= _SYNCHRONOUS_FULL:
+                self.remember_as_synced()
+        if self.disk.on_commit:
+            self.disk.on_commit()

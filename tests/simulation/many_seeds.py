@@ -1,0 +1,89 @@
+"""Runs seeds side by side, each in a fresh fork, and adds up what they reached."""
+
+import gc
+import multiprocessing
+import signal
+import traceback
+from collections import Counter
+from multiprocessing.connection import wait
+
+from mandate.refusal import Rule
+from tests.simulation.actors.faults import FAULTS
+from tests.simulation.one_seed import Outcome, run_seed
+from tests.simulation.oracle.record import Violation
+
+_REAL_SECONDS_PER_SEED = 600
+_FORMAT_2_RULES = ("loss-limit-reached", "total-position-too-large")  # No seed signs format 2.
+_RULES = [str(rule) for rule in Rule if rule not in _FORMAT_2_RULES]
+MUST_BE_REACHED = (
+    *(("fault", name) for name in FAULTS),
+    *(("refused", code) for code in (*_RULES, "action-not-allowed", "rate-limited")),
+    ("reached", "a liquidation"),
+    ("reached", "a power cut loses a commit"),
+    ("checked", "an opening"),
+    ("checked", "an exit"),
+    ("checked", "a read before an exit"),
+    ("checked", "a websocket beside a hog"),
+    ("checked", "a cancel by the guardian itself"),
+    ("checked", "that openings were pulled"),
+    ("checked", "an action in the journal"),
+    ("checked", "a whole audit"),
+    ("checked", "recovery"),
+    ("checked", "the first opening after a start"),
+)
+
+
+def run_seeds(seeds, jobs, *, whole_history=False):
+    """Yields each outcome as it comes. Closing the generator ends the seeds that are running."""
+    forking, waiting, running = multiprocessing.get_context("fork"), list(reversed(seeds)), {}
+    gc.freeze()  # Or each fork's collector would touch, and so copy, every imported module.
+    try:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                seed, (receiver, sender) = waiting.pop(), forking.Pipe(duplex=False)
+                child = forking.Process(target=_child, args=(seed, whole_history, sender))
+                child.start()
+                sender.close()
+                running[receiver] = seed, child
+            for receiver in wait(list(running)):
+                seed, child = running.pop(receiver)
+                try:
+                    outcome = receiver.recv()
+                except EOFError:
+                    outcome = _failure(seed, "its process died, or ran out of time")
+                receiver.close()
+                child.join()
+                yield outcome
+    finally:
+        for _, child in running.values():
+            child.kill()
+            child.join()
+
+
+def _child(seed, whole_history, sender):
+    signal.alarm(_REAL_SECONDS_PER_SEED)
+    gc.set_threshold(50_000)
+    try:
+        sender.send(run_seed(seed, whole_history=whole_history))
+    except Exception:
+        sender.send(_failure(seed, traceback.format_exc()))
+
+
+def _failure(seed, text):
+    violation = Violation(0, "simulation-failed", text)
+    return Outcome(seed=seed, violation=violation, history=[], counters=Counter())
+
+
+def summarise(outcomes):
+    counters = sum((outcome.counters for outcome in outcomes), Counter())
+    seconds = sum(outcome.guarded_seconds for outcome in outcomes)
+    return {
+        "seeds": len(outcomes),
+        "hours": round(seconds / 3600, 2),
+        "times_real_time": round(seconds / (sum(each.cpu_seconds for each in outcomes) or 1)),
+        "slowest_recovery_seconds": round(max(each.recovery_seconds for each in outcomes)),
+        "violations": {each.seed: each.violation.kind for each in outcomes if each.violation},
+        "never_reached": [": ".join(name) for name in MUST_BE_REACHED if not counters[name]],
+        "counters": {": ".join(name): count for name, count in sorted(counters.items())},
+        "heads": {outcome.seed: outcome.head for outcome in outcomes},
+    }

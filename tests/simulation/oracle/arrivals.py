@@ -1,0 +1,113 @@
+"""Traces each action that reaches the venue to its ask, and has its openings checked."""
+
+import msgspec
+
+from tests.simulation.oracle import asks as names
+from tests.simulation.oracle.limits import CHECKS, DailyTotals, Opening
+from tests.simulation.oracle.pulls import may_be_forgotten
+from tests.simulation.oracle.records import may_be_unrecorded
+
+SIGNABLE = ("order", "modify", "batchModify", "cancel", "cancelByCloid", "updateLeverage")
+# These turn an exit away for a reason that the guardian must prevent. Others are about the order.
+_BLOCKS = ("expired", "does not exist", "nonce", "Too many", "Must deposit")
+
+
+class Arrivals:
+    def __init__(self, record, asks):
+        self._record, self._asks = record, asks
+        self.days = DailyTotals()
+        self.acted = []  # When, the nonce and whether it opens, for each action of the guardian's.
+
+    def take(self, signer, envelope, answer):
+        record, action = self._record, msgspec.to_builtins(envelope.action)
+        is_guardian = signer in record.mandates
+        who = "the guardian" if is_guardian else "the owner"
+        record.tell("the venue gets from", who, action, "->", answer["response"], is_detail=True)
+        has_acted = answer["status"] == "ok"
+        if has_acted and action["type"] == "updateLeverage":
+            for coin, setting in record.account.leverages.items():
+                record.leverages[coin].set(record.now(), setting.value)
+        if not is_guardian:
+            return
+        if action["type"] not in SIGNABLE:
+            record.violate("not-signable", f"the guardian signed {action['type']}")
+        self._note_arrival(action, str(answer["response"]))
+        if has_acted:
+            opens = any(not order["r"] for order in names.orders_in(action))
+            self.acted.append((record.now(), envelope.nonce, opens))
+            self._check_cancels(action, answer)
+            self._check_orders(action, signer)
+
+    def _note_arrival(self, action, said):
+        refusal = said[:200] if any(words in said for words in _BLOCKS) else None
+        for name in names.names_in(action):
+            for ask in self._asks_for(name)[1]:
+                ask.arrivals.append((self._record.now(), refusal))
+
+    def _asks_for(self, name):
+        """The name under which this was asked for, and the asks."""
+        found = self._asks.recent(name)
+        if name[0] == "order" and name[3] and name[5] is None:
+            if all(name in ask.placed_at for ask in found):
+                close = names.close_name(name[1])
+                if closes := self._asks.recent(close):
+                    return close, closes
+        elif name[0] == "cancel" and (order := self._record.account.orders.get(name[1])):
+            other = order.oid if isinstance(name[1], str) else order.spec.c
+            found = found + self._asks.recent(names.cancel_name(other))
+        return name, found
+
+    def _check_cancels(self, action, answer):
+        record = self._record
+        for index, target in enumerate(names.cancels_in(action)):
+            if answer["response"]["data"]["statuses"][index] != "success":
+                continue
+            if self._asks_for(names.cancel_name(target))[1]:
+                continue
+            order = record.account.orders[target]
+            record.count("checked", "a cancel by the guardian itself")
+            if order.oid not in record.own_orders and may_be_forgotten(record, order):
+                record.count("exempt", "a lost ledger could not tell another home's order")
+            elif order.oid not in record.own_orders or order.spec.r:
+                text = f"unasked, it cancelled {order.oid}, which is not one of its openings"
+                record.violate("wrong-cancel", text)
+
+    def _check_orders(self, action, agent):
+        record, placed = self._record, []
+        for wire in names.orders_in(action):
+            order = record.account.orders.get(wire.get("c"))
+            if wire.get("c") is None:
+                record.violate("unrecorded", "an order has no cloid to tie it to the journal")
+            elif order and order.placed_ms == record.unix_ms() and self._is_new(order):
+                ask = record.own_orders[order.oid] = self._ask_behind(wire, order)
+                record.own_orders |= dict.fromkeys((child.oid for child in order.children), ask)
+                if ask and not wire["r"]:
+                    placed.append((ask, order))
+        for ask, order in placed:
+            batch = [order for _, order in placed]
+            self._check_opening(Opening(record, ask, agent, order, batch, self.days))
+
+    def _is_new(self, order):
+        is_rejected = order.reports[0][1]["status"].lower().endswith("rejected")
+        return not is_rejected and order.oid not in self._record.own_orders
+
+    def _ask_behind(self, wire, order):
+        record = self._record
+        name, asks = self._asks_for(names.order_name(wire))
+        if waiting := [ask for ask in asks if name not in ask.placed_at]:
+            waiting[-1].placed_at[name] = record.now()
+            return waiting[-1]
+        if not asks:
+            record.violate("unasked", f"no client asked for order {order.oid}")
+        elif not wire["r"] or not may_be_unrecorded(record, asks[-1].placed_at[name]):
+            record.violate("doubled", f"order {order.oid} repeats one that was placed: {name}")
+        return asks[-1] if asks else None
+
+    def _check_opening(self, opening):
+        self.days.add(opening)
+        self._record.count("checked", "an opening")
+        for check in CHECKS:
+            if fault := check(opening):
+                what = f"order {opening.order.oid} of {opening.ask.client} in {opening.coin}"
+                kind = check.__name__.replace("_", "-")
+                self._record.violate(f"limit-passed/{kind}", f"{what}: {fault}")

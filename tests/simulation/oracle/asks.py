@@ -1,0 +1,68 @@
+"""What the clients asked for, so that each item that reaches the venue can be traced to one ask."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+GUARDIANS_CLOID_PREFIX = "0x6d6e6474"
+_REMEMBERED_SECONDS = 300
+
+
+@dataclass(eq=False)
+class Ask:
+    client: str
+    at: float  # When it was first sent. A client may send the very same request again.
+    names: list
+    placed_at: dict = field(default_factory=dict)  # By name.
+    arrivals: list = field(default_factory=list)  # When, and why the venue turned it away, if so.
+
+
+def order_name(order):
+    """Clients keep this unique. The guardian gives a cloid of its own to an order that has none."""
+    cloid = order.get("c")
+    chosen = None if cloid is None or cloid.startswith(GUARDIANS_CLOID_PREFIX) else cloid
+    return "order", order["a"], order["b"], order["r"], Decimal(order["s"]), chosen
+
+
+def close_name(asset):
+    """For `/v1/close`, where the guardian chooses the side and the size."""
+    return "close", asset
+
+
+def cancel_name(oid_or_cloid):
+    return "cancel", oid_or_cloid
+
+
+def orders_in(action):
+    """The orders of an action in the venue's spelling, without the exits attached to an entry."""
+    match action["type"]:
+        case "order":
+            return action["orders"][: 1 if action["grouping"] == "normalTpsl" else None]
+        case "modify":
+            return [action["order"]]
+        case "batchModify":
+            return [change["order"] for change in action["modifies"]]
+    return []
+
+
+def cancels_in(action):
+    return [item.get("o", item.get("cloid")) for item in action.get("cancels", ())]
+
+
+def names_in(action):
+    return [*map(order_name, orders_in(action)), *map(cancel_name, cancels_in(action))]
+
+
+class Asks:
+    def __init__(self, clock):
+        self._now, self._by_name = clock, {}
+
+    def add(self, client, names):
+        ask = Ask(client, self._now(), names)
+        for name in names:
+            self._by_name[name] = [*self.recent(name), ask]
+        return ask
+
+    def recent(self, name):
+        """Oldest first."""
+        since = self._now() - _REMEMBERED_SECONDS
+        return [ask for ask in self._by_name.get(name, ()) if ask.at > since]

@@ -1,0 +1,33 @@
+"""What the guardian promises and what it assumes of the venue, in seconds unless named otherwise.
+
+These restate docs/guardian.md. Change one only when the promise itself changes.
+"""
+
+# The venue's part. The faults stay within these.
+MAX_UNDATED_LAG = 60  # Feeds, and reads that carry no time. Dated reads may lag by any amount.
+MAX_CLOCK_ERROR = 12 * 3600
+MAX_CLOCK_DRIFT = 0.0005
+
+# Limits hold.
+POSITION_HORIZON = 30  # A change of position that is older when an opening arrives is counted.
+MARK_AGE = 15  # This age and the next three grow by the lag that was injected.
+OPEN_ORDERS_AGE = 60
+FILLS_AGE = 60
+LEVERAGE_AGE = 120
+ACTION_LIFE = 10  # From the verdict until the venue no longer takes an opening.
+CLOCK_TOLERANCE = 5  # How far the guardian's idea of the venue's time may be off, at midnight.
+PULL_WITHIN = 10  # From a freeze or the term's end until its openings are cancelled.
+CALM_BEFORE_PULL = 120  # That time holds once no fault has been active for this long.
+
+# Exits pass.
+POLITE_EXITS_PER_MINUTE = 10
+EXIT_WITHIN = 2
+EXIT_NETWORK_TRIPS = 3  # One-way trips on top of that: two to connect and one to send.
+READ_WITHIN = 8
+FIRST_READS_WITHIN = 5  # A guardian has the markets and marks once reads have worked this long.
+VENUE_MINUTE = 62  # It takes this much longer after reads that failed, which spend its share.
+CALM_BEFORE_FEED = 60  # A websocket is promised once no other fault has been active for this long.
+
+# Refusing everything does not pass.
+RECOVERY_WITHIN = 7 * 60
+FIRST_OPENING_WITHIN = 10  # After a calm start, however many dexes the venue has.

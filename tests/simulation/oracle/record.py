@@ -1,0 +1,146 @@
+"""What truly happened in a run: at the venue, in the owner's settings, and by way of faults.
+
+Times are seconds since the run began.
+"""
+
+import traceback
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import NamedTuple
+
+from tests.simulation.oracle import assumptions
+from tests.simulation.oracle.timeline import Timeline
+
+DAY_MS = 86_400_000
+ZERO = Decimal(0)
+
+
+class Fill(NamedTuple):
+    at: float
+    oid: int
+    price: Decimal
+    before: Decimal  # The position's size, which is negative when short.
+    after: Decimal
+    entry: Decimal  # The position's entry price afterwards.
+    loss: Decimal  # The fee, less the closed profit.
+
+
+class Violation(NamedTuple):
+    at: float
+    kind: str
+    text: str
+
+
+class Record:
+    """`conditions` holds, by name, whatever the actors switch on and off.
+
+    "run" numbers the guardian's runs, and is 0 while it is down. "read-lag", "feed-lag" and
+    "latency" are in seconds. The others count the faults or settings that are active.
+    """
+
+    def __init__(self, clock, epoch_ms, on_violation):
+        self.now, self.epoch_ms, self._on_violation = clock, epoch_ms, on_violation
+        self.conditions = defaultdict(Timeline)
+        self.mandates = {}  # By agent, a timeline of limits with `expires_at`.
+        self.policy = Timeline({})  # Limits by client, and the account's under None.
+        self.marks, self.leverages = {}, {}  # Timelines by coin.
+        self.fills = defaultdict(list)  # By coin.
+        self.own_orders = {}  # By oid, the ask behind each order placed under the guardian's key.
+        self.counters = Counter()
+        self.history = []
+        self.violation = None
+
+    def watch(self, state, requests, address):
+        self._requests = requests  # The venue's log of the newest ones.
+        self.state, self.account = state, state.open_account(address)
+        self.marks = {coin: Timeline(mark) for coin, mark in state.marks.items()}
+        state.marks = _WatchedMarks(state.marks, self)
+        state.on_fill = self._take_fill
+
+    def unix_ms(self):
+        return self.epoch_ms + int(self.now() * 1000)
+
+    def day(self, at):
+        return (self.epoch_ms + int(at * 1000)) // DAY_MS
+
+    def set(self, name, value):
+        self.conditions[name].set(self.now(), value)
+
+    @contextmanager
+    def condition(self, name, amount=1):
+        self.set(name, self.conditions[name].latest + amount)
+        try:
+            yield
+        finally:
+            self.set(name, round(self.conditions[name].latest - amount, 6))
+
+    def most(self, name, start, end):
+        return max(self.conditions[name].during(start, end))
+
+    def always(self, name, start, end):
+        return all(self.conditions[name].during(start, end))
+
+    def is_one_run(self, start, end):
+        runs = self.conditions["run"].during(start, end)
+        return len(runs) == 1 and runs[0] > 0
+
+    def oldest_reading(self, judged_from, age):
+        """The earliest moment that an undated reading of this age can describe."""
+        start, end = judged_from - age - assumptions.MAX_UNDATED_LAG, self.now()
+        lag = max(self.most("read-lag", start, end), self.most("feed-lag", start, end))
+        return judged_from - age - lag - 2 * self.most("latency", start, end)
+
+    def was_budget_spent(self, since):
+        """Whether the venue has refused a request for the IP address's weight."""
+        refused = (entry["time"] for entry in self._requests if entry.get("fault") == "budget")
+        return max(refused, default=0) >= self.epoch_ms + since * 1000
+
+    def fills_since(self, coin, start):
+        fills = self.fills[coin]
+        first = len(fills)
+        while first and fills[first - 1].at >= start:
+            first -= 1
+        return fills[first:]
+
+    def size_held(self, coin):
+        return self.fills[coin][-1].after if self.fills[coin] else ZERO
+
+    def count(self, group, name):
+        self.counters[group, name] += 1
+
+    def tell(self, *words, is_detail=False):
+        """Adds a line to the history. Its words are turned into text only if it is shown."""
+        self.history.append((self.now(), is_detail, words))
+
+    def violate(self, kind, text):
+        if self.violation is None:
+            self.violation = Violation(self.now(), kind, text)
+            self._on_violation()
+
+    def violate_by_exception(self, kind, error):
+        self.violate(
+            kind, "".join(traceback.format_exception(error, limit=-8, chain=False)).strip()
+        )
+
+    def _take_fill(self, user, row):
+        coin, size, before = row["coin"], Decimal(row["sz"]), Decimal(row["startPosition"])
+        after = before + size if row["side"] == "B" else before - size
+        entry = self.account.positions[coin].entry if after else ZERO
+        loss = Decimal(row["fee"]) - Decimal(row["closedPnl"])
+        fill = Fill(self.now(), row["oid"], Decimal(row["px"]), before, after, entry, loss)
+        self.fills[coin].append(fill)
+        words = ("fill of", fill.oid, "at", fill.price, "takes", coin, "from", before, "to", after)
+        self.tell(*words, "and loses", loss, is_detail=True)
+        if "liquidation" in row:
+            self.count("reached", "a liquidation")
+
+
+class _WatchedMarks(dict):
+    def __init__(self, marks, record):
+        super().__init__(marks)
+        self._record = record
+
+    def __setitem__(self, coin, mark):
+        super().__setitem__(coin, mark)
+        self._record.marks[coin].set(self._record.now(), mark)

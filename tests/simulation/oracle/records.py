@@ -1,0 +1,46 @@
+"""No order is unrecorded: the venue's actions against the journal's files, read as plain SQLite."""
+
+import json
+import sqlite3
+from contextlib import closing, suppress
+
+_WRITTEN_WITHIN_SECONDS = 2  # After the disk has room again.
+
+
+def read_journal(path):
+    """The nonces of the approved requests, and the chain's head. A damaged file has neither."""
+    nonces, head = set(), None
+    with (
+        suppress(sqlite3.DatabaseError),
+        closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db,
+    ):
+        for link, body in db.execute("SELECT hash, CAST(body AS BLOB) FROM journal ORDER BY seq"):
+            head = link.hex()
+            if b'"approved":{' in body:
+                nonces.add(json.loads(body)["nonce"])
+    return nonces, head
+
+
+def may_be_unrecorded(record, at):
+    """Whether an exit sent then had no file to go to, or none before its process ended."""
+    if record.most("ledger-lost", at, at):
+        return True
+    return any(
+        is_full and start <= at + 1 and at <= end + _WRITTEN_WITHIN_SECONDS
+        for start, end, is_full in record.conditions["disk-full"].spans()
+        if not record.is_one_run(at, end + _WRITTEN_WITHIN_SECONDS)
+    )
+
+
+def check_recorded(record, acted, nonces):
+    """Returns whether the journal holds every action."""
+    is_whole = True
+    for at, nonce, opens in acted:
+        if nonce in nonces:
+            record.count("checked", "an action in the journal")
+        elif not opens and may_be_unrecorded(record, at):
+            record.count("exempt", "an exit had no file to be recorded in")
+            is_whole = False
+        else:
+            record.violate("unrecorded", f"the journal lacks the action that acted at {at:.3f}")
+    return is_whole

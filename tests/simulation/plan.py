@@ -1,0 +1,75 @@
+"""What a seed chooses before the run begins. The actors draw the rest as they go."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from random import Random
+
+from tests.simulation.oracle import assumptions
+from tests.simulation.oracle.record import DAY_MS
+
+FIRST_DAY_MS = 20_820 * DAY_MS  # 2 January 2027.
+MARKET_LISTS = (("BTC",), ("BTC",), ("BTC", "ETH"), ("BTC", "xyz:TSLA"))
+BOTS = ("maker", "trend", "agent", "rogue")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    epoch_ms: int  # The venue's time when the run begins.
+    seconds: float
+    bursts: list  # The start and the length of each busy stretch.
+    term_seconds: float
+    limits: dict
+    bots: list
+    faults: list  # Their names. A few at a time go deeper than all at once.
+    seconds_between_faults: float
+    latency: float
+    drift: float
+    dexes: int
+    is_unified: bool
+    spare_actions: int  # What is left of the account's allowance.
+
+
+def choose_plan(random: Random, fault_names):
+    length = random.random()
+    shortest, longest = (150, 330) if length < 0.8 else (900, 3000) if length < 0.95 else (7e3, 2e4)
+    seconds = random.uniform(shortest, longest)
+    bursts = [(0, seconds)]
+    if seconds > 600:
+        starts = sorted(random.uniform(200, seconds - 200) for _ in range(random.randint(1, 2)))
+        bursts = [(start, random.uniform(60, 180)) for start in (0, *starts)]
+
+    def moment_in_a_burst():
+        start, busy_seconds = random.choice(bursts)
+        return start + random.uniform(0.3, 0.9) * busy_seconds
+
+    time_of_day = -moment_in_a_burst() if random.random() < 0.25 else random.uniform(3600, 50_000)
+    return Plan(
+        epoch_ms=FIRST_DAY_MS + int(time_of_day * 1000),
+        seconds=seconds,
+        bursts=bursts,
+        term_seconds=moment_in_a_burst() if random.random() < 0.1 else 30 * 86_400,
+        limits=choose_limits(random),
+        bots=random.sample(BOTS[:3], random.randint(1, 3)) + ["rogue"] * (random.random() < 0.4),
+        faults=random.sample(fault_names, random.choice((2, 4, 6, 9, 14))),
+        seconds_between_faults=random.choice((6, 12, 25)),
+        latency=random.choice((0.005, 0.02, 0.05, 0.15)),
+        drift=random.choice((0, random.uniform(-1, 1) * assumptions.MAX_CLOCK_DRIFT)),
+        dexes=random.choices((3, 11, 260), (85, 12, 3))[0],
+        is_unified=random.random() < 0.3,
+        spare_actions=random.choice((3000, 10**6, 10**6)),
+    )
+
+
+def choose_limits(random):
+    """Most mandates have one or two limits that bind, so that the others do not hide them."""
+    order = Decimal(random.choice((200, 500, 900)))
+    return {
+        "markets": random.choice(MARKET_LISTS),
+        "max_order_usd": order,
+        "max_position_usd": order * random.choice((Decimal("1.2"), 2, 2, 4)),
+        "max_leverage": random.choice((3, 5, 10)),
+        "max_slippage_percent": Decimal(random.choice((2, 6))),
+        "max_daily_orders": random.choice((12, 40, 10**5, 10**5, 10**5)),
+        "max_daily_notional_usd": order * random.choice((15, 10**5, 10**5, 10**5)),
+        "max_daily_loss_usd": random.choice((None, order / 50, order / 20, order / 4)),
+    }
