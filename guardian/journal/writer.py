@@ -71,7 +71,7 @@ class Ledger:
         self.seq, self.head = db.execute("SELECT max(seq), hash FROM journal").fetchone()
         self._facts: dict[str, Any] = dict(db.execute("SELECT name, value FROM facts"))
         self._usage: dict[tuple[str, int], dict[str, Usage]] = {}
-        self._sync_due = self._written = False
+        self._sync_due = self._written = self._has_new_event = False
         # These changes are not on disk yet.
         self._new_entries: list[tuple[int, bytes, bytes]] = []
         self._new_facts: dict[str, Any] = {}
@@ -209,6 +209,7 @@ class Ledger:
 
     def append_event(self, now_ms: int, event: str, detail: str | None = None) -> None:
         self.append(EventEntry(at_ms=now_ms, event=event, detail=detail))
+        self._has_new_event = True
 
     def append_request(self, entry: RequestEntry) -> Record:
         """An approved one must be `synced` before it is sent."""
@@ -284,7 +285,8 @@ class Ledger:
             db.execute("PRAGMA synchronous=FULL" if sync else "PRAGMA synchronous=NORMAL")
             db.execute("BEGIN IMMEDIATE")
             db.executemany("INSERT INTO journal VALUES (?, ?, ?)", self._new_entries)
-            if tables:
+            # The facts say which events were journaled, so a crash must keep both or neither.
+            if tables or self._has_new_event:
                 self._write_tables()
             db.commit()
         except sqlite3.Error as error:
@@ -297,6 +299,7 @@ class Ledger:
             log.warning("the ledger can be written again, and is up to date")
             self._write_error = None
         self._new_entries.clear()
+        self._has_new_event = False
         return True
 
     def _write_tables(self) -> None:
