@@ -24,6 +24,7 @@ from owner.audit.chain import Chain
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
 from owner.audit.report import Code, Report
+from owner.audit.settings import JournaledSettings
 from venue.shapes import is_error, itemise
 
 MAX_UNANSWERED = 2000  # Far more than a guardian ever has in flight.
@@ -33,6 +34,7 @@ class Replay:
     def __init__(self, mandates: Mandates, matching: Matching, report: Report) -> None:
         self._mandates, self._matching, self._report = mandates, matching, report
         self.chain = Chain(report)
+        self._settings = JournaledSettings(report)
         self._unanswered: dict[int, RequestEntry] = {}
         self._usage: dict[tuple[str, int], dict[str, Usage]] = {}  # By account and day, by client.
         self._spent_at_ms: int | None = None
@@ -50,6 +52,8 @@ class Replay:
                     self._spent_at_ms = entry.at_ms
                     text = f"A ledger was lost, and this one took over at {iso_time(entry.at_ms)}."
                     self._report.note("new-ledger", f"{text} It lacks the old one's orders.")
+                case EventEntry():
+                    self._settings.take(seq, entry)
         while self._unanswered:
             self._stop_waiting()
 
@@ -68,6 +72,8 @@ class Replay:
             if fault := _verdict_fault(entry, mandate):
                 self._report.find(Code.VERDICT_DIFFERS, f"entry {seq} {fault}", entry=seq)
             self._check_usage(seq, entry, mandate.terms)
+        if self.chain.sound:  # Otherwise an event may be missing or changed, which is reported.
+            self._settings.check(seq, entry)
         if previous is not None:
             self._check_anchors(seq, previous, entry)
         if entry.approved:

@@ -18,6 +18,7 @@ class Code(StrEnum):
     BAD_MANDATE = "bad-mandate"
     VERDICT_DIFFERS = "verdict-differs"
     USAGE_DIFFERS = "usage-differs"
+    SETTINGS_DIFFER = "settings-differ"
     ANCHOR_MISMATCH = "anchor-mismatch"
     UNRECORDED_ORDER = "unrecorded-order"
     UNRECORDED_FILL = "unrecorded-fill"
