@@ -13,8 +13,11 @@ import msgspec
 from agentkey.clients import CLIENTS, read_clients
 from agentkey.home import Grant, Home
 from agentkey.policy import POLICY, Policy
+from guardian.journal.entries import EventEntry
+from guardian.journal.reading import entry_of, heading_of, ledger_path, stored_rows
 from mandate.errors import MandateError, printable
 from mandate.ethereum import HAS_COINCURVE
+from mandate.terms import DAY_MS
 from mandate.verification import term_warning
 from owner.ceremony import state
 from owner.ceremony.checks import clock_fault
@@ -174,6 +177,18 @@ def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Findi
         yield Finding(level, "no-guardian", "the guardian is not running", "mandate guard")
     if not identity.handed_over and not read_clients(home):
         yield Finding("note", "no-client", "no bot can ask yet", "mandate client add NAME")
+
+
+def about_fills(home: Home, now_ms: int) -> Iterator[Finding]:
+    """The newest gap in the venue's fills that the guardian booked in the last 24 hours."""
+    for row in stored_rows(ledger_path(home), newest_first=True):
+        if (heading := heading_of(row)).at_ms < now_ms - DAY_MS:
+            return
+        entry = entry_of(row) if heading.kind == "event" else None
+        if isinstance(entry, EventEntry) and entry.event == "fills-missing":
+            message = printable(entry.detail or "", 400)
+            yield Finding("warning", "fills-missing", message, "mandate journal --kind event")
+            return
 
 
 def about_policy(home: Home, policy: Policy) -> Iterator[Finding]:

@@ -103,6 +103,7 @@ def _describe(
         today = NO_USAGE
         if identity.ledger_id:
             today = read_today(home.path / ledger_file.LEDGER, terms, now_ms)
+            findings.extend(find.about_fills(home, now_ms))
         if not identity.handed_over:  # After a hand-over, the other machine does the counting.
             used |= {"max_daily_orders": today.orders, "max_daily_notional_usd": today.notional_usd}
     policy, running = Policy(), None

@@ -6,6 +6,9 @@ import time
 
 import pytest
 
+from guardian.host import THIS_COMPUTER
+from guardian.journal.writer import Ledger
+from mandate.terms import DAY_MS
 from tests.owner.rig import BUILDER, FEE, await_counted, fault, later, rest_an_order
 from tests.support.guardians import guardian_thread, sdk
 
@@ -168,3 +171,17 @@ def test_offline_asks_nothing_and_a_silent_venue_is_exit_status_3(live, venue):
     result = live.run("status", "--check", "--json")
     assert (result.status, result.json["error"]["code"]) == (3, "venue-unreachable")
     assert result.json["agent"] == live.terms.agent
+
+
+def test_a_gap_in_the_fills_is_a_warning_for_a_day(live, venue):
+    now_ms = venue.control()["time"]
+    ledger = Ledger.open(live.home, now_ms, THIS_COMPUTER)
+    ledger.append_event(now_ms, "fills-missing", "an older gap")
+    ledger.append_event(now_ms, "fills-missing", "a newer gap\x1b")
+    ledger.append_event(now_ms, "started")
+    ledger.close()
+    [found] = (f for f in live.json("status")["findings"] if f["code"] == "fills-missing")
+    assert (found["level"], found["message"]) == ("warning", "a newer gap\\x1b")
+    assert "an older gap" in live.ok(*found["fix"].split()[1:]).out
+    venue.control(advanceMs=DAY_MS + 1000)
+    assert "fills-missing" not in live.findings()
