@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.guardians import guardian_process
 from tests.support.trading import Trading
 
 
@@ -22,3 +23,18 @@ def account(venue, tmp_path):
 def bot(account):
     """100 USD an order, 500 USD a position and a day, 20 openings, 3x, BTC and ETH."""
     return account().start()
+
+
+@pytest.fixture
+def guard(tmp_path):
+    """Starts `mandate guard` for an account, in a process. None of them may log a traceback."""
+    with (log := tmp_path / "guard.log").open("a") as errors, ExitStack() as stack:
+
+        def start(trading, *flags):
+            process = guardian_process(trading.home, "--set-leverage", *flags, stderr=errors)
+            process = stack.enter_context(process)
+            trading.url = process.url
+            return process
+
+        yield start
+    assert "Traceback" not in log.read_text()

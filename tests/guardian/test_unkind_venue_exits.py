@@ -1,0 +1,109 @@
+"""Exits pass while the guardian's own work, clock or files are in trouble. It is a real process.
+
+What one client can do to another's exits is in test_shares.py and http/.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+
+from agentkey.clients import CLIENTS
+from guardian.control import ask_guardian
+from guardian.service import SEND_SECONDS
+from tests.support.owner import PASSWORD
+from tests.support.trading import CLOSE, LONG, eventually, order, place
+
+CLOSE_PART = place(order("95000", "0.0003", buy=False, exit=True, tif="Ioc"))
+
+
+@pytest.fixture
+def background():
+    pool = ThreadPoolExecutor()
+    yield pool.submit
+    pool.shutdown(wait=False)
+
+
+@pytest.fixture
+def holder(account):
+    """An account that is long 0.001 BTC, with no guardian yet."""
+    bot = account()
+    bot.directly(LONG)
+    return bot
+
+
+def stalled(bot):
+    """The first request that the venue held up, once there is one."""
+    return eventually(lambda: [r for r in bot.venue.requests() if r.get("fault")])[0]
+
+
+def orders_after(bot, request):
+    requests = bot.venue.requests()
+    return [r for r in requests[requests.index(request) :] if r["type"] == "order"]
+
+
+def assert_close_overtakes(bot, request):
+    """The close arrives before the guardian would have given up on the stalled request."""
+    assert bot.tries(CLOSE) == "filled"
+    [close] = orders_after(bot, request)
+    assert close["time"] < request["time"] + SEND_SECONDS * 1000
+
+
+def begin_rotation(bot, background, **fault):
+    grant = bot.owner.stage_key(bot.home)
+    bot.fault("delay", type="approveAgent", ms=60_000, **fault)
+    background(ask_guardian, bot.home, {"command": "swap", "password": PASSWORD}, 60)
+    return grant
+
+
+def test_a_close_does_not_wait_for_a_stalled_rotation(holder, guard, background):
+    process = guard(holder)
+    begin_rotation(holder, background)
+    assert_close_overtakes(holder, stalled(holder))
+    process.kill()
+
+
+def test_a_rotation_in_doubt_closes_with_the_live_key_and_doubles_nothing(
+    holder, guard, background
+):
+    process = guard(holder)
+    holder.venue.control(readLagMs={"extraAgents": 600_000})  # The new key is not listed yet.
+    grant = begin_rotation(holder, background, after=True)
+    approval = stalled(holder)
+    assert holder.tries(CLOSE_PART) == "filled"
+    process.kill()
+    guard(holder)
+    assert holder.tries(CLOSE_PART) == "filled"
+
+    keys = [holder.terms.agent.lower(), grant.mandate.terms.agent.lower()]
+    assert [request["signer"].lower() for request in orders_after(holder, approval)] == keys * 2
+    [held] = holder.at_venue("clearinghouseState")["assetPositions"]
+    assert Decimal(held["position"]["szi"]) == Decimal("0.0004")
+    assert not holder.home.is_current(grant)
+
+    holder.venue.control(readLagMs={}, faults=[])
+    eventually(lambda: holder.home.is_current(grant))
+    eventually(lambda: holder.tries(place()) == "resting")
+
+
+def test_a_close_does_not_wait_for_the_leverage_at_the_start(holder, guard, background):
+    holder.fault("delay", type="updateLeverage", ms=60_000)
+    starting = background(guard, holder)
+    request = stalled(holder)
+    holder.url = eventually(lambda: ask_guardian(holder.home, {"command": "status"}))["url"]
+    assert_close_overtakes(holder, request)
+    starting.result().kill()
+
+
+def test_a_start_while_reads_are_12_seconds_behind_signs_no_expired_exit(holder, guard):
+    holder.advance(13_000)  # So that the old reads show the position.
+    holder.venue.control(readLagMs={"*": 12_000}, feeds=False)
+    guard(holder)
+    assert holder.tries(CLOSE) == "filled"
+
+
+def test_a_damaged_list_of_clients_at_the_start_still_lets_them_exit(holder, guard):
+    guard(holder).kill()
+    (holder.home.path / CLIENTS).write_text('{"format": "agent-man')
+    guard(holder)
+    assert [holder.tries(place()), holder.tries(CLOSE)] == ["state-unreadable", "filled"]
