@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +16,7 @@ import platformdirs
 
 from agentkey.home import Home
 from cli.passwords import Password, has_tty
+from cli.times import parse_time as parse_time
 from mandate.errors import MandateError
 from mandate.limits import LIMITS, REQUIRED_FIRST
 from mandate.terms import Network
@@ -81,18 +81,6 @@ class Context:
         line = sys.stdin.readline()
         self.warn("")
         return line
-
-
-def parse_time(text: str) -> int:
-    """ISO 8601, in UTC unless it says otherwise, or unix time."""
-    text = text.strip().upper()
-    try:
-        if text.isascii() and text.isdigit() and len(text) in (10, 13):
-            return int(text.ljust(13, "0"))
-        moment = datetime.fromisoformat(text.removesuffix("UTC").strip())
-        return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
-    except (ValueError, OverflowError):
-        raise click.UsageError("a time looks like 2027-06-22 or 2027-06-22T16:00Z") from None
 
 
 async def until_stopped(*failures: asyncio.Future[None]) -> None:
