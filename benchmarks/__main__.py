@@ -2,9 +2,15 @@ import os
 import platform
 import sys
 
-from benchmarks import journal, orders, signing, startup
+from benchmarks import journal, orders, report, signing, startup
 
-PARTS = {"signing": signing, "startup": startup, "orders": orders, "journal": journal}
+PARTS = {
+    "signing": signing,
+    "startup": startup,
+    "orders": orders,
+    "journal": journal,
+    "report": report,
+}
 
 print(f"Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores")
 missed = 0

@@ -41,6 +41,7 @@ SECTIONS = {
     "Looking back": {
         "status": ("status", "Show where things stand."),
         "doctor": ("status", "Name what needs attention, and how to mend it."),
+        "report": ("report", "Show what was traded, and what it made."),
         "journal": ("journal", "Read, follow, verify or export the journal."),
         "audit": ("audit", "Compare the journal with the venue's own history."),
         "completion": ("helpers", "Print the script for shell completion."),

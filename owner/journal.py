@@ -5,23 +5,28 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
 from agentkey.home import Home
 from guardian.journal.entries import (
     AnswerEntry,
+    Entry,
     EventEntry,
     MandateEntry,
     RequestEntry,
     UnjudgedEntry,
 )
 from guardian.journal.reading import Filter, Row, entry_of, export_line, heading_of, stored_rows
-from mandate.actions import UpdateLeverage, assets_of, changes_of, orders_of
+from mandate.actions import Order, UpdateLeverage, assets_of, changes_of, orders_of, targets_of
 from mandate.errors import MandateError, printable
 from mandate.terms import iso_time
+from venue.shapes import itemise
 
 _FOLLOW_SECONDS = 0.25
+_ITEMS_SHOWN = 3  # An opening with both of its stops.
+_FAILED = {"answered": "rejected by the venue", "not-sent": "not sent", "settled": "looked up"}
 
 
 def newest_entries(path: Path, wanted: Filter, limit: int, *, follow: bool) -> Iterator[Row]:
@@ -37,26 +42,33 @@ def newest_entries(path: Path, wanted: Filter, limit: int, *, follow: bool) -> I
                 yield row
 
 
-def write_journal(home: Home, rows: Iterable[Row], out: Path) -> int:
+def open_output(home: Home, out: Path, flag: str) -> BinaryIO:
+    """A file for the owner's eyes only, which must not take the place of one of the home's."""
     if out.resolve().parent == home.path.resolve() and out.exists():
-        raise MandateError("usage", "--export would overwrite a file of the home")
+        raise MandateError("usage", f"{flag} would overwrite a file of the home")
+    return open(out, "wb", opener=lambda path, flags: os.open(path, flags, 0o600))
+
+
+def write_journal(home: Home, rows: Iterable[Row], out: Path) -> int:
     count = 0
-    with open(out, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+    with open_output(home, out, "--export") as file:
         for row in rows:
             file.write(export_line(row))
             count += 1
     return count
 
 
-def entry_line(row: Row) -> str:
+def entry_line(row: Row, ledger: Path | None = None) -> str:
+    """With the `ledger`, an answer's line also says what was asked."""
     entry = entry_of(row)
     match entry:
         case RequestEntry():
             verdict = f"refused: {entry.refused}" if entry.refused else "approved"
-            text = f"{entry.client}: {_asked(entry)}: {verdict}"
+            text = f"{entry.client}: {_first_few(_asked(entry))}: {verdict}"
         case AnswerEntry():
-            said = msgspec.json.encode(entry.answer.statuses() or entry.answer.response).decode()
-            text = f"{entry.client}: #{entry.request_seq} {entry.outcome}: {said}"
+            earlier = next(stored_rows(ledger, entry.request_seq - 1), None) if ledger else None
+            request = entry_of(earlier) if earlier else None
+            text = f"{entry.client}: #{entry.request_seq} {_answered(entry, request)}"
         case UnjudgedEntry():
             text = f"{entry.client}: refused: {entry.code}: {entry.message}"
         case MandateEntry():
@@ -65,20 +77,62 @@ def entry_line(row: Row) -> str:
             text = entry.event + (f": {entry.detail}" if entry.detail else "")
         case _:
             text = "the journal begins"
-    return f"#{row[0]:<5} {iso_time(entry.at_ms)} {printable(text, 400)}"
+    return f"#{row[0]:<5} {iso_time(entry.at_ms)} {printable(text, 600)}"
 
 
-def _asked(entry: RequestEntry) -> str:
-    def name(asset: int) -> str:
-        market = entry.situation.markets.get(asset)
-        return market.name if market else f"asset {asset}"
+def _first_few(items: list[str]) -> str:
+    more = len(items) - _ITEMS_SHOWN
+    return "; ".join(items[:_ITEMS_SHOWN]) + (f"; and {more} more" if more > 0 else "")
 
-    action, assets = entry.action, assets_of(entry.action)
+
+def _asked(entry: RequestEntry) -> list[str]:
+    """One text for each order or cancel of the request."""
+    action, readings = entry.action, entry.situation.markets
+    markets = [m.name if (m := readings.get(a)) else f"asset {a}" for a in assets_of(action)]
     if isinstance(action, UpdateLeverage):
-        return f"set {name(action.asset)} to {action.leverage}x"
+        return [f"set {markets[0]} to {action.leverage}x"]
     if not (orders := orders_of(action)):
-        return f"cancel {len(assets)} in {', '.join(dict.fromkeys(map(name, assets)))}"
-    first, verb = orders[0], "modify to " if changes_of(action) else ""
-    text = f"{verb}{'buy' if first.is_buy else 'sell'} {first.size_text} {name(first.asset)}"
-    text += f" at {first.price_text}" + " reduce-only" * first.reduce_only
-    return text + (f" and {len(orders) - 1} more" if orders[1:] else "")
+        targets = zip(markets, targets_of(action), strict=True)
+        return [f"cancel {market} order {target}" for market, target in targets]
+    verb = "modify to " if changes_of(action) else ""
+    return [verb + _order(order, market) for order, market in zip(orders, markets, strict=True)]
+
+
+def _order(order: Order, market: str) -> str:
+    size = order.size_text if order.size else "all"
+    text = f"{'buy' if order.is_buy else 'sell'} {size} {market} at {order.price_text}"
+    text += " reduce-only" * order.reduce_only
+    if trigger := order.kind.trigger:
+        text += f" ({'stop' if trigger.tpsl == 'sl' else 'take-profit'} at {trigger.price_text})"
+    return text
+
+
+def _answered(entry: AnswerEntry, request: Entry | None) -> str:
+    asked = _asked(request) if isinstance(request, RequestEntry) else []
+    outcomes = [_outcome(entry, status) for status in itemise(entry.answer, len(asked))]
+    if not asked:
+        return _first_few([_outcome(entry, s) for s in entry.answer.statuses() or [None]])
+    return _first_few([f"{what}: {became}" for what, became in zip(asked, outcomes, strict=True)])
+
+
+def _outcome(entry: AnswerEntry, status: object) -> str:
+    if entry.outcome == "unknown":
+        return "no answer yet, so it may have been done"
+    match status:
+        case {"filled": {"totalSz": size, "avgPx": price, "oid": oid}}:
+            return f"filled {size} at {price} (order {oid})"
+        case {"filled": {"oid": oid}}:
+            return f"filled (order {oid})"
+        case {"resting": {"oid": oid}}:
+            return f"resting (order {oid})"
+        case {"error": why}:
+            return f"{_FAILED[entry.outcome]}: {why}"
+        case None if entry.answer.status == "err":
+            return f"{_FAILED[entry.outcome]}: {entry.answer.response}"
+        case None | "success":
+            return "done"
+        case "waitingForFill":
+            return "waits for its opening to fill"
+        case "waitingForTrigger":
+            return "waits for its trigger"
+    return msgspec.json.encode(status).decode()

@@ -19,7 +19,7 @@ _KINDS = ["request", "answer", "unjudged", "mandate", "event", "begin"]
 @click.option("--client", metavar="NAME", help="Only this client's entries.")
 @click.option("--kind", type=click.Choice(_KINDS), help="Only entries of this kind.")
 @click.option("--refused", is_flag=True, help="Only refusals.")
-@click.option("--since", metavar="TIME", help="Only from this time on.")
+@click.option("--since", metavar="TIME", help="Only from this time on, such as today, 2h or 7d.")
 @click.option(
     "--limit", "-n", type=click.IntRange(0), default=50, help="The newest N. [default: 50]"
 )
@@ -71,4 +71,6 @@ def journal(
         return
     with suppress(KeyboardInterrupt) if follow else nullcontext():
         for row in rows:
-            click.echo(stored.export_line(row).strip() if context.as_json else entry_line(row))
+            click.echo(
+                stored.export_line(row).strip() if context.as_json else entry_line(row, path)
+            )

@@ -1,0 +1,119 @@
+"""Adds up the venue's fills and funding. No amount comes from the journal."""
+
+from bisect import bisect_left
+from decimal import Decimal
+from itertools import accumulate
+
+from mandate.terms import DAY_MS, Terms
+from owner.audit.placed import Placed
+from owner.report.books import Books
+from owner.report.result import ZERO, LossFloor, OpenPosition, Report, Totals, Trade, day_of
+from venue.shapes import Fill
+
+
+def add_money(
+    report: Report,
+    books: dict[str, Books],
+    orders: list[Placed],
+    clients: dict[int, str | None],
+    mandates: list[Terms],
+) -> None:
+    changes: list[tuple[int, Decimal]] = []
+    pairs = ((fill, placed) for placed in orders for fill in placed.fills)
+    for fill, placed in sorted(pairs, key=lambda pair: (pair[0].time, pair[0].tid or 0)):
+        trade = _trade(fill, placed.entry, clients.get(placed.entry or 0))
+        if not _covers(report, fill.time) or report.client not in (None, trade.client):
+            continue
+        if not (fill.is_perp and _is_listed(mandates, placed.account, fill.coin)):
+            report.other_markets.append(trade)
+            continue
+        report.fills.append(trade)
+        sender = report.not_in_journal
+        if trade.client is not None:
+            sender = report.by_client.setdefault(trade.client, Totals())
+        for totals in (sender, *_totals_for(report, fill.time, fill.coin)):
+            totals.add_fill(trade)
+        changes.append((fill.time, -fill.loss_usd))
+    # Funding is paid on the account's position, which belongs to no one client.
+    for account, book in books.items() if report.client is None else ():
+        for paid in book.funding:
+            if _covers(report, paid.time) and _is_listed(mandates, account, paid.delta.coin):
+                for totals in _totals_for(report, paid.time, paid.delta.coin):
+                    totals.add_funding(paid.delta.usdc)
+                changes.append((paid.time, paid.delta.usdc))
+    changes.sort(key=lambda change: change[0])
+    report.profit_curve = list(accumulate(changes, lambda sum_, new: (new[0], sum_[1] + new[1])))
+    report.by_day = dict(sorted(report.by_day.items()))
+    report.by_market = dict(sorted(report.by_market.items()))
+
+
+def add_positions(report: Report, books: dict[str, Books], mandates: list[Terms]) -> None:
+    report.positions = [
+        OpenPosition(held.coin, held.szi, held.position_value, held.unrealized_pnl)
+        for account, book in books.items()
+        for held in book.positions
+        if _is_listed(mandates, account, held.coin)
+    ]
+    report.unrealised_usd = sum((held.unrealised_usd for held in report.positions), ZERO)
+    report.total_usd = report.profit_usd + report.unrealised_usd
+
+
+def add_loss_floors(report: Report, mandates: list[Terms]) -> None:
+    """For each day of each mandate. A limit whose count began before the curve has no level."""
+    ends = [terms.nonce for terms in mandates[1:]] + [report.until_ms]
+    # Nothing was counted before the first mandate, so a curve that begins by then lacks nothing.
+    known_from_ms = report.history_from_ms if report.history_from_ms > mandates[0].nonce else 0
+    for terms, replaced_ms in zip(mandates, ends, strict=True):
+        key_ms = min(other.nonce for other in mandates if other.agent == terms.agent)
+        start_ms = max(terms.nonce, report.history_from_ms)
+        end_ms = min(replaced_ms, terms.expires_ms, report.until_ms)
+        for day_ms in range(start_ms - start_ms % DAY_MS, end_ms, DAY_MS):
+            span = max(day_ms, start_ms), min(day_ms + DAY_MS, end_ms)
+            for flag, signed, counted_from_ms in (
+                ("max-daily-loss", terms.limits.max_daily_loss_usd, day_ms),
+                ("max-loss", terms.limits.max_loss_usd, key_ms),
+            ):
+                limit = _narrowed(report, flag, day_ms) or signed
+                if limit and counted_from_ms >= known_from_ms and span[0] < span[1]:
+                    level = _profit_before(report, counted_from_ms) - limit
+                    report.loss_floors.append(LossFloor(flag, *span, level))
+
+
+def _narrowed(report: Report, flag: str, day_ms: int) -> Decimal | None:
+    """The account's policy's limit, if the journal shows one on that day."""
+    use = report.limits[flag].days.get(day_of(day_ms)) if flag in report.limits else None
+    return use.limit if use and use.source == "policy" else None
+
+
+def _profit_before(report: Report, time_ms: int) -> Decimal:
+    index = bisect_left(report.profit_curve, time_ms, key=lambda point: point[0])
+    return report.profit_curve[index - 1][1] if index else ZERO
+
+
+def _covers(report: Report, time_ms: int) -> bool:
+    return report.history_from_ms <= time_ms < report.until_ms
+
+
+def _is_listed(mandates: list[Terms], account: str, market: str) -> bool:
+    return any(t.account.lower() == account and market in t.limits.markets for t in mandates)
+
+
+def _totals_for(report: Report, time_ms: int, market: str) -> tuple[Totals, ...]:
+    day = report.by_day.setdefault(day_of(time_ms), Totals())
+    return report, day, report.by_market.setdefault(market, Totals())
+
+
+def _trade(fill: Fill, entry: int | None, client: str | None) -> Trade:
+    return Trade(
+        time_ms=fill.time,
+        market=fill.coin,
+        side="buy" if fill.side == "B" else "sell",
+        size=fill.sz,
+        price=fill.px,
+        fee_usd=fill.loss_usd + fill.closed_pnl,
+        closed_pnl_usd=fill.closed_pnl,
+        direction=fill.dir,
+        oid=fill.oid,
+        client=client,
+        entry=entry,
+    )

@@ -1,0 +1,128 @@
+"""A report from start to end. It needs no password and no running guardian."""
+
+import asyncio
+from pathlib import Path
+
+from agentkey.home import Home
+from guardian.journal.file import SPARE_LEDGER
+from guardian.journal.reading import heading_of, ledger_path, stored_rows
+from mandate.errors import MandateError, printable
+from mandate.terms import spell_time
+from owner.audit import report as audit
+from owner.audit.mandates import Mandates
+from owner.audit.matching import Matching
+from owner.context import Context
+from owner.report.activity import Activity, clients_of
+from owner.report.books import Books, PacedVenue, read_books
+from owner.report.money import add_loss_floors, add_money, add_positions
+from owner.report.result import Report
+from venue.choice import url_to_look_at
+from venue.history import FILLS_KEPT
+
+
+def run_report(
+    context: Context, since_ms: int | None, until_ms: int | None, client: str | None
+) -> Report:
+    """From `since_ms`, or else the first mandate, up to but not including `until_ms`."""
+    home = context.home
+    identity, held = home.identity(), home.archive() or [home.require_current().mandate]
+    mandates, ledger = Mandates(identity.owner, held), _find_ledger(home)
+    if since_ms is None:
+        # A mandate's time may come from a clock that was ahead of the venue's.
+        first = next(stored_rows(ledger), None) if ledger else None
+        since_ms = min([*mandates.by_nonce, *([heading_of(first).at_ms] if first else [])])
+    since_ms = max(since_ms, 0)
+    if until_ms is not None and until_ms <= since_ms:
+        message = f"--until must be after the period's start, {spell_time(since_ms)}"
+        raise MandateError("usage", f"{message}; a date means 00:00 UTC of that day")
+    venue = PacedVenue(url_to_look_at(context.named_url, identity, identity.network), context.warn)
+    # The venue comes first: a running guardian records an order before it sends it.
+    books = asyncio.run(read_books(venue, mandates, since_ms))
+    report = build_report(mandates, books, ledger, since_ms, until_ms, client)
+    if home.has(SPARE_LEDGER):
+        text = f"Exits sent while the ledger was unusable are in {SPARE_LEDGER}."
+        report.notes["spare-ledger"] = f"{text} Here they show as not in the journal."
+    return report
+
+
+def build_report(
+    mandates: Mandates,
+    books: dict[str, Books],
+    ledger: Path | None,
+    since_ms: int,
+    until_ms: int | None,
+    client: str | None,
+) -> Report:
+    histories = {account: book.history for account, book in books.items()}
+    now_ms = max(history.read_at_ms for history in histories.values())
+    if since_ms > now_ms:
+        raise MandateError("usage", f"--since is after the venue's time, {spell_time(now_ms)}")
+    has_ended = until_ms is not None and until_ms <= now_ms
+    report = Report(
+        accounts=mandates.accounts,
+        network=mandates.network,
+        client=client,
+        since_ms=since_ms,
+        until_ms=until_ms if until_ms and has_ended else now_ms + 1,
+        history_from_ms=max(since_ms, *(history.fills_from_ms for history in histories.values())),
+    )
+    # Of the audit's matching, only the pairs are used. Its findings are for `mandate audit`.
+    matching = Matching(histories, audit.Period(0, 0), audit.Report())
+    clients: dict[int, str | None] = {}
+    if ledger:
+        activity = Activity(report, mandates, matching)
+        activity.read(stored_rows(ledger))
+        if client is not None and client not in activity.clients:
+            known = printable(", ".join(sorted(activity.clients))) or "none"
+            message = f"the journal has no client called '{printable(client, 40)}'; it has {known}"
+            raise MandateError("usage", message)
+        clients = clients_of(ledger, {p.entry for p in matching.orders if p.entry and p.fills})
+    else:
+        report.notes["no-journal"] = "No guardian has run in this home, so there is no journal."
+    add_money(report, books, matching.orders, clients, list(mandates))
+    if client is None:
+        add_loss_floors(report, list(mandates))
+        if not has_ended:
+            add_positions(report, books, list(mandates))
+    report.notes = _explanations(report) | report.notes
+    return report
+
+
+def _find_ledger(home: Home) -> Path | None:
+    try:
+        return ledger_path(home)
+    except MandateError:  # No guardian has run here.
+        return None
+
+
+def _explanations(report: Report) -> dict[str, str]:
+    reach = f"The venue keeps an account's newest {FILLS_KEPT:,} fills."
+    if report.history_from_ms > report.since_ms:
+        reach += (
+            f" They reach back only to {spell_time(report.history_from_ms)}, so every amount"
+            " starts there. Refusals and limits cover the whole period."
+        )
+    else:
+        reach += " They reach back over this whole period."
+    profit = "Profit is closed PnL, less fees, plus funding, in the markets that a mandate listed."
+    if report.client is not None:
+        profit = (
+            "Profit is the closed PnL of this client's fills, less their fees. Funding and"
+            " unrealised PnL belong to the account's positions, so they are left out."
+        )
+    elif report.unrealised_usd is None:
+        profit += " Unrealised PnL is left out, since the venue has no record of its past values."
+    else:
+        profit += (
+            " The total adds the unrealised PnL of the open positions, as the loss limits do. A"
+            " position that was opened before the period counts from its entry price."
+        )
+    return {
+        "profit": profit,
+        "history": reach,
+        "clients": "Closed PnL goes to the client whose order closed the position.",
+        "limits": (
+            "A limit's use is read when a request is judged, so a loss or a position may have"
+            " been larger between two requests."
+        ),
+    }
