@@ -23,16 +23,13 @@ from venue.shapes import itemise
 class Activity:
     def __init__(self, report: Report, mandates: Mandates, matching: Matching) -> None:
         self._report, self._mandates, self._matching = report, mandates, matching
-        self.clients: set[str] = set()  # All that the journal names.
         self._unanswered: dict[int, RequestEntry] = {}
         self._peaks: dict[str, dict[int, Use]] = {name: {} for name in LIMITS}  # Then by day.
 
     def read(self, rows: Iterable[Row]) -> None:
         """Entries before the period are matched too, since their orders may fill in it."""
         for row in rows:
-            if isinstance(entry := entry_of(row), RequestEntry | UnjudgedEntry):
-                self.clients.add(entry.client)
-            match entry:
+            match entry := entry_of(row):
                 case RequestEntry():
                     self._request(row[0], entry)
                 case AnswerEntry() if entry.outcome != "unknown":

@@ -61,7 +61,9 @@ def plot_use(parent: Element, report: Report, flag: str, approach: Approach) -> 
         height = float(use.share) / top * SIZE
         box = {"x": left, "y": SIZE - height, "width": 0.8 * width, "height": height}
         place = {name: f"{value:.2f}" for name, value in box.items()}
-        bar = add(svg, "rect", "", "reached" if use.share >= 1 else "", **place)
+        # Any other limit may be used in full without stopping the trading.
+        is_reached = use.share >= 1 and flag.endswith("loss")
+        bar = add(svg, "rect", "", "reached" if is_reached else "", **place)
         add(bar, "title", f"{day}: {percent(use)}")
     add(svg, "path", css="zero", d=f"M0 {SIZE}H{SIZE}")
     add(svg, "path", css="max-loss", d=f"M0 {SIZE - SIZE / top:.0f}H{SIZE}")

@@ -3,10 +3,11 @@
 import asyncio
 from pathlib import Path
 
+from agentkey.clients import GUARDIAN, require_client
 from agentkey.home import Home
 from guardian.journal.file import SPARE_LEDGER
 from guardian.journal.reading import heading_of, ledger_path, stored_rows
-from mandate.errors import MandateError, printable
+from mandate.errors import MandateError
 from mandate.terms import spell_time
 from owner.audit import report as audit
 from owner.audit.mandates import Mandates
@@ -27,6 +28,10 @@ def run_report(
     home = context.home
     identity, held = home.identity(), home.archive() or [home.require_current().mandate]
     mandates, ledger = Mandates(identity.owner, held), _find_ledger(home)
+    if client is not None and client != GUARDIAN:
+        rows = stored_rows(ledger) if ledger else ()
+        if all(heading_of(row).client != client for row in rows):  # It may have been removed.
+            require_client(home, client)
     if since_ms is None:
         # A mandate's time may come from a clock that was ahead of the venue's.
         first = next(stored_rows(ledger), None) if ledger else None
@@ -70,12 +75,7 @@ def build_report(
     matching = Matching(histories, audit.Period(0, 0), audit.Report())
     clients: dict[int, str | None] = {}
     if ledger:
-        activity = Activity(report, mandates, matching)
-        activity.read(stored_rows(ledger))
-        if client is not None and client not in activity.clients:
-            known = printable(", ".join(sorted(activity.clients))) or "none"
-            message = f"the journal has no client called '{printable(client, 40)}'; it has {known}"
-            raise MandateError("usage", message)
+        Activity(report, mandates, matching).read(stored_rows(ledger))
         clients = clients_of(ledger, {p.entry for p in matching.orders if p.entry and p.fills})
     else:
         report.notes["no-journal"] = "No guardian has run in this home, so there is no journal."

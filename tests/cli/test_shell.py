@@ -29,7 +29,7 @@ def test_help_imports_nothing_heavy():
 
 def test_bash_completes_commands_flags_and_choices(cli):
     script = cli.ok("completion", "bash").out
-    for line in ("re", "new --max-daily-n", "rotate --via t"):
+    for line in ("rev", "new --max-daily-n", "rotate --via t"):
         words = f"COMP_WORDS=(mandate {line}); COMP_CWORD={len(line.split())}"
         script += f'\n{words}; COMPREPLY=(); _mandate_completion mandate; echo "${{COMPREPLY[@]}}"'
     path = {"PATH": f"{Path(MANDATE).parent}:{os.environ['PATH']}"}

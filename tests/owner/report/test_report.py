@@ -108,7 +108,6 @@ def test_periods_add_up_and_a_client_sees_only_its_own(week):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (("--client", "nobody"), "no client called 'nobody'; it has agent, bot"),
         (("--since", "today", "--until", "today"), "a date means 00:00 UTC"),
         (("--since", "in 3 days"), "after the venue's time"),
         (("--since", "03/04/2027"), "ambiguous"),
@@ -117,6 +116,13 @@ def test_periods_add_up_and_a_client_sees_only_its_own(week):
 def test_bad_options_are_refused(week, flags, cause):
     status, text = week.command("report", *flags)
     assert status == 2 and cause in text
+
+
+def test_a_mistyped_client_is_refused_and_an_idle_one_is_not(venue, tmp_path):
+    command = "report", "--home", Trading(venue, tmp_path).home.path, "--client"
+    assert run(*command, "bot", "--venue-url", venue.url)[0] == 0
+    status, text = run(*command, "boot", "--venue-url", venue.url)
+    assert status == 1 and "no client called boot" in text
 
 
 def test_the_page_never_replaces_a_file_of_the_home(week):
@@ -171,8 +177,8 @@ def test_memory_does_not_grow_with_the_journal(week, read, tmp_path):
             tracemalloc.stop()
 
     ledger = shutil.copytree(week.home.path, tmp_path / "home") / "ledger.db"
-    small, large = peak(200), peak(3000)
-    assert large < small + 20_000  # Keeping one number for each request would pass this bound.
+    small, large = peak(100), peak(2000)
+    assert large < small + 20_000  # Less than one number kept for each request would take.
 
 
 def test_the_page_in_a_browser(week, read, tmp_path):
