@@ -52,10 +52,10 @@ class FillHistory(msgspec.Struct):
 
     def read_from_ms(self, kind: str) -> int:
         """Where the next request for fills must begin, to bring all that may be missing."""
-        return max(
-            min([self.read_to_ms.setdefault(kind, 0), *self._doubts_ms()]),
-            self.counted_from_ms or 0,
-        )
+        read_ms = self.read_to_ms.setdefault(kind, 0)
+        # A booked gap's fills may yet turn up. Asking for long would spend the budget for reads.
+        booked = (g.from_ms for g in self.gaps if g.size and g.to_ms > read_ms - _REMEMBERED_MS)
+        return max(min([read_ms, *self._doubts_ms(), *booked]), self.counted_from_ms or 0)
 
     def is_whole(self) -> bool:
         return not self._doubts_ms()
@@ -166,7 +166,7 @@ class FillHistory(msgspec.Struct):
         """Once a gap's fills have all turned up, they take the place of what was booked for it."""
         for gap in self.gaps:
             if gap.coin == fill.coin and gap.from_ms <= fill.time <= gap.to_ms:
-                gap.size -= fill.change
+                gap.size = _exact(gap.size - fill.change)
                 if not gap.size:
                     self._book(gap.to_ms, -gap.loss_usd)
                     gap.loss_usd = _ZERO
@@ -180,9 +180,14 @@ class FillHistory(msgspec.Struct):
 def _lead_to(end: Decimal, start: Decimal | None, fills: list[Fill]) -> bool:
     """Whether each fill begins where another ends, in any order, from `start` to `end`."""
     implied_start = end - sum(fill.change for fill in fills)
-    if start not in (None, implied_start):
+    if start is not None and _exact(start) != _exact(implied_start):
         return False
     steps = [(f.start_position, f.change) for f in fills if f.start_position is not None]
-    begins = Counter([end, *(begin for begin, _ in steps)])
-    ends = Counter([implied_start, *(begin + change for begin, change in steps)])
+    begins = Counter(map(_exact, [end, *(begin for begin, _ in steps)]))
+    ends = Counter(map(_exact, [implied_start, *(begin + change for begin, change in steps)]))
     return begins == ends or len(steps) < len(fills)
+
+
+def _exact(size: Decimal) -> Decimal:
+    """The venue can write 2364118.75164 as 2364118.7516399999. Perps have up to 6 decimals."""
+    return round(size, 6)
