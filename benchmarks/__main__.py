@@ -2,13 +2,14 @@ import os
 import platform
 import sys
 
-from benchmarks import journal, orders, report, signing, startup
+from benchmarks import journal, orders, rehearse, report, signing, startup
 
 PARTS = {
     "signing": signing,
     "startup": startup,
     "orders": orders,
     "journal": journal,
+    "rehearse": rehearse,
     "report": report,
 }
 

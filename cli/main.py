@@ -44,6 +44,7 @@ SECTIONS = {
         "report": ("report", "Show what was traded, and what it made."),
         "journal": ("journal", "Read, follow, verify or export the journal."),
         "audit": ("audit", "Compare the journal with the venue's own history."),
+        "rehearse": ("rehearse", "Try limits on the account's past trading."),
         "completion": ("helpers", "Print the script for shell completion."),
     },
 }

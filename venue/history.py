@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from decimal import Decimal
+
+from msgspec.structs import replace
 
 from venue.account import read_fills, read_state
 from venue.client import Venue
@@ -14,6 +17,9 @@ TWAP_FILLS_KEPT = 2000
 
 class PastOrder(VenueOrder, frozen=True):
     trigger_condition: str = ""
+    # The venue sends neither of these. `read_history` takes them from the order's later rows.
+    open_until_ms: int = 0  # When it ended, or else when the history was read.
+    final_sz: Decimal = Decimal(0)  # The least that was left of it then.
 
     @property
     def fired(self) -> bool:
@@ -63,10 +69,19 @@ async def read_history(venue: Venue, account: str, dexes: Iterable[str], since_m
         open_orders += await venue.info("frontendOpenOrders", list[PastOrder], user=user, dex=dex)
     fills = await read_fills(venue, user, since_ms)
     slices = await venue.info("userTwapSliceFills", list[TwapSlice], user=user)
+    ends = {order.oid: (now_ms, order.sz) for order in open_orders}
+    for update in sorted(updates, key=lambda update: (update.status_timestamp, not update.is_live)):
+        if update.status != "open":
+            ends[update.order.oid] = update.status_timestamp, update.order.sz
+
+    def with_end(order: PastOrder) -> PastOrder:
+        until_ms, size = ends.get(order.oid, (now_ms, Decimal(0)))
+        return replace(order, open_until_ms=until_ms, final_sz=size)
+
     return History(
         read_at_ms=now_ms,
-        updates=updates,
-        open_orders=open_orders,
+        updates=[replace(update, order=with_end(update.order)) for update in updates],
+        open_orders=[with_end(order) for order in open_orders],
         fills=fills,
         twap_fills=[piece.fill for piece in slices],
     )

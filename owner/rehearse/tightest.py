@@ -1,0 +1,101 @@
+"""The tightest limits that refuse nothing, measured by the rules themselves."""
+
+import math
+import shlex
+from dataclasses import replace
+from decimal import ROUND_DOWN, Decimal
+from typing import Any
+
+from mandate import rules
+from mandate.actions import Place
+from mandate.case import Case
+from mandate.limits import LIMITS, Limits, signed_limits
+from mandate.loose import MAX_MARKETS_LENGTH
+from mandate.markets import MARKET, Markets, dex_of
+from mandate.situation import Situation
+from mandate.verdict import RULES_VERSION
+from owner.rehearse.replay import unsigned_mandate, walk
+from owner.rehearse.timeline import ZERO, Sent, Timeline
+
+_CENT, _MOST_SLIPPAGE = Decimal("0.01"), Decimal("99.99")
+# Under a limit of zero, each of these refuses every opening and says how much it needed.
+_MEASURES = {
+    "max_order_usd": rules.order_too_large,
+    "max_position_usd": rules.position_too_large,
+    "max_position_total_usd": rules.total_position_too_large,
+    "max_daily_notional_usd": rules.daily_notional_spent,
+    "max_daily_orders": rules.daily_orders_spent,
+    "max_slippage_percent": rules.price_too_far,
+}
+
+
+def tightest_limits(timeline: Timeline, tried: Limits, version: int) -> Limits | None:
+    """None if the history has no opening that a mandate could allow.
+
+    The history shows neither leverage nor what to do at the loss limit, so `tried` gives those.
+    """
+    requests = [sent for sent in timeline.requests if sent.perp.usdc_collateral]
+    openings = [sent for sent in requests if not sent.order.reduce_only]
+    if not openings:
+        return None
+    limits = replace(tried, markets=_markets(requests))
+    needs = _needs(timeline, limits, version)
+    found: dict[str, Any] = {name: Decimal(max(math.ceil(needs[name]), 1)) for name in _MEASURES}
+    found["max_daily_orders"] = int(found["max_daily_orders"])
+    # The rule rounds the slippage that it reports, so the next step up is the first sure one.
+    slippage = needs["max_slippage_percent"].quantize(_CENT, ROUND_DOWN) + _CENT
+    if any(sent.placed.as_sent is None for sent in openings):  # A fill hides its order's price.
+        slippage = max(slippage, Decimal(6))
+    found["max_slippage_percent"] = min(slippage, _MOST_SLIPPAGE)
+    for name in ("max_daily_loss_usd", "max_loss_usd"):  # A loss that equals its limit trips it.
+        found[name] = Decimal(math.floor(round(needs[name], 6)) + 1)
+    signed = {name: found[name] for name, _, _ in signed_limits(version) if name in found}
+    closes = version >= 2 and (tried.closes_at_max_loss or tried.max_loss_usd is None)
+    return replace(limits, **signed, closes_at_max_loss=closes)
+
+
+def as_flags(limits: Limits, version: int) -> list[str]:
+    """Each flag with its value, quoted for a shell."""
+    flags = [
+        f"--{limit.flag} {shlex.quote(limit.show(getattr(limits, name), '#'))}"
+        for name, limit, _ in signed_limits(version)
+    ]
+    stops = limits.max_loss_usd is not None and not limits.closes_at_max_loss
+    return [*flags, "--at-max-loss stop"] if stops else flags
+
+
+def _needs(timeline: Timeline, limits: Limits, version: int) -> dict[str, Decimal]:
+    """The most that the history asked of each limit, with every order let through."""
+    zeros: dict[str, Any] = dict.fromkeys(_MEASURES, ZERO)
+    mandate = unsigned_mandate(replace(limits, **zeros), version)
+    needs = dict.fromkeys(LIMITS, ZERO)
+
+    def measure(sent: Sent, action: Place, situation: Situation) -> bool:
+        if sent.order.reduce_only or sent.perp.name not in limits.markets:
+            return False
+        case = Case(action, None, mandate, situation, RULES_VERSION)
+        for name, rule in _MEASURES.items():
+            for refusal in rule(case):
+                needs[name] = max(needs[name], (refusal.used or ZERO) + (refusal.asked or ZERO))
+        return True
+
+    for account in walk(timeline, mandate.terms, measure):
+        needs["max_daily_loss_usd"] = max(needs["max_daily_loss_usd"], account.day_loss_usd)
+        needs["max_loss_usd"] = account.term_loss_usd
+    return needs
+
+
+def _markets(requests: list[Sent]) -> Markets:
+    """A whole dex stands in for a name that `new` would refuse, or for a list that is too long."""
+    perps = {sent.perp for sent in requests}
+    whole = {dex_of(p.name) for p in perps if p.delisted or not MARKET.fullmatch(p.name)}
+    while True:
+        names = [perp.name for perp in perps if dex_of(perp.name) not in whole]
+        markets = Markets(frozenset(names), frozenset(whole))
+        if len(str(markets)) <= MAX_MARKETS_LENGTH:
+            return markets
+        if dexes := sorted(map(dex_of, names)):
+            whole.add(max(dexes, key=dexes.count))
+        else:  # Even the dexes do not fit. The result then says that some orders are refused.
+            whole.remove(dropped := max(whole))
+            perps = {perp for perp in perps if dex_of(perp.name) != dropped}
