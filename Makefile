@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --all-extras --generate-hashes --no-header --no-annotate
 
 .PHONY: demo test check soak simulate mutants bench lock
 
