@@ -35,6 +35,7 @@ SECTIONS = {
         "client": ("controls", "Add, list or remove those who may ask it."),
         "policy": ("controls", "Show or narrow the limits in force."),
         "freeze": ("controls", "Stop all openings at once."),
+        "flatten": ("flatten", "Freeze, and close every position and order."),
         "unfreeze": ("controls", "Allow openings again."),
         "service": ("helpers", "Print a systemd unit and how to install it."),
     },

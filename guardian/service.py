@@ -2,22 +2,23 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from agentkey.clients import GUARDIAN
 from agentkey.home import PENDING, Home
 from guardian import control
 from guardian.account.checkpoint import Checkpoint
+from guardian.account.losses import LossCount
 from guardian.account.reader import Reader
 from guardian.account.state import Account
 from guardian.account.sync import AccountSync
 from guardian.budget import VENUE_MINUTE_SECONDS, Budget, Use
 from guardian.clock import VenueClock
+from guardian.closing import Closing
+from guardian.commands import Commands
 from guardian.host import THIS_COMPUTER, Host
 from guardian.http import server
 from guardian.http.access import Access
@@ -44,7 +45,7 @@ SEND_SECONDS = 5
 _FIRST_READ_SECONDS = 1  # The longest that a read may keep the port closed.
 _START_SECONDS = 3  # It reports its start after this long, even if nothing can open yet.
 _LEVERAGE_RETRY_SECONDS = 30
-_EXITS_ONLY = (Rule.MANDATE_EXPIRED, Rule.FROZEN, Rule.STATE_UNREADABLE)
+_EXITS_ONLY = (Rule.MANDATE_EXPIRED, Rule.FROZEN, Rule.LOSS_LIMIT_REACHED, Rule.STATE_UNREADABLE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,6 +63,7 @@ class Running:
     url: str
     agent: str
     exits_only: str | None  # Why nothing could open when it started.
+    obey: control.Handler  # Takes a command of the owner's, as the control socket does.
 
 
 def require_guardable(home: Home) -> None:
@@ -114,7 +116,8 @@ async def run_guardian(
         sync = AccountSync(
             Reader(for_reads, account, settings, budget, supervisor), settings, supervisor
         )
-        situations = SituationBuilder(settings, ledger, sync, supervisor)
+        losses = LossCount(account, settings, ledger, checkpoint.save)
+        situations = SituationBuilder(settings, ledger, sync, losses, supervisor)
         pipeline = SigningPipeline(key, for_actions, situations, ledger, budget, supervisor)
         pipeline.resume(checkpoint.later_requests())
         rotation = KeyRotation(home, for_approvals, pipeline, situations, supervisor)
@@ -135,6 +138,8 @@ async def run_guardian(
         supervisor.start("preparing for openings", prepare)
         supervisor.start("reading the account", sync.run)
         supervisor.start("pulling resting openings", WindDown(pipeline.submit, situations).run)
+        closing = Closing(pipeline.submit, situations, ledger)
+        supervisor.start("closing out", closing.watch)
         supervisor.start("saving the account", checkpoint.run)
         supervisor.start("writing the ledger", ledger.keep_flushing)
 
@@ -149,6 +154,7 @@ async def run_guardian(
             stoppages=situations.stoppages,
             record_of=ledger.record_of,
             newest_entries=ledger.newest,
+            profit_usd=losses.profit_usd,
             account=account,
             fetch=sync.fetch,
             fetch_positions=sync.fetch_positions,
@@ -169,19 +175,12 @@ async def run_guardian(
             )
         )
 
-        async def obey(request: dict[str, Any]) -> dict[str, Any]:
-            with supervisor.watching("an owner's command", expected=(MandateError, OSError)):
-                if request.get("command") == "swap":
-                    await rotation.swap(str(request.get("password")))
-            problem = situations.stoppages(GUARDIAN).get(Rule.STATE_UNREADABLE)
-            agent = settings.mandate.terms.agent
-            return {"url": url, "pid": os.getpid(), "agent": agent, "problem": problem}
-
+        obey = Commands(home, url, situations, ledger, rotation, closing, supervisor).obey
         await enter(control.serving(host, home, obey))
         with suppress(TimeoutError):
             await asyncio.wait_for(pipeline.openings_allowed.wait(), _START_SECONDS)
         reasons = map(situations.stoppages(GUARDIAN).get, _EXITS_ONLY)
-        yield Running(url, settings.mandate.terms.agent, next(filter(None, reasons), None))
+        yield Running(url, settings.mandate.terms.agent, next(filter(None, reasons), None), obey)
 
 
 def _carry_weight_over(budget: Budget, ledger: Ledger, clock: VenueClock) -> None:

@@ -6,7 +6,6 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
 from typing import Any
 
 from agentkey.clients import CLIENTS, Client, keep_copy, read_clients, read_copy, token_hash
@@ -16,7 +15,6 @@ from guardian.clock import VenueClock
 from guardian.journal.entries import MandateEntry
 from guardian.journal.writer import Ledger
 from mandate.errors import MandateError
-from mandate.markets import Markets
 from mandate.narrowing import Layers, layers_of
 from mandate.verification import Mandate
 
@@ -29,6 +27,7 @@ class OwnerSettings:
         self._home, self._ledger, self._clock = home, ledger, clock
         self.mandate = mandate  # The last authentic one, which exits go on using whatever happens.
         self.exit_markets = mandate.terms.limits.markets
+        self.key_markets = mandate.terms.limits.markets  # Of every mandate of this key.
         self.policy = Policy()
         self.frozen = False
         self._client_by_address: dict[str, str] = {}
@@ -78,9 +77,8 @@ class OwnerSettings:
 
     def has_loss_limit(self) -> bool:
         """Whether the mandate, the policy or any client's section of it limits a loss."""
-        return any(
-            self.limits(name).each["max_daily_loss_usd"] for name in ("", *self.policy.clients)
-        )
+        each = [self.limits(name).each for name in ("", *self.policy.clients)]
+        return any(limits["max_daily_loss_usd"] or limits["max_loss_usd"] for limits in each)
 
     def problem(self) -> str | None:
         return next(iter(self._problems.values()), None)
@@ -98,8 +96,12 @@ class OwnerSettings:
     def _read_mandate(self) -> None:
         self._journal_mandate(self.mandate)
         self.exit_markets |= self.mandate.terms.limits.markets
-        earlier = (old.terms.limits.markets for old in self._home.archive())
-        self.exit_markets = reduce(Markets.__or__, earlier, self.exit_markets)
+        self.key_markets = self.mandate.terms.limits.markets
+        for old in self._home.readable_archive():  # One damaged file must not trap the rest.
+            self.exit_markets |= old.terms.limits.markets
+            if old.terms.agent == self.mandate.terms.agent:
+                self.key_markets |= old.terms.limits.markets
+        self._home.archive()  # Raises if a file is damaged, which stops openings.
         found = self._home.require_current().mandate
         self._home.require_newest(found)
         # The ledger keeps a floor of its own, in case the home's archive was put back as well.
@@ -110,6 +112,7 @@ class OwnerSettings:
             raise MandateError("other-key", "the home has another key; start the guardian again")
         self.mandate = found
         self.exit_markets |= theirs.limits.markets
+        self.key_markets |= theirs.limits.markets
         self._journal_mandate(found)
         self._note(CURRENT, None, None)
 

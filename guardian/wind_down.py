@@ -19,7 +19,7 @@ _LONGEST_PAUSE_SECONDS = 30
 
 class WindDown:
     def __init__(self, submit: Submit, situations: SituationBuilder) -> None:
-        self._submit = submit
+        self._submit, self._losses = submit, situations.losses
         self._settings, self._account = situations.settings, situations.account
         self._warned: tuple[int, int, bool] | None = None
         self._retries: dict[int, tuple[float, float]] = {}  # By oid: when next, and the pause.
@@ -69,9 +69,14 @@ class WindDown:
             return None
         if clock.now_ms() >= settings.mandate.terms.expires_ms - MINUTE_MS:
             return Rule.MANDATE_EXPIRED
-        limit, _ = settings.limits(client).narrowest["max_daily_loss_usd"]
-        loss = None if limit is None else self._account.loss_usd(at_reading=True)
-        return Rule.DAILY_LOSS_REACHED if loss is not None and loss >= limit else None
+        limits = settings.limits(client).narrowest
+        (daily, _), (term, _) = limits["max_daily_loss_usd"], limits["max_loss_usd"]
+        if daily is None and term is None:
+            return None
+        losses = self._losses.to_act()
+        if term and ((losses.term_usd or 0) >= term or self._losses.is_lost()):
+            return Rule.LOSS_LIMIT_REACHED
+        return Rule.DAILY_LOSS_REACHED if daily and (losses.today_usd or 0) >= daily else None
 
     def _is_due(self, oid: int) -> bool:
         now, (due_at, pause) = self._account.clock.elapsed(), self._retries.get(oid, (0, 1))

@@ -46,6 +46,9 @@ class Markets:
     def __contains__(self, market: str) -> bool:
         return market in self.names or dex_of(market) in self.whole_dexes
 
+    def __le__(self, other: "Markets") -> bool:
+        return self.whole_dexes <= other.whole_dexes and all(name in other for name in self.names)
+
     def __or__(self, other: "Markets") -> "Markets":
         return Markets.of(self.items() + other.items())
 

@@ -8,11 +8,13 @@ from typing import Any
 from agentkey.clients import read_clients
 from agentkey.home import IDENTITY, Home
 from agentkey.policy import POLICY, Policy
+from guardian.control import ask_guardian
 from mandate import loose
 from mandate.errors import MandateError
 from mandate.limits import LIMITS, REQUIRED_FIRST
 from mandate.markets import Markets, dex_of
 from mandate.narrowing import Narrowing
+from mandate.refusal import Rule
 from mandate.terms import Limits
 from owner.context import at_venue
 
@@ -67,7 +69,8 @@ def _beyond(limits: Limits, section: Narrowing) -> Iterator[str]:
             yield f"{wanted} goes beyond the mandate's {holds}, which still holds."
 
 
-def freeze_home(home: Home) -> None:
+def freeze_home(home: Home) -> bool:
+    """Whether a running guardian has confirmed the freeze."""
     elsewhere = False
     if not home.has(IDENTITY):  # Refuse a mistyped --home instead of reporting it frozen.
         home.identity()
@@ -77,3 +80,6 @@ def freeze_home(home: Home) -> None:
     if elsewhere:
         message = "this home is frozen, but its key is handed over and that guardian is not"
         raise MandateError("handed-over", message, "run `mandate freeze` on the other machine")
+    with suppress(MandateError, OSError):
+        return Rule.FROZEN in (ask_guardian(home, {"command": "status"}) or {}).get("stoppages", ())
+    return False

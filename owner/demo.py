@@ -1,8 +1,10 @@
 """The demo: the real code, on the practice venue, with a throwaway wallet."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import aiohttp
 import msgspec
@@ -13,7 +15,7 @@ from guardian.service import Options, run_guardian
 from mandate.approvals import Signed
 from mandate.errors import MandateError
 from mandate.ethereum import Address
-from mandate.terms import Network
+from mandate.terms import Network, Terms
 from mandate.verification import verify
 from owner.ceremony.draft import CeremonyOptions
 from owner.ceremony.flow import run_ceremony
@@ -26,6 +28,8 @@ from signer.qr import write_gif
 from signer.request import Ask, match_answer, request_ur
 from signer.sources import read_sources
 from signer.ur import UR
+from venue.account import read_state
+from venue.client import Venue
 from venue.practice.server import PracticeVenue
 
 _LIMITS = {
@@ -34,12 +38,16 @@ _LIMITS = {
     "max_leverage": "3x",
     "max_daily_orders": "20",
     "max_daily_notional_usd": "500",
+    "max_loss_usd": "10",
 }
 _STORY = (
     ("buy 50 USD of BTC", "/v1/orders", {"market": "BTC", "side": "buy", "usd": "50"}, 200),
     ("buy 5,000 USD of BTC", "/v1/orders", {"market": "BTC", "side": "buy", "usd": "5000"}, 403),
     ("close the position", "/v1/close", {"market": "BTC"}, 200),
+    ("buy 100 USD of BTC", "/v1/orders", {"market": "BTC", "side": "buy", "usd": "100"}, 200),
 )
+_AFTER_THE_LOSS = (("buy 50 USD of BTC", "/v1/orders", _STORY[0][2], 403),)
+_Step = tuple[str, str, dict[str, str], int]  # The wish, the route, the body, the status expected.
 
 
 class _ThrowawayWallet(Wallet):
@@ -87,18 +95,33 @@ async def run_demo(context: Context, folder: Path) -> dict[str, Any]:
         )
         async with run_guardian(home, context.password.existing(), options) as guardian:
             context.say("4. The guardian unseals the key and lowers both markets from 20x to 3x.")
-            answers = await _trade(context, guardian.url, add_client(home, "demo-bot"))
+            secret = add_client(home, "demo-bot")
+            context.say("5. A bot asks it to:")
+            answers = await _trade(context, guardian.url, secret, _STORY)
+            await _lose(context, venue, terms)
+            answers += await _trade(context, guardian.url, secret, _AFTER_THE_LOSS)
     entries, _ = verify_chain(stored_rows(ledger_path(home)))
-    context.say(f"6. The journal holds all of it: {entries} entries, and its chain verifies.")
+    context.say(f"7. The journal holds all of it: {entries} entries, and its chain verifies.")
     return {"owner": terms.owner, "agent": terms.agent, "orders": answers, "entries": entries}
 
 
-async def _trade(context: Context, url: str, secret: str) -> list[Any]:
-    context.say("5. A bot asks it to:")
+async def _lose(context: Context, practice: PracticeVenue, terms: Terms) -> None:
+    context.say("6. BTC falls by 15%, which takes the loss past the limit of 10 USD.")
+    practice.control({"marks": {"BTC": "85000"}})
+    async with Venue(practice.url) as venue:
+        for _ in range(300):
+            if not (await read_state(venue, terms.account))[0].positions:
+                context.say("   The guardian closes the position by itself. The bot then asks to:")
+                return
+            await asyncio.sleep(0.1)
+    raise MandateError("demo-failed", "the position was not closed", "please report this")
+
+
+async def _trade(context: Context, url: str, secret: str, story: Sequence[_Step]) -> list[Any]:
     answers = []
     async with aiohttp.ClientSession(url) as bot:
-        for number, (wish, path, body, expected) in enumerate(_STORY):
-            headers = {"Authorization": f"Bearer {secret}", "Idempotency-Key": f"demo-{number}"}
+        for wish, path, body, expected in story:
+            headers = {"Authorization": f"Bearer {secret}", "Idempotency-Key": uuid4().hex}
             async with bot.post(path, json=body, headers=headers) as response:
                 answers.append(answer := await response.json())
             if error := answer.get("error"):

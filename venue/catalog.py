@@ -1,6 +1,7 @@
 """Which perp each asset id stands for."""
 
 from collections.abc import Collection
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import cached_property
 
 import msgspec
@@ -16,6 +17,17 @@ class Perp(msgspec.Struct, frozen=True, kw_only=True):
     max_leverage: int
     usdc_collateral: bool
     delisted: bool
+
+    def on_tick(self, price: Decimal, is_buy: bool) -> Decimal:
+        """Five significant figures, or a whole number, with at most 6 - szDecimals decimals."""
+        decimals = max(0, min(4 - price.adjusted(), 6 - self.size_decimals))
+        return price.quantize(
+            Decimal(1).scaleb(-decimals), ROUND_FLOOR if is_buy else ROUND_CEILING
+        )
+
+    def through(self, reference: Decimal, percent: Decimal, is_buy: bool) -> Decimal:
+        """The price that is this much worse than `reference`, and no more."""
+        return self.on_tick(reference * (100 + (percent if is_buy else -percent)) / 100, is_buy)
 
 
 class Catalog(msgspec.Struct, frozen=True, dict=True):

@@ -102,9 +102,15 @@ def _show(context: Context, client: str | None) -> None:
 @with_context
 def freeze(context: Context) -> None:
     """Stop all openings at once and cancel the guardian's resting ones. Exits still pass."""
-    freeze_home(context.home)
-    text = "Frozen: nothing opens, and exits pass. The key still works; `mandate revoke` ends it."
-    context.done({"frozen": True}, text)
+    is_guarded = freeze_home(context.home)
+    lines = [
+        "Frozen: nothing opens, and exits pass. The key still works; `mandate revoke` ends it.",
+        "The guardian is cancelling its resting openings."
+        if is_guarded
+        else "No guardian answered, so any openings still rest at the venue, and can fill.",
+        "Positions stay open. `mandate flatten` cancels the orders and closes the positions.",
+    ]
+    context.done({"frozen": True, "guardianRunning": is_guarded}, "\n".join(lines))
 
 
 @click.command()

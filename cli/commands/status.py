@@ -65,6 +65,8 @@ def _table(facts: dict[str, Any]) -> list[str]:
         "Term": f"until {facts['terms']['expires']}, {facts['daysLeft']} days left",
         "Guardian": f"running at {facts['guardian']}" if facts["guardian"] else guardian,
     }
+    if facts["profitUsd"] is not None:
+        rows["Profit"] = f"{facts['profitUsd']} USD with this key, at the guardian's last reading"
     lines = [printable(f"{name:<13} {value}") for name, value in rows.items()] + [""]
     for flag, limit in facts["limits"].items():
         value = limit["value"] + (" (policy)" if limit["source"] != "mandate" else "")

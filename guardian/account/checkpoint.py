@@ -1,4 +1,4 @@
-"""Keeps in the ledger what a restart must not forget: our orders, and the fills counted so far."""
+"""Keeps in the ledger what a restart must not forget: our orders, the fills and the profit."""
 
 import asyncio
 import logging
@@ -9,41 +9,51 @@ import msgspec
 from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import CountedOrder
 from guardian.account.fills import GAP_MS, FillHistory, Gap
+from guardian.account.open_orders import FilledUsd
+from guardian.account.profit import Profit
 from guardian.account.state import Account
 from guardian.journal.writer import Ledger
 from guardian.request import Record
 from mandate.actions import CLOID_PREFIX, orders_of
 from mandate.errors import printable
-from mandate.terms import iso_time, plain
+from mandate.terms import DAY_MS, iso_time, plain
 from venue.catalog import Catalog
 from venue.shapes import VenueOrder
 
 log = logging.getLogger(__name__)
+FACT = "account/1"  # With the account's address, this names it in the ledger.
 SAVE_SECONDS = 10
 
 
-class _Saved(msgspec.Struct):
+class Saved(msgspec.Struct):
     seq: int  # The journal's later requests are taken from the journal itself.
     orders: list[CountedOrder]
     fills: FillHistory
+    filled_usd: FilledUsd
+    profit: Profit
     newest_names: dict[str, list[int | str]] = {}
 
 
 class Checkpoint:
     def __init__(self, account: Account, ledger: Ledger) -> None:
         self._account, self._ledger = account, ledger
-        self._name = f"account/1 {account.address}"
+        self._name = f"{FACT} {account.address}"
         self._saved_seq: int | None = None
         account.orders.sender_of, account.on_gap = self._sender_of, self._record_gap
         account.catalog = ledger.load("catalog", Catalog)  # Exits need only this, however old.
         self._catalog = account.catalog
-        if saved := ledger.load(self._name, _Saved):
+        if saved := ledger.load(self._name, Saved):
             self._saved_seq, account.fills = saved.seq, saved.fills
             account.orders.newest_names = saved.newest_names
+            account.orders.filled_usd, account.profit = saved.filled_usd, saved.profit
             for order in saved.orders:
                 account.orders.add(order)
                 if order.oid is None and order.ended_ms is None:
                     account.orders.doubted[order] = None
+        else:  # Today's fills were not counted, so all that was placed today may have filled.
+            day = account.clock.now_ms() // DAY_MS
+            placed = ledger.usage(account.address, day).items()
+            account.orders.filled_usd = {day: {client: use.notional_usd for client, use in placed}}
 
     def later_requests(self) -> list[Record]:
         """The approved requests that the saved orders lack, and those that await an outcome."""
@@ -62,7 +72,8 @@ class Checkpoint:
     def save(self) -> None:
         account, ledger = self._account, self._ledger
         ours = [order for order in account.orders.counted if order.client]
-        saved = _Saved(ledger.seq, ours, account.fills, account.orders.newest_names)
+        filled, names = account.orders.filled_usd, account.orders.newest_names
+        saved = Saved(ledger.seq, ours, account.fills, filled, account.profit, names)
         ledger.set_fact(self._name, msgspec.json.encode(saved))
         if account.catalog is not self._catalog:
             self._catalog = account.catalog

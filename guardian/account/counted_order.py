@@ -84,6 +84,11 @@ class CountedOrder:
             most=size,
         )
 
+    @property
+    def is_unshown(self) -> bool:
+        """Whether this opening may add to a position beyond what the readings show."""
+        return not self.reduce_only and self.most > self.shown
+
     def value_usd(self, mark: Decimal) -> tuple[Decimal, Decimal]:
         """What may still fill, and what may have filled without showing in a position reading."""
         if self.reduce_only:

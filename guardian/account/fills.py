@@ -45,6 +45,7 @@ class FillHistory(msgspec.Struct):
     read_to_ms: dict[str, int] = {}  # For each kind of request, all older fills have been read.
     counted: dict[str, int] = {}  # The time of each newer fill, by its ids.
     loss_by_day: dict[int, Decimal] = {}  # Fees less closed PnL, of the whole account.
+    realised_usd: dict[str, Decimal] = {}  # By market, as far as its position is explained.
     first_reading_ms: dict[str, int] = {}  # By dex.
     last_reading_ms: dict[str, int] = {}
     markets: dict[str, Explained] = {}  # Those with a position or a later fill.
@@ -59,6 +60,9 @@ class FillHistory(msgspec.Struct):
 
     def is_whole(self) -> bool:
         return not self._doubts_ms()
+
+    def explains(self, coin: str) -> bool:
+        return coin not in self.markets or not self.markets[coin].doubted_ms
 
     def overdue(self) -> list[str]:
         """The markets whose position has gone unexplained for too long."""
@@ -114,6 +118,7 @@ class FillHistory(msgspec.Struct):
         loss = paid + known + market.cost_usd - (position.cost_usd if position else _ZERO)
         self.gaps.append(gap := Gap(coin, market.at_ms, at_ms, size, max(loss, _ZERO)))
         self._book(at_ms, gap.loss_usd)
+        self._realise(coin, -gap.loss_usd)
         self._settle(coin, position, at_ms, fills)
         return gap
 
@@ -148,6 +153,7 @@ class FillHistory(msgspec.Struct):
 
     def _settle(self, coin: str, position: Position | None, at_ms: int, fills: list[Fill]) -> None:
         included = set(fills)
+        self._realise(coin, -sum((fill.loss_usd for fill in fills), _ZERO))
         later = [fill for fill in self.markets.pop(coin).later_fills if fill not in included]
         if position:
             self.markets[coin] = Explained(
@@ -167,11 +173,17 @@ class FillHistory(msgspec.Struct):
         for gap in self.gaps:
             if gap.coin == fill.coin and gap.from_ms <= fill.time <= gap.to_ms:
                 gap.size = _exact(gap.size - fill.change)
+                self._realise(gap.coin, -fill.loss_usd)
                 if not gap.size:
                     self._book(gap.to_ms, -gap.loss_usd)
+                    self._realise(gap.coin, gap.loss_usd)
                     gap.loss_usd = _ZERO
                 return True
         return False
+
+    def _realise(self, coin: str, usd: Decimal) -> None:
+        if usd:
+            self.realised_usd[coin] = self.realised_usd.get(coin, _ZERO) + usd
 
     def _book(self, at_ms: int, loss_usd: Decimal) -> None:
         self.loss_by_day[at_ms // DAY_MS] = self.loss_by_day.get(at_ms // DAY_MS, _ZERO) + loss_usd

@@ -3,7 +3,7 @@
 Absence from a list of open orders proves nothing, because the list may be older than the order.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
@@ -12,9 +12,12 @@ from guardian.account.counted_order import ZERO, CountedOrder
 from guardian.account.fills import GAP_MS
 from guardian.clock import MAX_LAG_MS, VenueClock
 from mandate.markets import dex_of
+from mandate.situation import order_value
+from mandate.terms import DAY_MS
 from venue.shapes import Fill, OrderUpdate, VenueOrder
 
 _REMEMBERED = 5000
+FilledUsd = dict[int, dict[str, Decimal]]  # The fills of our openings, by day and by client.
 _NAMES_PER_CLIENT = 40
 
 
@@ -25,6 +28,7 @@ class OpenOrders:
         self.live: dict[int, CountedOrder] = {}  # By oid.
         self.doubted: dict[CountedOrder, None] = {}  # The venue must be asked about each.
         self.moved_at: dict[str, float] = {}  # When an order last filled or may have, by dex.
+        self.filled_usd: FilledUsd = {}
         self.sender_of: Callable[[VenueOrder], str | None] = lambda order: None
         # The oids and cloids of each client's last orders. They outlast a restart, and a flood of
         # another's orders, because a bot asks about its own before it exits.
@@ -78,6 +82,8 @@ class OpenOrders:
             for name in ("left", "most", "filled", "shown", "progress", "ended_ms", "status"):
                 setattr(order, name, getattr(twin, name))
             order.heard, order.heard_usd, order.heard_ms = twin.heard, twin.heard_usd, twin.heard_ms
+            if not twin.client:
+                self._count_filled(order, twin.heard_ms, twin.heard_usd)
             self._drop(twin)
         order.oid = oid
         if order.client and oid not in (names := self.newest_names.setdefault(order.client, [])):
@@ -144,17 +150,32 @@ class OpenOrders:
                 _remember(self._early_fills, fill.oid, [*self._early_fills.get(fill.oid, ()), fill])
                 continue
             order.take_fill(fill)
+            self._count_filled(order, fill.time, fill.px * fill.sz)
             if order.size and order.heard >= order.size:
                 self.end(order, order.heard_ms, order.heard)
             elif order.ended_ms is not None and order.heard >= order.most:
                 order.ended_ms = min(order.ended_ms, order.heard_ms)
 
-    def take_reading(self, dex: str, reading_ms: int) -> None:
+    def take_reading(self, dex: str, reading_ms: int, is_explained: Callable[[str], bool]) -> None:
+        """An ended order is dropped once the reading includes it and its fills have arrived."""
         for order in [order for order in self.counted if dex_of(order.coin) == dex]:
             order.take_reading(reading_ms)
-            awaited = order.client and order.filled and not order.heard
-            if order.ended_ms is not None and order.ended_ms + GAP_MS * bool(awaited) < reading_ms:
+            if order.ended_ms is None or order.ended_ms >= reading_ms:
+                continue
+            # The venue cuts an exit to the position, so any fill of one may be all of it.
+            has_fills = order.heard >= order.filled or (order.reduce_only and order.heard)
+            if not order.client or (has_fills and is_explained(order.coin)):
                 self._drop(order)
+            elif order.ended_ms + GAP_MS < reading_ms:
+                unheard = (order.filled if is_explained(order.coin) else order.most) - order.heard
+                self._count_filled(order, order.ended_ms, max(unheard, ZERO) * order.price)
+                self._drop(order)
+
+    def _count_filled(self, order: CountedOrder, at_ms: int, usd: Decimal) -> None:
+        if order.client and not order.reduce_only and usd:
+            by_client = self.filled_usd.setdefault(at_ms // DAY_MS, {})
+            by_client[order.client] = by_client.get(order.client, ZERO) + usd
+            self.filled_usd = {d: v for d, v in self.filled_usd.items() if d >= at_ms // DAY_MS - 1}
 
     def _recognise(self, found: VenueOrder, still_counts: bool) -> CountedOrder:
         if order := self.named(found.oid):
@@ -174,6 +195,24 @@ class OpenOrders:
         self.doubted.pop(order, None)
         if order.oid is not None:
             self.live.pop(order.oid, None)
+
+
+def filled_or_open_usd(
+    orders: Iterable[CountedOrder],
+    filled: FilledUsd,
+    day: int,
+    mark_of: Callable[[str], Decimal | None],
+) -> dict[str, Decimal]:
+    """By client: the day's fills of its openings, plus all of them that may still prove to fill."""
+    totals: defaultdict[str, Decimal] = defaultdict(Decimal)
+    for by_client in (by_client for at, by_client in filled.items() if at >= day):
+        for client, usd in by_client.items():
+            totals[client] += usd
+    for o in orders:
+        if o.client and not o.reduce_only:
+            size, mark = max(o.most - o.heard, ZERO), mark_of(o.coin) or o.price
+            totals[o.client] += order_value(o.is_buy, o.price, size, o.trigger_price, mark)
+    return totals
 
 
 def _remember(recent: OrderedDict[Any, Any], key: int | str, value: object) -> None:

@@ -52,6 +52,7 @@ class Reader:
             Kind.ORDERS: self._orders,
             Kind.FILLS: partial(self._fills, Kind.FILLS, ask.read_fills),
             Kind.TWAP_FILLS: partial(self._fills, Kind.TWAP_FILLS, ask.read_twap_fills),
+            Kind.FUNDING: self._funding,
             Kind.DEXES: self._dexes,
             Kind.CATALOG: self._catalog,
             Kind.AGENTS: self._agents,
@@ -143,6 +144,7 @@ class Reader:
             *(self._positions(d) for d in dexes if d not in self.account.positions)
         )
         self.account.stamp(Kind.DEXES, "", asked_at)
+        self.account.on_reading()
 
     async def _fills(
         self,
@@ -161,6 +163,14 @@ class Reader:
         account.stamp(kind, "", asked_at)
         account.take_fills(fills)
         history.finish_read(kind, now_ms - MAX_LAG_MS)
+
+    async def _funding(self, _: str, asked_at: float) -> None:
+        profit, now_ms = self.account.profit, self._clock.now_ms()
+        from_ms = profit.funding_read_ms - 2 * MAX_LAG_MS
+        rows = await ask.read_funding(self.venue, self.account.address, from_ms)
+        self.budget.charge(Use.OWN_READS, len(rows) // 20)
+        profit.take_funding(rows, from_ms, now_ms)
+        self.account.on_reading()
 
     async def _resolve(self, order: CountedOrder) -> None:
         orders, was_named = self.account.orders, order.oid is not None

@@ -1,12 +1,13 @@
 """What the venue last said about the account, and for how long that is believed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 from enum import StrEnum
 
 from guardian.account.counted_order import ZERO
 from guardian.account.fills import FillHistory, Gap
 from guardian.account.open_orders import OpenOrders
+from guardian.account.profit import Profit
 from guardian.clock import MAX_LAG_MS, NEVER, VenueClock
 from mandate.markets import Markets, dex_of
 from mandate.situation import Exposure, Leverage, MarketReading, RestingOrder
@@ -22,6 +23,7 @@ class Kind(StrEnum):
     ORDERS = "open orders"  # Of a dex.
     FILLS = "fills"
     TWAP_FILLS = "TWAP fills"
+    FUNDING = "funding"
     DEXES = "dexes in use"
     CATALOG = "markets"
     AGENTS = "agents"
@@ -35,11 +37,13 @@ MAX_AGE_SECONDS = {
     Kind.ORDERS: 60,
     Kind.FILLS: 60,
     Kind.TWAP_FILLS: 60,
+    Kind.FUNDING: 60,  # Until a read is late enough in the hour to have that hour's payment.
     Kind.DEXES: 10**9,  # Read once. After that, a fill shows each new one.
     Kind.CATALOG: 3600,
     Kind.AGENTS: 60,
     Kind.ALLOWANCE: 120,
 }
+_HOUR_MS = 3_600_000
 FETCH_SECONDS = 2  # The longest that a request waits for a missing reading.
 FOR_THE_LOSS = (Kind.FILLS, Kind.TWAP_FILLS, Kind.DEXES)
 
@@ -48,6 +52,7 @@ class Account:
     def __init__(self, address: str, clock: VenueClock) -> None:
         self.address, self.clock = address, clock
         self.orders, self.fills = OpenOrders(clock), FillHistory()
+        self.profit = Profit()
         self.catalog: Catalog | None = None
         self.leverages: dict[str, Leverage] = {}
         self.positions: dict[str, dict[str, Position]] = {}  # By dex, then by market.
@@ -55,6 +60,7 @@ class Account:
         self.equity_usd: dict[str, Decimal] = {}  # By dex.
         self.agents: set[str] = set()
         self.on_gap: Callable[[Gap], None] = lambda gap: None
+        self.on_reading: Callable[[], None] = lambda: None
         self._marks: dict[str, Decimal] = {}
         self._leverages_sent: dict[str, tuple[Leverage, float]] = {}
         self._read_at: dict[tuple[Kind, str], float] = {}
@@ -63,7 +69,18 @@ class Account:
         self._read_at[kind, of] = at
 
     def age(self, kind: Kind, of: str = "") -> float:
-        return self.clock.elapsed() - self._read_at.get((kind, of), NEVER)
+        if kind is Kind.FUNDING and self.profit.agent:  # It is paid on the hour.
+            now_ms, read_ms = self.clock.now_ms(), self.profit.funding_read_ms
+            return (
+                0
+                if read_ms >= now_ms - now_ms % _HOUR_MS + 2 * MAX_LAG_MS
+                else (now_ms - read_ms) / 1000
+            )
+        return (
+            0
+            if kind is Kind.FUNDING
+            else self.clock.elapsed() - self._read_at.get((kind, of), NEVER)
+        )
 
     def is_fresh(self, kind: Kind, of: str = "") -> bool:
         if kind is Kind.POSITIONS:  # These carry the venue's time, which is what counts.
@@ -103,13 +120,14 @@ class Account:
         self.stamp(Kind.POSITIONS, dex, at)
         for coin, held in self.positions[dex].items():
             self.take_leverage(coin, held.leverage, at - 1)  # A confirmed change outranks it.
-        self.orders.take_reading(dex, state_ms)
         self._explain(dex)
+        self.on_reading()
 
     def take_fills(self, fills: Iterable[Fill]) -> None:
         self.orders.take_fills(self.fills.take(fills))
         for dex in self.positions:
             self._explain(dex)
+        self.on_reading()
 
     def dexes_in_use(self) -> set[str]:
         """Those where the account has a position, or a fill that no reading includes yet."""
@@ -148,12 +166,39 @@ class Account:
         return (
             all(self.is_fresh(kind) for kind in FOR_THE_LOSS)
             and all(self.is_fresh(Kind.POSITIONS, dex) for dex in self.dexes_in_use())
+            and all(self.fills.last_reading_ms.get(d) == ms for d, ms in self.positions_ms.items())
             and not self.misses_fills()
         )
 
     def misses_fills(self) -> bool:
         checked_from_ms = self.fills.first_reading_ms.get("", 0)
         return not self.fills.is_whole() or self.orders.awaits_fills(checked_from_ms)
+
+    def results_usd(self) -> dict[str, Decimal]:
+        """By market: what it has made since its fills were first checked, funding apart."""
+        results = dict(self.fills.realised_usd)
+        for coin, held in (item for dex in self.positions.values() for item in dex.items()):
+            results[coin] = results.get(coin, ZERO) + held.unrealized_pnl
+        return results
+
+    def coins_held(self, markets: Markets) -> list[str]:
+        """Those of `markets` with a position, an order that counts, or a recent fill."""
+        coins = {coin for positions in self.positions.values() for coin in positions}
+        coins |= {*self.fills.markets, *(order.coin for order in self.orders.counted)}
+        return sorted(coin for coin in coins if coin in markets)
+
+    def total_usd(self, markets: Markets, without: Collection[str]) -> Decimal | None:
+        """The sum over markets of the larger side, or None if any is not known."""
+        dexes = markets.dexes().intersection(self.catalog.dexes if self.catalog else [""])
+        if not all(self.is_fresh(kind, d) for d in dexes for kind in (Kind.POSITIONS, Kind.ORDERS)):
+            return None
+        total = ZERO
+        for coin in (coin for coin in self.coins_held(markets) if coin not in without):
+            mark = self.mark(coin) or (held.mark if (held := self.position(coin)) else None)
+            if mark is None or (exposure := self.exposure(coin, mark)) is None:
+                return None
+            total += max(exposure.side_usd(True, mark), exposure.side_usd(False, mark))
+        return total
 
     def loss_usd(self, *, at_reading: bool = False) -> Decimal | None:
         """Of the whole account: today's fees, less its closed PnL, plus open positions' losses.
@@ -213,9 +258,14 @@ class Account:
         at_ms, positions = self.positions_ms[dex], self.positions[dex]
         # After a start, old fills are still to be read, and a reading can be older than the last.
         has_history = all(self.age(kind) < -NEVER for kind in (Kind.FILLS, Kind.TWAP_FILLS))
-        if not has_history or at_ms < self.fills.last_reading_ms.get(dex, 0):
-            return
-        self.fills.explain(dex, positions, at_ms)
+        is_checked = has_history and at_ms >= self.fills.last_reading_ms.get(dex, 0)
+        if is_checked:
+            self.fills.explain(dex, positions, at_ms)
+            self._book_gaps(dex)
+        self.orders.take_reading(dex, at_ms, lambda coin: is_checked and self.fills.explains(coin))
+
+    def _book_gaps(self, dex: str) -> None:
+        at_ms, positions = self.positions_ms[dex], self.positions[dex]
         for coin in [coin for coin in self.fills.overdue() if dex_of(coin) == dex]:
             held = positions.get(coin)
             mark = held.mark if held else self.mark(coin)

@@ -84,7 +84,8 @@ class AccountSync:
         await asyncio.wait([fetching, *more], timeout=FETCH_SECONDS)
 
     async def _read_missing(self, coins: list[str]) -> None:
-        account, dexes = self.account, {dex_of(coin) for coin in coins}
+        account, mandated = self.account, self._settings.mandate.terms.limits.markets.dexes()
+        dexes = {dex_of(coin) for coin in coins} | mandated
         needed = [(Kind.CATALOG, ""), *self._needed(coins, dexes)]
         reads = [self._read(*reading) for reading in needed if not account.is_fresh(*reading)]
         # The venue's own word on how and when an order ended lets it stop counting sooner.
@@ -94,7 +95,7 @@ class AccountSync:
         unsure = [*account.orders.doubted, *(o for o in vague if o.status in (None, "open"))]
         if reads := reads + self._resolve(o for o in unsure if o.coin in coins):
             await asyncio.wait(reads)
-        for dex in sorted(dexes | account.dexes_in_use()):
+        for _, dex in (reading for reading in needed if reading[0] is Kind.POSITIONS):
             await self.fetch_positions(dex, account.orders.moved_at.get(dex, NEVER))
         if account.misses_fills() and self.feed.connected:
             await asyncio.sleep(_FEED_SECONDS)
@@ -117,6 +118,8 @@ class AccountSync:
         needed = [(Kind.CATALOG, ""), *self._needed(active, dexes), *gaps]
         needed += [(Kind.ALLOWANCE, "")] * self.reader.budget.is_limited
         due = [reading for reading in needed if self._is_due(*reading)]
+        if any(kind is Kind.POSITIONS for kind, _ in due):  # The profit needs them of one moment.
+            due += [reading for reading in needed if reading[0] is Kind.POSITIONS]
         if not mandated <= self.reader.catalog_dexes and self._has_rested((Kind.CATALOG, ""), 5):
             due.append((Kind.CATALOG, ""))
         if account.misses_fills() and self._settings.has_loss_limit():
@@ -127,13 +130,18 @@ class AccountSync:
 
     def _needed(self, coins: list[str], dexes: set[str]) -> list[Reading]:
         known = set(self.account.catalog.dexes) if self.account.catalog else {""}
-        held = sorted(known & (dexes | self.account.dexes_in_use()))
+        held = sorted(known & (dexes | self.account.dexes_in_use() | self._unbased_dexes()))
         return [
             *((Kind.POSITIONS, dex) for dex in held),
             *((Kind.ORDERS, dex) for dex in sorted(known & dexes)),
             *((kind, coin) for coin in coins for kind in (Kind.MARK, Kind.LEVERAGE)),
-            *((kind, "") for kind in FOR_THE_LOSS),
+            *((kind, "") for kind in (*FOR_THE_LOSS, Kind.FUNDING)),
         ]
+
+    def _unbased_dexes(self) -> frozenset[str]:
+        """A market's profit is counted from a reading, even if only an earlier mandate lists it."""
+        markets = self._settings.key_markets
+        return frozenset() if markets <= self.account.profit.markets else markets.dexes()
 
     def _is_due(self, kind: Kind, of: str) -> bool:
         if self.account.age(kind, of) <= _RENEWED_AT_SECONDS.get(

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from decimal import Decimal
 
 from guardian.account.state import Account, Kind
 from guardian.journal.entries import RequestEntry
@@ -26,6 +27,7 @@ class Access:
     stoppages: Callable[[str], dict[str, str]]
     record_of: Callable[[str], Record | None]
     newest_entries: Callable[[int], list[tuple[int, bytes]]]
+    profit_usd: Callable[[], Decimal | None]
     account: Account
     # Reading the venue afresh. The first two take the seconds that they may wait, last.
     fetch: Callable[[list[tuple[Kind, str]], float], Awaitable[None]]

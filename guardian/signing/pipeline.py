@@ -6,7 +6,9 @@ from contextlib import suppress
 import msgspec
 
 from agentkey.key import AgentKey, Recorded
+from guardian.account.state import Kind
 from guardian.budget import Budget
+from guardian.clock import NEVER
 from guardian.journal.entries import AnswerEntry, Outcome, RequestEntry
 from guardian.journal.writer import Ledger
 from guardian.request import DONE, UNKNOWN, UNKNOWN_EXIT, Record, Request
@@ -185,6 +187,8 @@ class SigningPipeline:
     def _conclude(
         self, record: Record, flight: InFlight, outcome: Outcome, answer: Answer
     ) -> Record:
+        if answer.says(*_KEY_IS_UNKNOWN):  # So that /health asks the venue again.
+            self._account.stamp(Kind.AGENTS, "", NEVER)
         rejected = flight.land(answer) if outcome in ("answered", "not-sent") else []
         return self._record_answer(record, outcome, answer, rejected)
 

@@ -1,10 +1,13 @@
 """Gathers what the verdict reads, and fetches what a refusal may have been short of."""
 
 import asyncio
+from decimal import Decimal
 from functools import partial
 
 from msgspec.structs import replace
 
+from guardian.account.losses import LossCount, Losses
+from guardian.account.open_orders import filled_or_open_usd
 from guardian.account.state import Kind
 from guardian.account.sync import AccountSync
 from guardian.budget import Demand
@@ -31,22 +34,33 @@ from mandate.terms import DAY_MS
 from mandate.verdict import Approved
 from venue.catalog import Perp
 
+_OVER_ALL_MARKETS = (Rule.STALE_DATA, Rule.TOTAL_POSITION_TOO_LARGE, Rule.DAILY_NOTIONAL_SPENT)
 FreedCloids = dict[str, tuple[int, str] | None]  # Each with its last sender when it was looked up.
 
 
 class SituationBuilder:
     def __init__(
-        self, settings: OwnerSettings, ledger: Ledger, sync: AccountSync, supervisor: Supervisor
+        self,
+        settings: OwnerSettings,
+        ledger: Ledger,
+        sync: AccountSync,
+        losses: LossCount,
+        supervisor: Supervisor,
     ) -> None:
         self.settings, self.sync, self.account = settings, sync, sync.account
-        self._ledger, self._supervisor = ledger, supervisor
+        self.losses, self._ledger, self._supervisor = losses, ledger, supervisor
 
     def of_client(self, client: str) -> Situation:
         """What holds for any request of this client."""
         settings, now_ms = self.settings, self.account.clock.now_ms()
         by_client = self._ledger.usage(self.account.address, now_ms // DAY_MS)
         spent_at_ms = self._ledger.fact("spent_at_ms")
-        has_loss_limit = settings.limits(client).each["max_daily_loss_usd"]
+        each, terms = settings.limits(client).each, settings.mandate.terms
+        is_limited = each["max_daily_loss_usd"] or each["max_loss_usd"]
+        losses = self.losses.to_refuse() if is_limited else Losses(None, None)
+        filled, client_filled = (
+            self._filled_or_open_usd(client) if terms.format >= 2 else (None, None)
+        )
         return Situation(
             now_ms=now_ms,
             frozen=settings.frozen,
@@ -54,7 +68,11 @@ class SituationBuilder:
             client_policy=settings.policy.of_client(client),
             usage=account_usage(by_client, settings.mandate.terms, now_ms, spent_at_ms),
             client_usage=by_client.get(client, NO_USAGE),
-            loss_usd=self.account.loss_usd() if has_loss_limit else None,
+            loss_usd=losses.today_usd if each["max_daily_loss_usd"] else None,
+            term_loss_usd=losses.term_usd if each["max_loss_usd"] else None,
+            count_is_lost=bool(each["max_loss_usd"]) and self.losses.is_lost(),
+            filled_or_open_usd=filled,
+            client_filled_or_open_usd=client_filled,
             taken_cloids=frozenset(),
             exit_markets=settings.exit_markets,
             markets={},
@@ -79,6 +97,7 @@ class SituationBuilder:
             self.of_client(request.client),
             taken_cloids=taken,
             markets=self._markets(action),
+            other_positions_usd=self._other_positions_usd(request.client, action),
             clock_error_ms=self.account.clock.error_ms(),
             request_nonce=request.nonce,
             request_expires_ms=request.expires_ms,
@@ -111,12 +130,16 @@ class SituationBuilder:
         settings.refresh()
         now, room = self.of_client(client), self.headroom(client)
         unlisted = settings.mandate.terms.agent.lower() not in self.account.agents
-        no_loss = room.loss_usd is None and settings.limits(client).each["max_daily_loss_usd"]
+        each = settings.limits(client).each
+        rooms = {"max_daily_loss_usd": room.loss_usd, "max_loss_usd": room.term_loss_usd}
+        no_loss = any(each[name] and left is None for name, left in rooms.items())
         stale = no_loss or not fresh(Kind.POSITIONS) or not fresh(Kind.CATALOG)
         expired = not settings.mandate.in_force(now.now_ms)
         found = {
             Rule.MANDATE_EXPIRED: expired and "the mandate is not in force",
             Rule.FROZEN: now.frozen and "the owner has frozen trading",
+            Rule.LOSS_LIMIT_REACHED: room.term_loss_usd == 0
+            and "the limit on this key's loss is reached",
             "key-not-listed": unlisted
             and fresh(Kind.AGENTS)
             and "the venue does not list this guardian's key",
@@ -150,10 +173,37 @@ class SituationBuilder:
             if self.settings.exit_markets.dexes() <= self.sync.reader.catalog_dexes:
                 return False
             reads = [self.sync.reader.read(Kind.CATALOG, "")]
-        elif rule not in (Rule.STALE_DATA, Rule.POSITION_TOO_LARGE, Rule.DAILY_LOSS_REACHED):
+        elif rule in _OVER_ALL_MARKETS:
+            if rule is Rule.DAILY_NOTIONAL_SPENT and self.settings.mandate.terms.format == 1:
+                return False
+            # An order that has ended, in any market, may count for more than it filled.
+            held = self.account.coins_held(self.settings.mandate.terms.limits.markets)
+            unshown = {order.coin for order in self.account.orders.counted if order.is_unshown}
+            coins += [coin for coin in held if coin in unshown or not self.account.position(coin)]
+        elif rule not in (
+            Rule.POSITION_TOO_LARGE,
+            Rule.DAILY_LOSS_REACHED,
+            Rule.LOSS_LIMIT_REACHED,
+        ):
             return False
         await self.sync.refresh_missing(coins, *reads)
         return True
+
+    def _filled_or_open_usd(self, client: str) -> tuple[Decimal, Decimal]:
+        """Of the account, and of this client. The day on which a ledger was lost is spent."""
+        account, day = self.account, self.account.clock.now_ms() // DAY_MS
+        orders = account.orders
+        by_client = filled_or_open_usd(orders.counted, orders.filled_usd, day, account.last_mark)
+        total = sum(by_client.values(), Decimal(0))
+        if day <= (self._ledger.fact("spent_at_ms") or 0) // DAY_MS:
+            total = self.settings.mandate.terms.limits.max_daily_notional_usd
+        return total, by_client.get(client, Decimal(0))
+
+    def _other_positions_usd(self, client: str, action: Action) -> Decimal | None:
+        if not self.settings.limits(client).each["max_position_total_usd"]:
+            return None
+        markets = self.settings.mandate.terms.limits.markets
+        return self.account.total_usd(markets, without=[perp.name for perp in self._perps(action)])
 
     def _perps(self, action: Action) -> list[Perp]:
         perps = self.account.catalog.perps if self.account.catalog else {}

@@ -18,7 +18,9 @@ from owner.ceremony.checks import local_ms
 from owner.context import Context, at_venue, summary
 from owner.status import findings as find
 from owner.status import isolation
+from owner.status.counts import read_saved, saved_use
 from owner.status.findings import Finding, Findings, VenueView
+from owner.status.limits import about_limits
 from owner.status.use_at_venue import read_use
 from venue.account import read_agents, read_builder_fee, read_state
 from venue.choice import url_to_look_at
@@ -99,6 +101,12 @@ def _describe(
     with findings.noting("mandate rotate"):
         home.require_newest(grant.mandate)
     findings.extend(find.about_key(home, grant, seen, now_ms))
+    policy, running = Policy(), None
+    with findings.noting(find.edit_policy(home), code="bad-policy"):
+        policy = read_policy(home)
+    with findings.noting("mandate guard"):
+        running = ask_guardian(home, {"command": "status"})
+    saved, lost_ms = None, 0
     with findings.noting("mandate guard --new-ledger"):
         today = NO_USAGE
         if identity.ledger_id:
@@ -106,11 +114,17 @@ def _describe(
             findings.extend(find.about_fills(home, now_ms))
         if not identity.handed_over:  # After a hand-over, the other machine does the counting.
             used |= {"max_daily_orders": today.orders, "max_daily_notional_usd": today.notional_usd}
-    policy, running = Policy(), None
-    with findings.noting(find.edit_policy(home), code="bad-policy"):
-        policy = read_policy(home)
-    with findings.noting("mandate guard"):
-        running = ask_guardian(home, {"command": "status"})
+            saved, lost_ms = read_saved(home, terms.account)
+            is_spent = terms.format >= 2 and lost_ms // DAY_MS >= now_ms // DAY_MS
+            used |= saved_use(saved, terms, now_ms) | (
+                {"max_daily_notional_usd": today.notional_usd} if is_spent else {}
+            )
+        elif terms.format >= 2:  # The venue's figure has format 1's meaning.
+            used.pop("max_daily_loss_usd", None)
+    layers = Layers(terms, policy.account, policy.of_client(None))
+    profit = saved.profit if saved and saved.profit.agent == terms.agent else None
+    if grant.key:
+        findings.extend(about_limits(layers, used, profit, is_lost=terms.nonce <= lost_ms))
     if grant.key:
         with findings.noting(find.reset_clients(home)):
             findings.extend(find.about_guardian(home, running))
@@ -123,11 +137,12 @@ def _describe(
         "frozen": home.is_frozen(),
         "handedOver": identity.handed_over,
         "guardian": running and running["url"],
-        "limits": _limits(terms, policy, used),
+        "profitUsd": round(profit.profit_usd, 2) if profit and profit.baselines else None,
+        "limits": _limits(layers, used),
     }
 
 
-def _limits(terms: Terms, policy: Policy, used: dict[str, Decimal | int]) -> dict[str, Any]:
-    described = describe_limits(Layers(terms, policy.account, policy.of_client(None)))
+def _limits(layers: Layers, used: dict[str, Decimal | int]) -> dict[str, Any]:
+    described = describe_limits(layers)
     use = {LIMITS[name].flag: LIMITS[name].show(round(value, 2)) for name, value in used.items()}
     return {flag: {**limit, "used": use.get(flag)} for flag, limit in described.items()}

@@ -28,7 +28,8 @@ async def read_use(venue: Venue, terms: Terms, now_ms: int) -> dict[str, Decimal
     )
     held = [position for position in positions if position.coin in terms.limits.markets]
     use: dict[str, Decimal | int] = {
-        "max_position_usd": max((p.position_value for p in held), default=Decimal(0))
+        "max_position_usd": max((p.position_value for p in held), default=Decimal(0)),
+        "max_position_total_usd": sum((p.position_value for p in held), Decimal(0)),
     }
     if held:
         use["max_leverage"] = max(position.leverage.value for position in held)

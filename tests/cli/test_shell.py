@@ -54,7 +54,7 @@ def test_with_json_stdout_is_one_object(cli, owner):
     assert cli.ok("--json", "status").json == cli.json("status")
     assert set(cli.json("status")) == SUMMARY | {
         *("ok", "home", "venueUrl", "agentName", "key", "daysLeft", "frozen", "handedOver"),
-        *("guardian", "limits", "findings"),
+        *("guardian", "profitUsd", "limits", "findings"),
     }
     assert cli.json("status")["findings"][0].keys() == {"level", "code", "message", "fix"}
 
@@ -88,4 +88,5 @@ def test_the_demo_tells_its_story_and_leaves_no_home(cli):
     assert (done.returncode, done.stderr) == (0, "")
     for part in ("order accepted", "refused, order-too-large", "exit accepted", "chain verifies"):
         assert part in done.stdout
+    assert "closes the position" in done.stdout and "refused, loss-limit-reached" in done.stdout
     assert not cli.home.path.exists()

@@ -123,6 +123,10 @@ class Headroom(msgspec.Struct):
     notional_usd: Decimal
     loss_usd: Annotated[Decimal | None, Meta(description="Null with no limit or no reading.")]
     resets_at: str
+    term_loss_usd: Annotated[
+        Decimal | None,
+        Meta(description="What is left of `max-loss`, which never resets. Null likewise."),
+    ]
 
 
 class MarketView(msgspec.Struct):
@@ -169,6 +173,10 @@ class State(msgspec.Struct, kw_only=True):
     headroom: Headroom
     requests_per_minute: int | None
     equity_usd: Decimal
+    profit_usd: Annotated[
+        Decimal | None,
+        Meta(description="Since this key began, in its markets. Null with no reading."),
+    ]
     positions: list[PositionView]
     open_orders: list[OrderView]
     markets: dict[str, MarketView]

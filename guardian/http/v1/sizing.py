@@ -1,6 +1,6 @@
 """Turns a plain order into the venue's, on its tick and lot, never larger or dearer than asked."""
 
-from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal, localcontext
+from decimal import ROUND_FLOOR, Decimal, localcontext
 from typing import Any
 
 from msgspec import UNSET
@@ -18,20 +18,14 @@ MARKET_EXIT_PERCENT = Decimal(5)
 TRIGGER_EXIT_PERCENT = Decimal(10)  # What the venue itself allows a market trigger.
 
 
-def on_tick(price: Decimal, perp: Perp, is_buy: bool) -> Decimal:
-    """Five significant figures, or a whole number, with at most 6 - szDecimals decimals."""
-    decimals = max(0, min(4 - price.adjusted(), 6 - perp.size_decimals))
-    return price.quantize(Decimal(1).scaleb(-decimals), ROUND_FLOOR if is_buy else ROUND_CEILING)
-
-
 def build_order(asked: OrderRequest, perp: Perp, mark: Decimal, max_slippage: Decimal) -> Action:
     is_buy = asked.side == "buy"
     if asked.price is not UNSET:
-        price, tif = on_tick(Decimal(asked.price), perp, is_buy), "Gtc"
+        price, tif = perp.on_tick(Decimal(asked.price), is_buy), "Gtc"
     else:
         opening = min(MARKET_OPENING_PERCENT, max_slippage)
         percent = MARKET_EXIT_PERCENT if asked.reduce_only else opening
-        price, tif = _through(mark, percent, perp, is_buy), "Ioc"
+        price, tif = perp.through(mark, percent, is_buy), "Ioc"
     if not price:
         raise MandateError("cannot-size", "the price is under one tick", "send a higher price")
     size = _size(asked, perp, order_value(is_buy, price, Decimal(1), None, mark))
@@ -63,21 +57,17 @@ def _attached(
         if asked.reduce_only:
             message = f"`{name}` belongs to an opening, not to a reduce-only order"
             raise MandateError("bad-trigger", message, "leave one of them out")
-        trigger, above = on_tick(Decimal(text), perp, closing_buy), (tpsl == "sl") == closing_buy
-        price = _through(trigger, TRIGGER_EXIT_PERCENT, perp, closing_buy)
+        trigger, above = perp.on_tick(Decimal(text), closing_buy), (tpsl == "sl") == closing_buy
+        price = perp.through(trigger, TRIGGER_EXIT_PERCENT, closing_buy)
         if not price or (trigger <= entry if above else trigger >= entry):  # It would fire at once.
             message = f"`{name}` must be {'above' if above else 'below'} the entry, {plain(entry)}"
             raise MandateError("bad-trigger", message, "check the side and the price")
         if tpsl == "tp":  # Behind a far entry it lies past the mark, and is judged against that.
-            edge = _through(mark, EXIT_SLIPPAGE_PERCENT, perp, closing_buy)
+            edge = perp.through(mark, EXIT_SLIPPAGE_PERCENT, closing_buy)
             price = sorted((price, edge, trigger))[1]
         kind = {"trigger": {"isMarket": True, "triggerPx": plain(trigger), "tpsl": tpsl}}
         exits.append(_wire(perp, closing_buy, price, size, True, kind))
     return exits
-
-
-def _through(reference: Decimal, percent: Decimal, perp: Perp, is_buy: bool) -> Decimal:
-    return on_tick(reference * (100 + (percent if is_buy else -percent)) / 100, perp, is_buy)
 
 
 def _wire(

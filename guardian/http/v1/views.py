@@ -74,10 +74,15 @@ async def state(call: Call) -> schemas.State:
         days_left=max(terms.expires_ms - now_ms, 0) // DAY_MS,
         limits=msgspec.convert(limits, dict[str, schemas.LimitInForce]),
         headroom=schemas.Headroom(
-            int(room.orders), tidy(room.notional_usd), tidy(room.loss_usd), midnight
+            int(room.orders),
+            tidy(room.notional_usd),
+            tidy(room.loss_usd),
+            midnight,
+            tidy(room.term_loss_usd),
         ),
         requests_per_minute=call.requests_per_minute,
         equity_usd=tidy(sum(account.equity_usd.values())),
+        profit_usd=tidy(access.profit_usd()),
         positions=_positions(call),
         open_orders=[_order_view(o, oid, "open") for oid, o in account.orders.live.items()],
         markets={perp.name: _market_view(call, perp) for perp in perps},

@@ -1,0 +1,20 @@
+"""flatten."""
+
+import click
+
+from cli.context import Context, password_option, with_context
+from owner.flatten import flatten as run_flatten
+
+
+@click.command()
+@click.option("--markets", metavar="NAMES", help="Only these. [default: the mandate's]")
+@click.option("--yes", is_flag=True, help="Ask for no confirmation.")
+@password_option
+@with_context
+def flatten(context: Context, markets: str | None, yes: bool) -> int:
+    """Freeze, cancel every order and close every position in the mandate's markets.
+
+    With a guardian running it needs no password. It exits 0 only if the venue then shows those
+    markets flat.
+    """
+    return 0 if run_flatten(context, markets, yes) else 1

@@ -1,0 +1,228 @@
+"""Closes the positions in some markets, until the venue shows none.
+
+The close-out at the loss limit and `mandate flatten` both use this. Every step is an exit that
+goes through the signing pipeline, so it is judged and journaled.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from agentkey.clients import GUARDIAN
+from guardian.account.counted_order import CountedOrder
+from guardian.account.state import Kind
+from guardian.clock import MAX_LAG_MS
+from guardian.journal.writer import Ledger
+from guardian.request import Submit, act
+from guardian.signing.situation import SituationBuilder
+from mandate.actions import MAX_BATCH, ByOid, Cancel, Limit, Order, OrderType, Place
+from mandate.errors import printable
+from mandate.markets import Markets, dex_of
+from mandate.terms import plain
+from venue.shapes import is_error, itemise
+
+log = logging.getLogger(__name__)
+FLATTEN_SECONDS = 30  # After this long `flatten` stops and tells the owner what remains.
+_CLOSE_OUT_REPORT_SECONDS = 60  # A close-out says so after this long, and goes on.
+_THROUGH_PERCENT = (5, 5, 5, 10)  # How far through the mark, after so many rounds with no fill.
+_LONGEST_PAUSE_SECONDS = 10
+
+
+class Closing:
+    def __init__(self, submit: Submit, situations: SituationBuilder, ledger: Ledger) -> None:
+        self._submit, self._ledger, self._sync = submit, ledger, situations.sync
+        self._settings, self._account = situations.settings, situations.account
+        self._losses, self._clock = situations.losses, situations.account.clock
+        self._last_error: dict[str, str] = {}  # The venue's reason, by market.
+
+    async def watch(self) -> None:
+        """Closes out once when the loss limit is reached. A restart goes on where it stopped."""
+        while True:
+            await asyncio.sleep(1)
+            if not (
+                self._settings.mandate.terms.limits.closes_at_max_loss
+                or self._account.profit.close_out
+            ):
+                continue
+            profit, is_reached = self._account.profit, self._is_reached()
+            if profit.close_out and is_reached is False:
+                profit.close_out = None  # The owner has raised the limit, so it may happen again.
+            elif is_reached and not profit.close_out and self._losses.profit_usd() is not None:
+                profit.close_out = "under-way"
+                loss = f"the loss has reached {profit.worst_loss_usd:.2f} USD"
+                self._note("close-out-began", f"{loss}; closing the positions in {profit.markets}")
+            if (
+                profit.close_out == "under-way"
+                and profit.agent == self._settings.mandate.terms.agent
+            ):
+                await self._close_out()
+
+    async def flatten(self, markets: Markets) -> list[str]:
+        """Ends every order and position in these markets, whoever made it. Returns what remains."""
+        self._note("flatten-began", f"the owner asked to close everything in {markets}")
+        deadline = self._clock.elapsed() + FLATTEN_SECONDS
+
+        def may_cancel(order: CountedOrder) -> bool:
+            is_our_opening = bool(order.client) and not order.reduce_only  # The freeze ends all.
+            return order.coin in (self._settings.exit_markets if is_our_opening else markets)
+
+        remains = await self._close(
+            markets, "flatten", may_cancel, lambda _: self._clock.elapsed() > deadline
+        )
+        self._note(
+            "flatten-stuck" if remains else "flatten-done",
+            "; ".join(remains) or f"the venue shows {markets} flat",
+        )
+        return remains
+
+    def _is_reached(self) -> bool | None:
+        """None if that is not known. An unreadable policy may hold a lower limit."""
+        limit, loss = (
+            self._settings.limits(GUARDIAN).close_out_usd,
+            self._account.profit.worst_loss_usd,
+        )
+        if (
+            self._losses.is_lost()
+            or self._account.profit.agent != self._settings.mandate.terms.agent
+        ):
+            return None
+        if limit is not None and loss >= limit:
+            return True
+        return None if self._settings.problem() else False
+
+    async def _close_out(self) -> None:
+        profit, report_at = self._account.profit, self._clock.elapsed() + _CLOSE_OUT_REPORT_SECONDS
+
+        def is_called_off(remains: list[str]) -> bool:
+            nonlocal report_at
+            if self._clock.elapsed() > report_at:
+                report_at += 60 * _CLOSE_OUT_REPORT_SECONDS
+                self._note("close-out-stuck", "still trying: " + "; ".join(remains))
+            return self._is_reached() is False or profit.agent != self._settings.mandate.terms.agent
+
+        if await self._close(
+            profit.markets,
+            "close-out",
+            lambda order: bool(order.client) and order.coin in profit.markets,
+            is_called_off,
+        ):
+            profit.close_out = None
+            self._note("close-out-stopped", "the owner has set another limit or key")
+        else:
+            profit.close_out = "done"
+            self._note("close-out-done", f"the venue shows no position in {profit.markets}")
+
+    async def _close(
+        self,
+        markets: Markets,
+        reason: str,
+        may_cancel: Callable[[CountedOrder], bool],
+        should_stop: Callable[[list[str]], bool],
+    ) -> list[str]:
+        """Goes round until nothing remains or `should_stop`. Returns what remains."""
+        account, began_at, idle_rounds = self._account, self._clock.elapsed(), 0
+        while True:
+            orders = [o for o in account.orders.live.values() if may_cancel(o)]
+            held = self._held(markets)
+            # A stop protects its position until that is closed.
+            due = [
+                o
+                for o in orders
+                if not (o.reduce_only and (o.coin in held or account.position(o.coin)))
+            ]
+            through = _THROUGH_PERCENT[min(idle_rounds, len(_THROUGH_PERCENT) - 1)]
+            closes = (self._send_close(coin, size, through, reason) for coin, size in held.items())
+            _, *filled = await asyncio.gather(self._cancel(due, reason), *closes)
+            idle_rounds = 0 if any(filled) else idle_rounds + 1
+            await self._read(markets, began_at)
+            remains = self._remains(markets, may_cancel, began_at)
+            if not remains or should_stop(remains):
+                return remains
+            await asyncio.sleep(
+                min(0.25 * 1.5 ** min(idle_rounds, 20), _LONGEST_PAUSE_SECONDS) + 0.25
+            )
+
+    def _held(self, markets: Markets) -> dict[str, Decimal]:
+        sizes = {
+            coin: self._account.likely_size(coin) for coin in self._account.coins_held(markets)
+        }
+        return {coin: size for coin, size in sizes.items() if size}
+
+    def _dexes(self, markets: Markets) -> list[str]:
+        catalog = self._account.catalog
+        return sorted(markets.dexes().intersection(catalog.dexes) if catalog else markets.dexes())
+
+    async def _read(self, markets: Markets, began_at: float) -> None:
+        account, dexes = self._account, self._dexes(markets)
+        wanted = [(Kind.POSITIONS, dex) for dex in dexes]
+        waited = self._clock.elapsed() - began_at
+        wanted += [(Kind.ORDERS, dex) for dex in dexes if account.age(Kind.ORDERS, dex) > waited]
+        wanted += [(Kind.MARK, dex_of(c)) for c in self._held(markets) if not account.last_mark(c)]
+        await self._sync.fetch(wanted)
+        if unshown := {
+            o.coin for o in account.orders.counted if o.coin in markets and o.is_unshown
+        }:
+            await self._sync.refresh_missing(sorted(unshown))
+
+    def _remains(
+        self, markets: Markets, may_cancel: Callable[[CountedOrder], bool], began_at: float
+    ) -> list[str]:
+        account, waited, found = self._account, self._clock.elapsed() - began_at, []
+        shown = {
+            c: p.szi for dex in account.positions.values() for c, p in dex.items() if c in markets
+        }
+        for coin, size in (shown | self._held(markets)).items():
+            why = f" ({self._last_error[coin]})" if coin in self._last_error else ""
+            found.append(f"a {'long' if size > 0 else 'short'} of {plain(abs(size))} {coin}{why}")
+        orders = [o for o in account.orders.counted if may_cancel(o)]
+        if resting := sum(order.oid in account.orders.live for order in orders):
+            found.append(f"{resting} open orders")
+        if any(order.is_unshown and order.oid not in account.orders.live for order in orders):
+            found.append("an opening whose outcome the venue has not shown yet")
+        # Only a reading from after the beginning is proof. Reads that lag also hold our clock
+        # back, which the local clock shows unless it is itself far out.
+        lag_ms = self._clock.wall_ms() - self._clock.now_ms()
+        began_ms = (
+            self._clock.now_ms() - waited * 1000 + (lag_ms if 0 < lag_ms <= MAX_LAG_MS else 0)
+        )
+        is_read = account.catalog and all(
+            account.positions_ms.get(dex, 0) >= began_ms
+            and account.is_fresh(Kind.POSITIONS, dex)
+            and account.age(Kind.ORDERS, dex) <= waited
+            for dex in self._dexes(markets)
+        )
+        return found if is_read else [*found, "no fresh reading of the account"]
+
+    async def _cancel(self, orders: list[CountedOrder], reason: str) -> None:
+        perps = self._account.catalog.by_name if self._account.catalog else {}
+        cancels = tuple(
+            ByOid(perps[o.coin].asset, o.oid) for o in orders if o.oid and o.coin in perps
+        )
+        for start in range(0, len(cancels), MAX_BATCH):
+            batch = Cancel(cancels[start : start + MAX_BATCH])
+            await act(self._submit, self._settings.mandate.terms, batch, reason)
+
+    async def _send_close(self, coin: str, size: Decimal, percent: int, reason: str) -> bool:
+        """Whether any of it filled. Each market has its own request, so none holds up another."""
+        catalog, mark = self._account.catalog, self._account.last_mark(coin)
+        if not (catalog and mark and (perp := catalog.by_name.get(coin))):
+            return False
+        price = perp.through(mark, Decimal(percent), size < 0) or perp.on_tick(mark, False)
+        order = Order(
+            perp.asset, size < 0, plain(price), plain(abs(size)), True, OrderType(Limit("Ioc"))
+        )
+        answer = await act(
+            self._submit, self._settings.mandate.terms, Place((order,), "na"), reason
+        )
+        status: Any = itemise(answer, 1)[0]
+        self._last_error.pop(coin, None)
+        if is_error(status):
+            self._last_error[coin] = printable(str(status["error"]), 200)
+        return not is_error(status)
+
+    def _note(self, event: str, detail: str) -> None:
+        log.warning("%s: %s", event, printable(detail, 2000))
+        self._ledger.append_event(self._clock.now_ms(), event, detail)
+        self._losses.save()

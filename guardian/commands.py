@@ -1,0 +1,55 @@
+"""What the owner can ask of a running guardian over its control socket."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from agentkey.clients import GUARDIAN
+from agentkey.home import Home
+from guardian.closing import Closing
+from guardian.journal.writer import Ledger
+from guardian.signing.rotation import KeyRotation
+from guardian.signing.situation import SituationBuilder
+from guardian.supervisor import Supervisor
+from mandate.errors import MandateError
+from mandate.markets import Markets
+from mandate.refusal import Rule
+
+
+@dataclass(frozen=True, slots=True)
+class Commands:
+    home: Home
+    url: str
+    situations: SituationBuilder
+    ledger: Ledger
+    rotation: KeyRotation
+    closing: Closing
+    supervisor: Supervisor
+
+    async def obey(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Every reply holds the guardian's status."""
+        settings, result = self.situations.settings, {}
+        with self.supervisor.watching("an owner's command", expected=(MandateError, OSError)):
+            if request.get("command") == "swap":
+                await self.rotation.swap(str(request.get("password")))
+            elif request.get("command") == "flatten":
+                result = await self._flatten(request.get("markets"))
+        stoppages = self.situations.stoppages(GUARDIAN)
+        self.situations.losses.save()  # The caller may read the counts from the ledger next.
+        self.ledger.flush()
+        return result | {
+            "url": self.url,
+            "pid": os.getpid(),
+            "agent": settings.mandate.terms.agent,
+            "problem": stoppages.get(Rule.STATE_UNREADABLE),
+            "stoppages": stoppages,
+        }
+
+    async def _flatten(self, items: Any) -> dict[str, Any]:
+        settings = self.situations.settings
+        with suppress(MandateError, OSError):  # A full disk must not keep the positions open.
+            self.home.freeze()
+        settings.refresh()
+        markets = Markets.of(items) if items else settings.key_markets
+        return {"remains": await self.closing.flatten(markets), "frozen": settings.frozen}

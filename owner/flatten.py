@@ -1,0 +1,182 @@
+"""`mandate flatten`: freezes, has a guardian close everything, and reads the result back."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from agentkey.home import Home
+from guardian.closing import FLATTEN_SECONDS
+from guardian.control import ask_guardian
+from guardian.service import Options, require_guardable, run_guardian
+from mandate import loose
+from mandate.errors import MandateError, printable
+from mandate.markets import Markets
+from mandate.terms import plain
+from owner.context import Context, at_venue
+from venue.account import read_state
+from venue.catalog import read_dexes
+from venue.choice import settle_url
+from venue.client import Venue
+from venue.shapes import Position, VenueOrder
+from venue.urls import is_loopback
+from venue.weights import WEIGHT_PER_MINUTE
+
+_LAST_ROUND_SECONDS = 45  # How long after its deadline the guardian may still be working.
+_READ_BACK_PAUSES = (0, 1, 2, 4)  # Our own read may lag behind the guardian's.
+
+
+@dataclass(frozen=True, slots=True)
+class Holdings:
+    positions: list[Position]
+    orders: list[VenueOrder]
+    elsewhere: list[Position]  # On the same dexes, in markets that are left alone.
+
+    def lines(self) -> list[str]:
+        return [*map(describe_position, self.positions), *map(describe_order, self.orders)]
+
+
+def describe_position(held: Position) -> str:
+    side, value = "long" if held.szi > 0 else "short", held.position_value
+    what = f"{side} {plain(abs(held.szi))} {printable(held.coin, 40)}"
+    return (
+        f"{what}, worth {value:,.2f} USD, with an unrealised PnL of {held.unrealized_pnl:,.2f} USD"
+    )
+
+
+def describe_order(order: VenueOrder) -> str:
+    price = (
+        f"if the mark reaches {plain(order.trigger_px)}"
+        if order.trigger_px
+        else f"at {plain(order.limit_px)}"
+    )
+    what = f"{'buy' if order.side == 'B' else 'sell'} {plain(order.sz)} {printable(order.coin, 40)}"
+    return f"{'an exit' if order.reduce_only else 'an opening'}: {what} {price}"
+
+
+async def read_holdings(venue: Venue, account: str, markets: Markets) -> Holdings:
+    positions: list[Position] = []
+    orders: list[VenueOrder] = []
+    dexes = markets.dexes()
+    for dex in sorted(dexes if dexes == {""} else dexes.intersection(await read_dexes(venue))):
+        orders += await venue.info(
+            "frontendOpenOrders", list[VenueOrder], user=account.lower(), dex=dex
+        )
+        positions += (await read_state(venue, account, dex))[0].positions.values()
+    return Holdings(
+        [held for held in positions if held.coin in markets],
+        [order for order in orders if order.coin in markets],
+        [held for held in positions if held.coin not in markets],
+    )
+
+
+def flatten(context: Context, markets: str | None = None, yes: bool = False) -> bool:
+    """Whether the venue shows the markets flat afterwards. It reports through `context.done`."""
+    home = context.home
+    require_guardable(home)
+    account, chosen = home.require_current().mandate.terms.account, _choose(home, markets)
+    url = settle_url(context.named_url, home)
+    _show_and_ask(context, url, account, chosen, yes=yes)
+    is_running = ask_guardian(home, {"command": "status"}) is not None
+    if not is_running:  # A mistyped password should not leave the home frozen.
+        home.require_current().check_password(context.password.existing())
+    context.say("Freezing, cancelling the openings and closing the positions.")
+    request = {"command": "flatten", "markets": chosen.items()}
+    reply = ask_guardian(home, request, FLATTEN_SECONDS + _LAST_ROUND_SECONDS) or _without_guardian(
+        context, url, request
+    )
+    return _report(context, _read_back(url, account, chosen, reply["remains"]), chosen, reply)
+
+
+def _choose(home: Home, typed: str | None) -> Markets:
+    terms, earlier = home.require_current().mandate.terms, home.readable_archive()
+    this_keys = reachable = terms.limits.markets
+    for old in (mandate.terms for mandate in earlier):
+        reachable |= old.limits.markets
+        this_keys |= old.limits.markets if old.agent == terms.agent else Markets()
+    if typed is None:
+        return this_keys
+    spelled = {name.lower(): name for name in reachable.names}  # So that kpepe finds kPEPE.
+    chosen = Markets.of(spelled.get(item.lower(), item) for item in loose.markets(typed).items())
+    if not chosen <= reachable:
+        message = f"the key reaches only {reachable}, and --markets names {printable(str(chosen))}"
+        raise MandateError("market-not-allowed", message, "close other markets with your wallet")
+    return chosen
+
+
+def _show_and_ask(context: Context, url: str, account: str, markets: Markets, *, yes: bool) -> None:
+    try:
+        found = at_venue(url, read_holdings, account, markets).lines()
+        text = f"This freezes the home and ends all of this in {markets}, whoever made it:"
+        context.say("\n  ".join([text, *found]) if found else f"Nothing is open in {markets} now.")
+    except MandateError as error:  # A running guardian may still know enough to close.
+        context.say(f"Cannot show what is open in {markets}: {error.message}.")
+    if yes:
+        return
+    if not context.interactive:
+        raise MandateError("usage", "there is no terminal to confirm on", "give --yes")
+    if not context.confirm("Freeze, and close everything in these markets?", default=False):
+        raise MandateError("declined", "nothing was frozen or closed", "run it again to close")
+
+
+def _without_guardian(context: Context, url: str, request: dict[str, Any]) -> dict[str, Any]:
+    """Runs one for as long as it takes, so that every step is judged and journaled as usual."""
+    budget = None if is_loopback(url) else WEIGHT_PER_MINUTE
+    options = Options(venue_url=url, port=0, weight_per_minute=budget, requests_per_minute=None)
+
+    async def run() -> dict[str, Any]:
+        async with run_guardian(context.home, context.password.existing(), options) as running:
+            return await running.obey(request)
+
+    guardian_log = logging.getLogger("guardian")  # The report below says what matters.
+    level = guardian_log.level
+    guardian_log.setLevel(logging.ERROR)
+    try:
+        return asyncio.run(run())
+    finally:
+        guardian_log.setLevel(level)
+
+
+def _read_back(url: str, account: str, markets: Markets, remains: list[str]) -> Holdings:
+    try:
+        for pause in _READ_BACK_PAUSES:
+            time.sleep(pause)
+            found = at_venue(url, read_holdings, account, markets)
+            if remains or not found.lines():
+                break
+    except MandateError as error:
+        known = f" The guardian last saw: {printable('; '.join(remains), 1000)}" if remains else ""
+        message = (
+            f"the result could not be read back, so positions may remain ({error.message}).{known}"
+        )
+        raise MandateError(error.code, message, "run `mandate flatten` again") from None
+    return found
+
+
+def _report(context: Context, found: Holdings, markets: Markets, reply: dict[str, Any]) -> bool:
+    is_flat = not (found.lines() or reply["remains"])
+    lines = [f"Flat: the venue shows no position and no order in {markets}."]
+    if not is_flat:
+        lines = [
+            f"NOT flat in {markets}.",
+            *(f"  The venue shows: {line}" for line in found.lines()),
+        ]
+        lines += [f"  The guardian reports: {printable(text, 400)}" for text in reply["remains"]]
+        lines.append("Run `mandate flatten` again, or close them with your wallet.")
+    lines += [f"Left alone: {describe_position(held)}" for held in found.elsewhere]
+    lines.append(
+        "The home is frozen; `mandate unfreeze` allows openings again."
+        if reply["frozen"]
+        else "The home could NOT be frozen, so a bot may open again. Stop it, or free some disk."
+    )
+    result = {
+        "flat": is_flat,
+        "frozen": reply["frozen"],
+        "markets": markets.items(),
+        "positions": [{"market": held.coin, "size": held.szi} for held in found.positions],
+        "orders": [{"market": order.coin, "oid": order.oid} for order in found.orders],
+        "remains": reply["remains"],
+    }
+    context.done(result, "\n".join(lines))
+    return is_flat

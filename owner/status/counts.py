@@ -1,0 +1,52 @@
+"""The profit and the day's fills as the guardian last saved them, read from outside it."""
+
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+
+import msgspec
+
+from agentkey.home import Home
+from guardian.account.checkpoint import FACT, Saved
+from guardian.account.open_orders import filled_or_open_usd
+from guardian.account.profit import Profit
+from guardian.journal import file as ledger_file
+from mandate.errors import MandateError
+from mandate.terms import DAY_MS, Terms
+
+
+def read_saved(home: Home, account: str) -> tuple[Saved | None, int]:
+    """What was saved for this account, and when a ledger was last lost, or 0."""
+    if not home.identity().ledger_id:
+        return None, 0
+    path, name = home.path / ledger_file.LEDGER, f"{FACT} {account.lower()}"
+    with closing(ledger_file.connect(path, writable=False)) as db:
+        try:
+            facts = dict(
+                db.execute("SELECT * FROM facts WHERE name IN (?, 'spent_at_ms')", (name,))
+            )
+            saved = msgspec.json.decode(facts[name], type=Saved) if name in facts else None
+        except (sqlite3.Error, msgspec.DecodeError, TypeError) as error:
+            raise ledger_file.damaged(path, str(error)) from None
+    return saved, facts.get("spent_at_ms", 0)
+
+
+def read_profit(home: Home) -> Profit | None:
+    """Of the key that last ran here, if that can be read."""
+    try:
+        saved, _ = read_saved(home, home.require_current().mandate.terms.account)
+    except MandateError:
+        return None
+    return saved.profit if saved and saved.profit.baselines else None
+
+
+def saved_use(saved: Saved | None, terms: Terms, now_ms: int) -> dict[str, Decimal]:
+    """By limit, the use that only the guardian counts."""
+    profit = saved.profit if saved and saved.profit.agent == terms.agent else Profit()
+    use = {"max_loss_usd": profit.worst_loss_usd}
+    if terms.format >= 2:
+        orders, filled = (saved.orders, saved.filled_usd) if saved else ([], {})
+        by_client = filled_or_open_usd(orders, filled, now_ms // DAY_MS, lambda coin: None)
+        use["max_daily_notional_usd"] = sum(by_client.values(), Decimal(0))
+        use["max_daily_loss_usd"] = profit.daily_loss_usd(now_ms)
+    return use

@@ -1,0 +1,87 @@
+import json
+
+import pytest
+
+from tests.support.cli import Cli
+from tests.support.trading import ETH, LONG, SOL, Trading, order, place, stop
+
+
+@pytest.fixture
+def bot(venue, tmp_path):
+    """A long in BTC with a stop and an opening, and the owner's own ETH and SOL."""
+    bot = Trading(venue, tmp_path).start()
+    for action in (LONG, place(order("90000")), place(stop("70000", "66000"))):
+        assert bot.tries(action) in ("filled", "resting")
+    bot.directly(place(order("4000", "0.1", asset=ETH, buy=False, tif="Ioc")))
+    bot.directly(place(order("3000", "0.1", asset=ETH)))
+    bot.directly(place(order("200", "1", asset=SOL, tif="Ioc")))
+    yield bot
+    bot.stop()
+
+
+@pytest.fixture
+def cli(bot, tmp_path):
+    return Cli(tmp_path, bot.venue.url)
+
+
+def held(bot):
+    positions = bot.at_venue("clearinghouseState")["assetPositions"]
+    return [each["position"]["coin"] for each in positions]
+
+
+def test_a_running_guardian_needs_no_password(bot, cli):
+    text = cli.ok("flatten", "--yes").out
+    for part in (
+        "long 0.001 BTC, worth 100.00 USD",
+        "an exit: sell 0.001 BTC if the mark reaches 70000",
+        "Flat: the venue shows no position and no order in BTC, ETH.",
+        "Left alone: long 1 SOL",
+    ):
+        assert part in text
+    assert (held(bot), bot.at_venue(), bot.tries(LONG)) == (["SOL"], [], "frozen")
+    cli.ok("audit", "--offline")
+
+
+@pytest.mark.parametrize("damaged", [(), ("ledger.db", "policy.toml", "clients.json")])
+def test_with_no_guardian_it_takes_the_password_even_in_a_damaged_home(bot, cli, damaged):
+    bot.stop()
+    for name in damaged:
+        bot.home.write(name, b"{ damaged")
+    cli.fails("password-needed", "flatten", "--yes")
+    assert not bot.home.is_frozen()
+    assert cli.json("flatten", "--yes", *cli.password)["flat"] is True
+    assert (held(bot), bot.at_venue(), bot.home.is_frozen()) == (["SOL"], [], True)
+
+
+def test_it_asks_first_and_keeps_to_the_markets_named(bot, cli):
+    cli.fails("usage", "flatten", status=2)
+    cli.fails("market-not-allowed", "flatten", "--yes", "--markets", "sol")
+    with cli.start("flatten") as terminal:
+        terminal.answer("close everything", "")
+        assert terminal.wait() == 1
+    assert (len(held(bot)), bot.home.is_frozen()) == (3, False)
+    cli.ok("flatten", "--yes", "--markets", "eth")
+    assert held(bot) == ["BTC", "SOL"]
+    assert [each["reduceOnly"] for each in bot.at_venue()] == [True]  # The freeze took the opening.
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [{"faults": [{"path": "/exchange", "kind": "nonsense"}]}, {"freezeInfo": True}],
+    ids=["orders fail", "reads lag"],
+)
+def test_it_reports_no_success_that_the_venue_does_not_show(bot, cli, monkeypatch, trouble):
+    monkeypatch.setattr("guardian.closing.FLATTEN_SECONDS", 0)
+    bot.venue.control(**trouble)
+    result = cli.run("flatten", "--yes", "--json")
+    report = json.loads(result.out)
+    assert (result.status, report["flat"]) == (1, False)
+    assert [each["market"] for each in report["positions"]] == ["BTC", "ETH"]
+    assert any("a long of 0.001 BTC" in text for text in report["remains"])
+    assert "flatten-stuck" in cli.ok("journal").out
+
+
+def test_freeze_with_no_guardian_says_what_still_rests(bot, cli):
+    bot.stop()
+    text = cli.ok("freeze").out
+    assert "still rest at the venue" in text and "mandate flatten" in text
