@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from cli.context import NETWORK, Context, limit_options, parse_time, with_context
+from cli.context import NETWORK, Context, limit_options, with_context
+from cli.times import parse_time
 from mandate.limits import LIMITS
 from owner.rehearse.run import RehearsalOptions, run_rehearsal
 
@@ -16,7 +17,7 @@ from owner.rehearse.run import RehearsalOptions, run_rehearsal
     type=click.Choice(["close", "stop"], case_sensitive=False),
     help="As for `mandate new`.",
 )
-@click.option("--since", metavar="TIME", help="Begin here. [default: all that the venue has]")
+@click.option("--since", metavar="TIME", help="Such as 7d. [default: all that the venue has]")
 @click.option("--owner", metavar="0x...", help="The account that traded. [default: the home's]")
 @click.option("--sub-account", metavar="0x...", help="Read this account's history instead.")
 @click.option("--network", type=NETWORK, help="[default: the home's]")

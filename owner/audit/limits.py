@@ -3,7 +3,7 @@
 The venue keeps no marks, so every value here is the least that the guardian could have counted.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from guardian.journal.entries import NO_USAGE, plus
@@ -14,6 +14,7 @@ from mandate.verdict import ACTION_LIFE_MS
 from owner.audit.mandates import Mandates
 from owner.audit.placed import Placed
 from owner.audit.report import Code, Period, Report
+from owner.audit.totals import Totals
 
 MARK_PER_FILL_PRICE = Decimal("0.95")  # The mark is taken to be at most this far under a fill.
 _FEE_ROUNDING_USD = Decimal("0.00001")
@@ -22,11 +23,12 @@ Breach = tuple[Rule, str]
 
 
 def check_limits(
-    orders: Iterable[Placed], mandates: Mandates, period: Period, report: Report
+    orders: Sequence[Placed], mandates: Mandates, period: Period, report: Report
 ) -> None:
     """`orders` come oldest first for each account."""
-    days: dict[tuple[str, int | None], Usage] = {}
-    spent: set[tuple[str, int | None, Rule]] = set()  # A day's total is reported once.
+    days: dict[tuple[str, int], Usage] = {}
+    totals = {name: Totals(p for p in orders if p.account == name) for name in mandates.accounts}
+    spent: set[tuple[str, int, Rule]] = set()  # A day's total is reported once.
     first_ms = min(period.since_ms, *mandates.by_nonce)
     for placed in orders:
         if placed.seen_ms < first_ms or not _opens(placed):
@@ -35,9 +37,11 @@ def check_limits(
         if day is not None:
             so_far = days.get((placed.account, day), NO_USAGE)
             usage = days[placed.account, day] = plus(so_far, Usage(1, _value(placed)))
+        totals[placed.account].add(placed, _value(placed))
         if placed.seen_ms not in period:
             continue
-        for rule, text in _breaches_of_all(placed, usage, mandates):
+        day = placed.seen_ms // DAY_MS if day is None else day
+        for rule, text in _breaches_of_all(placed, usage, totals[placed.account], mandates):
             if (placed.account, day, rule) not in spent:
                 message = f"{rule}: {placed} {text}"
                 report.find(Code.LIMIT_PASSED, message, entry=placed.entry, oid=placed.oid)
@@ -73,12 +77,16 @@ def _value(placed: Placed) -> Decimal:
     return max(sent.limit_px * placed.size, traded)
 
 
+def _mark_per_price(slippage_percent: Decimal) -> Decimal:
+    return min(MARK_PER_FILL_PRICE, 100 / (100 + slippage_percent))
+
+
 def _position_usd(placed: Placed, slippage_percent: Decimal) -> Decimal:
     """On the order's side, after what it filled on arrival. Later, the mark may have risen."""
     if (sent := placed.as_sent) is None or sent.trigger_px:
         return Decimal(0)
     side = 1 if placed.is_buy else -1
-    share = min(MARK_PER_FILL_PRICE, 100 / (100 + slippage_percent))
+    share = _mark_per_price(slippage_percent)
     values = (
         (side * fill.start_position + fill.sz) * fill.px * share
         for fill in placed.fills
@@ -87,17 +95,19 @@ def _position_usd(placed: Placed, slippage_percent: Decimal) -> Decimal:
     return max(values, default=Decimal(0))
 
 
-def _breaches_of_all(placed: Placed, usage: Usage, mandates: Mandates) -> list[Breach]:
+def _breaches_of_all(
+    placed: Placed, usage: Usage, totals: Totals, mandates: Mandates
+) -> list[Breach]:
     """Empty if any mandate that may have been in force allows the order, else the newest's."""
     from_ms = placed.seen_ms - ACTION_LIFE_MS if placed.as_sent else 0
     breaches = [(Rule.MANDATE_EXPIRED, "was placed when no mandate given here was in force")]
     for terms in mandates.governing(placed.account, from_ms, placed.seen_ms):
-        if not (breaches := list(_breaches(placed, usage, terms))):
+        if not (breaches := list(_breaches(placed, usage, totals, terms))):
             break
     return breaches
 
 
-def _breaches(placed: Placed, usage: Usage, terms: Terms) -> Iterator[Breach]:
+def _breaches(placed: Placed, usage: Usage, totals: Totals, terms: Terms) -> Iterator[Breach]:
     limits = terms.limits
     if placed.coin not in limits.markets:
         yield Rule.MARKET_NOT_ALLOWED, f"is outside the markets: {limits.markets}"
@@ -109,13 +119,20 @@ def _breaches(placed: Placed, usage: Usage, terms: Terms) -> Iterator[Breach]:
         yield Rule.ORDER_TOO_LARGE, _over("is worth", value, limits.max_order_usd)
     if (held := _position_usd(placed, limits.max_slippage_percent)) > limits.max_position_usd:
         yield Rule.POSITION_TOO_LARGE, _over("left a position of", held, limits.max_position_usd)
+    if (most_usd := limits.max_position_total_usd) and placed.as_sent:
+        held = totals.positions_usd(limits.markets, _mark_per_price(limits.max_slippage_percent))
+        if round(held, 6) > most_usd:
+            yield Rule.TOTAL_POSITION_TOO_LARGE, _over("brings all markets to", held, most_usd)
     day = iso_time(placed.judged_ms or placed.seen_ms)[:10]
     if usage.orders > limits.max_daily_orders:
         text = f"is opening {usage.orders} of {day}; the limit is {limits.max_daily_orders}"
         yield Rule.DAILY_ORDERS_SPENT, text
-    if usage.notional_usd > limits.max_daily_notional_usd:
-        text = _over(f"brings {day} to", usage.notional_usd, limits.max_daily_notional_usd)
-        yield Rule.DAILY_NOTIONAL_SPENT, text
+    what, used_usd = f"brings {day} to", usage.notional_usd
+    if terms.format >= 2:
+        what = f"brings the filled and open orders of {iso_time(placed.seen_ms)[:10]} to"
+        used_usd = round(totals.filled_or_open_usd(), 6)
+    if used_usd > limits.max_daily_notional_usd:
+        yield Rule.DAILY_NOTIONAL_SPENT, _over(what, used_usd, limits.max_daily_notional_usd)
 
 
 def _over(what: str, usd: Decimal, limit_usd: Decimal) -> str:

@@ -99,13 +99,13 @@ class Account:
         order = sent.order
         rested = not (order.reduce_only or order.trigger_price or sent.was_rejected)
         if sent.is_judged and (sent.arrival_price or rested):
-            self.set_mark(sent.perp.name, self._mark_at(sent))
+            self.set_marks({sent.perp.name: self._mark_at(sent)})
 
-    def set_mark(self, coin: str, mark: Decimal) -> None:
-        if mark != self._markets[coin].mark:
+    def set_marks(self, marks: dict[str, Decimal]) -> None:
+        for coin, mark in marks.items():
             self._markets[coin].mark = mark
             self._revalue(coin)
-            self._note_loss()
+        self._note_loss()
 
     def place(self, sent: Sent, *, refused: bool = False) -> None:
         order, oid = sent.order, sent.placed.oid

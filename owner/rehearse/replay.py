@@ -75,9 +75,7 @@ def walk(timeline: Timeline, terms: Terms, decide: Decide) -> Iterator[Account]:
         if at_ms >= record.since_ms:
             yield account
     account.move_to(max(account.now_ms, record.history.read_at_ms))
-    for coin, position in record.positions.items():
-        if position.mark:
-            account.set_mark(coin, position.mark)
+    account.set_marks({coin: held.mark for coin, held in record.positions.items() if held.mark})
     yield account
 
 

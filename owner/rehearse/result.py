@@ -17,7 +17,8 @@ from owner.rehearse.timeline import Sent, Timeline
 _ASSUMED = {
     "marks": (
         "The venue keeps no past marks, so each market is valued at the account's last fill in it."
-        " A loss that came and went between two fills is not seen."
+        " A loss that came and went between two fills is not seen, and one that another market"
+        " offset may show."
     ),
     "leverage": (
         "The venue keeps no past leverage settings. They are taken to be within the limit, and"
@@ -116,7 +117,7 @@ class Rehearsal:
         left = ", ".join(f"{len(found)} as {rule}" for rule, found in _by_rule(self.still_refused))
         yield f"\nThe tightest limits that refuse nothing{' else' * bool(left)}:\n"
         yield "  " + " \\\n  ".join(as_flags(self.tightest, self.format)) + "\n"
-        yield "They leave no room to spare, so widen them before you sign, above all for losses."
+        yield "They leave no room, so widen them before you sign, above all the loss limits."
         if left:
             yield _wrap(f"Some orders are refused whatever the limits: {left}.")
 

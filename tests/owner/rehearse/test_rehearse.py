@@ -239,3 +239,12 @@ def test_it_says_where_a_cut_history_begins(monkeypatch):
     found = rehearse(record_of([fill(n, n, 1, 100) for n in range(3)]), {}, 2, closes=False)
     assert found.to_json()["history"]["fills_kept_from"] == iso_time(NOON)
     assert "has fills only from 2024-10-04 12:00 UTC" in found.full_text()
+
+
+def test_open_positions_end_at_todays_marks_all_at_once(cli, command, venue, wallet):
+    wallet.market_open("BTC", True, 0.01)
+    wallet.market_open("ETH", False, 0.25)
+    venue.control(marks={"BTC": "90000", "ETH": "3600"})
+    assert cli.json(*command, "--max-loss", "50")["max_loss_trip"] is None
+    venue.control(marks={"ETH": "4000"})
+    assert cli.json(*command, "--max-loss", "50")["max_loss_trip"]["loss_usd"] == "100.90"
