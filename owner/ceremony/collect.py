@@ -11,6 +11,7 @@ from mandate.terms import spell_time
 from owner.ceremony import state
 from owner.ceremony.pairing import paired_account
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Step
+from owner.ceremony.succession import carried_over
 from owner.ceremony.wallets import Wallet
 from owner.context import Context
 from signer.kinds import Item
@@ -108,19 +109,10 @@ def differences(home: Home, ceremony: Ceremony) -> list[str]:
     ]
 
 
-def carried_over(home: Home, ceremony: Ceremony) -> list[str]:
-    """What the owner should know about the mandate that this one follows."""
-    try:
-        old, new = home.newest_grant().mandate.terms, ceremony.terms()
-    except MandateError:
-        return []
-    return card.changed_meanings(old, new)
-
-
 def _notes(home: Home, ceremony: Ceremony, step: Step) -> tuple[str, ...]:
     if step.name == "mandate":
         terms, changes = ceremony.terms(), "\n".join(differences(home, ceremony))
-        notes = (*card.warnings(terms.limits), changes, *carried_over(home, ceremony))
+        notes = (*card.warnings(terms.limits), changes, *carried_over(home, terms))
         return (*filter(None, notes), *card.consequences(terms))
     if step.name == "approval":
         terms = ceremony.terms()

@@ -17,6 +17,7 @@ from owner.ceremony.choose import closes_at_max_loss
 from owner.ceremony.draft import CeremonyOptions, apply_options, draft_ceremony
 from owner.ceremony.pairing import require_owner, settled_identity
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Kind, kind_of
+from owner.ceremony.succession import carried_over
 from owner.ceremony.wallets import FilesWallet, Wallet, open_wallet
 from owner.context import Context, at_venue
 from owner.controls import read_limits
@@ -105,7 +106,7 @@ def _present(context: Context, ceremony: Ceremony) -> None:
     context.say(f"\n{card.card(terms)}\n")
     if changes := collect.differences(context.home, ceremony):
         context.say("".join(f"  {line}\n" for line in changes))
-    for note in collect.carried_over(context.home, ceremony):
+    for note in carried_over(context.home, terms):
         context.say(f"{textwrap.fill(note, card.WIDTH)}\n")
     collect.announce(context, ceremony)
 

@@ -10,6 +10,7 @@ from mandate.card import WIDTH, usd, warnings
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address
 from mandate.limits import LIMITS, Limits
+from owner import rehearse
 from owner.ceremony.proposal import propose
 from owner.context import Context, at_venue
 from owner.controls import read_limit
@@ -37,13 +38,16 @@ def guided_limits(context: Context, account: Address, url: str | None) -> Limits
     loss_usd = _ask_loss(context, account, equity_usd)
     question = "Which markets may the bot trade, such as 'BTC, ETH' or 'all perps'"
     chosen = {"markets": context.ask(question, partial(read_limit, "markets", url=url))}
-    while True:
+    limits = propose(chosen, loss_usd, equity_usd)
+    _show(context, limits, equity_usd)
+    if url:
+        rehearse.offer(context, url, account, limits)
+    question = "Type a limit's number to change it, or press Enter to accept them all"
+    while name := context.ask(question, _read_choice, ""):
+        chosen[name] = _ask_again(context, name, limits, url)
         limits = propose(chosen, loss_usd, equity_usd)
         _show(context, limits, equity_usd)
-        question = "Type a limit's number to change it, or press Enter to accept them all"
-        if (name := context.ask(question, _read_choice, "")) is None:
-            return limits
-        chosen[name] = _ask_again(context, name, limits, url)
+    return limits
 
 
 def _ask_loss(context: Context, account: Address, equity_usd: Decimal | None) -> Decimal:

@@ -1,10 +1,13 @@
 """Which format a ceremony writes, and what becomes of the loss limit from one to the next."""
 
 import json
+import time
 
 import pytest
 
+from owner.status.counts import read_profit
 from tests.support.cli import FORMAT_2, LIMITS
+from tests.support.guardians import guardian_thread, sdk
 
 
 def marks(result):
@@ -120,3 +123,24 @@ def test_the_policy_adds_the_new_limits_to_format_1(live):
     }
     unset = ("--unset", "max-loss", "--max-position-total", "none")
     assert live.json("policy", "set", *unset)["limits"] == before
+
+
+def test_the_next_mandate_is_shown_with_what_the_key_has_lost(cli, owner, venue):
+    def shown(command, *flags):
+        return " ".join(cli.ceremony(command, owner, *flags).out.split())
+
+    cli.new(owner, *FORMAT_2)
+    secret = cli.json("client", "add", "bot", *cli.password)["secret"]
+    with guardian_thread(cli.home) as url:
+        assert "filled" in str(sdk(url, secret, owner.address).market_open("BTC", True, 0.0009))
+        venue.control(marks={"BTC": "90000"})
+        deadline = time.monotonic() + 30
+        while not (profit := read_profit(cli.home)) or profit.profit_usd > -9:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    amended = shown("amend", "--max-loss", "10", "--markets", "btc")
+    assert "This key has lost 9.0" in amended and "still covers the markets" in amended
+    assert "Warning" not in amended
+    assert "so the guardian will close the positions" in shown("amend", "--max-loss", "9")
+    assert "The last key lost 9.0" in shown("rotate")
+    assert "The last key" not in shown("rotate")

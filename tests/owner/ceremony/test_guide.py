@@ -62,6 +62,18 @@ def test_a_newcomer_goes_from_two_answers_to_a_client_and_one_command(cli, owner
     assert (listed(), [c.name for c in read_clients(cli.home)]) == ([cli.terms.agent], ["mybot"])
 
 
+def test_an_account_with_a_history_is_offered_a_rehearsal(cli, owner, venue):
+    venue.sdk(owner.secret).market_open("BTC", True, 0.01)
+    flags = ("--owner", owner.address, "--network", "testnet", "--via", "terminal")
+    with cli.start("new", *flags) as terminal:
+        terminal.answer("prepared to lose", "100")
+        terminal.answer("Which markets", "btc")
+        terminal.answer("traded before", "")
+        shown = terminal.expect("(.*)accept them all")[1]
+    print(shown)
+    assert "order-too-large" in shown
+
+
 def test_offline_it_asks_without_the_account_and_offers_no_client(cli, owner, venue):
     flags = ("--owner", owner.address, "--network", "testnet", "--offline", *cli.password)
     with cli.start("new", *flags, "--via", "terminal", size=(30, 10)) as terminal:
