@@ -7,10 +7,10 @@ from typing import Any
 
 from agentkey.clients import read_clients
 from agentkey.home import IDENTITY, Home
-from agentkey.policy import POLICY, Policy
+from agentkey.policy import POLICY, Policy, read_policy
 from guardian.control import ask_guardian
 from mandate import loose
-from mandate.errors import MandateError
+from mandate.errors import MandateError, printable
 from mandate.limits import LIMITS, REQUIRED_FIRST
 from mandate.markets import Markets, dex_of
 from mandate.narrowing import Narrowing
@@ -67,6 +67,25 @@ def _beyond(limits: Limits, section: Narrowing) -> Iterator[str]:
         if value is not None and limit.is_wider(value, signed):
             wanted, holds = f"{limit.flag} of {limit.show(value)}", limit.show(signed)
             yield f"{wanted} goes beyond the mandate's {holds}, which still holds."
+
+
+def held_by_policy(home: Home, limits: Limits) -> list[str]:
+    """A note for each signed limit that the policy keeps narrower, and how to lift it."""
+    try:
+        policy = read_policy(home)
+    except MandateError as error:
+        return [f"Nothing opens until the policy is mended: {error.message}."]
+    notes = []
+    for client, section in [(None, policy.account), *policy.clients.items()]:
+        for name, limit in LIMITS.items():
+            if limit.is_wider(getattr(limits, name), local := getattr(section, name)):
+                whose, flag = (f" for {client}", f" --client {client}") if client else ("", "")
+                note = (
+                    f"The policy still holds {limit.flag} to {limit.show(local)}{whose};"
+                    f" `mandate policy set{flag} --unset {limit.flag}` lifts that."
+                )
+                notes.append(printable(note, 500))
+    return notes
 
 
 def freeze_home(home: Home) -> bool:

@@ -9,6 +9,7 @@ from mandate.card import card
 from mandate.terms import spell_time
 from owner import handover
 from owner.context import summary
+from owner.controls import held_by_policy
 
 
 @click.command()
@@ -55,4 +56,6 @@ def import_(context: Context, file: Path, owner: str | None) -> None:
     terms, status, then = grant.mandate.terms, "pending", "Run `mandate submit` to finish."
     if context.home.is_current(grant):
         status, then = "current", "`mandate status` shows whether the venue lists its key."
-    context.done({"status": status, **summary(terms)}, f"{card(terms)}\n\nImported. {then}")
+    notes = held_by_policy(context.home, terms.limits)
+    text = "\n".join([f"{card(terms)}\n\nImported. {then}", *notes])
+    context.done({"status": status, **summary(terms), "notes": notes}, text)

@@ -9,6 +9,7 @@ from owner.ceremony import state
 from owner.ceremony.state import CEREMONY, Ceremony, Kind, kind_of
 from owner.ceremony.wallets import Wallet
 from owner.context import Context, at_venue, summary
+from owner.controls import held_by_policy
 from owner.systemd import RENEW_CREDENTIAL
 from venue.activation import activate
 from venue.choice import settle_url
@@ -127,7 +128,8 @@ def conclude(
     says_next: bool = True,
 ) -> None:
     """`sent` is false while an approval has yet to reach the venue."""
-    handed_over, notes = context.home.identity().handed_over, []
+    handed_over = context.home.identity().handed_over
+    notes = [] if handed_over else held_by_policy(context.home, terms.limits)
     if handed_over:
         title, outcome = "Signed", "The key is handed over, so finish this where the guardian runs."
         notes.append(_steps_for_other_machine(kind, sent=sent))

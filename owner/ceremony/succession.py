@@ -6,6 +6,7 @@ from agentkey.home import Home
 from mandate import card
 from mandate.errors import MandateError
 from mandate.terms import Terms
+from owner.controls import held_by_policy
 from owner.status.counts import read_profit
 
 
@@ -18,6 +19,8 @@ def carried_over(home: Home, new: Terms) -> list[str]:
         if old.agent == new.agent and new.limits.max_loss_usd and drops_a_market:
             notes.append("maxLoss still covers the markets that this key was allowed before.")
         notes += _about_the_loss(home, old, new)
+        if not home.identity().handed_over:  # Then the policy that counts is on another machine.
+            notes += held_by_policy(home, new.limits)
     return notes
 
 

@@ -62,3 +62,25 @@ def test_what_an_amendment_cannot_do_is_said_before_any_signature(live, venue, l
     live.fails("key-not-listed", *amend, "--max-order", "50")
     with later(venue, 91):
         live.fails("expired", *amend, "--max-order", "50")
+
+
+def test_a_wider_mandate_says_what_the_policy_still_holds(live, owner):
+    live.ok("client", "add", "bot", *live.password)
+    live.ok("policy", "set", "--max-order", "50")
+    live.ok("policy", "set", "--client", "bot", "--max-leverage", "2")
+    held = [
+        "The policy still holds max-order to 50 USD;"
+        " `mandate policy set --unset max-order` lifts that.",
+        "The policy still holds max-leverage to 2x for bot;"
+        " `mandate policy set --client bot --unset max-leverage` lifts that.",
+    ]
+    out = live.ceremony("amend", owner, "--max-order", "400").out
+    assert "policy still holds max-order" in out.partition("This takes 1 signature")[0]
+    assert out.splitlines()[-2:] == held
+    assert live.ceremony("rotate", owner, "--json").json["notes"][1:3] == held
+    live.ok("export", "--out", file := live.folder / "mandate.json")
+    assert live.json("import", file)["notes"] == held
+    same = live.ceremony("amend", owner, "--max-order", "50", "--max-leverage", "2")
+    assert same.status == 0 and "policy" not in same.out
+    live.home.write("policy.toml", b"max-order = [")
+    assert "Nothing opens until" in live.ceremony("amend", owner, "--max-order", "60").out

@@ -70,7 +70,6 @@ def test_an_account_with_a_history_is_offered_a_rehearsal(cli, owner, venue):
         terminal.answer("Which markets", "btc")
         terminal.answer("traded before", "")
         shown = terminal.expect("(.*)accept them all")[1]
-    print(shown)
     assert "order-too-large" in shown
 
 
