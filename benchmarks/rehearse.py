@@ -47,7 +47,7 @@ def measure():
         for at_ms in range(_START_MS, end_ms, DAY_MS)
         for n in range(_MARKETS)
     ]
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     history = History(
         read_at_ms=end_ms,
         updates=msgspec.json.decode(updates, type=list[PastUpdate]),
@@ -61,7 +61,8 @@ def measure():
     result = rehearse(record, {name: Decimal(usd) for name, usd in _LIMITS.items()}, 2, closes=True)
     result.full_text()
     found = result.to_json()
-    seconds = time.perf_counter() - start
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
     assert found["tightest"]["still_refused"] == {}
     detail = f"{found['history']['orders']} orders, {found['refused']} refused"
+    detail += f", {cpu_seconds:.1f} s of CPU"
     yield Goal(f"rehearsing {FILLS_KEPT} fills, in seconds", seconds, detail, at_most=10)
