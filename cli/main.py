@@ -37,6 +37,7 @@ SECTIONS = {
         "freeze": ("controls", "Stop all openings at once."),
         "flatten": ("flatten", "Freeze, and close every position and order."),
         "unfreeze": ("controls", "Allow openings again."),
+        "alerts": ("alerts", "Add, list, remove or test where alerts go."),
         "service": ("helpers", "Print a systemd unit and how to install it."),
     },
     "Looking back": {

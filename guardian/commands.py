@@ -7,7 +7,9 @@ from typing import Any
 
 from agentkey.clients import GUARDIAN
 from agentkey.home import Home
+from guardian.budget import Budget
 from guardian.closing import Closing
+from guardian.companions import answer_alerts
 from guardian.journal.writer import Ledger
 from guardian.signing.rotation import KeyRotation
 from guardian.signing.situation import SituationBuilder
@@ -26,9 +28,12 @@ class Commands:
     rotation: KeyRotation
     closing: Closing
     supervisor: Supervisor
+    budget: Budget
 
     async def obey(self, request: dict[str, Any]) -> dict[str, Any]:
-        """Every reply holds the guardian's status."""
+        """Every reply to the owner holds the guardian's status."""
+        if request.get("command") == "alerts":  # This comes every 2 s, so it syncs nothing.
+            return answer_alerts(request, self.situations, self.ledger, self.budget)
         settings, result = self.situations.settings, {}
         with self.supervisor.watching("an owner's command", expected=(MandateError, OSError)):
             if request.get("command") == "swap":

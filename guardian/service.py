@@ -175,7 +175,7 @@ async def run_guardian(
             )
         )
 
-        obey = Commands(home, url, situations, ledger, rotation, closing, supervisor).obey
+        obey = Commands(home, url, situations, ledger, rotation, closing, supervisor, budget).obey
         await enter(control.serving(host, home, obey))
         with suppress(TimeoutError):
             await asyncio.wait_for(pipeline.openings_allowed.wait(), _START_SECONDS)

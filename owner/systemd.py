@@ -25,16 +25,22 @@ StartLimitIntervalSec=300
 StartLimitBurst=10
 
 [Service]
+Type=notify
 User={name}
 Group={name}
 StateDirectory={name}
 StateDirectoryMode=0700
 {credential}
 # env clears the environment, so that no variable can redirect the code or the venue.
-ExecStart=/usr/bin/env -i {code}/bin/mandate guard --home {state} \\
+ExecStart=/usr/bin/env -i NOTIFY_SOCKET=${{NOTIFY_SOCKET}} \\
+    {code}/bin/mandate guard --home {state} \\
     --port {port} --password-file %d/password
 Restart=on-failure
 RestartSec=5
+TimeoutStartSec=600
+WatchdogSec=60
+# If the alerts process runs out of memory, the guardian goes on and starts another.
+OOMPolicy=continue
 UMask=0077
 LimitCORE=0
 MemorySwapMax=0
@@ -86,7 +92,7 @@ def install_steps(home: Path, port: int, *, unattended: bool) -> dict[str, list[
         "Make the guardian's own user": [
             f"sudo useradd --system --user-group -d {STATE} -s /usr/sbin/nologin {NAME}"
         ],
-        "From a clone that the bot cannot write, install the code as root's": [
+        "From a clone that the bot cannot write, install the code and Apprise as root's": [
             f"sudo /usr/bin/python3 -m venv {CODE}",
             f"sudo {CODE}/bin/pip install --require-hashes -r requirements.txt",
             f"sudo {CODE}/bin/pip install --no-deps --no-build-isolation .",

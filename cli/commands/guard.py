@@ -9,6 +9,7 @@ import click
 
 from agentkey.hardening import harden_process
 from cli.context import PORT, Context, password_option, until_stopped, with_context
+from guardian.companions import watched
 from guardian.service import Options, require_guardable, run_guardian
 from venue.choice import settle_url
 from venue.urls import is_loopback
@@ -51,7 +52,10 @@ def guard(context: Context, budget: int | None, rate_limit: int, **flags: Any) -
     )
 
     async def serve() -> None:
-        async with run_guardian(context.home, password, settings) as running:
+        async with (
+            run_guardian(context.home, password, settings) as running,
+            watched(context.home, url),
+        ):
             why, agent = running.exits_only, running.agent
             note = f"\nExits only: {why}" if why else ""
             text = f"Guarding agent {agent} at {running.url}{note}"

@@ -22,7 +22,7 @@ def check_money(updates: dict[str, list[LedgerUpdate]], period: Period, report: 
             if update.time not in period or (key := msgspec.json.encode(update)) in seen:
                 continue
             seen.add(key)
-            if _is_from_outside(update.delta, updates):
+            if is_from_outside(update.delta, updates):
                 arrivals += 1
             else:
                 report.find(Code.MONEY_MOVED, _describe(update, account))
@@ -30,7 +30,7 @@ def check_money(updates: dict[str, list[LedgerUpdate]], period: Period, report: 
         report.note("money-in", f"Payments from outside, which are no finding: {arrivals}.")
 
 
-def _is_from_outside(delta: dict[str, Any], accounts: Collection[str]) -> bool:
+def is_from_outside(delta: dict[str, Any], accounts: Collection[str]) -> bool:
     kind, sender, receiver = (str(delta.get(name)) for name in ("type", "user", "destination"))
     if kind == "subAccountTransfer":  # An agent key can sign it, in either direction.
         return False

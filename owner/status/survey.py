@@ -18,6 +18,7 @@ from owner.ceremony.checks import local_ms
 from owner.context import Context, at_venue, summary
 from owner.status import findings as find
 from owner.status import isolation
+from owner.status.alerts import about_alerts
 from owner.status.counts import read_saved, saved_use
 from owner.status.findings import Finding, Findings, VenueView
 from owner.status.limits import about_limits
@@ -129,6 +130,8 @@ def _describe(
         with findings.noting(find.reset_clients(home)):
             findings.extend(find.about_guardian(home, running))
             findings.extend(find.about_policy(home, policy))
+    with findings.noting():
+        findings.extend(about_alerts(home, is_guarded=bool(running)))
     return summary(terms) | {
         "venueUrl": url_to_look_at(context.named_url, identity, identity.network),
         "agentName": grant.mandate.agent_name,

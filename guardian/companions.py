@@ -1,0 +1,98 @@
+"""The guardian's side of the two that watch it: the alerts process, and systemd's watchdog."""
+
+import asyncio
+import logging
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from agentkey.clients import GUARDIAN
+from agentkey.home import Home
+from guardian.budget import Budget, Use
+from guardian.journal.writer import Ledger
+from guardian.signing.situation import SituationBuilder
+
+log = logging.getLogger(__name__)
+DESTINATIONS, ALERT_STATE, GOODBYE = "alerts.json", "alerts/state.json", b"stop"
+# The child looks for modules where we do, so our own packages come first for it too.
+_START = """import sys; sys.path[:0] = sys.argv[3:]
+from owner.alerts.process import main; main(*sys.argv[1:3])"""
+_PASSED_ON = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
+_COUNTED = ("max_daily_orders", "max_daily_notional_usd", "max_daily_loss_usd", "max_loss_usd")
+
+
+@asynccontextmanager
+async def watched(home: Home, venue_url: str) -> AsyncIterator[None]:
+    """These tasks are outside the supervisor, because their failure must not stop trading."""
+    tasks = [asyncio.create_task(work) for work in (_run_alerts(home, venue_url), _feed_watchdog())]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+def answer_alerts(
+    request: dict[str, Any], situations: SituationBuilder, ledger: Ledger, budget: Budget
+) -> dict[str, Any]:
+    """How the guardian stands. The request may ask for a read's `weight`, or `newest` entries."""
+    limits, weight = situations.settings.limits(GUARDIAN).narrowest, request.get("weight")
+    room = zip(_COUNTED, situations.headroom(GUARDIAN), strict=False)
+    return {
+        "nowMs": situations.account.clock.now_ms(),
+        "expiresMs": situations.settings.mandate.terms.expires_ms,
+        "stoppages": situations.stoppages(GUARDIAN),
+        "room": {n: (str(left), str(limits[n][0])) for n, left in room if left is not None},
+        "isPaid": bool(weight and budget.take(Use.ALERT_READS, weight)),
+        "ledgerId": ledger.fact("id"),
+        "newest": [(seq, body.decode()) for seq, body in ledger.newest(request.get("newest", 0))],
+    }
+
+
+async def _run_alerts(home: Home, venue_url: str) -> None:
+    command = [sys.executable, "-I", "-c", _START, str(home.path), venue_url, *sys.path]
+    variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    while True:
+        try:
+            if home.has(DESTINATIONS) or home.has(ALERT_STATE):
+                await _run_child(command, variables)
+        except (OSError, subprocess.CalledProcessError) as error:
+            log.error("the alerts process failed (%s); it starts again in 5 s", error)
+            await asyncio.sleep(4)
+        await asyncio.sleep(1)
+
+
+async def _run_child(command: list[str], variables: dict[str, str]) -> None:
+    """The child ends when its input closes, which the kernel sees to even after `kill -9`."""
+    child = await asyncio.create_subprocess_exec(
+        *command,
+        env=variables,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,  # It has no terminal, so it cannot read what is typed there.
+    )
+    try:
+        if status := await child.wait():
+            raise subprocess.CalledProcessError(status, "alerts")
+    except asyncio.CancelledError:
+        try:
+            await asyncio.wait_for(child.communicate(GOODBYE), 5)
+        except TimeoutError:
+            child.kill()
+        raise
+
+
+async def _feed_watchdog() -> None:
+    """Sent from the event loop, so systemd restarts a guardian whose loop hangs."""
+    while address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+            link.setblocking(False)
+            link.sendto(
+                b"READY=1\nWATCHDOG=1", "\0" + address[1:] if address[0] == "@" else address
+            )
+        await asyncio.sleep(10)

@@ -1,0 +1,1 @@
+"""Tells the owner what matters, from a process that holds no key."""

@@ -1,0 +1,100 @@
+"""Checks a URL, and sends to it. Nothing that is raised or logged here holds the URL."""
+
+import asyncio
+import logging
+import threading
+from collections import defaultdict
+from concurrent.futures import Future
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from mandate.errors import MandateError
+from owner.alerts.alert import Alert
+from owner.alerts.destinations import Destination
+
+MAX_URL_LENGTH = 2000
+SEND_SECONDS = 15
+_TYPES = {"urgent": "failure", "warning": "warning", "quiet": "info"}
+_loading = threading.Lock()  # Apprise loads its plugins on first use.
+_in_use: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+
+def require_apprise() -> None:
+    if find_spec("apprise") is None:
+        hint = "run `pipx install --force '/path/to/the/clone[alerts]'`"
+        raise MandateError("no-apprise", "alerts need Apprise, which is not installed", hint)
+
+
+def parse_url(text: str, *, is_heartbeat: bool) -> str:
+    url = text.strip("\ufeff\u200b \t\r\n\u00a0").strip("\"'")
+    if not url or len(url) > MAX_URL_LENGTH or not url.isprintable() or " " in url:
+        message = f"give one URL on one line, in UTF-8, with at most {MAX_URL_LENGTH} characters"
+        raise MandateError("bad-url", message, "see docs/alerts.md for examples")
+    if is_heartbeat and not _is_web_address(url):
+        message = "a heartbeat's URL begins with https:// or http:// and names a host"
+        raise MandateError("bad-url", message, "copy the ping URL from your monitoring service")
+    if not is_heartbeat and _service_at(url) is None:
+        hint = "see docs/alerts.md for examples; a URL to ping needs --heartbeat"
+        raise MandateError("bad-url", "Apprise does not know that URL, or it lacks a part", hint)
+    return url
+
+
+async def send(destination: Destination, alert: Alert) -> bool:
+    """Whether the destination took the alert."""
+    result: Future[bool] = Future()
+    # A thread of its own, which a destination that hangs can keep without holding up another.
+    threading.Thread(target=_notify, args=(destination.url, alert, result), daemon=True).start()
+    try:
+        return await asyncio.wait_for(asyncio.wrap_future(result), SEND_SECONDS)
+    except TimeoutError:
+        return False
+
+
+async def ping(destination: Destination) -> bool:
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=SEND_SECONDS)) as session,
+            session.get(destination.url, allow_redirects=False) as response,
+        ):
+            return 200 <= response.status < 300
+    except (aiohttp.ClientError, OSError, ValueError):
+        return False
+
+
+def _notify(url: str, alert: Alert, result: Future[bool]) -> None:
+    if not result.set_running_or_notify_cancel():
+        return
+    was_taken = False
+    if _in_use[url].acquire(blocking=False):  # Otherwise an earlier send still hangs.
+        with suppress(Exception):  # A plugin's error may quote the URL.
+            import apprise
+
+            sender, kind = apprise.Apprise(_service_at(url)), _TYPES[alert.level]
+            # Declared as text, so that Apprise escapes it for services that take HTML.
+            outcome = sender.notify(alert.body(), alert.heading(), kind, body_format="text")
+            was_taken = bool(outcome)
+        _in_use[url].release()
+    result.set_result(was_taken)
+
+
+def _service_at(url: str) -> Any:
+    require_apprise()
+    for name in ("apprise", "urllib3"):  # Their log lines quote URLs.
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    with _loading, suppress(Exception):
+        import apprise
+
+        return apprise.Apprise.instantiate(url)
+    return None
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
