@@ -1,0 +1,63 @@
+import sys
+
+import pytest
+
+SECRET = "s3cr3t"
+
+
+def add(cli, url, *flags):
+    return cli.json("alerts", "add", *flags, stdin=url.encode())["id"]
+
+
+def test_add_list_test_and_remove(live, hook):
+    first = add(live, f'\ufeff "{hook.url(SECRET)}"\r\n')
+    second = add(live, hook.url("other"))
+    beat = add(live, hook.url(SECRET, "http"), "--heartbeat")
+    live.fails("already-added", "alerts", "add", stdin=hook.url(SECRET).encode())
+    assert (live.home.path / "alerts.json").stat().st_mode & 0o777 == 0o600
+    assert live.json("alerts", "test") == {"accepted": [first, second, beat]}
+    assert (len(hook.told("test")), hook.pings) == (2, [f"/{SECRET}"])
+    shown = live.ok("alerts", "list").text + live.ok("alerts", "remove", first).text
+    assert first in shown and SECRET not in shown and "127.0.0.1" not in shown
+    assert {m["path"] for m in hook.told(f"removed-{first}")} == {f"/{SECRET}", "/other"}
+    assert [each["id"] for each in live.json("alerts", "list")["destinations"]] == [second, beat]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        f"nosuch://{SECRET}".encode(),
+        SECRET.encode(),
+        b"",
+        f"json://127.0.0.1/{SECRET}\njson://127.0.0.1/b".encode(),
+        f"json://127.0.0.1/{SECRET * 5000}".encode(),
+        f"json://127.0.0.1/{SECRET}".encode("utf-16"),
+    ],
+    ids=["unknown", "no scheme", "empty", "two", "long", "utf-16"],
+)
+def test_a_bad_url_is_refused_and_not_repeated(live, typed, caplog):
+    for flags in ((), ("--heartbeat",)):
+        result = live.run("alerts", "add", *flags, stdin=typed)
+        assert (result.status, "bad-url" in result.err) == (1, True)
+        assert SECRET not in result.text + caplog.text
+    assert not live.home.has("alerts.json")
+
+
+def test_a_url_in_the_wrong_place_is_not_repeated(live):
+    (live.home.path / "alerts.json").write_text(f'{{"format": "{SECRET}"}}')
+    for words in (("add", SECRET), ("remove", SECRET), ("list",)):
+        result = live.run("alerts", *words)
+        assert result.status and SECRET not in result.text
+
+
+def test_a_failing_destination_fails_the_test(live, hook):
+    name = add(live, hook.url("fail"))
+    result = live.run("alerts", "test")
+    assert result.status == 1 and f"the test failed for destination {name}" in result.err
+
+
+def test_without_apprise_one_line_says_how_to_get_it(live, hook, monkeypatch):
+    monkeypatch.setitem(sys.modules, "apprise", None)
+    result = live.run("alerts", "add", stdin=hook.url("a").encode())
+    assert result.status == 1 and result.err.count("\n") == 1 and "[alerts]" in result.err
+    add(live, hook.url("a", "http"), "--heartbeat")

@@ -1,0 +1,269 @@
+"""The alerts process inside the simulation, and the stories that `test_alerts.py` runs.
+
+python -m tests.simulation.alerts SEED STORY [ARGUMENT]
+"""
+
+import asyncio
+import json
+import logging
+import os
+import random
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from pathlib import Path
+
+import aiohttp
+
+from guardian.host import Host
+from mandate.approvals import AGENT_SCHEMA, Signed
+from owner.alerts.delivery import Transport
+from owner.alerts.destinations import add_destination
+from owner.alerts.watcher import Watcher
+from tests.simulation.actors import orders
+from tests.simulation.actors.faults import FAULTS
+from tests.simulation.machine.computer import VENUE_URL
+from tests.simulation.machine.loop import VirtualLoop
+from tests.simulation.machine.network import Connector, Route
+from tests.simulation.world import World
+
+HOUR = 3600
+WIDE = {
+    "markets": ("BTC", "ETH"),
+    "max_order_usd": Decimal(500),
+    "max_position_usd": Decimal(2000),
+    "max_leverage": 10,
+    "max_slippage_percent": Decimal(6),
+    "max_daily_orders": 10**5,
+    "max_daily_notional_usd": Decimal(10**8),
+    "max_daily_loss_usd": None,
+}
+
+
+class Alerts(Host):
+    """Runs the real `Watcher` beside the simulated guardian, and keeps what it sends."""
+
+    def __init__(self, world):
+        self.world, self.computer, self.now = world, world.computer, world.record.now
+        self.route = Route(world.random_for("alerts"), 0.02)
+        self.sent, self.pings, self.is_hung, self.is_down = [], [], False, False
+
+    def elapsed(self):
+        return self.now()
+
+    def wall_ms(self):
+        return self.computer.wall_ms()
+
+    def connector(self):
+        return Connector(self.route)
+
+    def start(self):
+        transport = Transport(self._send, self._ping)
+        self._watcher = Watcher(self.computer.home, VENUE_URL, self, self._ask, transport)
+        self._task = self.world.spawn(self._watcher.run())
+
+    async def stop(self, *, was_stopped=True):
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        await self._watcher.finish(was_stopped=was_stopped)
+
+    async def restart_both(self):
+        await self.stop()
+        await self.computer.stop()
+        self.computer.start()
+        await asyncio.sleep(3)
+        self.start()
+
+    async def urgent_after(self, happening, seconds=15):
+        """The codes of the urgent alerts that follow within `seconds`."""
+        known = len(self.sent)
+        await happening
+        await asyncio.sleep(seconds)
+        codes = [alert.code for alert in self.sent[known:] if alert.level == "urgent"]
+        await asyncio.sleep(40)  # So that the next alert is not folded as a repeat.
+        return sorted(set(codes))
+
+    async def _ask(self, request):
+        if self.is_hung:
+            return await asyncio.sleep(3)
+        reader = asyncio.StreamReader(limit=2**26)
+        protocol = asyncio.StreamReaderProtocol(reader)
+        with suppress(OSError, ValueError):
+            await self.computer.to_control.connect(lambda: protocol)
+            transport = protocol._transport
+            try:
+                transport.write(json.dumps(request).encode() + b"\n")
+                return json.loads(await asyncio.wait_for(reader.readline(), 3))
+            finally:
+                transport.close()
+        return None
+
+    async def _send(self, destination, alert):
+        self.sent += [] if self.is_down else [alert]
+        return not self.is_down
+
+    async def _ping(self, destination):
+        self.pings.append(self.now())
+        return True
+
+
+async def honest(world, alerts, hours="0.1"):
+    """Three bots trade in bursts, while the owner and the venue do what is ordinary."""
+    seconds, chores = float(hours) * HOUR, ["partial-fills", "freeze", "rotation", "policy-edit"]
+    starts = range(0, int(seconds), 6 * HOUR)
+    world.plan = replace(world.plan, seconds=seconds, bursts=[(start, 240) for start in starts])
+    for name in ("maker", "trend", "agent"):
+        world.spawn(world.clients[name].run())
+    for number, start in enumerate(starts):
+        await asyncio.sleep(start + 20 - alerts.now())
+        for name in chores:
+            world.schedule.begin(name)
+            await asyncio.sleep(30)
+        await world.schedule.wait_for_all()
+        world.owner.set_policy({})
+        if number % 4 == 0:
+            await alerts.restart_both()
+    await asyncio.sleep(seconds - alerts.now())
+    return {"fills": len(list(world.record.account.fills)), "pings": len(alerts.pings)}
+
+
+async def stormy(world, alerts, seconds="900"):
+    """Faults of the venue and the computer, while nobody trades around the guardian."""
+    faults = [name for name in FAULTS if "owner" not in name and "home" not in name]
+    world.plan = replace(world.plan, faults=faults, seconds_between_faults=10, bursts=[(0, 1e6)])
+    for actor in (world.schedule, *(world.clients[name] for name in ("maker", "trend", "agent"))):
+        world.spawn(actor.run())
+    await asyncio.sleep(float(seconds))
+    return {"fills": len(list(world.record.account.fills))}
+
+
+async def theft(world, alerts):
+    owner, urgent_after = world.owner, alerts.urgent_after
+
+    async def copy_a_cloid():
+        await bot_order(world, percent=-3, tif="Gtc")
+        (ours,) = [o for o in world.record.account.open.values() if o.spec.c]
+        await owner.cancel([ours])
+        copy = orders.order("BTC", True, ours.spec.p, Decimal(ours.spec.s))
+        await owner.act(orders.place(copy | {"c": ours.spec.c}))
+
+    async def add_an_agent():
+        terms = owner._terms("0x" + "7" * 40)
+        approval = owner.wallet.document(terms, "thief")["approval"]
+        await owner._post(Signed.parse(AGENT_SCHEMA, approval).exchange_body())
+
+    async def trade_while_stopped():
+        await alerts.stop()
+        await owner.trade("ETH", True, 50, -3)
+        await asyncio.sleep(600)
+        alerts.start()
+
+    async def trade_while_the_destination_is_down():
+        alerts.is_down = True
+        await owner.trade("SOL", True, 50, 1, tif="Ioc")
+        await asyncio.sleep(30)
+        await alerts.stop()
+        alerts.is_down = False
+        alerts.start()
+
+    vault = {"type": "vaultTransfer", "vaultAddress": "0x" + "1" * 40, "isDeposit": True}
+    return {
+        "a fill elsewhere": await urgent_after(owner.trade("SOL", True, 50, 1, tif="Ioc")),
+        "a resting order": await urgent_after(owner.trade("BTC", True, 50, -3)),
+        "a copied cloid": await urgent_after(copy_a_cloid()),
+        "a transfer": await urgent_after(owner.act(vault | {"usd": 5_000_000})),
+        "an agent": await urgent_after(add_an_agent()),
+        "while stopped": await urgent_after(trade_while_stopped()),
+        "across a restart": await urgent_after(trade_while_the_destination_is_down()),
+        "told twice": await urgent_after(alerts.restart_both(), 60),
+    }
+
+
+async def mishaps(world, alerts):
+    """Each is worth an urgent alert, and none is a theft."""
+    disk, urgent_after = world.computer.disk, alerts.urgent_after
+
+    async def exit_on_a_full_disk():
+        await bot_order(world, percent=1, tif="Ioc")
+        await asyncio.sleep(5)
+        disk.free_bytes = 0
+        await bot_order(world, percent=1, tif="Ioc", is_buy=False, reduces=True)
+        assert not world.record.size_held("BTC")
+        await asyncio.sleep(10)
+        disk.free_bytes = 2**40
+
+    async def an_exit_that_misses():
+        await bot_order(world, percent=1, tif="Ioc")
+        await bot_order(world, percent=-2, tif="Ioc", is_buy=False, reduces=True)
+
+    async def liquidation():
+        world.record.account.cash = Decimal(1)
+        marks = {"BTC": str(round(world.mark("BTC") * Decimal("0.9")))}
+        world.venue.control({"marks": marks, "liquidation": True})
+
+    return {
+        "a full disk": await urgent_after(exit_on_a_full_disk()),
+        "a missed exit": await urgent_after(an_exit_that_misses()),
+        "a liquidation": await urgent_after(liquidation()),
+    }
+
+
+async def heartbeat(world, alerts):
+    async def pings_in_three_minutes():
+        await asyncio.sleep(60)
+        known = len(alerts.pings)
+        await asyncio.sleep(180)
+        return len(alerts.pings) - known
+
+    with world.owner.freeze():
+        counts = {"frozen": await pings_in_three_minutes()}
+    alerts.is_hung = True
+    counts["hung"] = await pings_in_three_minutes()
+    alerts.is_hung = False
+    counts["well again"] = await pings_in_three_minutes()
+    terms = world.owner._terms("0x" + "7" * 40)
+    approval = world.owner.wallet.document(terms, "simulated")["approval"]
+    await world.owner._post(Signed.parse(AGENT_SCHEMA, approval).exchange_body())
+    return counts | {"key replaced": await pings_in_three_minutes()}
+
+
+async def bot_order(world, *, percent, is_buy=True, **more):
+    mark = world.mark("BTC")
+    price = orders.price_near("BTC", mark, percent if is_buy else -percent)
+    size = orders.size_worth("BTC", mark, 110 if more.get("reduces") else 100)
+    await world.trend.send(orders.place(orders.order("BTC", is_buy, price, size, **more)))
+
+
+async def run(folder, seed, story, *arguments):
+    world = World(int(seed), folder)
+    world.plan = replace(world.plan, limits=WIDE, term_seconds=30 * 24 * HOUR, dexes=3)
+    world.plan = replace(world.plan, spare_actions=10**6, is_unified=False)
+    world.owner.limits, alerts = WIDE, Alerts(world)
+    aiohttp.connector.monotonic = asyncio.get_running_loop().time
+    serve = await world.venue.start()
+    routes = (world.computer.to_venue, world.owners_route, alerts.route)
+    with routes[0].listening(serve), routes[1].listening(serve), routes[2].listening(serve):
+        await world._set_up()
+        for url in ("json://127.0.0.1:1", "http://127.0.0.1:1"):
+            add_destination(world.owner.home, url, alerts.wall_ms(), is_heartbeat=url[0] == "h")
+        world.computer.start()
+        await asyncio.sleep(3)
+        alerts.start()
+        await asyncio.sleep(10)
+        result = await globals()[story](world, alerts, *arguments)
+    failure = world.record.violation
+    sent = [[alert.level, alert.code, alert.text] for alert in alerts.sent]
+    print(json.dumps({"result": result, "sent": sent, "failure": failure and str(failure)}))
+    sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    random.seed(1)
+    logging.basicConfig(level=logging.ERROR)
+    memory = "/dev/shm" if os.path.isdir("/dev/shm") else None
+    with tempfile.TemporaryDirectory(dir=memory) as name:
+        loop = VirtualLoop()
+        loop.run_until_complete(run(Path(name) / "home", *sys.argv[1:]))
+    os._exit(0)  # The world's tasks are left as they are.
