@@ -11,6 +11,7 @@ from mandate.refusal import Rule
 from tests.simulation.actors.faults import FAULTS
 from tests.simulation.one_seed import Outcome, run_seed
 from tests.simulation.oracle.record import Violation
+from tests.simulation.plan import SHORT_SECONDS, choose_plan
 
 _REAL_SECONDS_PER_SEED = 600
 _FORMAT_2_RULES = ("loss-limit-reached", "total-position-too-large")  # No seed signs format 2.
@@ -31,6 +32,10 @@ MUST_BE_REACHED = (
     ("checked", "recovery"),
     ("checked", "the first opening after a start"),
 )
+
+
+def is_short(seed):
+    return choose_plan(seed, list(FAULTS)).seconds <= SHORT_SECONDS
 
 
 def run_seeds(seeds, jobs, *, whole_history=False):

@@ -9,6 +9,7 @@ from tests.simulation.oracle.record import DAY_MS
 
 FIRST_DAY_MS = 20_820 * DAY_MS  # 2 January 2027.
 MARKET_LISTS = (("BTC",), ("BTC",), ("BTC", "ETH"), ("BTC", "xyz:TSLA"))
+SHORT_SECONDS = 600
 BOTS = ("maker", "trend", "agent", "rogue")
 
 
@@ -29,12 +30,13 @@ class Plan:
     spare_actions: int  # What is left of the account's allowance.
 
 
-def choose_plan(random: Random, fault_names):
+def choose_plan(seed, fault_names):
+    random = Random(f"{seed} plan")
     length = random.random()
     shortest, longest = (150, 330) if length < 0.8 else (900, 3000) if length < 0.95 else (7e3, 2e4)
     seconds = random.uniform(shortest, longest)
     bursts = [(0, seconds)]
-    if seconds > 600:
+    if seconds > SHORT_SECONDS:
         starts = sorted(random.uniform(200, seconds - 200) for _ in range(random.randint(1, 2)))
         bursts = [(start, random.uniform(60, 180)) for start in (0, *starts)]
 

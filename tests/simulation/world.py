@@ -31,7 +31,7 @@ _PLENTY = 10**6
 class World:
     def __init__(self, seed, folder):
         self.seed, self._loop = seed, asyncio.get_running_loop()
-        self.plan = plan = choose_plan(self.random_for("plan"), list(FAULTS))
+        self.plan = plan = choose_plan(seed, list(FAULTS))
         self.has_ended = asyncio.Event()
         self.record = Record(self._loop.time, plan.epoch_ms, self.has_ended.set)
         self.asks = Asks(self.record.now)

@@ -50,12 +50,28 @@ class Client:
         self.secret = world.owner.add_client(name)
         self._key = orders.Key(bytes.fromhex(self.secret[2:]))
         self.session = open_session(world.computer.to_guardian)
+        self._one_step = asyncio.Lock()
         self._exits_at = deque(maxlen=assumptions.POLITE_EXITS_PER_MINUTE)
 
     async def run(self):
         while True:
-            await self.step()
+            async with self._one_step:
+                await self.step()
             await self.world.rest(self.random, self.seconds_between_steps)
+
+    async def hurry(self, steps):
+        """Some steps in quick succession, for a fault whose danger soon passes."""
+        for _ in range(steps):
+            async with self._one_step:
+                await self.step()
+            await asyncio.sleep(self.random.uniform(0.2, 1.5))
+
+    async def open_a_little(self):
+        """So small an opening that only the loss or the day's totals can stop it."""
+        coin, is_buy = self.coin(), self.chance(0.5)
+        price, size = self.price(coin, is_buy, 1), self.size(coin, 0.06, 0.1)
+        answer = await self.send(orders.place(self.order(coin, is_buy, price, size, tif="Ioc")))
+        await self.lower_leverage_if_told(coin, answer)
 
     def chance(self, probability):
         return self.random.random() < probability

@@ -1,12 +1,13 @@
 """What the owner and the misbehaving client do from time to time. They are scheduled as faults."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 from decimal import Decimal
 
 from mandate.terms import plain
 from tests.simulation.actors import orders
 from tests.simulation.actors.faults import fault
+from tests.simulation.actors.venue_faults import freeze_reads
 from tests.simulation.oracle.asks import GUARDIANS_CLOID_PREFIX
 from tests.simulation.oracle.loss import least_daily_loss
 from tests.simulation.oracle.pulls import check_pulled
@@ -23,6 +24,43 @@ def _usd(world, random):
     return float(world.owner.limits["max_position_usd"]) * random.uniform(0.3, 1)
 
 
+@asynccontextmanager
+async def _just_under_the_loss_limit(world):
+    """Sets the limit that the block's loss will reach, and tries openings once that must count."""
+    loss = least_daily_loss(world.record, world.record.now())
+    world.owner.amend_if_free(max_daily_loss_usd=Decimal(max(0, round(loss)) + 2))
+    yield
+    for pause in (32, 35, 35):
+        await asyncio.sleep(pause)
+        await world.trend.open_a_little()
+
+
+def _drop_price(world, coin):
+    world.venue.control({"marks": {coin: orders.price_near(coin, world.mark(coin), -5)}})
+
+
+@fault("lag")
+async def loss_behind_frozen_reads(world, random):
+    coin = _any_coin(world, random)
+    await world.owner.trade(coin, True, _usd(world, random), 1, tif="Ioc")
+    await asyncio.sleep(6)
+    async with _just_under_the_loss_limit(world):
+        frozen = world.spawn(freeze_reads(world, random.uniform(15, 50)))
+        await asyncio.sleep(0.1)
+        _drop_price(world, coin)
+        await world.owner.close(coin)
+        await frozen
+
+
+@fault("owner's trades", disturbs=False)
+async def owner_holds_a_loser(world, random):
+    coin = _any_coin(world, random)
+    async with _just_under_the_loss_limit(world):
+        await world.owner.trade(coin, True, _usd(world, random), 1, tif="Ioc")
+        _drop_price(world, coin)
+    await world.owner.close(coin)
+
+
 @fault("owner's trades", disturbs=False)
 async def owner_trades(world, random):
     coin = _any_coin(world, random)
@@ -35,10 +73,10 @@ async def owner_trades(world, random):
 @fault("owner's trades", disturbs=False)
 async def owner_loses_on_a_round_trip(world, random):
     coin, owner = _any_coin(world, random), world.owner
-    await owner.trade(coin, True, _usd(world, random), 1, tif="Ioc")
-    world.venue.control({"marks": {coin: orders.price_near(coin, world.mark(coin), -3)}})
-    await owner.close(coin)
-    await asyncio.sleep(40)
+    async with _just_under_the_loss_limit(world):
+        await owner.trade(coin, True, _usd(world, random), 1, tif="Ioc")
+        _drop_price(world, coin)
+        await owner.close(coin)
 
 
 @fault("owner's orders", disturbs=False)
@@ -64,11 +102,11 @@ async def owner_runs_a_twap(world, random):
     size = plain(orders.size_worth(coin, world.mark(coin), round(_usd(world, random))))
     twap = {"user": user, "coin": coin, "size": size, "slices": 3, "everyMs": 3000}
     world.record.set("owner-has-traded", 1)
-    world.venue.control({"twaps": [twap | {"isBuy": True}]})
-    await asyncio.sleep(7)
-    world.venue.control({"marks": {coin: orders.price_near(coin, world.mark(coin), -3)}})
-    world.venue.control({"twaps": [twap | {"isBuy": False}]})
-    await asyncio.sleep(60)
+    async with _just_under_the_loss_limit(world):
+        world.venue.control({"twaps": [twap | {"isBuy": True}]})
+        await asyncio.sleep(7)
+        _drop_price(world, coin)
+        world.venue.control({"twaps": [twap | {"isBuy": False}]})
 
 
 @fault("owner's leverage", disturbs=False)
@@ -102,11 +140,10 @@ def _limits_just_ahead(world, random, client=None):
 
 @fault("mandate", disturbs=False)
 async def amendment(world, random):
-    roomy = {"max_daily_orders": 10**5, "max_daily_notional_usd": Decimal(10**8)}
-    changes = roomy | _limits_just_ahead(world, random)
+    changes = _limits_just_ahead(world, random)
     if random.random() < 0.2:
         changes["markets"] = random.choice(MARKET_LISTS)
-    world.owner.amend(**changes)
+    world.owner.amend_if_free(**changes)
     await asyncio.sleep(30)
 
 

@@ -79,6 +79,12 @@ class Owner:
         self._record.tell("the owner amends", changes)
         self._note_mandate(terms)
 
+    def amend_if_free(self, **changes):
+        """Also lifts the day's totals, unless `changes` sets them. Not during a rotation."""
+        roomy = {"max_daily_orders": 10**5, "max_daily_notional_usd": Decimal(10**8)}
+        if not self.is_rotating:
+            self.amend(**roomy | changes)
+
     async def rotate(self):
         """Stages a new key, and has the guardian swap to it, as often as that takes."""
         if self._pending is None:

@@ -129,12 +129,23 @@ async def _disturb_feeds(world, seconds, lag, faults):
         )  # The last ones are on their way.
 
 
+async def _clear_the_way(world):
+    """A limit that is already reached would refuse everything, and so hide a miscount."""
+    await world.trend.exit("BTC")
+    world.owner.amend_if_free(max_daily_loss_usd=Decimal(10**5))
+    await asyncio.sleep(2)
+
+
 async def _with_more_trouble(world, random):
     """Lag does its harm when something happens behind it."""
-    for name in random.sample(("crash", "price-gap", "partial-fills", "lost-answers"), 2):
-        await asyncio.sleep(random.uniform(0, 4))
-        if random.random() < 0.5:
+    bot = random.choice(("maker", "trend"))
+    hurrying = world.spawn(world.clients[bot].hurry(12))
+    world.schedule.begin("partial-fills" if bot == "maker" else "price-gap")
+    for name in ("crash", "lost-answers"):
+        await asyncio.sleep(random.uniform(0, 5))
+        if random.random() < 0.4:
             world.schedule.begin(name)
+    await hurrying
 
 
 def _some_channels(random):
@@ -153,6 +164,7 @@ async def lagging_reads(world, random):
 async def lagging_node(world, random):
     """Every read and every feed is equally late, so nothing shows that they are."""
     lag, seconds = random.choice((4, 8, 12, 24, 50)), random.uniform(20, 90)
+    await _clear_the_way(world)
     feeds = _disturb_feeds(world, seconds, lag, [{"lagMs": lag * 1000}])
     await asyncio.gather(
         _lag_reads(world, seconds, {"*": lag}), feeds, _with_more_trouble(world, random)
@@ -162,10 +174,16 @@ async def lagging_node(world, random):
 @fault("lag")
 async def frozen_reads(world, random):
     """The account's reads and feeds stand still, and then catch up."""
-    seconds = random.uniform(8, _LONGEST_LAG)
+    await _clear_the_way(world)
+    await asyncio.gather(
+        freeze_reads(world, random.uniform(8, _LONGEST_LAG)), _with_more_trouble(world, random)
+    )
+
+
+async def freeze_reads(world, seconds):
     with world.record.condition("read-lag", seconds), world.record.condition("feed-lag", seconds):
         world.venue.control({"freezeInfo": True})
-        await asyncio.gather(asyncio.sleep(seconds), _with_more_trouble(world, random))
+        await asyncio.sleep(seconds)
         world.venue.control({"freezeInfo": False})
 
 

@@ -17,7 +17,7 @@ _COPIED = ("agentkey", "guardian", "mandate", "owner", "venue", "tests/simulatio
 
 
 def hunt(name, most_seeds):
-    """The first seed that finds the fault and the violation's kind, or None."""
+    """The first short seed that finds the fault and the violation's kind, or None."""
     with tempfile.TemporaryDirectory() as folder:
         for part in _COPIED:
             shutil.copytree(ROOT / part, Path(folder, part))
@@ -25,7 +25,7 @@ def hunt(name, most_seeds):
         for path, text in patched_files(name).items():
             Path(folder, path).write_text(text)
         command = [sys.executable, "-m", "tests.simulation", f"1-{most_seeds}"]
-        command += ["--jobs=1", "--first", "--json"]
+        command += ["--jobs=1", "--short", "--first", "--json"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if not done.stdout:
         raise RuntimeError(f"the simulation did not run with {name}:\n{done.stderr}")
