@@ -11,12 +11,14 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 import aiohttp
 
 from guardian.journal.file import LEDGER
+from mandate import typed_data
 from tests.simulation.machine.loop import PROCESS, VirtualLoop
 from tests.simulation.oracle.record import Violation
 from tests.simulation.oracle.records import read_journal
@@ -40,6 +42,7 @@ class Outcome:
 
 def run_seed(seed, *, whole_history=False):
     random.seed(seed)  # aiohttp draws websocket masks from it.
+    typed_data.keccak = cache(typed_data.keccak)  # Each start verifies every mandate again.
     with _folder_for(seed) as folder:
         world = VirtualLoop().run_until_complete(_run(seed, folder))
         world.computer.kill()

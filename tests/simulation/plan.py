@@ -33,7 +33,9 @@ class Plan:
 def choose_plan(seed, fault_names):
     random = Random(f"{seed} plan")
     length = random.random()
-    shortest, longest = (150, 330) if length < 0.8 else (900, 3000) if length < 0.95 else (7e3, 2e4)
+    shortest, longest = (
+        (150, 330) if length < 0.8 else (900, 3000) if length < 0.965 else (7e3, 2e4)
+    )
     seconds = random.uniform(shortest, longest)
     bursts = [(0, seconds)]
     if seconds > SHORT_SECONDS:
