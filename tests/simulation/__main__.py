@@ -22,16 +22,20 @@ def main():
     parser.add_argument("--history", action="store_true", help="print all that happened")
     parser.add_argument("--counters", action="store_true", help="print what was reached")
     parser.add_argument("--short", action="store_true", help="skip seeds of over ten minutes")
+    parser.add_argument("--under", metavar="FAULT", help="only seeds that have this fault")
+    parser.add_argument("--most", type=int, metavar="N", help="run this many seeds at most")
     parser.add_argument("--first", action="store_true", help="stop at the first violation")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     options = parser.parse_args()
     if os.environ.get("PYTHONHASHSEED") != "0":  # The order of a set of strings depends on it.
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
-    from tests.simulation.many_seeds import is_short, run_seeds, summarise
+    from tests.simulation.many_seeds import is_short, run_seeds, summarise, with_most_of
 
     seeds, outcomes = [seed for seeds in options.seeds for seed in seeds], []
-    if options.short and not (seeds := list(filter(is_short, seeds))):
-        parser.error("none of these seeds is short")
+    seeds = list(filter(is_short, seeds)) if options.short else seeds
+    seeds = with_most_of(options.under, seeds) if options.under else seeds
+    if not (seeds := seeds[: options.most]):
+        parser.error("none of these seeds fits the options")
     report = sys.stderr if options.json else sys.stdout
     with closing(run_seeds(seeds, max(1, options.jobs), whole_history=options.history)) as results:
         for outcome in results:

@@ -38,6 +38,15 @@ def is_short(seed):
     return choose_plan(seed, list(FAULTS)).seconds <= SHORT_SECONDS
 
 
+def with_most_of(event, seeds):
+    """Those whose plan has this fault, or "260-dexes". The fewer others it has, the earlier."""
+    plans = {seed: choose_plan(seed, list(FAULTS)) for seed in seeds}
+    chosen = (
+        seed for seed, plan in plans.items() if event in (*plan.faults, f"{plan.dexes}-dexes")
+    )
+    return sorted(chosen, key=lambda seed: len(plans[seed].faults))
+
+
 def run_seeds(seeds, jobs, *, whole_history=False):
     """Yields each outcome as it comes. Closing the generator ends the seeds that are running."""
     forking, waiting, running = multiprocessing.get_context("fork"), list(reversed(seeds)), {}

@@ -10,7 +10,7 @@ MUTANTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 def patched_files(name):
     """The new text of each file that the fault changes."""
     files = {}
-    for edit in MUTANTS[name]:
+    for edit in MUTANTS[name]["edits"]:
         path = edit["file"]
         text = files.get(path) or (ROOT / path).read_text()
         if (count := text.count(edit["old"])) != 1:
