@@ -16,6 +16,8 @@ MAX_PBKDF2_ROUNDS = 10_000_000
 
 _Hex = Annotated[str, msgspec.Meta(pattern=r"^(?:[0-9a-fA-F]{2}){1,128}\Z")]
 _Hex32 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-fA-F]{64}\Z")]
+# Old geth dropped the leading zero bytes of a key, so its ciphertext can be short.
+_Key = Annotated[_Hex, msgspec.Meta(min_length=60, max_length=64)]
 _Positive = Annotated[int, msgspec.Meta(gt=0)]
 
 
@@ -52,7 +54,7 @@ class _CipherParams(msgspec.Struct):
 class _Crypto(msgspec.Struct, tag_field="kdf"):
     cipher: Literal["aes-128-ctr"]
     cipherparams: _CipherParams
-    ciphertext: _Hex32
+    ciphertext: _Key
     mac: _Hex32
 
 
@@ -95,7 +97,7 @@ def decrypt(document: dict[str, Any], password: str) -> bytes:
     # geth and cast take a password's bytes as typed; ethers normalises them first.
     for spelling in dict.fromkeys((password, unicodedata.normalize("NFKC", password))):
         try:
-            secret = bytes(Account.decrypt(document, spelling))
+            secret = bytes(Account.decrypt(document, spelling)).rjust(32, b"\0")
         except ValueError:
             continue
         if not 0 < int.from_bytes(secret) < CURVE_ORDER:

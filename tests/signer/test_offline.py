@@ -1,9 +1,12 @@
+import hashlib
 import json
 from dataclasses import replace
 from decimal import Decimal
 
 import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from eth_account import Account
+from eth_utils import keccak
 
 from mandate.approvals import agent_approval, fee_approval
 from mandate.card import card
@@ -103,6 +106,22 @@ def test_a_keystore_unlocks(kdf, tmp_path):
         == f"SoftwareWallet({Account.from_key(SECRET).address})"
     )
     assert refusal(decrypt, loaded, "password").code == "wrong-password"
+
+
+def test_a_key_that_old_geth_stored_as_31_bytes_signs(tmp_path):
+    short, document = SECRET[1:], keystore("pbkdf2")
+    crypto = document["crypto"]
+    salt, iv = (
+        bytes.fromhex(crypto["kdfparams"]["salt"]),
+        bytes.fromhex(crypto["cipherparams"]["iv"]),
+    )
+    derived = hashlib.pbkdf2_hmac("sha256", "pässword".encode(), salt, 4)
+    sealed = Cipher(algorithms.AES(derived[:16]), modes.CTR(iv)).encryptor().update(short)
+    crypto |= {"ciphertext": sealed.hex(), "mac": keccak(derived[16:] + sealed).hex()}
+    (tmp_path / "key").write_text(json.dumps(document))
+    wallet = SoftwareWallet(decrypt(read_keystore(tmp_path / "key"), "pässword"))
+    signature = wallet.sign(OfflineRequest(APPROVAL.data, None, None))
+    assert APPROVAL.data.signer(signature) == Account.from_key(b"\0" + short).address
 
 
 @pytest.mark.parametrize(
