@@ -12,6 +12,8 @@ from signer.keypath import Step
 from signer.ur import UR
 
 MAX_KEYS = 128
+LISTED_PER_KEY = 10
+SEARCHED_PER_KEY = 100
 _HINT = "in the wallet's connect menu choose MetaMask, and scan the code it shows"
 _ETHEREUM = [Step(44, True), Step(60, True)]
 _PURPOSES_WITH_COIN = (44, 48, 49, 84, 86)
@@ -23,6 +25,23 @@ class Account:
     address: Address
     path: str
     fingerprint: int  # Identifies the wallet's master key in requests; 0 if it gave none.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Choice:
+    """The question of which account is the owner, while any account may still be."""
+
+    known: Account | Address | None = None  # The one that was paired earlier.
+    problem: MandateError | None = None  # Why the last one could not be used.
+    confirms: bool = True  # False to take the known account, or the first that a wallet offers.
+
+
+class AnotherAccount(Exception):
+    """The person was asked to sign, and wants to choose another account instead."""
+
+
+def address_of(found: Account | Address) -> Address:
+    return found.address if isinstance(found, Account) else found
 
 
 def accounts_in(found: Sequence[kinds.Item], per_key: int = 5) -> list[Account]:

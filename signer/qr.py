@@ -1,4 +1,4 @@
-"""URs as QR codes."""
+"""URs and other text as QR codes."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -28,9 +28,9 @@ def side_of(version: int) -> int:
     return 17 + 4 * version + 2 * BORDER
 
 
-def modules_of(text: str, version: int) -> Modules:
+def modules_of(text: str, version: int | None = None) -> Modules:
     code = _code(text, version)
-    code.make(fit=False)
+    code.make(fit=version is None)
     return code.get_matrix()
 
 

@@ -1,7 +1,9 @@
 """ERC-4527: what we ask a wallet to sign, and whether its answer is that."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import cbor2
 
@@ -25,6 +27,14 @@ class Ask:
     owner: Address
     account: Account | None
     notes: tuple[str, ...] = ()
+    changes: tuple[tuple[str, str, str, bool], ...] = ()  # Name, old, new, and whether it is wider.
+    warnings: tuple[str, ...] = ()  # Shown ahead of everything else.
+    if_unsigned: str = "Nothing was signed."  # How things stand if the owner stops here.
+    can_change_account: bool = False
+
+    def on_chain(self, chain_id: int) -> Self:
+        """Browser and phone wallets refuse typed data for any chain but their active one."""
+        return replace(self, data=replace(self.data, chain_id=chain_id))
 
 
 def request_ur(ask: Ask) -> UR:
@@ -63,6 +73,26 @@ def match_answer(answer: kinds.Item, asks: Sequence[Ask]) -> tuple[Ask, Signed]:
         if ask.data.signer(signature) == ask.owner:
             return ask, Signed(ask.data, signature)
     raise _wrong_signer(candidates, signature)
+
+
+def take_wallet_signature(text: object, ask: Ask) -> Signed:
+    """What a browser or phone wallet returned from `eth_signTypedData_v4`, once it is checked."""
+    if not (isinstance(text, str) and re.fullmatch(r"0x[0-9a-fA-F]{130}", text)):
+        raise MandateError(
+            "bad-signature",
+            "the wallet's answer is not a plain 65-byte signature",
+            "use an ordinary account; a smart-contract wallet cannot own a mandate",
+        )
+    return match_answer(Signature.from_bytes(bytes.fromhex(text[2:])), [ask])[1]
+
+
+def require_owner(addresses: Sequence[Address], owner: Address) -> None:
+    if owner not in addresses:
+        raise MandateError(
+            "wrong-account",
+            f"the wallet offers {addresses[0]}, but the owner is {owner}",
+            "switch to the owner's account in the wallet, then try again",
+        )
 
 
 def _wrong_signer(asks: Sequence[Ask], signature: Signature) -> MandateError:

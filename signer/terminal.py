@@ -1,4 +1,4 @@
-"""An animated QR code in the terminal."""
+"""QR codes in the terminal."""
 
 import itertools
 import os
@@ -42,6 +42,14 @@ def animate(ur: UR, caption: str) -> None:
                     drawing = iter([f"{_CLEAR}{_at(0, 0)}{error.message}"])
 
 
+def still_code(text: str) -> str:
+    """`text` as lines to print, or as advice if the terminal is so narrow that they would wrap."""
+    modules = qr.modules_of(text)
+    if sys.stderr.isatty() and 0 < os.get_terminal_size(sys.stderr.fileno()).columns < len(modules):
+        return f"The QR code needs {len(modules)} columns. Widen the window and run this again."
+    return "\n".join(_INK + line + _PLAIN for line in _half_blocks(modules))
+
+
 def screens(ur: UR, caption: str, columns: int, rows: int) -> Iterator[str]:
     """What to write for each frame, at the highest density that fits."""
     for fragment in _FRAGMENTS:
@@ -74,12 +82,13 @@ def _wrap(caption: str, width: int) -> list[str]:
 
 
 def _draw(modules: qr.Modules) -> str:
-    lines = []
-    pairs = itertools.zip_longest(modules[::2], modules[1::2], fillvalue=modules[0])
-    for row, (upper, lower) in enumerate(pairs):
-        cells = (_BLOCKS[2 * above + below] for above, below in zip(upper, lower, strict=True))
-        lines.append(_at(row, 0) + "".join(cells))
+    lines = (_at(row, 0) + line for row, line in enumerate(_half_blocks(modules)))
     return _INK + "".join(lines) + _PLAIN
+
+
+def _half_blocks(modules: qr.Modules) -> Iterator[str]:
+    for upper, lower in itertools.zip_longest(modules[::2], modules[1::2], fillvalue=modules[0]):
+        yield "".join(_BLOCKS[2 * above + below] for above, below in zip(upper, lower, strict=True))
 
 
 def _at(row: int, column: int) -> str:

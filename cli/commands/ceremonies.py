@@ -1,8 +1,8 @@
 """pair, new, amend, rotate, revoke, scan and submit."""
 
 import shlex
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import click
@@ -24,11 +24,12 @@ from mandate.ethereum import Address, parse_address
 from mandate.limits import LIMITS
 from owner.ceremony import flow
 from owner.ceremony.draft import CeremonyOptions
-from owner.ceremony.pairing import LISTED_PER_KEY, account_list
-from owner.ceremony.revoke import RevocationOptions, revoke_agent
+from owner.ceremony.pairing import account_list
+from owner.ceremony.revocation_draft import RevocationOptions
+from owner.ceremony.revoke import revoke_agent
 from owner.ceremony.state import Kind
-from owner.ceremony.wallets import open_wallet
-from signer.pairing import accounts_in
+from owner.ceremony.wallets import Wallet, open_wallet
+from signer.pairing import LISTED_PER_KEY, accounts_in
 from signer.sources import read_sources
 
 
@@ -36,19 +37,26 @@ def _address(_: object, __: object, text: str | None) -> Address | None:
     return None if text is None else parse_address(text.strip())
 
 
-port_option = click.option(
-    "--port", type=PORT, default=8750, show_default=True, help="For --via page."
+_wallet_options = options(
+    click.option("--port", type=PORT, default=8750, show_default=True, help="For --via page."),
+    click.option(
+        "--project-id",
+        metavar="ID",
+        envvar="MANDATE_PROJECT_ID",
+        show_envvar=True,
+        help="For a phone wallet: your WalletConnect project, from dashboard.reown.com.",
+    ),
 )
 _any_ceremony = options(
     click.option("--network", type=NETWORK, help="It has no default."),
     click.option("--owner", metavar="0x...", callback=_address, help="In place of pairing."),
     click.option(
         "--via",
-        type=click.Choice(["page", "terminal", "files"]),
+        type=click.Choice(["page", "walletconnect", "terminal", "files"]),
         help="How to reach the wallet. [default: page, or files with --out]",
     ),
     click.option("--out", type=FOLDER, help="For --via files."),
-    port_option,
+    _wallet_options,
     click.option("--restart", is_flag=True, help="Discard a half-finished ceremony."),
     click.option("--yes", is_flag=True, help="Ask for no confirmation."),
 )
@@ -70,9 +78,15 @@ _mandate_ceremony = options(
 )
 
 
+def _open_wallet(context: Context, flags: dict[str, Any]) -> AbstractContextManager[Wallet]:
+    """Takes the flags that say how to reach the wallet out of `flags`."""
+    via, out = flags.pop("via"), flags.pop("out", None)
+    return open_wallet(context, via, out, flags.pop("port"), flags.pop("project_id"))
+
+
 def _run(context: Context, kind: Kind, flags: dict[str, Any]) -> None:
     limits = {name: flags.pop(name) for name in LIMITS}
-    with open_wallet(context, flags.pop("via"), flags.pop("out"), flags.pop("port")) as wallet:
+    with _open_wallet(context, flags) as wallet:
         chosen = CeremonyOptions(limits=limits, **flags)
         is_guided = kind == "new" and context.interactive and not chosen.names_a_limit
         goes_on = is_guided and not chosen.yes and not context.as_json
@@ -136,13 +150,18 @@ def rotate(context: Context, **flags: Any) -> None:
 )
 @_any_ceremony
 @with_context
-def revoke(context: Context, via: str | None, out: Path | None, port: int, **flags: Any) -> None:
+def revoke(context: Context, **flags: Any) -> None:
     """Freeze at once, then have the wallet end the agent at the venue.
 
-    It needs no password. On another computer, give --network and pair or give --owner.
+    It first names the open positions, and offers to close them as `flatten` does. Revoking needs
+    no password.
+
+    On another computer, give --network and pair or give --owner.
     """
-    with open_wallet(context, via, out, port) as wallet:
-        revoke_agent(context, RevocationOptions(**flags), wallet)
+    with _open_wallet(context, flags) as wallet:
+        revoke_agent(
+            context, RevocationOptions(**flags, offers_flatten=not context.as_json), wallet
+        )
 
 
 @click.command()
@@ -171,9 +190,11 @@ def submit(context: Context) -> None:
 @click.option("--account", metavar="N|0x...", help="A number from --list, or an address.")
 @click.option("--list", "only_list", is_flag=True, help="Show the accounts and save nothing.")
 @click.option(
-    "--via", type=click.Choice(["page", "terminal"]), help="With no SOURCE. [default: page]"
+    "--via",
+    type=click.Choice(["page", "walletconnect", "terminal"]),
+    help="With no SOURCE. [default: page]",
 )
-@port_option
+@_wallet_options
 @with_context
 def pair(
     context: Context, sources: tuple[str, ...], account: str | None, only_list: bool, **flags: Any
@@ -190,9 +211,10 @@ def pair(
         rows = [{"address": found.address, "path": found.path} for found in accounts]
         context.done({"accounts": rows}, account_list(accounts))
         return
-    pairing = flow.pair(context, read_sources(sources) if sources else [], account, **flags)
+    with _open_wallet(context, flags) as wallet:
+        pairing = flow.pair(context, read_sources(sources) if sources else [], account, wallet)
     context.done(
         {"address": pairing.address, "path": pairing.path},
-        f"Paired with {pairing.address} ({pairing.path or 'browser wallet'}).\n"
+        f"Paired with {pairing.address} ({pairing.path or 'browser or phone wallet'}).\n"
         "Check that the wallet itself shows this address. Next: `mandate new`.",
     )

@@ -33,7 +33,7 @@ async def check_account(venue: Venue, owner: str, account: str, network: Network
     role = await _role(venue, owner)
     if role.role == "missing":
         message = f"{owner} has no funds on {network.label}"
-        raise MandateError("unfunded", message, "deposit USDC there first, or pick another account")
+        raise MandateError("unfunded", message, "deposit USDC there, or use another account")
     if role.role != "user":
         message = f"the venue knows {owner} as a {printable(role.role, 20)}, not an owner"
         raise MandateError("wrong-owner", message, "pick the master account")

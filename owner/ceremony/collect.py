@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from agentkey.home import Home
 from mandate import card
 from mandate.errors import MandateError
+from mandate.ethereum import ZERO_ADDRESS, parse_address
 from mandate.terms import spell_time
 from owner.ceremony import state
 from owner.ceremony.pairing import paired_account
@@ -26,7 +28,6 @@ _TITLES = {
 }
 _NOTES = {
     "fee": "This approval has no end date. `mandate revoke` offers to withdraw it.",
-    "revocation": "This ends the key that has this name. Orders and positions stay as they are.",
     "fee-withdrawal": "At 0%, this builder can no longer charge the account's orders.",
 }
 
@@ -39,15 +40,41 @@ def announce(context: Context, ceremony: Ceremony) -> None:
 
 
 def collect(
-    context: Context, ceremony: Ceremony, wallet: Wallet, then: Callable[[], None] = lambda: None
+    context: Context,
+    ceremony: Ceremony,
+    wallet: Wallet,
+    *,
+    can_change_account: Callable[[], bool],
+    then: Callable[[], None] = lambda: None,
+    warnings: Sequence[str] = (),
 ) -> None:
+    """`then` runs after each signature. `warnings` are shown with the first request."""
     for number, step in enumerate(ceremony.steps, 1):
         if step.signature is None:
-            ask = _ask(context, ceremony, step)
+            ask = replace(
+                _ask(context, ceremony, step),
+                changes=tuple(_changes(context.home, ceremony)) if step.name == "mandate" else (),
+                warnings=tuple(warnings) if number == 1 else (),
+                if_unsigned=_progress(ceremony),
+                can_change_account=can_change_account(),
+            )
             if signed := wallet.sign(ask, step.name, number, len(ceremony.steps)):
                 step.take(signed)
                 ceremony.save(context.home)
                 then()
+
+
+def _progress(ceremony: Ceremony) -> str:
+    """How things stand between two signatures. A revocation is sent as soon as it is signed."""
+    if ceremony.signed("revocation"):
+        return "The key is already revoked. Only a fee's approval is left to withdraw."
+    if ceremony.agent_address:
+        return "Nothing was signed, so the key is still live."
+    if count := len(ceremony.steps) - len(ceremony.unsigned()):
+        sent = "sent" if ceremony.kind == "revoke" else "saved, but nothing has taken effect yet"
+        verb = "are" if count > 1 else "is"
+        return f"{count} of the {len(ceremony.steps)} signatures {verb} {sent}."
+    return "Nothing was signed."
 
 
 def file_answered(context: Context, answer: Item) -> str:
@@ -95,6 +122,13 @@ def report_waiting(context: Context, ceremony: Ceremony, wallet: Wallet | None =
 
 def differences(home: Home, ceremony: Ceremony) -> list[str]:
     """A line for each term that changes, marked as wider or narrower."""
+    return [
+        f"{'WIDER' if wider else 'narrower':<8}  {name}: {was} -> {now}"
+        for name, was, now, wider in _changes(home, ceremony)
+    ]
+
+
+def _changes(home: Home, ceremony: Ceremony) -> list[tuple[str, str, str, bool]]:
     try:
         old, new = home.newest_grant().mandate.terms, ceremony.terms()
     except MandateError:  # A first key, or the way out of a damaged file.
@@ -103,25 +137,31 @@ def differences(home: Home, ceremony: Ceremony) -> list[str]:
     if new.expires_ms != old.expires_ms:
         was, now = spell_time(old.expires_ms), spell_time(new.expires_ms)
         changes.append(("expires", was, now, new.expires_ms > old.expires_ms))
-    return [
-        f"{'WIDER' if wider else 'narrower':<8}  {name}: {was} -> {now}"
-        for name, was, now, wider in changes
-    ]
+    return changes
 
 
 def _notes(home: Home, ceremony: Ceremony, step: Step) -> tuple[str, ...]:
     if step.name == "mandate":
-        terms, changes = ceremony.terms(), "\n".join(differences(home, ceremony))
-        notes = (*card.warnings(terms.limits), changes, *carried_over(home, terms))
+        terms = ceremony.terms()
+        notes = (*card.warnings(terms.limits), *carried_over(home, terms))
         return (*filter(None, notes), *card.consequences(terms))
     if step.name == "approval":
         terms = ceremony.terms()
         note = (
             f"This lets the key trade until {spell_time(terms.expires_ms)}, which is valid_until."
-            " Check that agentAddress is the agent of the mandate. It replaces any key with the"
-            " same name."
+            f" The mandate that you signed names the agent {terms.agent}. Check that your wallet"
+            " shows that address as agentAddress. It replaces any key with the same name."
         )
         return note, card.STOLEN_KEY
+    if step.name == "revocation":
+        is_plain = step.data().message["agentAddress"] == ZERO_ADDRESS
+        successor = "all zeros" if is_plain else "a random address whose key nobody holds"
+        return (
+            f"This ends the key {parse_address(str(ceremony.agent_address))}. Orders and positions"
+            " stay as they are.",
+            f"agentAddress is {successor}. Hyperliquid has no message for revoking, so this gives"
+            " the key's name to an address that nobody can sign for. No funds are sent there.",
+        )
     return (_NOTES[step.name],)
 
 

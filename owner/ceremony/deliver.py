@@ -144,9 +144,10 @@ def conclude(
             notes.append(RENEW_CREDENTIAL)
         elif says_next:
             notes.append("Next: `mandate client add NAME`, then `mandate guard`.")
-    if context.home.is_frozen():
+    if is_frozen := context.home.is_frozen():
+        title += ", but still frozen"
         notes.append("The home is still frozen; `mandate unfreeze` allows openings again.")
-    wallet.finish(title, outcome)
+    wallet.finish(title, outcome, ok=not is_frozen, details=notes)
     status = "active" if sent and not handed_over else "signed"
     result = {"status": status, **summary(terms), "notes": [outcome, *notes]}
     context.done(result, "\n".join([f"{title}. {outcome}", *notes]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,13 +16,15 @@ from mandate.errors import MandateError
 from mandate.ethereum import ZERO_ADDRESS, Address, parse_address
 from mandate.terms import DAY_MS, MAX_TERM_MS, MINUTE_MS, Fee, Network, Terms
 from owner.ceremony import checks
+from owner.ceremony.account import choose_usable, find_owner
 from owner.ceremony.choose import changed_limits, first_limits, format_for
 from owner.ceremony.guide import guided_limits
-from owner.ceremony.pairing import load_pairing, save_pairing, settled_identity
+from owner.ceremony.pairing import save_pairing, settled_identity
 from owner.ceremony.state import Ceremony, Kind, Step
 from owner.ceremony.wallets import Wallet
 from owner.context import Context, at_venue
 from owner.controls import read_limits
+from signer.pairing import Choice
 from venue.account import is_listed
 from venue.choice import url_to_act_on
 
@@ -56,6 +59,7 @@ def draft_ceremony(
     """Draft, check, seal, save: nothing is stored until the checks have passed."""
     if kind != "new":
         context.home.identity()  # A mistyped --home is named before anything is asked.
+    wallet.require_usable()
     identity = settled_identity(context.home)
     network = identity.network if identity else options.network or context.ask_network()
     url = None if options.offline else url_to_act_on(context.named_url, identity, network)
@@ -67,30 +71,58 @@ def draft_ceremony(
     else:
         terms, approves_fee = _amended_terms(context.home, options, url)
 
-    identity = identity or new_identity(terms.owner, network)
+    return _seal_and_save(context, kind, terms, url, wallet, approves_fee=approves_fee)
+
+
+def draft_for_another_account(context: Context, earlier: Ceremony, wallet: Wallet) -> Ceremony:
+    """The same limits, term and fee, for the account that the person chooses now."""
+    home, terms = context.home, earlier.terms()
+    url = None
+    if not earlier.offline:
+        url = url_to_act_on(context.named_url, home.identity(), terms.network)
+    check = partial(_check_owner, url, terms.network, None)
+    owner = save_pairing(home, choose_usable(wallet, check, Choice())).address
+    if owner == terms.owner:
+        return earlier
+    terms = replace(terms, owner=owner, account=owner)
+    return _seal_and_save(context, "new", terms, url, wallet, approves_fee=True)
+
+
+def _seal_and_save(
+    context: Context,
+    kind: Kind,
+    terms: Terms,
+    url: str | None,
+    wallet: Wallet,
+    *,
+    approves_fee: bool,
+) -> Ceremony:
+    """With no `url`, the ceremony is offline."""
+    owner, network = terms.owner, terms.network
+    identity = settled_identity(context.home) or new_identity(owner, network)
     if url:
         at_venue(url, checks.check_ready, terms, identity.agent_name, approves_fee=approves_fee)
 
     key = None
     if kind != "amend":
         wallet.wait("Choose the new key's password in the terminal.")
-        key = seal_new_key(context.password.new(), terms.owner, network)
+        key = seal_new_key(context.password.new(), owner, network)
         terms = replace(terms, agent=key.agent)
 
     steps = steps_for(terms, identity.agent_name if key else None, approves_fee=approves_fee)
     ceremony = Ceremony(
-        kind=kind, owner=terms.owner, network=network, steps=steps, key=key, offline=options.offline
+        kind=kind, owner=owner, network=network, steps=steps, key=key, offline=url is None
     )
     _keep_identity(context.home, identity, url or context.named_url)
     ceremony.save(context.home)
     return ceremony
 
 
-def find_owner(home: Home, wallet: Wallet) -> Address:
-    """The home's owner, or else the paired account. If there is neither, the wallet pairs now."""
-    if identity := settled_identity(home):
-        return identity.owner
-    return (load_pairing(home) or save_pairing(home, wallet.pair(None))).address
+def _check_owner(
+    url: str | None, network: Network, sub_account: Address | None, owner: Address
+) -> None:
+    if url:
+        at_venue(url, checks.check_account, owner, sub_account or owner, network)
 
 
 def _first_terms(
@@ -102,17 +134,20 @@ def _first_terms(
             hint = "`mandate rotate` replaces it; `mandate amend` changes its limits"
             raise MandateError("key-exists", f"this home already has a key, {held.agent}", hint)
     fee = chosen_fee(options, None)
+    check = partial(_check_owner, url, network, options.sub_account)
+    confirms = options.restart or not options.yes
+    ask_owner = partial(find_owner, context, wallet, check, confirms=confirms)
     if context.interactive and not options.names_a_limit:
-        owner = options.owner or find_owner(context.home, wallet)
+        owner = options.owner or ask_owner()
         account = options.sub_account or owner
-        if url:  # Nobody should answer the questions for an account that cannot be used.
-            at_venue(url, checks.check_account, owner, account, network)
+        if options.owner:  # Nobody should answer the questions for an account that cannot be used.
+            check(owner)
         wallet.wait("Choose the limits in the terminal.")
         limits, version = guided_limits(context, account, url), 2
     else:
         given = read_limits(options.limits, url)
         limits = first_limits(context, given, options.at_max_loss, url)
-        owner, version = options.owner or find_owner(context.home, wallet), format_for(given, 1)
+        owner, version = options.owner or ask_owner(), format_for(given, 1)
     nonce = _next_nonce(context.home.newest_nonce())
     return Terms(
         owner=owner,

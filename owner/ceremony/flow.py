@@ -14,14 +14,20 @@ from mandate.terms import Terms
 from owner.ceremony import collect, deliver, pairing, revoke, state
 from owner.ceremony.checks import local_ms
 from owner.ceremony.choose import closes_at_max_loss
-from owner.ceremony.draft import CeremonyOptions, apply_options, draft_ceremony
+from owner.ceremony.draft import (
+    CeremonyOptions,
+    apply_options,
+    draft_ceremony,
+    draft_for_another_account,
+)
 from owner.ceremony.pairing import require_owner, settled_identity
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Kind, kind_of
 from owner.ceremony.succession import carried_over
-from owner.ceremony.wallets import FilesWallet, Wallet, open_wallet
+from owner.ceremony.wallets import FilesWallet, Wallet
 from owner.context import Context, at_venue
 from owner.controls import read_limits
 from signer.kinds import Item
+from signer.pairing import Account, AnotherAccount, Choice, address_of
 from venue.account import is_listed
 from venue.activation import promote_if_listed
 from venue.approving import can_be_sent
@@ -46,11 +52,12 @@ def run_ceremony(context: Context, kind: Kind, options: CeremonyOptions, wallet:
             deliver.send_pending(context, kind, grant, wallet, offline=options.offline)
             return False
         ceremony = ceremony or draft_ceremony(context, kind, options, wallet)
-        if ceremony.unsigned():
-            _present(context, ceremony)
-            if context.interactive and not options.yes and not isinstance(wallet, FilesWallet):
-                _confirm(context, ceremony, wallet)
-            collect.collect(context, ceremony, wallet)
+        while ceremony.unsigned():
+            try:
+                _collect(context, ceremony, options, wallet)
+                break
+            except AnotherAccount:
+                ceremony = draft_for_another_account(context, ceremony, wallet)
         if ceremony.unsigned():
             collect.report_waiting(context, ceremony, wallet)
             return False
@@ -85,17 +92,36 @@ def submit(context: Context) -> None:
 
 
 def pair(
-    context: Context, codes: Sequence[Item], account: str | None, via: str | None, port: int
+    context: Context, codes: Sequence[Item], account: str | None, wallet: Wallet
 ) -> pairing.Pairing:
     """Saves the account that the sync codes offer. With no codes, it asks the wallet."""
+    home = context.home
+    found: Account | Address
     if codes:
-        return pairing.save_pairing(context.home, pairing.choose_account(context, codes, account))
-    identity = settled_identity(context.home)
-    owner = parse_address(account) if account else identity.owner if identity else None
-    with open_wallet(context, via, None, port) as wallet:
-        saved = pairing.save_pairing(context.home, wallet.pair(owner))
-        wallet.finish("Paired", f"The owner is {saved.address}. Go on in the terminal.")
+        found = pairing.choose_account(context, codes, account)
+    elif owner := parse_address(account) if account else pairing.fixed_owner(home):
+        found = wallet.pair(owner)
+    else:
+        found = wallet.choose(Choice())
+    if home.has(CEREMONY) and home.identity().owner != address_of(found):
+        with state.exclusive(home, CEREMONY):
+            pairing.save_pairing(home, found)
+        context.say("The ceremony that was under way for the other account is discarded.")
+    saved = pairing.save_pairing(home, found)
+    wallet.finish("Paired", f"The owner is {saved.address}. Go on in the terminal.")
     return saved
+
+
+def _collect(
+    context: Context, ceremony: Ceremony, options: CeremonyOptions, wallet: Wallet
+) -> None:
+    def can_change_account() -> bool:
+        return wallet.can_pair and pairing.can_change_owner(context.home)
+
+    _present(context, ceremony)
+    if context.interactive and not options.yes and not isinstance(wallet, FilesWallet):
+        _confirm(context, ceremony, wallet, can_change_account=can_change_account())
+    collect.collect(context, ceremony, wallet, can_change_account=can_change_account)
 
 
 def _present(context: Context, ceremony: Ceremony) -> None:
@@ -111,9 +137,17 @@ def _present(context: Context, ceremony: Ceremony) -> None:
     collect.announce(context, ceremony)
 
 
-def _confirm(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
+def _confirm(
+    context: Context, ceremony: Ceremony, wallet: Wallet, *, can_change_account: bool
+) -> None:
     wallet.wait("Read the terms in the terminal, and confirm there.")
-    if context.confirm("Go on to the wallet?", default=True):
+    if can_change_account:
+        question = f"Go on to the wallet, as {ceremony.owner}? (y, n, or a for another account)"
+        if (answer := context.ask(question, _read_answer, "y")) == "a":
+            raise AnotherAccount
+        if answer == "y":
+            return
+    elif context.confirm("Go on to the wallet?", default=True):
         return
     if len(ceremony.unsigned()) == len(ceremony.steps):
         context.home.remove(CEREMONY)
@@ -122,9 +156,18 @@ def _confirm(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
     raise MandateError("declined", "nothing was sent", hint)
 
 
+def _read_answer(text: str) -> str:
+    if (answer := text.strip().lower()) not in ("y", "yes", "n", "no", "a", "another"):
+        raise MandateError("bad-answer", "that is not one of the choices", "type y, n or a")
+    return answer[0]
+
+
 def _require_same_home(context: Context, options: CeremonyOptions) -> None:
     if (identity := settled_identity(context.home)) is None:
         return
+    if options.owner not in (None, identity.owner) and pairing.can_change_owner(context.home):
+        message = f"a ceremony is under way for {identity.owner}, not for {options.owner}"
+        raise MandateError("wrong-owner", message, "add --restart to discard it")
     require_owner(identity, options.owner or identity.owner)
     url_to_act_on(context.named_url, identity, identity.network)
     if options.network not in (None, identity.network):

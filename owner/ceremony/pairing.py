@@ -8,14 +8,12 @@ import msgspec
 from agentkey.home import ARCHIVE, CURRENT, PENDING, Home, Identity
 from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
-from owner.ceremony.state import CEREMONY
+from owner.ceremony.state import CEREMONY, load
 from owner.context import Context
 from signer.kinds import Item
-from signer.pairing import Account, accounts_in
+from signer.pairing import LISTED_PER_KEY, SEARCHED_PER_KEY, Account, accounts_in
 
 PAIRING = "pairing.json"
-LISTED_PER_KEY = 10
-SEARCHED_PER_KEY = 100
 _Path = Annotated[str, msgspec.Meta(pattern=r"^m(/[0-9]{1,10}'?){1,16}\Z")]
 
 
@@ -24,6 +22,9 @@ class Pairing(msgspec.Struct, frozen=True):
     address: Annotated[Address, msgspec.Meta(pattern=r"^0x[0-9a-fA-F]{40}\Z")]
     path: _Path | None = None  # None for a browser wallet.
     fingerprint: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+
+    def account(self) -> Account | Address:
+        return Account(self.address, self.path, self.fingerprint) if self.path else self.address
 
 
 def load_pairing(home: Home) -> Pairing | None:
@@ -42,11 +43,22 @@ def settled_identity(home: Home) -> Identity | None:
     return home.identity() if any(map(home.has, (CURRENT, PENDING, ARCHIVE, CEREMONY))) else None
 
 
+def can_change_owner(home: Home) -> bool:
+    """True until the wallet has approved a first key, which the venue may then come to list."""
+    if any(map(home.has, (CURRENT, PENDING, ARCHIVE))):
+        return False
+    ceremony = load(home, CEREMONY)
+    return ceremony is None or ceremony.signed("approval") is None
+
+
 def save_pairing(home: Home, found: Account | Address) -> Pairing:
     if isinstance(found, Account):
         pairing = Pairing("agent-mandate-pairing/1", found.address, found.path, found.fingerprint)
     else:
         pairing = Pairing("agent-mandate-pairing/1", found)
+    identity = settled_identity(home)
+    if identity and identity.owner != pairing.address and can_change_owner(home):
+        home.remove(CEREMONY)  # Its key was made for the other account, and never approved.
     require_owner(settled_identity(home), pairing.address)
     home.save(PAIRING, pairing)
     return pairing
@@ -56,6 +68,10 @@ def require_owner(identity: Identity | None, address: Address) -> None:
     if identity and identity.owner != address:
         message = f"this home belongs to {identity.owner}, not to {address}"
         raise MandateError("wrong-owner", message, "pick that account, or use another --home")
+
+
+def fixed_owner(home: Home) -> Address | None:
+    return None if can_change_owner(home) else home.identity().owner
 
 
 def choose_account(context: Context, items: Sequence[Item], wanted: str | None) -> Account:
@@ -76,11 +92,12 @@ def choose_account(context: Context, items: Sequence[Item], wanted: str | None) 
             raise MandateError("no-such-account", message, "`mandate pair --list` shows them")
         return found[0]
 
-    if wanted is None and (identity := settled_identity(context.home)):
-        wanted = identity.owner
+    wanted = wanted or fixed_owner(context.home)
     if wanted is None and context.interactive and len(accounts) > 1:
         context.say(account_list(accounts))
-        return context.ask("Which account", find, "0")
+        return context.ask(
+            "Which account (a number, also past this list, or an address)", find, "0"
+        )
     return find(wanted or "0")
 
 

@@ -1,10 +1,11 @@
-"""The ways to reach the owner's wallet: the page, the terminal, or files."""
+"""The ways to reach the owner's wallet: the page, a phone, the terminal, or files."""
 
 import getpass
 import json
 import os
 import shlex
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -16,17 +17,20 @@ from mandate.approvals import Signed
 from mandate.errors import MandateError
 from mandate.ethereum import Address
 from owner.ceremony.pairing import choose_account
+from owner.ceremony.phone import new_session
 from owner.ceremony.state import StepName
 from owner.context import Context
 from signer import qr, terminal
+from signer.background import Background
 from signer.kinds import Item
-from signer.pairing import Account
-from signer.request import Ask, match_answer, request_ur
+from signer.pairing import Account, Choice, address_of
+from signer.request import Ask, match_answer, request_ur, require_owner
 from signer.sources import Scanner
 from signer.ur import UR, fragment_count, ur_parts
 
 if TYPE_CHECKING:
     from signer.page.server import Page
+    from signer.walletconnect.session import Session
 
 T = TypeVar("T")
 FILE_FRAGMENT_BYTES = 200
@@ -34,6 +38,8 @@ _ENDINGS = ("json", "ur", "gif")
 
 
 class Wallet:
+    can_pair = False
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.files: list[Path] = []
@@ -42,6 +48,28 @@ class Wallet:
         hint = "run `mandate pair` first, or give --owner"
         raise MandateError("not-paired", "the owner's account is not known yet", hint)
 
+    def require_usable(self) -> None:
+        """Raises now what would otherwise stop the ceremony only after all its questions."""
+
+    def choose(self, choice: Choice) -> Account | Address:
+        """Like `pair`, for when any account may be the owner."""
+        if choice.known is None:
+            return self.pair(None)
+        return choice.known if self._keeps(address_of(choice.known), choice) else self.pair(None)
+
+    def offers_another(self, problem: MandateError) -> bool:
+        """Whether the person goes on to choose another account."""
+        if not (self.context.interactive and self.can_pair):
+            return False
+        self.context.warn(f"Warning: {problem.message}; {problem.hint}.")
+        return self.context.confirm("Choose another account?", default=True)
+
+    def _keeps(self, address: Address, choice: Choice) -> bool:
+        if choice.confirms and self.context.interactive and self.can_pair:
+            return self.context.confirm(f"Is {address} the owner's account?", default=True)
+        self.context.warn(f"The owner's account is {address}. `mandate pair` changes it.")
+        return True
+
     def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed | None:
         """None if the answer will come later, through `scan`."""
         raise NotImplementedError
@@ -49,7 +77,7 @@ class Wallet:
     def wait(self, text: str) -> None:
         """Shows `text` on the wallet's page, if there is one, while the command works."""
 
-    def finish(self, title: str, text: str) -> None:
+    def finish(self, title: str, text: str, ok: bool = True, details: Sequence[str] = ()) -> None:
         """Shows the outcome on the wallet's page, if there is one."""
 
 
@@ -74,6 +102,8 @@ class FilesWallet(Wallet):
 
 
 class TerminalWallet(Wallet):
+    can_pair = True
+
     def pair(self, owner: Address | None) -> Account:
         self.context.say("In the wallet's connect menu choose MetaMask, and photograph its code.")
         return self._read("its sync code", lambda items: choose_account(self.context, items, owner))
@@ -124,14 +154,86 @@ class TerminalWallet(Wallet):
         self.context.warn(f"  {error.code}: {error.message}; {error.hint}")
 
 
-class PageWallet(Wallet):
-    def __init__(self, context: Context, port: int, stack: ExitStack) -> None:
+class PhoneWallet(Wallet):
+    """A wallet app, reached through WalletConnect."""
+
+    can_pair = True
+
+    def __init__(self, context: Context, project_id: str | None, stack: ExitStack) -> None:
         super().__init__(context)
-        self._port, self._stack = port, stack
+        self._project_id = project_id
+        self._session: Session | None = None
+        self._background = Background()
+        stack.callback(self._background.close)
+        stack.callback(self._disconnect)
+
+    def require_usable(self) -> None:
+        new_session(self.context.home, self._project_id)
+
+    def choose(self, choice: Choice) -> Account | Address:
+        if choice.known and self._keeps(address_of(choice.known), choice):
+            return choice.known
+        while True:  # Whoever scans the code first is connected, so the account is confirmed.
+            for address in self._background.run(self._connect().accounts()):
+                if self._keeps(address, choice):
+                    return address
+            self.context.warn("Select the other account in the wallet, then scan the new code.")
+
+    def pair(self, owner: Address | None) -> Address:
+        accounts = self._background.run(self._connect().accounts())
+        require_owner(accounts, owner or accounts[0])
+        return owner or accounts[0]
+
+    def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed:
+        session = self._session or self._connect()
+        require_owner(self._background.run(session.accounts()), ask.owner)
+        self.context.say(f"Confirm signature {step} of {total} on the phone: {ask.title}")
+        for note in ask.notes * (name != "mandate"):  # The mandate's notes are on its card.
+            self.context.say(textwrap.fill(note, initial_indent="  ", subsequent_indent="  "))
+        return self._background.run(session.sign(ask))
+
+    def _connect(self) -> "Session":
+        from signer.walletconnect.session import CAUTION  # Slow to import.
+
+        self._disconnect()
+        self._session = new_session(self.context.home, self._project_id)
+        uri = self._background.run(self._session.propose())
+        self.context.say(f"{textwrap.fill(CAUTION)}\n\nScan this with your wallet app:\n")
+        self.context.warn(terminal.still_code(uri))
+        self.context.say(f"\nOr paste this into it:\n\n{uri}\n")
+        return self._session
+
+    def _disconnect(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            self._background.run(session.close())
+
+
+class PageWallet(Wallet):
+    can_pair = True
+
+    def __init__(
+        self, context: Context, port: int, project_id: str | None, stack: ExitStack
+    ) -> None:
+        super().__init__(context)
+        self._port, self._project_id, self._stack = port, project_id, stack
         self._page: Page | None = None
 
     def pair(self, owner: Address | None) -> Account | Address:
         return self._open().pair(owner)
+
+    def choose(self, choice: Choice) -> Account | Address:
+        found = choice.known
+        if found is None or choice.confirms:
+            page = self._open()
+            self.context.say("Choose the owner's account on the page.")
+            found = page.choose(choice)
+        self.context.say(f"The owner's account is {address_of(found)}.")
+        return found
+
+    def offers_another(self, problem: MandateError) -> bool:
+        self.context.warn(f"Warning: {problem.message}; {problem.hint}.")
+        return True
 
     def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed:
         page = self._open()
@@ -142,15 +244,16 @@ class PageWallet(Wallet):
         if self._page:
             self._page.wait(text)
 
-    def finish(self, title: str, text: str) -> None:
+    def finish(self, title: str, text: str, ok: bool = True, details: Sequence[str] = ()) -> None:
         if self._page:
-            self._page.finish(title, text)
+            self._page.finish(title, text, ok, details)
 
     def _open(self) -> "Page":
         from signer.page.server import Page
 
         if self._page is None:
-            self._page = self._stack.enter_context(Page(self._port))
+            sessions = partial(new_session, self.context.home, self._project_id)
+            self._page = self._stack.enter_context(Page(self._port, sessions))
             # We do not start a browser, since any local user could read the URL in its arguments.
             self.context.say(f"Open this address in a browser:\n\n  {self._page.url}\n")
             if line := _ssh_line(self._page.port):
@@ -170,12 +273,18 @@ def _ssh_line(port: int) -> str | None:
 
 
 @contextmanager
-def open_wallet(context: Context, via: str | None, out: Path | None, port: int) -> Iterator[Wallet]:
+def open_wallet(
+    context: Context, via: str | None, out: Path | None, port: int, project_id: str | None
+) -> Iterator[Wallet]:
     via = via or ("files" if out else "page")
     if (via == "files") != (out is not None):
         raise MandateError("usage", "--via files and --out DIR go together")
     with ExitStack() as stack:
         if out is not None:
             yield FilesWallet(context, out)
+        elif via == "terminal":
+            yield TerminalWallet(context)
+        elif via == "walletconnect":
+            yield PhoneWallet(context, project_id, stack)
         else:
-            yield TerminalWallet(context) if via == "terminal" else PageWallet(context, port, stack)
+            yield PageWallet(context, port, project_id, stack)

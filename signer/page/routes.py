@@ -10,7 +10,9 @@ from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
 from signer import qr
 from signer.page.gate import HEADERS, Gate
-from signer.page.steps import Pairing, Signing, Stage, Step
+from signer.page.phone import Phone
+from signer.page.steps import Pairing, Signing, Stage, Step, as_problem
+from signer.pairing import AnotherAccount
 from signer.pictures import codes_in
 from signer.sources import MAX_FILE_BYTES
 from signer.ur import MAX_SEQUENCE
@@ -43,7 +45,7 @@ class _Frame(msgspec.Struct):
     shown: Annotated[int, msgspec.Meta(ge=0)]
 
 
-def application(gate: Gate, stage: Stage) -> web.Application:
+def application(gate: Gate, stage: Stage, phone: Phone) -> web.Application:
     folder = resources.files("signer.page") / "static"
     files = {file.name: file.read_bytes() for file in folder.iterdir()}
 
@@ -55,7 +57,7 @@ def application(gate: Gate, stage: Stage) -> web.Application:
             return _refusal(request, error, 403)
         if request.method == "POST":
             try:
-                return web.json_response(await _post(stage, name, request))
+                return web.json_response(await _post(stage, phone, name, request))
             except MandateError as error:
                 return _refusal(request, error, 413 if error.code == "too-large" else 400)
         if name not in files:
@@ -72,7 +74,7 @@ def application(gate: Gate, stage: Stage) -> web.Application:
     return app
 
 
-async def _post(stage: Stage, action: str, request: web.Request) -> Any:
+async def _post(stage: Stage, phone: Phone, action: str, request: web.Request) -> Any:
     limit = _BODY_LIMITS.get(action, MAX_JSON_BYTES)
     if request.content_length is None:
         raise _bad_request()
@@ -85,6 +87,8 @@ async def _post(stage: Stage, action: str, request: web.Request) -> Any:
     step = stage.step
     if step is None or request.query.get("turn") != str(stage.turn):
         raise MandateError("step-over", "that step is over")
+    if action == "phone":
+        return phone.begin(step)
     reply = _act(step, action, body)
     stage.refresh(step)
     return reply
@@ -105,6 +109,12 @@ def _act(step: Step, action: str, body: bytes) -> Any:
             return step.pick(parse_address(_parse(body, str)))
         case Pairing(), "connect":
             return step.connect(_parse(body, _Wallet).addresses())
+        case Pairing(), "offer":
+            return step.offer(_parse(body, _Wallet).addresses())
+        case Pairing(), "more":
+            return step.list_more()
+        case Signing(), "another-account" if step.ask.can_change_account:
+            return step.result.set_exception(AnotherAccount())
         case Signing(), "code":
             frame = _parse(body, _Frame)
             return step.frame(frame.fragment, frame.shown % MAX_SEQUENCE + 1)
@@ -133,5 +143,4 @@ def _bad_request() -> MandateError:
 def _refusal(request: web.Request, error: MandateError, status: int) -> web.Response:
     if request.method == "GET":
         return web.Response(text=f"mandate: {error.message}\n{error.hint}\n", status=status)
-    details = {"code": error.code, "message": error.message, "hint": error.hint}
-    return web.json_response({"error": details}, status=status)
+    return web.json_response({"error": as_problem(error)}, status=status)

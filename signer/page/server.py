@@ -1,30 +1,37 @@
 """The page as a ceremony uses it: blocking calls, with the server on a thread of its own."""
 
-import asyncio
 import os
 import socket
-import threading
-from collections.abc import Coroutine
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Self
 
 from aiohttp import web
 
 from mandate.approvals import Signed
 from mandate.errors import MandateError
 from mandate.ethereum import Address
+from signer.background import Background
 from signer.page.gate import Gate
+from signer.page.phone import Phone
 from signer.page.routes import application
 from signer.page.steps import Pairing, Signing, Stage, Step, View, waiting
-from signer.pairing import Account
+from signer.pairing import Account, Choice
 from signer.request import Ask
+from signer.walletconnect.session import Session
 
 _FAREWELL_S = 2  # How long a browser gets to fetch the last screen; it may have been closed.
 
 
+def _no_relay() -> Session:
+    raise MandateError("no-relay", "this page has no WalletConnect relay", "use another wallet")
+
+
 class Page:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, new_session: Callable[[], Session] = _no_relay) -> None:
         self.port = port
         self._stage = Stage()
+        self._phone = Phone(self._stage, new_session)
+        self._pairing: Pairing | None = None
         self._answered: list[Ask] = []
         self._finished = False
 
@@ -34,17 +41,15 @@ class Page:
         self._gate = Gate(self.port)
         self.url = self._gate.url
         self._runner = web.AppRunner(
-            application(self._gate, self._stage),
+            application(self._gate, self._stage, self._phone),
             access_log=None,  # Every URL holds the page's secret token.
             auto_decompress=False,  # A compressed body could grow past the checked length.
             handler_cancellation=True,
             shutdown_timeout=0.5,
         )
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="page", daemon=True)
-        self._thread.start()
-        self._run(self._runner.setup())
-        self._run(web.SockSite(self._runner, listener).start())
+        self._background = Background()
+        self._background.run(self._runner.setup())
+        self._background.run(web.SockSite(self._runner, listener).start())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -56,16 +61,21 @@ class Page:
             else:
                 self.finish("Stopped", _why_stopped(error), ok=False)
         finally:
-            self._run(self._runner.cleanup())
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+            self._background.run(self._phone.close())
+            self._background.run(self._runner.cleanup())
+            self._background.close()
 
     def pair(self, owner: Address | None = None) -> Account | Address:
         """A QR wallet's account, or a browser wallet's address."""
-        step = Pairing(owner)
+        step = Pairing(owner, Choice(confirms=False), None)
         self._show(step)
         return step.result.result()
+
+    def choose(self, choice: Choice) -> Account | Address:
+        """Like `pair`, for when any account may be the owner."""
+        self._pairing = Pairing(None, choice, self._pairing)
+        self._show(self._pairing)
+        return self._pairing.result.result()
 
     def sign(self, ask: Ask, step: int, total: int) -> Signed:
         """The owner's checked signature. From a browser wallet, it is for that wallet's chain."""
@@ -78,17 +88,14 @@ class Page:
     def wait(self, text: str) -> None:
         self._show(waiting(text))
 
-    def finish(self, title: str, text: str, ok: bool = True) -> None:
+    def finish(self, title: str, text: str, ok: bool = True, details: Sequence[str] = ()) -> None:
         self._finished = True
-        self._show({"kind": "end", "title": title, "text": text, "ok": ok})
+        self._show({"kind": "end", "title": title, "text": text, "ok": ok, "details": details})
         if self._gate.claimed:
             self._stage.end_seen.wait(_FAREWELL_S)
 
     def _show(self, scene: Step | View) -> None:
-        self._loop.call_soon_threadsafe(self._stage.show, scene)
-
-    def _run(self, work: Coroutine[Any, Any, None]) -> None:
-        asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        self._background.loop.call_soon_threadsafe(self._stage.show, scene)
 
 
 def _why_stopped(error: BaseException) -> str:

@@ -1,68 +1,98 @@
 """What the page asks at each step, and which answers end it. The browser decides nothing."""
 
 import asyncio
-import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from mandate import card
 from mandate.approvals import Signed
 from mandate.errors import MandateError
-from mandate.ethereum import Address, Signature
+from mandate.ethereum import Address
 from mandate.terms import MANDATE_SCHEMAS, Terms
 from signer import qr
 from signer.kinds import Item
-from signer.pairing import Account, accounts_in
-from signer.request import Ask, match_answer, request_ur
+from signer.pairing import (
+    LISTED_PER_KEY,
+    SEARCHED_PER_KEY,
+    Account,
+    Choice,
+    accounts_in,
+    address_of,
+)
+from signer.request import Ask, match_answer, request_ur, require_owner, take_wallet_signature
 from signer.sources import Scanner
 from signer.ur import ur_part
 
 View = dict[str, Any]
-_SEARCHED_PER_KEY = 20
 _LONGEST_POLL_S = 20
 
 
 class Pairing:
-    def __init__(self, owner: Address | None) -> None:
+    """With no `owner`, a wallet's accounts are listed and the person picks one."""
+
+    def __init__(self, owner: Address | None, choice: Choice, earlier: "Pairing | None") -> None:
         self.result: Future[Account | Address] = Future()
         self.scanner = Scanner()
-        self._owner = owner
-        self._accounts: list[Account] = []
+        self._owner, self._choice = owner, choice
+        # What the wallet offered before stays on the page, so that another account is one click.
+        self._sync_codes: Sequence[Item] = earlier._sync_codes if earlier else ()
+        self._accounts: Sequence[Account | Address] = earlier._accounts if earlier else ()
+        self._per_key: int = earlier._per_key if earlier else LISTED_PER_KEY
+        if choice.known:
+            self._accounts = [choice.known]
 
     def view(self) -> View:
-        accounts = [{"address": each.address, "path": each.path} for each in self._accounts]
-        title = "Connect your wallet"
-        return {"kind": "pair", "title": title, "owner": self._owner, "accounts": accounts}
+        accounts = [
+            {"address": address_of(each), "path": each.path if isinstance(each, Account) else ""}
+            for each in self._accounts
+        ]
+        return {
+            "kind": "pair",
+            "title": "Confirm your account" if accounts else "Connect your wallet",
+            "owner": self._owner,
+            "accounts": accounts,
+            "hasMore": len(accounts) >= self._per_key < SEARCHED_PER_KEY and bool(self._sync_codes),
+            "problem": as_problem(self._choice.problem) if self._choice.problem else None,
+        }
 
     def take(self, items: Sequence[Item]) -> None:
-        if self._owner is None:
-            self._accounts = accounts_in(items)
-            return
-        offered = {each.address: each for each in accounts_in(items, _SEARCHED_PER_KEY)}
-        _require_owner(list(offered), self._owner)
-        self.result.set_result(offered[self._owner])
+        if self._owner:
+            offered = {each.address: each for each in accounts_in(items, SEARCHED_PER_KEY)}
+            require_owner(list(offered), self._owner)
+            self.result.set_result(offered[self._owner])
+        elif items != self._sync_codes:  # The camera reports the same code many times.
+            self._accounts, self._sync_codes = accounts_in(items, self._per_key), items
+
+    def list_more(self) -> None:
+        self._per_key = min(self._per_key + LISTED_PER_KEY, SEARCHED_PER_KEY)
+        self._accounts = accounts_in(self._sync_codes, self._per_key)
 
     def pick(self, address: Address) -> None:
         for account in self._accounts:
-            if account.address == address:
+            if address_of(account) == address:
                 return self.result.set_result(account)
-        raise MandateError("no-account", "the sync code has no such account", "scan it again")
+        raise MandateError("no-account", "the wallet offers no such account", "connect it again")
+
+    def offer(self, addresses: Sequence[Address]) -> None:
+        if self._owner is None:
+            self._accounts, self._sync_codes = addresses, ()
 
     def connect(self, addresses: Sequence[Address]) -> None:
-        owner = self._owner or addresses[0]
-        _require_owner(addresses, owner)
-        self.result.set_result(owner)
+        self.offer(addresses)
+        if self._owner or not self._choice.confirms:
+            owner = self._owner or addresses[0]
+            require_owner(addresses, owner)
+            self.result.set_result(owner)
 
 
 class Signing:
     def __init__(self, ask: Ask, step: int, total: int, earlier: Sequence[Ask]) -> None:
         self.result: Future[Signed] = Future()
         self.scanner = Scanner()
-        self._ask = ask
+        self.ask = ask
         self._earlier = earlier
         self._view = {
             "kind": "sign",
@@ -73,6 +103,10 @@ class Signing:
             "paired": ask.account is not None,
             "rows": _rows(ask),
             "notes": ask.notes,
+            "changes": sorted(ask.changes, key=lambda change: not change[3]),  # Wider ones first.
+            "warnings": ask.warnings,
+            "ifUnsigned": ask.if_unsigned,
+            "canChangeAccount": ask.can_change_account,
         }
 
     def view(self) -> View:
@@ -80,36 +114,25 @@ class Signing:
 
     def frame(self, max_fragment: int, sequence: int) -> list[str]:
         """One frame of the request, as rows of 0 and 1."""
-        ur = request_ur(self._ask)
+        ur = request_ur(self.ask)
         text, version = ur_part(ur, max_fragment, sequence), qr.version_for(ur, max_fragment)
-        return ["".join("01"[dark] for dark in row) for row in qr.modules_of(text, version)]
+        return as_rows(qr.modules_of(text, version))
 
     def take(self, items: Sequence[Item]) -> None:
         errors = []
         for item in items:
             try:
-                return self.result.set_result(match_answer(item, [self._ask])[1])
+                return self.result.set_result(match_answer(item, [self.ask])[1])
             except MandateError as error:
                 errors.append(self._as_old_answer(item) or error)
         raise errors[0]
 
     def typed_data(self, addresses: Sequence[Address], chain_id: int) -> str:
-        _require_owner(addresses, self._ask.owner)
-        return self._on_chain(chain_id).data.to_bytes().decode()
+        require_owner(addresses, self.ask.owner)
+        return self.ask.on_chain(chain_id).data.to_bytes().decode()
 
     def take_from_wallet(self, text: str, chain_id: int) -> None:
-        if not re.fullmatch(r"0x[0-9a-fA-F]{130}", text):
-            raise MandateError(
-                "bad-signature",
-                "the wallet's answer is not a plain 65-byte signature",
-                "use an ordinary account; a smart-contract wallet cannot own a mandate",
-            )
-        signature = Signature.from_bytes(bytes.fromhex(text[2:]))
-        self.result.set_result(match_answer(signature, [self._on_chain(chain_id)])[1])
-
-    def _on_chain(self, chain_id: int) -> Ask:
-        # Browser wallets refuse typed data for any chain but their active one.
-        return replace(self._ask, data=replace(self._ask.data, chain_id=chain_id))
+        self.result.set_result(take_wallet_signature(text, self.ask.on_chain(chain_id)))
 
     def _as_old_answer(self, item: Item) -> MandateError | None:
         try:
@@ -137,14 +160,23 @@ class Stage:
         self.end_seen = threading.Event()
         self.step: Step | None = None
         self.turn = 0  # Each request names its turn, so a late one cannot answer the next step.
+        self.work: asyncio.Task[None] | None = None  # A phone's part in the current step.
+        self._phone: View = {"connected": False}
         self._revision = 0
         self._view = waiting("Getting ready")
         self._changed = asyncio.Event()
 
     def show(self, scene: Step | View) -> None:
         self.turn += 1
+        if self.work:
+            self.work.cancel()
+        self._phone = {"connected": self._phone["connected"]}
         self.step = None if isinstance(scene, dict) else scene
         self._publish(scene if isinstance(scene, dict) else scene.view())
+
+    def show_phone(self, **phone: Any) -> None:
+        self._phone = phone
+        self._publish(self._view)
 
     def refresh(self, step: Step) -> None:
         if step.result.done():
@@ -159,7 +191,7 @@ class Stage:
                 await asyncio.wait_for(self._changed.wait(), _LONGEST_POLL_S)
         if self._view["kind"] == "end":
             self.end_seen.set()
-        return {**self._view, "turn": self.turn, "revision": self._revision}
+        return {**self._view, "phone": self._phone, "turn": self.turn, "revision": self._revision}
 
     def _publish(self, view: View) -> None:
         self._view = view
@@ -175,10 +207,9 @@ def _rows(ask: Ask) -> list[tuple[str, str, str]]:
     return [(name, str(message[name]), meanings.get(name, "")) for name in ask.data.schema.fields]
 
 
-def _require_owner(addresses: Sequence[Address], owner: Address) -> None:
-    if owner not in addresses:
-        raise MandateError(
-            "wrong-account",
-            f"the wallet offers {addresses[0]}, but the owner is {owner}",
-            "switch to the owner's account in the wallet, then try again",
-        )
+def as_rows(modules: qr.Modules) -> list[str]:
+    return ["".join("01"[dark] for dark in row) for row in modules]
+
+
+def as_problem(error: MandateError) -> View:
+    return {"code": error.code, "message": error.message, "hint": error.hint}

@@ -9,13 +9,18 @@ Each action waits for its step to appear, and then for the page to move on. With
 waits for the page's notice instead, and returns the text.
 """
 
+import asyncio
 import itertools
 import json
+import os
+import re
 import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import qrcode
 from PIL import Image
@@ -23,10 +28,12 @@ from playwright.sync_api import sync_playwright
 
 from signer.pictures import codes_in
 from signer.ur import Decoder
+from tests.support.cli import signature
 from tests.support.outside import program
 from tests.support.phone import OWNER, Phone, PhoneRefused
 
 LAPTOP = {"width": 1366, "height": 650}
+PHONE_SCREEN = {"width": 390, "height": 720}
 PATIENCE_S = 60
 _ANNOUNCE = """
 addEventListener("eip6963:requestProvider", () => {
@@ -36,7 +43,8 @@ addEventListener("eip6963:requestProvider", () => {
     if (error) throw Object.assign(new Error(error.message), error);
     return result;
   };
-  const detail = { info, provider: { request } };
+  const on = (name, listener) => addEventListener(name, (event) => listener(event.detail));
+  const detail = { info, provider: { request, on } };
   dispatchEvent(new CustomEvent("eip6963:announceProvider", { detail }));
 });
 """
@@ -51,6 +59,13 @@ class Wallet:
     rejects: bool = False
     phone: Phone = field(default_factory=Phone)
     signed: list = field(default_factory=list)
+
+    @classmethod
+    def of(cls, owner):
+        """One that signs in this process, which is quicker."""
+        return cls(
+            address=owner.address, phone=SimpleNamespace(sign_json=partial(signature, owner))
+        )
 
     def request(self, method, params):
         if method == "eth_requestAccounts":
@@ -125,6 +140,23 @@ class Person:
         self.tab.emulate_media(color_scheme=theme)
         self.tab.screenshot(path=path)
 
+    def shoot(self, name):
+        """With SCREENSHOTS set to a folder, saves the page there, dark and light."""
+        if folder := os.environ.get("SCREENSHOTS"):
+            for theme in ("dark", "light"):
+                self.screenshot(Path(folder) / f"{name}-{theme}.png", theme)
+
+    def warnings(self):
+        return self.tab.inner_text("#warnings:visible")
+
+    def switch_account(self, wallet, owner):
+        wallet.address, wallet.phone = owner.address, Wallet.of(owner).phone
+        event = "(detail) => dispatchEvent(new CustomEvent('accountsChanged', { detail }))"
+        self.tab.evaluate(event, [owner.address.lower()])
+
+    def pick(self, address):
+        return self.step("pair", self.tab.locator("#accounts button", has_text=address).click)
+
     def hold_up(self, parts):
         """Puts these codes before the camera, and leaves them there."""
         self.camera.show(parts)
@@ -171,7 +203,20 @@ class Person:
         return self.step("sign", lambda: self.paste(self.read_answer(phone)), refused)
 
     def connect_wallet(self, refused=False):
-        return self.step("pair", lambda: self.tab.click("#wallets button"), refused)
+        """Also confirms the account, if the page asks for that."""
+
+        def act():
+            turn = self.tab.get_attribute("body", "data-turn")
+            with self.tab.expect_response(re.compile("/connect")):
+                self.tab.click("#wallets button")
+            if not refused:
+                offered = self.tab.locator("#accounts button", has_text="Use this account")
+                moved_on = self.tab.locator(f'body:not([data-turn="{turn}"])')
+                moved_on.or_(offered).first.wait_for()
+                if not moved_on.count():
+                    offered.click()
+
+        return self.step("pair", act, refused)
 
     def sign_with_wallet(self, refused=False):
         return self.step("sign", lambda: self.tab.click("#wallets button"), refused)
@@ -187,12 +232,11 @@ class Person:
 
 
 @contextmanager
-def visit(url, wallet=None, allow_camera=True):
-    """Also fails if the page throws, breaks its CSP or fetches anything from elsewhere."""
-    faults = []
+def browser(allow_camera=True):
+    """One Chromium for several visits. It gives a function like `visit`."""
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         camera = Camera(Path(folder) / "camera.y4m")
-        browser = playwright.chromium.launch(
+        chromium = playwright.chromium.launch(
             executable_path=program("chromium", "chromium-browser", "google-chrome"),
             args=[
                 "--use-fake-device-for-media-stream",
@@ -200,7 +244,39 @@ def visit(url, wallet=None, allow_camera=True):
                 "--use-fake-ui-for-media-stream" + ("" if allow_camera else "=deny"),
             ],
         )
-        tab = browser.new_context(viewport=LAPTOP).new_page()
+        # Playwright marks its loop as running on this thread, where the tests between two visits
+        # need to run loops of their own.
+        loop = asyncio.get_running_loop()
+
+        @contextmanager
+        def open_tab(*arguments):
+            asyncio._set_running_loop(loop)
+            try:
+                with _open_tab(chromium, camera, *arguments) as person:
+                    yield person
+            finally:
+                asyncio._set_running_loop(None)
+
+        asyncio._set_running_loop(None)
+        try:
+            yield open_tab
+        finally:
+            asyncio._set_running_loop(loop)
+            chromium.close()
+
+
+@contextmanager
+def visit(url, wallet=None, allow_camera=True):
+    """Also fails if the page throws, breaks its CSP or fetches anything from elsewhere."""
+    with browser(allow_camera) as open_tab, open_tab(url, wallet) as person:
+        yield person
+
+
+@contextmanager
+def _open_tab(chromium, camera, url, wallet=None, screen=LAPTOP):
+    faults = []
+    with chromium.new_context(viewport=screen) as context:
+        tab = context.new_page()
         tab.set_default_timeout(PATIENCE_S * 1000)
         tab.on("pageerror", lambda error: faults.append(error))
         tab.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
@@ -209,8 +285,5 @@ def visit(url, wallet=None, allow_camera=True):
             tab.expose_function("testWallet", lambda method, params: wallet.request(method, params))
             tab.add_init_script(_ANNOUNCE)
         tab.goto(url)
-        try:
-            yield Person(tab, camera)
-        finally:
-            browser.close()
+        yield Person(tab, camera)
     assert not faults

@@ -8,15 +8,18 @@ import fcntl
 import io
 import json
 import os
+import queue
 import re
 import select
 import struct
 import subprocess
 import sys
 import termios
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from types import SimpleNamespace
 from unittest import mock
 
 from agentkey.home import Home
@@ -109,6 +112,31 @@ class Cli:
                 main()
             except SystemExit as end:
                 return Result(end.code, out.getvalue(), err.getvalue())
+
+    @contextmanager
+    def at_page(self, *arguments):
+        """Runs the command on a thread. Gives the page's `url`, and afterwards its `result`."""
+        from signer.page.server import Page
+
+        urls, run, enter = queue.Queue(), SimpleNamespace(), Page.__enter__
+
+        def tell_url(page):
+            urls.put(enter(page).url)
+            return page
+
+        def work():
+            run.result = self.run(*arguments, "--port", "0")
+            urls.put(None)
+
+        # A daemon, since a step that a failed test leaves unanswered never returns.
+        thread = threading.Thread(target=work, daemon=True)
+        with mock.patch.object(Page, "__enter__", tell_url):
+            thread.start()
+            run.url = urls.get(timeout=PATIENCE_S)
+        assert run.url, run.result.text
+        yield run
+        thread.join(PATIENCE_S)
+        assert not thread.is_alive()
 
     def ok(self, *arguments, **keywords):
         result = self.run(*arguments, **keywords)

@@ -1,8 +1,13 @@
 """What tests need from outside the project. Absent, it skips the test; in CI it fails it."""
 
+import fcntl
+import functools
+import hashlib
 import json
 import os
 import shutil
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -31,3 +36,21 @@ def vectors(relative):
 def program(*names):
     """The path of the first of these programs that is installed."""
     return next(filter(None, map(shutil.which, names)), None) or absent(names[0])
+
+
+@functools.cache
+def node_folder(name, script):
+    """A folder with a shared script and its packages, installed once for all runs and workers."""
+    files = [shared(f"{name}/package.json"), shared(f"{name}/{script}")]
+    version = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
+    folder = Path(tempfile.gettempdir()) / f"mandate-{name}-{os.getuid()}-{version}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "installed").exists():
+            for path in files:
+                shutil.copyfile(path, folder / path.name)
+            command = [program("npm"), "install", "--ignore-scripts", "--no-audit", "--no-fund"]
+            subprocess.run(command, cwd=folder, check=True)
+            (folder / "installed").touch()
+    return folder

@@ -1,17 +1,10 @@
 """An offline QR wallet made of Keystone's libraries and viem, which shares no code with ours."""
 
-import fcntl
-import functools
-import hashlib
 import json
-import os
 import re
-import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
-from tests.support.outside import PROJECT, program, shared
+from tests.support.outside import PROJECT, node_folder, program
 
 OWNER = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266"
 FORMS = ("hdkey", "account", "multi", "legacy", "airgap")  # Only legacy's first is not OWNER.
@@ -23,22 +16,8 @@ class PhoneRefused(Exception):
     pass
 
 
-@functools.cache
 def phone_dir():
-    """A folder with phone.mjs and its packages, installed once for all runs and workers."""
-    files = [shared("phone/package.json"), shared("phone/phone.mjs")]
-    version = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
-    folder = Path(tempfile.gettempdir()) / f"mandate-phone-{os.getuid()}-{version}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "installed").exists():
-            for path in files:
-                shutil.copyfile(path, folder / path.name)
-            command = [program("npm"), "install", "--ignore-scripts", "--no-audit", "--no-fund"]
-            subprocess.run(command, cwd=folder, check=True)
-            (folder / "installed").touch()
-    return folder
+    return node_folder("phone", "phone.mjs")
 
 
 class Phone:

@@ -9,9 +9,10 @@ export async function showCode(view) {
   for (let shown = 0; current === view && view.kind === "sign"; shown++) {
     const pause = sleep(Number($("speed").value));
     const fragment = Number($("density").value);
+    const isShown = $("request").offsetParent !== null;
     // The main loop reports a lost server; here a missed frame is just skipped.
-    const rows = await post("code", view.turn, { fragment, shown }).catch(() => null);
-    if (rows && current === view) draw(rows);
+    const rows = isShown && await post("code", view.turn, { fragment, shown }).catch(() => null);
+    if (rows && current === view) draw($("code"), rows);
     await pause;
   }
 }
@@ -21,13 +22,13 @@ $("density").onchange = () => {
   // A wallet that has read one frame ignores every frame of another size.
   hush();
   tell(new Problem("density", "the code has changed",
-    "if the wallet had begun to read it, close its scanner and open it again"), true);
+    "if the wallet had begun to read it, close its scanner and open it again"), { calm: true });
 };
 
-function draw(rows) {
-  const canvas = $("code");
+export function draw(canvas, rows) {
+  const paper = canvas.parentElement;
   // Whole device pixels for each module, or their edges blur.
-  const room = Math.min($("paper").clientWidth, $("paper").clientHeight) * devicePixelRatio;
+  const room = Math.min(paper.clientWidth, paper.clientHeight) * devicePixelRatio;
   const side = Math.floor(room / rows.length) * rows.length;
   canvas.style.width = `${side / devicePixelRatio}px`;
   canvas.width = canvas.height = rows.length;

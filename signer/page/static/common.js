@@ -10,6 +10,12 @@ export function element(tag, ...children) {
   return made;
 }
 
+const withCode = (text) => text.split("`").map((part, index) => index % 2 ? element("code", part) : part);
+
+// Lines from the command, where an indented one is an item under the line before it.
+export const paragraphs = (lines) => lines.map((line) =>
+  Object.assign(element("p", ...withCode(line.trim())), { className: line.startsWith(" ") ? "item" : "" }));
+
 export class Problem extends Error {
   constructor(code, message, hint) {
     super(message);
@@ -39,7 +45,8 @@ export async function post(action, turn, value) {
   return reply;
 }
 
-export function tell(problem, calm = false) {
+// `ifUnsigned` says how things stand while the current request has no signature.
+export function tell(problem, { calm = false, ifUnsigned = "" } = {}) {
   if (problem.code === "step-over") return;
   const cause = sentence(problem.message);
   // The camera reports the same code many times a second; a screen reader should hear it once.
@@ -47,7 +54,7 @@ export function tell(problem, calm = false) {
   const outranked = calm && !$("notice").classList.contains("calm");
   if (!$("notice").hidden && (repeated || outranked)) return;
   $("cause").textContent = cause;
-  $("remedy").textContent = sentence(problem.hint ?? "reload the page");
+  $("remedy").textContent = `${ifUnsigned} ${sentence(problem.hint ?? "reload the page")}`.trim();
   $("notice").classList.toggle("calm", calm);
   $("notice").hidden = false;
 }

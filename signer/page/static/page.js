@@ -1,23 +1,37 @@
 // Follows the command in the terminal from step to step.
 import { showCode } from "./code.js";
-import { $, element, hush, post, sentence, sleep, tell } from "./common.js";
+import { $, element, hush, paragraphs, post, sentence, sleep, tell } from "./common.js";
+import { showPhone } from "./phone.js";
 import { readFor } from "./reader.js";
 import { offerWallets } from "./wallets.js";
 
 const RETRY_MS = 1500;
 const FEW_ROWS = 6;
+let shownTurn;
 
 function showPairing(view) {
+  const listed = $("accounts").children.length;
+  const wasOnMore = document.activeElement === $("more");
   $("accounts").replaceChildren(...view.accounts.map(({ address, path }) => {
-    const button = element("button", element("code", address), element("small", path));
+    const button = element("button", element("code", address), element("small", path || "Use this account"));
     button.onclick = () => post("pick", view.turn, address).catch(tell);
     return button;
   }));
+  $("more").hidden = !view.hasMore;
+  $("more").onclick = () => post("more", view.turn, null).catch(tell);
+  if (wasOnMore) $("accounts").children[listed]?.focus();
   $("how").hidden = view.accounts.length > 0;
   $("choice").hidden = view.accounts.length === 0;
   $("owner").textContent = view.owner;
   $("expected").hidden = !view.owner;
-  $("then-pick").hidden = Boolean(view.owner);
+  const { problem } = view;
+  $("warnings").replaceChildren(...paragraphs(problem ? [problem.message, problem.hint].map(sentence) : []));
+}
+
+function showChanges(changes) {
+  $("changes").replaceChildren(...changes.map(([name, was, now, wider]) => Object.assign(
+    element("li", element("b", wider ? "WIDER" : "narrower"), " ", element("span", `${name}: ${was} → `, element("strong", now))),
+    { className: wider ? "wider" : "" })));
 }
 
 function showSigning(view) {
@@ -29,11 +43,17 @@ function showSigning(view) {
   $("rows").classList.toggle("short", view.rows.length < FEW_ROWS);
   $("notes").replaceChildren(...view.notes.map((note) => element("li", note)));
   $("unpaired").hidden = view.paired;
+  $("warnings").replaceChildren(...paragraphs(view.warnings));
+  showChanges(view.changes);
+  $("signer").textContent = view.owner;
+  $("change").hidden = !view.canChangeAccount;
+  $("change").onclick = () => post("another-account", view.turn, null).catch(tell);
 }
 
-function showRest({ kind, title, text, ok }) {
+function showRest({ kind, title, text, ok, details = [] }) {
   $("headline").textContent = title;
   $("text").textContent = text ?? "Keep this page open. It goes on by itself.";
+  $("details").replaceChildren(...paragraphs(details));
   $("mark").textContent = kind === "wait" ? "···" : ok ? "✓" : "!";
   $("mark").classList.toggle("stopped", ok === false);
 }
@@ -46,10 +66,15 @@ function show(view) {
     part.hidden = !part.dataset.for.split(" ").includes(view.kind);
   }
   Object.assign(document.body.dataset, { kind: view.kind, turn: view.turn ?? "" });
-  hush();
-  showCode(view);
-  readFor(view);
   offerWallets(view);
+  if (view.turn !== shownTurn) {
+    shownTurn = view.turn;
+    hush();
+    showCode(view);
+    readFor(view);
+    $(view.kind === "pair" || view.kind === "sign" ? "title" : "headline").focus();
+  }
+  showPhone(view);
 }
 
 async function follow() {

@@ -69,7 +69,7 @@ async function send(action, view, blob) {
     const progress = await post(action, view.turn, blob);
     if (view === current) showProgress(progress);
   } catch (problem) {
-    if (view === current) tell(problem, action === "camera" && STILL_IN_VIEW.includes(problem.code));
+    if (view === current) tell(problem, { calm: action === "camera" && STILL_IN_VIEW.includes(problem.code) });
   }
 }
 

@@ -3,9 +3,7 @@
 With SCREENSHOTS set to a folder, each step is saved there, light and dark.
 """
 
-import os
 import socket
-from pathlib import Path
 
 import pytest
 
@@ -14,12 +12,6 @@ from tests.support.browser import Wallet, visit
 from tests.support.cli import FORMAT_2, LIMITS
 from tests.support.owner import PASSWORD
 from tests.support.phone import OTHER_OWNER, OWNER, Phone, viem_accepts
-
-
-def shoot(person, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        for theme in ("dark", "light"):
-            person.screenshot(Path(folder) / f"{name}-{theme}.png", theme)
 
 
 def assert_done(cli, person, terminal, listed):
@@ -35,11 +27,11 @@ def test_pairing_and_a_whole_ceremony_by_camera(cli, listed):
     phone, flags = Phone(), (*LIMITS, *FORMAT_2, "--port", "0")
     with cli.start("new", *flags) as terminal, visit(terminal.page_url()) as person:
         person.at("pair")
-        shoot(person, "1-pair")
+        person.shoot("1-pair")
         person.pair_by_camera(phone, OWNER)
         terminal.answer("Choose a password.*: ", PASSWORD)
         assert "password in the terminal" in person.at("wait")
-        shoot(person, "2-password")
+        person.shoot("2-password")
         terminal.answer("Type it again: ", PASSWORD)
         terminal.answer("Go on to the wallet", "y")
         shown = person.terms()
@@ -47,13 +39,13 @@ def test_pairing_and_a_whole_ceremony_by_camera(cli, listed):
         answer = person.read_answer(phone)
         assert shown == {name: str(value) for name, value in phone.shown["message"].items()}
         assert shown["maxLoss"] == "close out at 60 USD lost"
-        shoot(person, "3-mandate")
+        person.shoot("3-mandate")
         person.step("sign", lambda: person.hold_up(answer))
         assert "ignored" in person.notice("still the answer")
-        shoot(person, "4-approval")
+        person.shoot("4-approval")
         person.sign_by_camera(phone)
         assert_done(cli, person, terminal, listed)
-        shoot(person, "5-done")
+        person.shoot("5-done")
     assert "ssh " not in terminal.text
 
 
@@ -70,11 +62,11 @@ def test_a_whole_ceremony_with_a_browser_wallet(cli, listed, chain_id):
         notice = person.step("pair", lambda: person.hold_up([]), refused=True)
         assert "refused the camera" in notice
         assert "paste" in notice
-        shoot(person, "6-no-camera")
+        person.shoot("6-no-camera")
         person.connect_wallet()
         wallet.address = OTHER_OWNER
         assert "Switch to the owner's account" in person.sign_with_wallet(refused=True)
-        shoot(person, "7-wrong-account")
+        person.shoot("7-wrong-account")
         wallet.address, wallet.rejects = OWNER, True
         assert "rejected in Test Wallet" in person.sign_with_wallet(refused=True)
         wallet.rejects = False
@@ -95,7 +87,7 @@ def test_pair_amend_rotate_and_revoke_all_use_the_page(cli, other, listed):
                 person.connect_wallet()
             if shows:
                 assert shows in person.at("sign")
-                shoot(person, f"9-{arguments[0]}")
+                person.shoot(f"9-{arguments[0]}")
             for _ in range(signatures):
                 person.sign_with_wallet()
             ending = person.ending()
@@ -106,7 +98,7 @@ def test_pair_amend_rotate_and_revoke_all_use_the_page(cli, other, listed):
     assert OWNER in at_page(cli, "pair", connects=True)
     at_page(cli, "new", *LIMITS, *quietly, signatures=2)
     amend = ("amend", "--max-order", "200", "--max-leverage", "2", *quietly)
-    assert "Amended" in at_page(cli, *amend, signatures=1, shows="WIDER maxOrder: 100 USD -> 200")
+    assert "Amended" in at_page(cli, *amend, signatures=1, shows="WIDER maxOrder: 100 USD → 200")
     assert at_page(cli, "rotate", *quietly, signatures=2).count(listed(OWNER)[0]) == 1
     revoke = ("revoke", "--network", "testnet", "--yes")
     assert "Revoked" in at_page(other, *revoke, connects=True, signatures=1, shows="revocation")
@@ -123,7 +115,7 @@ def test_an_approval_that_grew_old_is_named_on_the_page_and_in_the_terminal(cli,
         for text in (person.ending(), terminal.expect("error: approval-too-old.*\n")[0]):
             assert "two days" in text
             assert "--restart" in text
-        shoot(person, "8-too-old")
+        person.shoot("8-too-old")
         assert terminal.wait() == 1
 
 

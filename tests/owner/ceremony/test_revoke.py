@@ -45,6 +45,7 @@ def test_a_clean_computer_lists_the_agents_and_ends_the_one_chosen(
         "owner": owner.address,
         "network": "testnet",
         "venueUrl": other.venue_url,
+        "positions": [],
         "restingOrders": [],
         "builders": [],
     }

@@ -37,7 +37,10 @@ def test_an_approval_sent_after_a_revocation_is_warned_of_and_found(live, other,
 
 def test_a_revocation_that_finds_nothing_says_where_it_looked(other, owner):
     revoke = ("revoke", "--via", "terminal", "--owner", owner.address, "--network", "testnet")
-    assert f"{owner.address} on testnet, at {other.venue_url}" in other.ok(*revoke).text
+    text = other.ok(*revoke).text
+    assert f"{owner.address} on testnet, at {other.venue_url}" in text
+    assert "No key was revoked" in text
+    assert "it is still live" in text
     assert other.venue_url in other.fails("choose-agent", *revoke, "--agent", "mine")
 
 

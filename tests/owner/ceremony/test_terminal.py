@@ -2,6 +2,7 @@
 
 import json
 import re
+from unittest import mock
 
 from PIL import Image
 
@@ -94,8 +95,7 @@ def test_a_revocation_asks_what_to_end_and_a_small_terminal_still_serves(cli, ot
         terminal.answer("Name of the agent", cli.home.identity().agent_name)
         terminal.answer(f"{BUILDER} may still charge", "y")
         for _ in range(2):
-            data = json.loads(terminal.expect(r'(\{"[^\r]*)\r')[1])
-            terminal.answer("terminal-too-small", signature(owner, data))
+            sign_in_a_small_terminal(terminal, owner)
         assert terminal.wait() == 0
         assert "approval is withdrawn" in terminal.text
     assert listed() == []
@@ -107,3 +107,39 @@ def test_declined_terms_leave_no_ceremony(cli, owner):
         terminal.answer("Go on", "n")
         assert terminal.wait() == 1
     assert cli.findings() == {"no-mandate": "mandate new"}
+
+
+def sign_in_a_small_terminal(terminal, owner):
+    data = json.loads(terminal.expect(r'(\{"[^\r]*)\r')[1])
+    terminal.answer("terminal-too-small", signature(owner, data))
+
+
+def test_a_revocation_names_the_positions_and_offers_to_close_them(live, owner, venue, listed):
+    venue.sdk(owner.secret).market_open("BTC", True, 0.05)
+    stopped = live.ceremony("revoke", owner, patience=0)
+    assert "BTC long 0.05, worth 5,000 USD" in stopped.out
+    assert "run `mandate flatten`" in stopped.out
+    assert "still live" in stopped.err
+    with live.start("revoke", "--via", "terminal", size=(30, 10)) as terminal:
+        terminal.answer("BTC long 0.05.*`mandate flatten` first", "y")
+        terminal.answer("Password", PASSWORD)
+        terminal.expect("Flat")
+        sign_in_a_small_terminal(terminal, owner)
+        assert terminal.wait() == 0
+    assert venue.info("clearinghouseState", user=owner.address)["assetPositions"] == []
+    assert listed() == []
+
+
+def test_the_account_is_confirmed_and_can_be_changed(cli, venue):
+    sync = " ".join(Phone().sync())
+    empty, wrong, right = (a["address"] for a in cli.json("pair", sync, "--list")["accounts"][:3])
+    venue.control(balances={empty: "0"})
+    cli.ok("pair", sync)
+    flags = ("new", "--via", "terminal", *LIMITS, *cli.password)
+    assert "`mandate pair` or --owner" in cli.fails("unfunded", *flags)
+    typed = ["y", "y", sync, "1", "a", sync, "2", "n"]
+    with mock.patch("cli.context.has_tty", return_value=True):
+        result = cli.run(*flags, stdin="\n".join(typed).encode() + b"\n")
+    steps = (f"Is {empty}", "has no funds", f"as {wrong}", f"as {right}", "declined")
+    assert re.search(".*".join(steps), result.err, re.DOTALL), result.text
+    assert cli.home.identity().owner == right

@@ -1,0 +1,1 @@
+"""The dapp side of WalletConnect v2, written from its specification."""
