@@ -1,4 +1,4 @@
-"""Who may ask. A client's secret is a key that the venue has never heard of, and is not stored."""
+"""The list of clients. A client's secret has no rights at the venue, and is never stored."""
 
 import hashlib
 import re
@@ -59,7 +59,7 @@ def keep_copy(home: Home, clients: list[Client]) -> None:
 
 
 def add_client(home: Home, name: str) -> str:
-    """Returns the secret, this once."""
+    """Returns the client's secret, which cannot be read again later."""
     secret = random_secret()
     with home.editing():
         clients = read_clients(home)

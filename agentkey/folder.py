@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 def read_capped(path: Path, max_bytes: int) -> bytes:
-    """At most one byte too many, so that the caller can refuse a huge file without reading it."""
+    """Reads at most one byte past the limit, so that a huge file can be refused unread."""
     with path.open("rb") as file:
         return file.read(max_bytes + 1)
 
@@ -59,7 +59,10 @@ def _sync(descriptor: int) -> None:
 
 @contextmanager
 def _writing_in(folder: Path) -> Iterator[None]:
-    """A writer that is alone clears up after killed ones, whose files may hold a sealed key."""
+    """Deletes temporary files left by killed writers, unless another writer is active.
+
+    Those files may hold a sealed key.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(BlockingIOError):
@@ -77,7 +80,7 @@ class Folder:
         self.path = path.absolute()
 
     def has(self, name: str) -> bool:
-        """A dangling link is there; a folder that may not be looked into raises."""
+        """A dangling link counts as present. Raises if the folder cannot be searched."""
         try:
             (self.path / name).lstat()
         except FileNotFoundError:
@@ -85,7 +88,7 @@ class Folder:
         return True
 
     def read(self, name: str) -> bytes | None:
-        """None only if there is no such file: damaged is never taken for absent."""
+        """Returns None only if there is no such file. A damaged file never counts as absent."""
         try:
             if not self.has(name):
                 return None
@@ -136,7 +139,7 @@ class Folder:
 
     @contextmanager
     def lock(self, name: str, busy: MandateError, patience_seconds: float) -> Iterator[None]:
-        """Raises `busy` if another holds it for too long. The kernel frees a dead holder's."""
+        """Raises `busy` if another process holds the lock too long. A dead process releases it."""
         self.create()
         descriptor = os.open(self.path / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:

@@ -38,7 +38,7 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def new_identity(owner: Address, network: Network) -> Identity:
-    # A name of its own, since approving a name that is in use replaces the agent that has it.
+    # Each home has its own name, because approving a name in use replaces the agent that has it.
     name = f"mandate-{secrets.token_hex(4)}"
     return Identity(
         format="agent-mandate-home/1", owner=owner, network=network, agent_name=name, venue_url=None
@@ -47,7 +47,7 @@ def new_identity(owner: Address, network: Network) -> Identity:
 
 @dataclass(frozen=True, slots=True)
 class Grant:
-    """An authentic mandate, with the sealed key that it names unless only the mandate is here."""
+    """A verified mandate, with its sealed key if this home has the key."""
 
     mandate: Mandate
     key: SealedKey | None
@@ -134,7 +134,7 @@ class Home(Folder):
         raise self._empty()
 
     def newest_grant(self) -> Grant:
-        """A home that handed its key over does not see the swap, so its pending key is newest."""
+        """A home that handed its key over never sees a rotation end, so its pending key wins."""
         pending = self.pending() if self.identity().handed_over else None
         return pending or self.require_current()
 
@@ -173,7 +173,7 @@ class Home(Folder):
         return {name: grant for name in names if (grant := self._if_readable(name))}
 
     def delete_discarded(self) -> None:
-        """Once the venue has shown that another key has the name, or none."""
+        """Call this once the venue has shown that another key, or none, has the agent name."""
         for path in self.path.glob(_DISCARDED.format("*")):
             self.remove(path.name)
 
@@ -209,7 +209,7 @@ class Home(Folder):
         return self._if_readable(CURRENT)
 
     def readable_archive(self) -> list[Mandate]:
-        """For a revocation, which no damaged file may hold up."""
+        """Skips damaged files, because they must not block a revocation."""
         grants = (self._if_readable(f"{ARCHIVE}/{nonce}.json") for nonce in self._archived_nonces())
         return [grant.mandate for grant in grants if grant]
 

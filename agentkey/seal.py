@@ -91,5 +91,5 @@ def _cipher(password: str, salt: bytes, cost: SealCost) -> AESGCM:
 
 
 def _bound(owner: Address, network: Network, agent: Address) -> bytes:
-    # Whoever swaps the home's trusted owner for their own breaks the seal by doing so.
+    # The owner is authenticated too, so the key cannot be unsealed if someone replaces the owner.
     return f"agent-mandate-key/1 {owner} {network} {agent}".lower().encode()

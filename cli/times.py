@@ -36,7 +36,7 @@ _CLOCK = (
 
 
 class _Ambiguous(Exception):
-    """Says which readings there are, and what to type instead."""
+    """A time with several meanings. The message lists them and says what to type instead."""
 
 
 def parse_time(text: str, now: datetime | None = None) -> int:

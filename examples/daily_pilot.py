@@ -202,14 +202,14 @@ def parse_answer(data: bytes, markets: list[str]) -> dict[str, Any]:
         raise ValueError(f"market must be one of {', '.join(markets)}")
     for name, least, most in (("entry", Decimal("0.000001"), 10**9), ("confidence", 0, 1)):
         if type(answer[name]) is str and re.fullmatch(r"[0-9]+(\.[0-9]+)?", answer[name]):
-            answer[name] = Decimal(answer[name])  # The state spells its own numbers so.
+            answer[name] = Decimal(answer[name])  # The state gives its numbers in this form too.
         if not is_number(answer[name], least, most):
             raise ValueError(f"{name} must be a number from {least} to {most}")
     return answer
 
 
 def run_model(charter: Charter, prompt: str) -> bytes:
-    # With the secret, a model that has a shell could trade round the charter.
+    # With the secret, a model that has a shell could place orders that ignore the charter.
     environment = {k: v for k, v in os.environ.items() if k not in ("SECRET", "GUARDIAN")}
     with TemporaryFile(buffering=0) as stdin:
         stdin.write(prompt.encode())
@@ -288,16 +288,16 @@ def require_room(guardian: Guardian, orders: list[dict[str, str]]) -> None:
 
 
 def claim_day(guardian: Guardian, key: str, market: str, view: Any) -> None:
-    """Puts today's key in the journal before the model speaks, so that any outcome spends the day.
+    """Journals today's key before the model is asked, so that no later run today asks again.
 
-    Repeating the leverage that a market already has is journaled, and changes nothing.
+    It does so by repeating a market's present leverage, which is journaled and changes nothing.
     """
     unchanged = {"market": market, "leverage": view["leverage"], "mode": view["mode"]}
     guardian.call("/v1/leverage", unchanged, key)
 
 
 def fly(charter: Charter, guardian: Guardian, report: dict[str, Any]) -> str:
-    """Returns how the day ended. What led there goes into `report` as it happens."""
+    """Runs one day and returns its outcome. Each step's details are added to `report`."""
     health = guardian.call("/health")
     now = datetime.fromisoformat(health["now"])
     key = f"pilot-{now.date()}"
@@ -357,7 +357,8 @@ def main(arguments: list[str] | None = None) -> int:
     report: dict[str, Any] = {"outcome": "stopped", "orders": []}
     try:
         charter = read_charter(asked.charter)
-        if not shutil.which(charter.model[0]):  # Found out later, it would spend the day.
+        # Check now: a failure after `claim_day` would block every other run today.
+        if not shutil.which(charter.model[0]):
             raise Stop(f"{asked.charter}: the model, {charter.model[0]}, is not a command here")
         if asked.check:
             report = {"outcome": "checked", **vars(charter)}
@@ -365,7 +366,7 @@ def main(arguments: list[str] | None = None) -> int:
             report["outcome"] = fly(charter, connect(), report)
     except Stop as stop:
         report["reason"] = str(stop)
-    print(json.dumps(report, default=str))  # As JSON, a thesis cannot steer a terminal.
+    print(json.dumps(report, default=str))  # JSON escapes any terminal control codes in the thesis.
     return int(report["outcome"] == "stopped")
 
 

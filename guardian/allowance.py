@@ -11,7 +11,7 @@ _FIRST_ALLOWANCE = 10_000  # The reserve stops growing here, or a busy account's
 
 
 class Actions:
-    """Time gives no action back; only trading does. So a client's use stands until then."""
+    """The account's allowance of actions. Only trading restores it; waiting does not."""
 
     def __init__(self, elapsed: Callable[[], float]) -> None:
         self._cap: int | None = None
@@ -25,7 +25,8 @@ class Actions:
         used = max(used, min(self._used, used + self._recent.total()))
         gained = 0 if self._cap is None else max((cap - used) - (self._cap - self._used), 0)
         self._used, self._cap = used, cap
-        # What was gained frees the most modest client first, so that a loop is served last.
+        # New actions go first to the client that has used the fewest, so a runaway bot is served
+        # last.
         for client, _ in reversed((self._common + self._reserve).most_common()):
             for uses in (self._reserve, self._common):
                 freed = min(uses[client], gained)

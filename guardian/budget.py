@@ -17,14 +17,15 @@ from mandate.errors import MandateError
 from venue.weights import WEIGHT_PER_MINUTE, action_weight, info_weight
 
 _GUARDIAN = "guardian"  # No client may have this name.
-VENUE_MINUTE_SECONDS = 62  # It counts a request on arrival, which may be a moment later.
-# Of the IP address's weight. Reads before an exit have 10, the reserve 8, and 2 are spare.
+VENUE_MINUTE_SECONDS = 62  # The venue counts a request when it arrives, a little after we do.
+# Percentages of the IP address's weight. Reads before an exit have 10, the reserve 8, and 2 are
+# spare.
 _OWN_READS_PERCENT, _COMMON_PERCENT = 24, 56
 _REPORTED_WEIGHT = 20  # Each report is written to disk, so small charges are gathered first.
 
 
 class Use(Enum):
-    """Weight that is spent in no client's name."""
+    """Uses of the request weight that belong to no single client."""
 
     OWN_READS = "the guardian's reads"
     CLIENT_READS = "clients' reads"  # They are unsigned, so all of them are one party.

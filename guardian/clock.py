@@ -1,8 +1,8 @@
-"""The guardian's time is the venue's, so a local clock that jumps grants no new day."""
+"""The guardian follows the venue's time, so a local clock jump cannot reset the daily limits."""
 
 from collections.abc import Callable
 
-MAX_LAG_MS = 60_000  # No answer or push without a time on it is taken to be older than this.
+MAX_LAG_MS = 60_000  # We assume that an answer or push with no timestamp is at most this old.
 NEVER = float("-inf")
 # Between reports we count a little slowly. A local clock that runs fast would otherwise drift
 # ahead of the venue, until every reading looked old.

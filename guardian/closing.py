@@ -25,8 +25,10 @@ from venue.shapes import is_error, itemise
 
 log = logging.getLogger(__name__)
 FLATTEN_SECONDS = 30  # After this long `flatten` stops and tells the owner what remains.
-_CLOSE_OUT_REPORT_SECONDS = 60  # A close-out says so after this long, and goes on.
-_THROUGH_PERCENT = (5, 5, 5, 10)  # How far through the mark, after so many rounds with no fill.
+# After this long a close-out reports that it is stuck, and keeps trying.
+_CLOSE_OUT_REPORT_SECONDS = 60
+# How much worse than the mark to price an order, by the number of rounds with no fill.
+_THROUGH_PERCENT = (5, 5, 5, 10)
 _LONGEST_PAUSE_SECONDS = 10
 
 
@@ -121,7 +123,7 @@ class Closing:
         may_cancel: Callable[[CountedOrder], bool],
         should_stop: Callable[[list[str]], bool],
     ) -> list[str]:
-        """Goes round until nothing remains or `should_stop`. Returns what remains."""
+        """Repeats until nothing remains or `should_stop`. Returns what remains."""
         account, began_at, idle_rounds = self._account, self._clock.elapsed(), 0
         while True:
             orders = [o for o in account.orders.live.values() if may_cancel(o)]
@@ -181,8 +183,8 @@ class Closing:
             found.append(f"{resting} open orders")
         if any(order.is_unshown and order.oid not in account.orders.live for order in orders):
             found.append("an opening whose outcome the venue has not shown yet")
-        # Only a reading from after the beginning is proof. Reads that lag also hold our clock
-        # back, which the local clock shows unless it is itself far out.
+        # Only a reading dated after the start proves that a position is closed. Lagging reads also
+        # delay our venue clock. The local clock reveals that, unless it is far off itself.
         lag_ms = self._clock.wall_ms() - self._clock.now_ms()
         began_ms = (
             self._clock.now_ms() - waited * 1000 + (lag_ms if 0 < lag_ms <= MAX_LAG_MS else 0)

@@ -1,4 +1,4 @@
-"""The guardian's side of the two that watch it: the alerts process, and systemd's watchdog."""
+"""Starts and answers the alerts process, and notifies systemd's watchdog."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ async def watched(home: Home, venue_url: str) -> AsyncIterator[None]:
 def answer_alerts(
     request: dict[str, Any], situations: SituationBuilder, ledger: Ledger, budget: Budget
 ) -> dict[str, Any]:
-    """How the guardian stands. The request may ask for a read's `weight`, or `newest` entries."""
+    """The guardian's status. The request may also ask for `weight` or the `newest` entries."""
     limits, weight = situations.settings.limits(GUARDIAN).narrowest, request.get("weight")
     room = zip(_COUNTED, situations.headroom(GUARDIAN), strict=False)
     return {
@@ -68,7 +68,7 @@ async def _run_alerts(home: Home, venue_url: str) -> None:
 
 
 async def _run_child(command: list[str], variables: dict[str, str]) -> None:
-    """The child ends when its input closes, which the kernel sees to even after `kill -9`."""
+    """The child ends when its input closes, which happens even if we get `kill -9`."""
     child = await asyncio.create_subprocess_exec(
         *command,
         env=variables,

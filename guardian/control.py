@@ -1,4 +1,4 @@
-"""The control socket: 0600 in the home, apart from the bots' port. One line each way."""
+"""The owner's control socket, of mode 0600 in the home. A request and a reply are a line each."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ Handler = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
 
 
 def sole_guardian(home: Home) -> AbstractContextManager[None]:
-    """Held by a guardian for its whole life, and by a command that none may run beside."""
+    """A lock held by a running guardian, or by a command that must not run beside one."""
     message = "a guardian is running in this home"
     return home.lock("guardian", MandateError("guardian-running", message, "stop it first"), 1)
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import aiohttp
 
-# Both go on while the computer sleeps; otherwise old readings would wake up looking fresh.
+# Both clocks run while the computer sleeps. Otherwise old readings would look fresh afterwards.
 _STEADY = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
 
 

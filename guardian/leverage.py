@@ -1,4 +1,4 @@
-"""Checks each market's leverage at the start. An untouched one is at 20x, where nothing opens."""
+"""Checks each market's leverage at the start, because the default of 20x can block openings."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""What a door hands to the signing pipeline, and what it gets back."""
+"""What an HTTP handler passes to the signing pipeline, and what it gets back."""
 
 from collections.abc import Awaitable, Callable
 

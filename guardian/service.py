@@ -184,7 +184,7 @@ async def run_guardian(
 
 
 def _carry_weight_over(budget: Budget, ledger: Ledger, clock: VenueClock) -> None:
-    """Otherwise a few quick restarts, or one during a flood, would spend what exits need."""
+    """Charges the last run's recent weight, so that restarts cannot spend what exits need."""
     at_ms, weight = ledger.load("weight", tuple[int, int]) or (0, 0)
     if clock.reported_ms is None or clock.now_ms() - at_ms < VENUE_MINUTE_SECONDS * 1000:
         budget.charge(Use.EARLIER_RUN, weight)
@@ -192,7 +192,7 @@ def _carry_weight_over(budget: Budget, ledger: Ledger, clock: VenueClock) -> Non
 
 
 async def _learn_time(venue: Venue, account: Account, *, is_needed: bool) -> None:
-    """A new ledger needs it, because only the venue knows which day is to count as spent."""
+    """Reads the venue's time, which a new ledger needs to know which day counts as spent."""
     try:
         async with asyncio.timeout(None if is_needed else _FIRST_READ_SECONDS):
             account.take_state("", *await read_state(venue, account.address))

@@ -88,7 +88,7 @@ class OwnerSettings:
         return layers_of(self.mandate.terms, *local)
 
     def adopt(self, mandate: Mandate) -> None:
-        """For the swap, which has the key of a mandate with another agent."""
+        """Takes up a mandate for another agent. Only a rotation, which has that key, does so."""
         self.mandate = mandate
         self._stamps.pop(CURRENT, None)
         self.refresh()
@@ -97,14 +97,16 @@ class OwnerSettings:
         self._journal_mandate(self.mandate)
         self.exit_markets |= self.mandate.terms.limits.markets
         self.key_markets = self.mandate.terms.limits.markets
-        for old in self._home.readable_archive():  # One damaged file must not trap the rest.
+        # One damaged file must not block exits in the other mandates' markets.
+        for old in self._home.readable_archive():
             self.exit_markets |= old.terms.limits.markets
             if old.terms.agent == self.mandate.terms.agent:
                 self.key_markets |= old.terms.limits.markets
         self._home.archive()  # Raises if a file is damaged, which stops openings.
         found = self._home.require_current().mandate
         self._home.require_newest(found)
-        # The ledger keeps a floor of its own, in case the home's archive was put back as well.
+        # The ledger also remembers the newest nonce, in case the home's archive was rolled back
+        # too.
         if found.terms.nonce < (newest := self._ledger.fact("newest_mandate")):
             raise MandateError("superseded", f"mandate {newest} is newer than the home's")
         ours, theirs = self.mandate.terms, found.terms

@@ -12,17 +12,17 @@ T = TypeVar("T")
 def is_fair(own: int, wanted: int, left: int) -> bool:
     """Whether a party may take `wanted` more from a common pool.
 
-    It may hold at most seven times what it leaves. So a party that is alone gets seven eighths,
+    It may hold at most seven times what is still free. So a party that is alone gets seven eighths,
     a newcomer finds room, and parties that all want more tend towards equal parts.
     """
     return own + wanted <= 7 * (left - wanted)
 
 
 def middle(oldest_first: Sequence[T]) -> T:
-    """Which of some anonymous things to give up when there are too many.
+    """Picks which connection or subscription to drop when there are too many.
 
-    The middle one most likely belongs to the flood: it spares what was there before the flood
-    began, and it spares the newcomer.
+    The one of median age most likely belongs to a flood. Dropping it spares those from before the
+    flood, and the newest one.
     """
     return oldest_first[len(oldest_first) // 2]
 

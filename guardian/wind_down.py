@@ -1,4 +1,4 @@
-"""Pulls the guardian's resting openings, which would fill after the right to open has ended."""
+"""Cancels the guardian's resting openings once openings are no longer allowed."""
 
 import asyncio
 import logging
@@ -65,7 +65,7 @@ class WindDown:
         settings, clock = self._settings, self._account.clock
         if settings.frozen:
             return Rule.FROZEN
-        if clock.reported_ms is None:  # The local clock alone cancels nothing.
+        if clock.reported_ms is None:  # Never cancel on the local clock alone, which may be wrong.
             return None
         if clock.now_ms() >= settings.mandate.terms.expires_ms - MINUTE_MS:
             return Rule.MANDATE_EXPIRED

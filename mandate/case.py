@@ -1,4 +1,4 @@
-"""One request, laid beside the readings that the rules need."""
+"""One request, together with the readings that the rules need."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -95,7 +95,8 @@ class Case:
                 freed = old.counted_usd
             sides[order.asset][order.is_buy] -= freed
             yield placed, value, sides
-            # The venue may reject a shrinking modify and take the next, so its room is not lent on.
+            # The venue may reject a modify that shrinks an order and accept the next item, so later
+            # items cannot use the value that it frees.
             sides[order.asset][order.is_buy] += max(value, freed)
 
     def _place(self, order: Order, target: int | str | None) -> Placement:

@@ -12,6 +12,6 @@ class MandateError(Exception):
 
 
 def printable(text: str, limit: int = 500) -> str:
-    """Outside text as one short line that cannot steer a terminal."""
+    """Turns untrusted text into one short line with no terminal control codes."""
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:limit])
     return shown if len(text) <= limit else shown + "..."

@@ -41,7 +41,10 @@ def address_of_point(point: bytes) -> Address:
 
 
 def parse_address(text: str) -> Address:
-    """Takes one case throughout, or a correct checksum. Never echoes what may be a key."""
+    """Accepts all lower case, all upper case or a correct checksum.
+
+    An error never repeats text that may be a private key.
+    """
     if not re.fullmatch(r"0x[0-9a-fA-F]{40}", text):
         raise MandateError("bad-address", "an address is 0x and 40 hex digits", "copy it again")
     address = address_from_bytes(bytes.fromhex(text[2:]))

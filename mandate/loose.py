@@ -114,7 +114,8 @@ def _market_item(item: str, listed: Collection[str] | None) -> str:
         raise _bad(item, "is not a market", "type `all perps` for every perp of the first dex")
     if listed is None:
         dex, colon, coin = item.rpartition(":")
-        # kPEPE keeps its prefix. Only the venue's list can tell that kpepe has one and kas has not.
+        # kPEPE keeps its lower-case prefix. Without the venue's list, we cannot tell that kpepe
+        # means kPEPE while kas means KAS.
         return dex.lower() + colon + (coin if re.match("k[A-Z]", coin) else coin.upper())
     matches = [item] if item in listed else [n for n in listed if n.lower() == item.lower()]
     if len(matches) != 1:

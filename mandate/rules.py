@@ -1,4 +1,4 @@
-"""The rules. Each yields its refusals; one that lacks a reading leaves it to `stale_data`."""
+"""The rules. Each yields its refusals. `stale_data` refuses for any that lacks a reading."""
 
 from collections.abc import Iterator
 from decimal import ROUND_DOWN, Decimal
@@ -272,7 +272,8 @@ def daily_loss_reached(case: Case) -> Refusals:
         what, caveat = f"today's loss reached {plain(loss)} USD", ""
         if case.limits.format == 1:
             what = f"the account is down {plain(loss)} USD"
-            # Open positions' losses carry over midnight, so tomorrow is no promise.
+            # Open positions' losses carry over midnight, so we cannot say that it would pass
+            # tomorrow.
             caveat = ", unless open positions are still down that much"
         message = f"{what}; openings stop at {plain(limit)} USD"
         remedy = _tomorrow(case, caveat)

@@ -56,7 +56,8 @@ def judge(
             openings_usd=tuple(None if o.order.reduce_only else o.value_usd for o in case.orders),
             is_exit=case.is_exit,
             expires_ms=_expiry_ms(case) if version >= 2 else None,
-            # A repeated leverage above the limit could land after a cut and undo it.
+            # A repeat of a leverage above the limit could arrive after it was lowered, and raise it
+            # again.
             needs_sending=version < 2 or not any(rules.leverage_too_high(case)),
         )
 

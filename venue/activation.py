@@ -17,7 +17,7 @@ async def activate(
     hold: AbstractAsyncContextManager[None] | None = None,
     on_listed: Callable[[], None] = lambda: None,
 ) -> None:
-    """Stopped at any point, the home still holds both keys, and a second call goes on."""
+    """Safe to interrupt: the home keeps both keys, and a second call continues."""
     terms = grant.mandate.terms
     home.require_successor(grant.mandate)
 
@@ -41,11 +41,11 @@ async def activate(
             home.update_identity(last_listed=terms.agent)
             home.delete_discarded()
         finally:
-            on_listed()  # The old key is dead, whether or not the disk took the news.
+            on_listed()  # The old key no longer works, even if saving the new one failed.
 
 
 async def promote_if_listed(home: Home, venue: Venue) -> None:
-    """Finishes a swap that was stopped between the venue's yes and the promotion."""
+    """Finishes a rotation that stopped after the venue accepted the key and before promotion."""
     if (pending := home.pending()) is None:
         return
     terms = pending.mandate.terms

@@ -1,4 +1,4 @@
-"""Sends what the owner's wallet signed, and believes only what is read back."""
+"""Sends what the owner's wallet signed, and reads it back to confirm that it took effect."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

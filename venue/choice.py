@@ -12,7 +12,7 @@ def url_to_look_at(named_url: str | None, identity: Identity | None, network: Ne
 
 
 def url_to_act_on(named_url: str | None, identity: Identity | None, network: Network) -> str:
-    """Refuses any venue but the home's own, which a forgotten variable could name."""
+    """Refuses any venue but the home's own, in case a forgotten variable names another."""
     kept = identity and identity.venue_url
     if kept and named_url not in (None, kept):
         message = f"this home's venue is {kept}, not {named_url}"

@@ -219,6 +219,7 @@ def is_error(status: Any) -> bool:
 def itemise(answer: Answer, count: int) -> list[Any]:
     """One status for each of `count` items; None where the answer does not say."""
     statuses = [{"error": answer.response}] if answer.status == "err" else answer.statuses()
-    if len(statuses) == 1 and is_error(statuses[0]):  # Early validation fails a batch with one.
+    # When early validation rejects a batch, the venue gives one error for all of it.
+    if len(statuses) == 1 and is_error(statuses[0]):
         return statuses * count
     return statuses if len(statuses) == count else [None] * count

@@ -1,4 +1,4 @@
-"""alerts: where they go."""
+"""The `alerts` commands, which manage where alerts are sent."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""audit."""
+"""The `audit` command."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""flatten."""
+"""The `flatten` command."""
 
 import click
 

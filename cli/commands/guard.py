@@ -1,4 +1,4 @@
-"""guard."""
+"""The `guard` command."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""journal."""
+"""The `journal` command."""
 
 import sys
 from contextlib import nullcontext, suppress

@@ -1,4 +1,4 @@
-"""rehearse."""
+"""The `rehearse` command."""
 
 from typing import Any
 

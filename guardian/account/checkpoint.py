@@ -1,4 +1,4 @@
-"""Keeps in the ledger what a restart must not forget: our orders, the fills and the profit."""
+"""Saves our orders, the fills and the profit in the ledger, so that they survive a restart."""
 
 import asyncio
 import logging
@@ -88,10 +88,11 @@ class Checkpoint:
             orders = enumerate(orders_of(record.request.action))
             indexes = (index for index, order in orders if order.cloid == found.cloid)
             sent = (CountedOrder.sent(record.seq, record.request, index) for index in indexes)
-            # An exit matches loosely. Another's opening with its cloid must not be pulled as ours.
+            # Exits match loosely, so someone else's opening could match one by its cloid. It must
+            # not be cancelled as ours.
             alike = (order for order in sent if order.reduce_only == found.reduce_only)
             return sender[1] if any(order.could_be(found) for order in alike) else None
-        # Without the ledger that knew them, any guardian's cloid may be one of ours.
+        # The ledger was lost, so any cloid that a guardian generated may be one of ours.
         is_unrecorded = self._ledger.is_spare or found.timestamp <= (
             self._ledger.fact("spent_at_ms") or 0
         )

@@ -1,8 +1,8 @@
 """One order, and how much of it counts towards a position.
 
-There is one rule. An order counts for the most that it can fill, less what a position reading is
-known to include. Only the venue's word lowers that most, and only a reading dated after a fill is
-known to include it.
+An order counts for the most that it can fill, less what a position reading is known to include.
+That maximum falls only when the venue confirms it. A reading is known to include a fill only if it
+is dated after that fill.
 """
 
 from dataclasses import dataclass, field
@@ -38,9 +38,10 @@ class CountedOrder:
     most: Decimal  # The most that can ever have filled.
     filled: Decimal = ZERO  # The least that has filled.
     shown: Decimal = ZERO  # What a position reading is known to include.
-    progress: list[tuple[int, Decimal]] = field(default_factory=list)  # By then, this much had.
+    # Each item is a venue time and the size that had filled by then.
+    progress: list[tuple[int, Decimal]] = field(default_factory=list)
     ended_ms: int | None = None  # It had ended by this venue time.
-    status: str | None = None  # The venue's own word for it.
+    status: str | None = None  # The status as the venue gave it.
     heard: Decimal = ZERO  # The size of the fills that have arrived.
     heard_usd: Decimal = ZERO
     heard_ms: int = 0
@@ -103,7 +104,7 @@ class CountedOrder:
     def could_be(self, order: VenueOrder) -> bool:
         """A cloid can be used again, so an older order that has it is not this one."""
         same = (order.cloid, order.coin, order.side == "B") == (self.cloid, self.coin, self.is_buy)
-        # The venue cuts an exit to the position, and may reprice a trigger that fires.
+        # The venue reduces an exit to the position's size, and may reprice a trigger that fires.
         sized = self.reduce_only or order.orig_sz in (None, self.size)
         priced = self.trigger_price is not None or order.limit_px == self.price
         return same and sized and priced and order.timestamp >= self.since_ms - 1000

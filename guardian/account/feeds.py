@@ -66,7 +66,7 @@ class AccountFeeds(Feed):
         account.stamp(Kind.DEXES, "", self._clock.elapsed())
 
     def _lag_seconds(self) -> float:
-        """Marks and leverage carry no time. They are taken to be as late as the pushes that do."""
+        """Marks and leverage have no timestamp, so assume that they lag like pushes that do."""
         if self._pushed_ms is None:
             return 0
         return max((self._clock.now_ms() - self._pushed_ms) / 1000 - _PUSH_PAUSE_SECONDS, 0)

@@ -1,7 +1,8 @@
-"""Counts each fill once, and checks that the known fills explain each position.
+"""Counts each fill once, and checks that the known fills add up to ("explain") each position.
 
-While they do not, a fill is missing and the loss is unknown. After five minutes the gap is booked
-at the worse of the marks at its two ends, so that one lost fill cannot stop trading for good.
+While they do not, a fill is missing and the loss is unknown. After five minutes the difference (a
+"gap") is booked as one trade, at the worse of the marks before and after it. So one lost fill
+cannot stop trading for good.
 """
 
 from collections import Counter
@@ -15,7 +16,8 @@ from mandate.terms import DAY_MS, MINUTE_MS
 from venue.shapes import Fill, Position
 
 GAP_MS = 5 * MINUTE_MS
-_REMEMBERED_MS = 15 * MINUTE_MS  # How far behind the last whole reading fills are told apart.
+# Fills are remembered by id this far back from where the next read begins, so none counts twice.
+_REMEMBERED_MS = 15 * MINUTE_MS
 _ZERO = Decimal(0)
 
 
@@ -54,7 +56,8 @@ class FillHistory(msgspec.Struct):
     def read_from_ms(self, kind: str) -> int:
         """Where the next request for fills must begin, to bring all that may be missing."""
         read_ms = self.read_to_ms.setdefault(kind, 0)
-        # A booked gap's fills may yet turn up. Asking for long would spend the budget for reads.
+        # A booked gap's fills may still arrive. Asking for them for long would use up the read
+        # budget.
         booked = (g.from_ms for g in self.gaps if g.size and g.to_ms > read_ms - _REMEMBERED_MS)
         return max(min([read_ms, *self._doubts_ms(), *booked]), self.counted_from_ms or 0)
 
@@ -144,7 +147,8 @@ class FillHistory(msgspec.Struct):
 
     def _explain(self, coin: str, market: Explained, position: Position | None, at_ms: int) -> None:
         size = position.szi if position else _ZERO
-        for before_ms in (at_ms + 1, at_ms):  # A fill of the same millisecond may be in or out.
+        # A fill in the reading's own millisecond may or may not be included in it.
+        for before_ms in (at_ms + 1, at_ms):
             fills = [fill for fill in market.later_fills if fill.time < before_ms]
             if _lead_to(size, market.size, fills):
                 return self._settle(coin, position, at_ms, fills)

@@ -1,4 +1,4 @@
-"""Brings the key's profit up to date at each whole reading, and journals each limit it reaches."""
+"""Updates the key's profit when `Account.is_whole`, and journals each loss limit reached."""
 
 import logging
 from collections.abc import Callable
@@ -46,7 +46,7 @@ class LossCount:
         return None
 
     def to_refuse(self) -> Losses:
-        """The worst seen, or worse if a fill that is newer than the positions lost money."""
+        """The losses that refuse openings: the worst seen, or more if a newer fill lost money."""
         account, profit, now_ms = self._account, self._account.profit, self._account.clock.now_ms()
         self.update()
         today = account.loss_usd() if self._settings.mandate.terms.format == 1 else None
@@ -62,7 +62,7 @@ class LossCount:
         return Losses(today, max(profit.worst_loss_usd, -now))
 
     def to_act(self) -> Losses:
-        """Only what a whole reading has shown, since orders are pulled because of it."""
+        """The losses that cancel orders. Only readings that the fills explain count here."""
         account, profit, terms = self._account, self._account.profit, self._settings.mandate.terms
         is_ours = profit.agent == terms.agent
         today = profit.daily_loss_usd(account.clock.now_ms()) if is_ours else None

@@ -30,12 +30,13 @@ class OpenOrders:
         self.moved_at: dict[str, float] = {}  # When an order last filled or may have, by dex.
         self.filled_usd: FilledUsd = {}
         self.sender_of: Callable[[VenueOrder], str | None] = lambda order: None
-        # The oids and cloids of each client's last orders. They outlast a restart, and a flood of
-        # another's orders, because a bot asks about its own before it exits.
+        # The oids and cloids of each client's last orders. A bot asks about its orders before it
+        # exits, so these survive a restart and a flood of orders from another client.
         self.newest_names: dict[str, list[int | str]] = {}
         self._ended: OrderedDict[int, CountedOrder] = OrderedDict()  # The newest, by oid.
         self._by_cloid: OrderedDict[str, CountedOrder] = OrderedDict()  # The newest with each.
-        self._early_fills: OrderedDict[int, list[Fill]] = OrderedDict()  # Of oids not yet named.
+        # Fills whose oid is not yet linked to an order.
+        self._early_fills: OrderedDict[int, list[Fill]] = OrderedDict()
 
     def named(self, oid: int) -> CountedOrder | None:
         return self.live.get(oid) or self._ended.get(oid)
@@ -78,7 +79,8 @@ class OpenOrders:
 
     def name(self, order: CountedOrder, oid: int) -> None:
         """The venue has given `order` this oid."""
-        if (twin := self.named(oid)) and twin is not order:  # The feed was quicker.
+        # The feed reported this order before the answer did.
+        if (twin := self.named(oid)) and twin is not order:
             for name in ("left", "most", "filled", "shown", "progress", "ended_ms", "status"):
                 setattr(order, name, getattr(twin, name))
             order.heard, order.heard_usd, order.heard_ms = twin.heard, twin.heard_usd, twin.heard_ms
@@ -96,7 +98,10 @@ class OpenOrders:
         self.take_fills(self._early_fills.pop(oid, ()))
 
     def end(self, order: CountedOrder, by_ms: int, filled: Decimal | None = None) -> None:
-        """It had ended by this venue time. Unless `filled` says how much, all may have filled."""
+        """Records that the order had ended by this venue time.
+
+        Unless `filled` says how much filled, all of it may have.
+        """
         order.left, order.ended_ms = ZERO, min(by_ms, order.ended_ms or by_ms)
         self.doubted.pop(order, None)
         if filled is not None:
@@ -136,7 +141,8 @@ class OpenOrders:
             self.doubted.pop(order, None)
             if found.sz < order.left and not order.reduce_only:  # The list carries no time.
                 order.has_filled(order.size - found.sz, self._clock.now_ms() + MAX_LAG_MS)
-            if found.is_trigger:  # The feed tells neither of these.
+            # The feed does not say whether an order is a trigger or reduce-only.
+            if found.is_trigger:
                 order.trigger_price = found.trigger_px
             order.reduce_only = order.reduce_only or found.reduce_only
         for oid, order in self.live.items():
@@ -162,7 +168,7 @@ class OpenOrders:
             order.take_reading(reading_ms)
             if order.ended_ms is None or order.ended_ms >= reading_ms:
                 continue
-            # The venue cuts an exit to the position, so any fill of one may be all of it.
+            # The venue reduces an exit to the position's size, so any fill may have completed it.
             has_fills = order.heard >= order.filled or (order.reduce_only and order.heard)
             if not order.client or (has_fills and is_explained(order.coin)):
                 self._drop(order)
@@ -203,7 +209,7 @@ def filled_or_open_usd(
     day: int,
     mark_of: Callable[[str], Decimal | None],
 ) -> dict[str, Decimal]:
-    """By client: the day's fills of its openings, plus all of them that may still prove to fill."""
+    """By client: today's fills of its openings, plus whatever may still fill or have filled."""
     totals: defaultdict[str, Decimal] = defaultdict(Decimal)
     for by_client in (by_client for at, by_client in filled.items() if at >= day):
         for client, usd in by_client.items():

@@ -18,7 +18,7 @@ _ZERO = Decimal(0)
 
 
 class Baseline(msgspec.Struct):
-    markets: Markets  # Those of them that no earlier baseline has count from here.
+    markets: Markets  # Any of these that no earlier baseline covers is counted from here.
     at_ms: int
     result_usd: Decimal  # What they had made by then.
 
@@ -37,7 +37,7 @@ class Profit(msgspec.Struct):
     day_start_usd: Decimal = _ZERO
     worst_daily_loss_usd: Decimal = _ZERO
     close_out: Literal["under-way", "done"] | None = None
-    told: dict[str, str] = {}  # For each limit that is reached, what the journal was told.
+    told: dict[str, str] = {}  # For each limit that is reached, what was journaled about it.
 
     @property
     def markets(self) -> Markets:

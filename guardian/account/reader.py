@@ -65,7 +65,7 @@ class Reader:
         return self._shared(order, partial(self._resolve, order))
 
     async def look_up(self, name: int | str, *, is_exit: bool = False) -> OrderUpdate | None:
-        """Exits get half, or hundreds of them in doubt would keep an opening counted for long."""
+        """Exits may use half of the look-ups, so that many of them cannot delay an opening's."""
         most = _LOOK_UPS_PER_MINUTE // 2 if is_exit else _LOOK_UPS_PER_MINUTE
         if self.budget.is_limited and self._look_ups.total() >= most:
             raise MandateError("rate-limited", "too many orders to look up", "wait a minute")
@@ -73,7 +73,7 @@ class Reader:
         return await ask.look_up_order(self.venue, self.account.address, name)
 
     def _shared(self, key: Hashable, read: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
-        """Fifty callers who miss the same reading make one request."""
+        """Callers that need the same reading share one request."""
         now = self._clock.elapsed()
 
         async def run() -> None:

@@ -1,4 +1,4 @@
-"""What the venue last said about the account, and for how long that is believed."""
+"""What the venue last said about the account, and how long each reading stays fresh."""
 
 from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
@@ -37,7 +37,7 @@ MAX_AGE_SECONDS = {
     Kind.ORDERS: 60,
     Kind.FILLS: 60,
     Kind.TWAP_FILLS: 60,
-    Kind.FUNDING: 60,  # Until a read is late enough in the hour to have that hour's payment.
+    Kind.FUNDING: 60,  # This applies only until a read has included the present hour's payment.
     Kind.DEXES: 10**9,  # Read once. After that, a fill shows each new one.
     Kind.CATALOG: 3600,
     Kind.AGENTS: 60,
@@ -119,7 +119,8 @@ class Account:
         self.equity_usd[dex] = state.margin_summary.account_value
         self.stamp(Kind.POSITIONS, dex, at)
         for coin, held in self.positions[dex].items():
-            self.take_leverage(coin, held.leverage, at - 1)  # A confirmed change outranks it.
+            # Dated a second earlier, so that a confirmed change of leverage wins over it.
+            self.take_leverage(coin, held.leverage, at - 1)
         self._explain(dex)
         self.on_reading()
 
@@ -148,7 +149,8 @@ class Account:
         size = (held.szi if held else ZERO) + sum(fill.change for fill in later)
         ours = (o for o in self.orders.counted if o.coin == coin and not o.reduce_only)
         more = sum(max(o.filled - max(o.heard, o.shown), ZERO) * (o.is_buy or -1) for o in ours)
-        return size + more if size * more >= 0 else size  # The venue cuts an oversized close.
+        # The venue reduces a close that is larger than the position.
+        return size + more if size * more >= 0 else size
 
     def mark(self, coin: str) -> Decimal | None:
         return self._marks[coin] if self.is_fresh(Kind.MARK, coin) else None
@@ -175,7 +177,7 @@ class Account:
         return not self.fills.is_whole() or self.orders.awaits_fills(checked_from_ms)
 
     def results_usd(self) -> dict[str, Decimal]:
-        """By market: what it has made since its fills were first checked, funding apart."""
+        """Each market's profit since its fills were first checked, without funding."""
         results = dict(self.fills.realised_usd)
         for coin, held in (item for dex in self.positions.values() for item in dex.items()):
             results[coin] = results.get(coin, ZERO) + held.unrealized_pnl
@@ -221,7 +223,8 @@ class Account:
         if leverage and sent and sent.value > leverage.value:
             leverage = sent
         fresh = self.is_fresh(Kind.LEVERAGE, coin)
-        # A modify frees nothing, because most of the old order can fill just before it arrives.
+        # The old order still counts in full, because most of it can fill just before the modify
+        # arrives.
         modified = tuple(
             RestingOrder(oid=old.oid, cloid=old.cloid, is_buy=old.is_buy, counted_usd=ZERO)
             for old in map(self.orders.find, targets)

@@ -88,7 +88,7 @@ class AccountSync:
         dexes = {dex_of(coin) for coin in coins} | mandated
         needed = [(Kind.CATALOG, ""), *self._needed(coins, dexes)]
         reads = [self._read(*reading) for reading in needed if not account.is_fresh(*reading)]
-        # The venue's own word on how and when an order ended lets it stop counting sooner.
+        # Once the venue says how and when an order ended, the order can stop counting sooner.
         vague = (
             o for o in account.orders.counted if o.ended_ms and not o.reduce_only and not o.heard
         )
@@ -118,7 +118,8 @@ class AccountSync:
         needed = [(Kind.CATALOG, ""), *self._needed(active, dexes), *gaps]
         needed += [(Kind.ALLOWANCE, "")] * self.reader.budget.is_limited
         due = [reading for reading in needed if self._is_due(*reading)]
-        if any(kind is Kind.POSITIONS for kind, _ in due):  # The profit needs them of one moment.
+        # The profit needs the positions of all dexes from the same moment.
+        if any(kind is Kind.POSITIONS for kind, _ in due):
             due += [reading for reading in needed if reading[0] is Kind.POSITIONS]
         if not mandated <= self.reader.catalog_dexes and self._has_rested((Kind.CATALOG, ""), 5):
             due.append((Kind.CATALOG, ""))
@@ -161,7 +162,7 @@ class AccountSync:
         asked_at, counted = self.reader.asked_at, self.account.orders.counted
         for gone in [k for k in asked_at if isinstance(k, CountedOrder) and k not in counted]:
             del asked_at[gone]
-        # Openings come first, since they hold headroom.
+        # Openings come first, because they count against the limits until they are resolved.
         in_turn = sorted(orders, key=lambda order: (order.reduce_only, asked_at.get(order, NEVER)))
         return [self.reader.resolve(order) for order in in_turn[:_LOOK_UPS_AT_ONCE]]
 

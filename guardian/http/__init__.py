@@ -1,1 +1,1 @@
-"""The doors through which clients ask. Nothing here can reach the key or write the journal."""
+"""The HTTP and websocket endpoints. Nothing here can reach the key or write the journal."""

@@ -20,7 +20,7 @@ class Access:
     # Asking for an action, or only for its verdict.
     submit: Callable[[Request], Awaitable[Record]]
     preview: Callable[[Request], Awaitable[RequestEntry]]
-    # Views. The three that take a name take a client's.
+    # Read-only views. A name passed to one of them is a client's name.
     terms: Callable[[], Terms]
     limits: Callable[[str], Layers]
     headroom: Callable[[str], Headroom]
@@ -29,7 +29,7 @@ class Access:
     newest_entries: Callable[[int], list[tuple[int, bytes]]]
     profit_usd: Callable[[], Decimal | None]
     account: Account
-    # Reading the venue afresh. The first two take the seconds that they may wait, last.
+    # Fresh reads from the venue. The last argument of the first two is a timeout in seconds.
     fetch: Callable[[list[tuple[Kind, str]], float], Awaitable[None]]
     fetch_positions: Callable[[str, float, float], Awaitable[bool]]
     refresh_missing: Callable[[list[str]], Awaitable[None]]

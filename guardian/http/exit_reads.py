@@ -1,7 +1,7 @@
-"""The queries that a bot makes before an exit, answered even when clients' reads are spent.
+"""Answers the queries that a bot makes before an exit, even if clients' read budget is spent.
 
-They wait in lanes, which take turns at about one request a second. Callers of the same query
-share one request, so a flood of these very queries neither spends more nor fills other lanes.
+They wait in queues ("lanes") that take turns, at about one request a second. Callers of the same
+query share one request, so a flood of these queries costs no more and fills no other lane.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ class ExitReads:
         self._recent: dict[bytes, tuple[float, Reply]] = {}
 
     def recognise(self, query: dict[str, Any]) -> tuple[str, bytes] | None:
-        """The lane and the one spelling of `query`, if an exit may need it."""
+        """The lane and the canonical form of `query`, if an exit may need it."""
         account, kind = self._account, query["type"]
         held = [coin for positions in account.positions.values() for coin in positions]
         user = {"user": account.address}

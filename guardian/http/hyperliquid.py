@@ -1,4 +1,4 @@
-"""`/exchange`, as the venue's own clients speak it, signed with a client's stand-in key."""
+"""`/exchange` in the venue's own format, with requests signed by a client's secret."""
 
 from typing import Annotated, Any
 

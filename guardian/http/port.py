@@ -9,14 +9,15 @@ from aiohttp.typedefs import Handler
 from guardian.shares import middle
 
 MAX_CONNECTIONS = 384
-# Those, up to 300 just accepted or closing, 64 for each of four uses of the venue, and the files.
+# Enough for those connections, 300 that are opening or closing, four pools of 64 connections to the
+# venue, and the files.
 DESCRIPTORS = 1024
 GROUP = web.RequestKey("group", str)  # A handler sets it to keep its callers apart from others.
 _PATHS = ("/exchange", "/info", "/ws")
 
 
 def claim_descriptors() -> None:
-    """Some systems start a process with only 256."""
+    """Raises the limit on open files, which is only 256 on some systems."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < DESCRIPTORS:
         most = DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, DESCRIPTORS)

@@ -35,7 +35,7 @@ class Proxy:
         self._venue, self._budget, self._exit_reads = venue, budget, exit_reads
         self._waiting = 0
         self._paused_until = 0.0
-        self._one_heavy_query = asyncio.Lock()  # Their price is known only afterwards.
+        self._one_heavy_query = asyncio.Lock()  # Their weight is known only from the answer.
 
     async def info(self, request: web.Request) -> web.Response:
         try:

@@ -22,7 +22,7 @@ from mandate.errors import MandateError
 from venue.client import Venue
 
 log = logging.getLogger(__name__)
-# The error for a malformed request quotes it, bearer token and all.
+# aiohttp's error for a malformed request quotes the request, including its bearer token.
 log.addFilter(lambda line: not isinstance((line.exc_info or [0, 0])[1], HttpProcessingError))
 Listen = Callable[[Callable[[], asyncio.Protocol], int], AbstractAsyncContextManager[int]]
 _LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")

@@ -13,7 +13,8 @@ from venue.client import MAX_ANSWER_BYTES, Venue
 from venue.feed import PING_SECONDS
 
 SNAPSHOT_ROWS = 2000
-_EVENTS = ("orderUpdates", "userEvents", "notification")  # An old one must not be told as news.
+# These are events, so an old message must not be replayed to a new listener.
+_EVENTS = ("orderUpdates", "userEvents", "notification")
 _TYPE_OF_CHANNEL = {"user": "userEvents", "activeSpotAssetCtx": "activeAssetCtx"}
 Json = dict[str, Any]
 Key = tuple[str, ...]  # The type, coin, interval and dex: all that a message tells of its source.
@@ -81,7 +82,7 @@ class SharedFeed:
             self._changed.set()
 
     async def run(self) -> None:
-        """Ends by closing its listeners, since only a new socket tells them of a gap."""
+        """Closes its listeners when it ends, so that their clients know of the gap."""
         try:
             await self._listen()
         except* (aiohttp.ClientError, OSError):
@@ -133,7 +134,7 @@ class SharedFeed:
 
     async def _hear(self, socket: "aiohttp.ClientWebSocketResponse[Any]") -> None:
         async for message in socket:
-            # A greeting, or a shape that names no subscription, is for nobody.
+            # A greeting, or a message that names no subscription, is not forwarded.
             with suppress(msgspec.DecodeError, RecursionError, LookupError, TypeError):
                 if message.type is aiohttp.WSMsgType.TEXT:
                     self._take(message.data)

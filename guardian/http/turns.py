@@ -15,7 +15,10 @@ Lane = tuple[str, bool]  # A client, and whether this is its second lane, which 
 
 
 class Turns:
-    """A lane may always have one request in flight, and more while it has fewer than are free."""
+    """Limits each lane's requests in flight.
+
+    A lane may always have one, and may add more while it holds fewer connections than are free.
+    """
 
     def __init__(self, submit: Callable[[Request], Awaitable[Record]]) -> None:
         self._submit = submit

@@ -37,7 +37,7 @@ _SHAPES: dict[str, list[set[str]]] = {
 
 
 class _LocalSocket:
-    """Nobody waits for its client: it is dropped if it falls too far behind."""
+    """A client's websocket. Sending never waits for it, and it is dropped if it falls behind."""
 
     def __init__(self) -> None:
         self.outbox: asyncio.Queue[str] = asyncio.Queue()

@@ -40,8 +40,8 @@ class RequestEntry(_Entry, frozen=True, kw_only=True, tag="request"):
     """A request that was judged, with all that the verdict read."""
 
     client: str
-    account: str  # Whose day it counts towards, in lower case.
-    key: str | None  # What a repeat of it is known by.
+    account: str  # The account whose daily totals it counts towards, in lower case.
+    key: str | None  # The idempotency key, which identifies a repeat of this request.
     request: msgspec.Raw  # As the client asked, less its signature.
     action: Action  # As judged, cloids included.
     vault_address: str | None
@@ -104,7 +104,7 @@ def link(previous: bytes, body: bytes) -> bytes:
 
 
 def anchor_cloid(head: bytes, request: bytes, client: str, index: int) -> str:
-    """Puts the chain's head into the venue's public history, where it cannot be rewritten."""
+    """A cloid derived from the journal's latest hash. The venue keeps it, so edits show."""
     parts = head + hashlib.sha256(request).digest() + index.to_bytes(4) + client.encode()
     return CLOID_PREFIX + hashlib.sha256(parts).hexdigest()[:24]
 

@@ -92,7 +92,7 @@ def in_memory(now_ms: int, host: Host) -> sqlite3.Connection:
 
 
 def start_over(home: Home, now_ms: int, host: Host) -> None:
-    """Keeps what is left of the old ledger, and goes on from the spare one's exits."""
+    """Sets the old ledger aside, and continues from the spare one that recorded the exits."""
     db = open_spare(home, now_ms, host)
     new_id = _check(db, home.path / SPARE_LEDGER)
     db.execute("INSERT OR REPLACE INTO facts VALUES ('spent_at_ms', ?)", (now_ms,))

@@ -22,7 +22,7 @@ def read_usage(db: sqlite3.Connection, account: str, day: int) -> dict[str, Usag
 def account_usage(
     by_client: dict[str, Usage], terms: Terms, now_ms: int, spent_at_ms: int | None
 ) -> Usage:
-    """Nobody knows what was used on the day that a ledger was lost, so all of it was."""
+    """On the day that a ledger was lost the usage is unknown, so all limits count as spent."""
     if spent_at_ms is not None and now_ms // DAY_MS <= spent_at_ms // DAY_MS:
         return Usage(terms.limits.max_daily_orders, terms.limits.max_daily_notional_usd)
     return reduce(plus, by_client.values(), NO_USAGE)

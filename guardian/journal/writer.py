@@ -111,11 +111,11 @@ class Ledger:
             return cls(ledger_file.in_memory(now_ms, host), None, damage, host)
 
     def problem(self) -> str | None:
-        """Why nothing may open, if so."""
+        """Why the ledger allows no openings, or None if it is sound."""
         if self._file and not self._damage:
             path, inode = self._file
             try:
-                # SQLite goes on writing to a deleted file, where the counts would die with us.
+                # SQLite keeps writing to a deleted file, so the counts would be lost when we exit.
                 if os.stat(path).st_ino != inode:
                     self._damage = "the ledger was replaced while in use"
                 os.stat(path + "-wal")
@@ -132,7 +132,7 @@ class Ledger:
         self._changed.set()
 
     def load(self, name: str, kind: type[T]) -> T | None:
-        """A fact that holds JSON."""
+        """Decodes a stored fact whose value is JSON."""
         try:
             return (
                 msgspec.json.decode(self._facts[name], type=kind) if name in self._facts else None
@@ -221,7 +221,7 @@ class Ledger:
         return record
 
     def append_answer(self, record: Record, answer: AnswerEntry) -> Record:
-        """Written just after the client's reply. If a crash takes it, the venue is asked again."""
+        """Written just after the client's reply. If a crash loses it, the venue is asked again."""
         asyncio.get_running_loop().call_soon(partial(self._write, sync=False))
         return self._take_answer(self.append(answer), record, answer)
 
@@ -266,7 +266,7 @@ class Ledger:
             return False
 
     def _has_room_for_refusal(self, client: str, size: int) -> bool:
-        """A refusal sent nothing, so its record may not take the disk or memory that exits need."""
+        """Limits the recording of refusals, so that they cannot use the space that exits need."""
         written = self._refusals[client]
         if self._write_error or self._is_disk_low() or written.total() > _REFUSAL_BYTES_PER_MINUTE:
             return False

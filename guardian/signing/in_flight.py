@@ -84,7 +84,8 @@ class InFlight:
         return self._counted.add(CountedOrder.sent(self._seq, self._entry, index))
 
     def _name(self, index: int, oid: int) -> CountedOrder:
-        if self._orders[index].oid not in (None, oid):  # It was taken for another with its cloid.
+        # We had confused it with another order that has the same cloid.
+        if self._orders[index].oid not in (None, oid):
             self._orders[index] = self._count(index)
         self._counted.name(self._orders[index], oid)
         return self._orders[index]

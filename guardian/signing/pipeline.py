@@ -50,8 +50,8 @@ class SigningPipeline:
         self._settling: dict[int, asyncio.Future[Record]] = {}  # By the request's entry.
 
     async def _judge_record_sign_send(self, request: Request) -> Record:
-        # 1. Judge. Nothing waits between the verdict and the count in step 2, so two orders
-        # cannot spend the same headroom.
+        # 1. Judge. There is no `await` between the verdict and the count in step 2, so two orders
+        # cannot both use what is left of a limit.
         entry = await self.preview(request)
         if (approved := entry.approved) is None or entry.nonce is None:
             return self._ledger.append_request(entry)
@@ -101,7 +101,8 @@ class SigningPipeline:
     async def preview(self, request: Request) -> RequestEntry:
         """The verdict, as an entry that is not recorded yet."""
         freed: FreedCloids = {}
-        for _ in range(2):  # Fetching what one rule lacks can bring another rule to light.
+        # Once one rule has its reading, a later rule may turn out to lack another.
+        for _ in range(2):
             entry = self._judge(request, freed)
             rule = entry.refused.rule if entry.refused else None
             if not rule or not await self._situations.refresh_missing(request.build(), rule, freed):
@@ -119,7 +120,7 @@ class SigningPipeline:
             flight = InFlight(record, self._account, restored=True)
             if record.answer is None or record.answer.outcome == "unknown":
                 self._settle_later(record, flight)
-            else:  # What we worked out ourselves is not the venue's word, so it is asked again.
+            else:  # A "settled" outcome is our own inference, so the venue is asked again.
                 is_definite = record.answer.outcome != "settled"
                 flight.land(record.answer.answer if is_definite else Answer("ok", None))
 

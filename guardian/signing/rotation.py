@@ -21,7 +21,8 @@ _LOOK_SECONDS = 1
 
 async def unseal_newest(home: Home, password: str, venue: Venue) -> tuple[Grant, AgentKey]:
     """The key to start with. A rotation that the venue has already taken is finished first."""
-    for seconds in (_LOOK_SECONDS, None):  # A slow venue is waited for only if no key opens.
+    # Wait for a slow venue only if no key can be unsealed without its answer.
+    for seconds in (_LOOK_SECONDS, None):
         try:
             await asyncio.wait_for(promote_if_listed(home, venue), seconds)
         except (MandateError, TimeoutError) as error:
@@ -94,7 +95,7 @@ class KeyRotation:
             self._pipeline.openings_allowed.set()
 
     def _follow_up(self, grant: Grant, key: AgentKey) -> None:
-        """The approval may go through unseen, and then only the new key can exit."""
+        """The approval may take effect without our seeing it. Then only the new key can exit."""
 
         async def until_listed() -> None:
             terms, pause = grant.mandate.terms, 1

@@ -1,4 +1,4 @@
-"""Gathers what the verdict reads, and fetches what a refusal may have been short of."""
+"""Gathers what the verdict reads, and fetches missing readings after a refusal."""
 
 import asyncio
 from decimal import Decimal
@@ -152,7 +152,7 @@ class SituationBuilder:
         return {str(code): why for code, why in found.items() if isinstance(why, str)}
 
     async def refresh_missing(self, action: Action, rule: Rule, freed: FreedCloids) -> bool:
-        """Whether a fetch was worth trying, and so a second verdict is."""
+        """Fetches missing readings. Returns whether the request should be judged again."""
         coins = [p.name for p in self._perps(action) if p.name in self.settings.exit_markets]
         reads: list[asyncio.Task[None]] = []
         if rule is Rule.DUPLICATE_ORDER:

@@ -98,7 +98,7 @@ def _position_usd(placed: Placed, slippage_percent: Decimal) -> Decimal:
 def _breaches_of_all(
     placed: Placed, usage: Usage, totals: Totals, mandates: Mandates
 ) -> list[Breach]:
-    """Empty if any mandate that may have been in force allows the order, else the newest's."""
+    """The newest mandate's breaches, or none if any mandate possibly in force allows it."""
     from_ms = placed.seen_ms - ACTION_LIFE_MS if placed.as_sent else 0
     breaches = [(Rule.MANDATE_EXPIRED, "was placed when no mandate given here was in force")]
     for terms in mandates.governing(placed.account, from_ms, placed.seen_ms):

@@ -107,7 +107,7 @@ class Matching:
             self._guesses[placed] = seq, entry, order
 
     def _take_rejected(self, entry: RequestEntry, order: Order) -> None:
-        """Not every rejection leaves a row, so the row stays free for a retry that names it."""
+        """Leaves the venue's row unpaired: some rejections have no row, so it may be a retry's."""
         for placed in self._alike(entry, order):
             if placed.ended_unfilled("rejected", "canceled"):
                 placed.turned_down = True

@@ -75,7 +75,7 @@ class Placed:
     ) -> str | None:
         """The first way in which this is not the order that the journal records."""
         trigger_price, row, sent = order.trigger_price, self.row, self.as_sent
-        # The venue cuts an exit down to the position, and a position's TP/SL follow its size.
+        # The venue reduces an exit to the position's size, and a position's TP/SL follow its size.
         if order.reduce_only:
             size_agrees = trigger_price is not None or not order.size or self.size <= order.size
         else:

@@ -36,7 +36,8 @@ class JournaledSettings:
 
     def _differs(self, seq: int, entry: RequestEntry, setting: str, how: str) -> None:
         set_in = self._set_in.get(setting)
-        # After a crash, a guardian of the first rules could miss that a setting had changed back.
+        # After a crash, a guardian with version 1 of the rules could miss that a setting had
+        # changed back.
         if entry.rules == 1 and set_in and set_in < self._started_in:
             return
         why = f"which contradicts entry {set_in}" if set_in else f"but no event had set a {setting}"

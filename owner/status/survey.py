@@ -86,7 +86,7 @@ async def _ask(venue: Venue, terms: Terms) -> VenueView:
 
 
 def _in_use(home: Home, current: Grant, seen: VenueView | None) -> Grant:
-    """After a handover, the other machine may have made the swap."""
+    """After a handover, the other machine may have activated the pending key."""
     try:
         newest = home.newest_grant()
     except MandateError:

@@ -144,7 +144,7 @@ class PracticeVenue:
         return await self._deliver(request, entry, exchange.weight(envelope), act)
 
     async def _posted(self, request: web.BaseRequest, body: bytes) -> Json:
-        """An action that came over the websocket fares as at `/exchange`, faults and all."""
+        """Handles an action from the websocket as `/exchange` would, including its faults."""
         try:
             reply = await self._exchange(request, body)
         except (*UNREADABLE, WrongShape):

@@ -196,7 +196,7 @@ class State:
         return self.last_id
 
     def peek(self, user: str) -> Account:
-        """The account as a query sees it. Keeping it would bar the address from being an agent."""
+        """The account for a query. It is not stored, or the address could not become an agent."""
         if account := self.accounts.get(user):
             return account
         if user in self.agent_owners:

@@ -1,4 +1,4 @@
-"""How the venue spells values, and its two ways of saying no."""
+"""How the venue formats values, and its two kinds of error."""
 
 from decimal import Decimal
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""A recorded request as the API tells it, so that a retry gets the very same answer."""
+"""Turns a recorded request into the API's answer, so that a retry gets the same answer."""
 
 from decimal import Decimal
 from typing import Any
@@ -44,7 +44,7 @@ def from_error(error: MandateError, *, sent: bool = False) -> ApiError:
 
 def from_refusal(refused: Refused) -> ApiError:
     way = refused.would_pass
-    # Its own key would fetch this same refusal for ever.
+    # A retry with the same Idempotency-Key would always get this same refusal.
     again = "" if way.remedy is Remedy.NOTHING else ", with a new Idempotency-Key"
     problem = Problem(
         code=refused.rule.value,

@@ -62,7 +62,9 @@ def _attached(
         if not price or (trigger <= entry if above else trigger >= entry):  # It would fire at once.
             message = f"`{name}` must be {'above' if above else 'below'} the entry, {plain(entry)}"
             raise MandateError("bad-trigger", message, "check the side and the price")
-        if tpsl == "tp":  # Behind a far entry it lies past the mark, and is judged against that.
+        # With an entry far from the mark, the take-profit may be past the mark already. It is then
+        # judged against the mark.
+        if tpsl == "tp":
             edge = perp.through(mark, EXIT_SLIPPAGE_PERCENT, closing_buy)
             price = sorted((price, edge, trigger))[1]
         kind = {"trigger": {"isMarket": True, "triggerPx": plain(trigger), "tpsl": tpsl}}

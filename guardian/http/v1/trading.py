@@ -52,7 +52,8 @@ async def close(call: Call) -> OrderResult:
     def build() -> Action:
         name = _perp(call, asked.market).name
         if not (size := call.access.account.likely_size(name)):
-            # A caller that is told "no position" walks away, so an old reading must not say it.
+            # A caller that is told "no position" stops trying to close, so that answer needs a
+            # fresh reading.
             if not current:
                 hint = "try again, or send a reduce-only order with a size"
                 raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
