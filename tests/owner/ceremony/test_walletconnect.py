@@ -67,6 +67,14 @@ def test_new_amend_rotate_and_revoke(cli, other, app, listed, monkeypatch):
     assert listed(app.address) == []
 
 
+def test_whoever_scans_is_the_owner_only_once_confirmed(cli, app):
+    with app.scanning(), mock.patch("cli.context.has_tty", return_value=True):
+        result = cli.ok("pair", *VIA, stdin=b"n\ny\n")
+    assert result.err.count(f"Is {app.address} the owner's account?") == 2
+    assert len(set(re.findall(URI, result.out))) == 2
+    assert f"Paired with {app.address}" in result.out
+
+
 def test_a_wallet_with_only_chain_1_signs_for_that_chain(cli, app, new, listed):
     with app.scanning("mainnet-only"):
         cli.ok(*new)

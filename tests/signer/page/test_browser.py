@@ -64,6 +64,7 @@ def test_a_browser_wallet_goes_on_after_each_mishap():
         other.close()
 
         signed = begin(page.sign, replace(APPROVAL, account=None), 1, 1)
+        person.tab.click("#use-code")
         assert "needs mandate pair first" in person.at("sign")
         wallet.address = OTHER_OWNER
         assert "Switch to the owner's account" in person.sign_with_wallet(refused=True)
