@@ -147,6 +147,7 @@ def test_each_slip_in_a_revocation_says_whether_the_key_is_live(
 
 
 def test_what_widens_comes_first_on_a_small_screen(live, visit, wallet):
+    live.ok("policy", "set", "--max-order", "50")
     amend = ("amend", "--max-order", "400", "--max-leverage", "2")
     with live.at_page(*amend) as run, visit(run.url, wallet, PHONE_SCREEN) as person:
         person.at("sign")
@@ -165,6 +166,7 @@ def test_what_widens_comes_first_on_a_small_screen(live, visit, wallet):
         assert button.bounding_box()["y"] < code.bounding_box()["y"]
         person.sign_with_wallet()
         assert "Amended" in person.ending()
+        assert "The policy still holds max-order to 50 USD" in person.ending()
 
 
 def test_a_rotation_in_a_frozen_home_says_that_it_is_still_frozen(live, visit, wallet):
