@@ -29,7 +29,6 @@ FLATTEN_SECONDS = 30  # After this long `flatten` stops and tells the owner what
 _CLOSE_OUT_REPORT_SECONDS = 60
 # How much worse than the mark to price an order, by the number of rounds with no fill.
 _THROUGH_PERCENT = (5, 5, 5, 10)
-_LONGEST_PAUSE_SECONDS = 10
 
 
 class Closing:
@@ -43,22 +42,18 @@ class Closing:
         """Closes out once when the loss limit is reached. A restart goes on where it stopped."""
         while True:
             await asyncio.sleep(1)
-            if not (
-                self._settings.mandate.terms.limits.closes_at_max_loss
-                or self._account.profit.close_out
+            terms, profit = self._settings.mandate.terms, self._account.profit
+            if profit.agent != terms.agent or not (
+                terms.limits.closes_at_max_loss or profit.close_out
             ):
                 continue
-            profit, is_reached = self._account.profit, self._is_reached()
-            if profit.close_out and is_reached is False:
-                profit.close_out = None  # The owner has raised the limit, so it may happen again.
-            elif is_reached and not profit.close_out and self._losses.profit_usd() is not None:
-                profit.close_out = "under-way"
+            if profit.close_out and self._is_raised():
+                profit.close_out = None  # It may happen again, at the higher limit.
+            if not profit.close_out and self._is_due():
+                profit.close_out, profit.closed_at_usd = "under-way", profit.worst_loss_usd
                 loss = f"the loss has reached {profit.worst_loss_usd:.2f} USD"
                 self._note("close-out-began", f"{loss}; closing the positions in {profit.markets}")
-            if (
-                profit.close_out == "under-way"
-                and profit.agent == self._settings.mandate.terms.agent
-            ):
+            if profit.close_out == "under-way":
                 await self._close_out()
 
     async def flatten(self, markets: Markets) -> list[str]:
@@ -79,20 +74,17 @@ class Closing:
         )
         return remains
 
-    def _is_reached(self) -> bool | None:
-        """None if that is not known. An unreadable policy may hold a lower limit."""
-        limit, loss = (
-            self._settings.limits(GUARDIAN).close_out_usd,
-            self._account.profit.worst_loss_usd,
-        )
-        if (
-            self._losses.is_lost()
-            or self._account.profit.agent != self._settings.mandate.terms.agent
-        ):
-            return None
-        if limit is not None and loss >= limit:
-            return True
-        return None if self._settings.problem() else False
+    def _is_due(self) -> bool:
+        limit = self._settings.limits(GUARDIAN).close_out_usd
+        if limit is None or self._account.profit.worst_loss_usd < limit or self._losses.is_lost():
+            return False
+        return self._losses.profit_to_act_on() is not None
+
+    def _is_raised(self) -> bool:
+        """Whether the limit is now above the loss at which the last close-out began."""
+        limit = self._settings.limits(GUARDIAN).close_out_usd
+        is_higher = limit is None or limit > self._account.profit.closed_at_usd
+        return is_higher and not self._settings.problem()  # An unreadable policy may be lower.
 
     async def _close_out(self) -> None:
         profit, report_at = self._account.profit, self._clock.elapsed() + _CLOSE_OUT_REPORT_SECONDS
@@ -102,7 +94,7 @@ class Closing:
             if self._clock.elapsed() > report_at:
                 report_at += 60 * _CLOSE_OUT_REPORT_SECONDS
                 self._note("close-out-stuck", "still trying: " + "; ".join(remains))
-            return self._is_reached() is False or profit.agent != self._settings.mandate.terms.agent
+            return self._is_raised() or profit.agent != self._settings.mandate.terms.agent
 
         if await self._close(
             profit.markets,
@@ -142,9 +134,7 @@ class Closing:
             remains = self._remains(markets, may_cancel, began_at)
             if not remains or should_stop(remains):
                 return remains
-            await asyncio.sleep(
-                min(0.25 * 1.5 ** min(idle_rounds, 20), _LONGEST_PAUSE_SECONDS) + 0.25
-            )
+            await asyncio.sleep(_pause_seconds(idle_rounds))
 
     def _held(self, markets: Markets) -> dict[str, Decimal]:
         sizes = {
@@ -183,12 +173,8 @@ class Closing:
             found.append(f"{resting} open orders")
         if any(order.is_unshown and order.oid not in account.orders.live for order in orders):
             found.append("an opening whose outcome the venue has not shown yet")
-        # Only a reading dated after the start proves that a position is closed. Lagging reads also
-        # delay our venue clock. The local clock reveals that, unless it is far off itself.
-        lag_ms = self._clock.wall_ms() - self._clock.now_ms()
-        began_ms = (
-            self._clock.now_ms() - waited * 1000 + (lag_ms if 0 < lag_ms <= MAX_LAG_MS else 0)
-        )
+        # Only a reading dated after the start proves that a position is closed.
+        began_ms = self._venue_time_ago(waited)
         is_read = account.catalog and all(
             account.positions_ms.get(dex, 0) >= began_ms
             and account.is_fresh(Kind.POSITIONS, dex)
@@ -196,6 +182,12 @@ class Closing:
             for dex in self._dexes(markets)
         )
         return found if is_read else [*found, "no fresh reading of the account"]
+
+    def _venue_time_ago(self, seconds: float) -> float:
+        """Lagging reads delay our clock. The local clock reveals that, unless it is far off."""
+        now_ms = self._clock.now_ms()
+        lag_ms = self._clock.wall_ms() - now_ms
+        return now_ms + (lag_ms if 0 < lag_ms <= MAX_LAG_MS else 0) - seconds * 1000
 
     async def _cancel(self, orders: list[CountedOrder], reason: str) -> None:
         perps = self._account.catalog.by_name if self._account.catalog else {}
@@ -228,3 +220,8 @@ class Closing:
         log.warning("%s: %s", event, printable(detail, 2000))
         self._ledger.append_event(self._clock.now_ms(), event, detail)
         self._losses.save()
+
+
+def _pause_seconds(idle_rounds: int) -> float:
+    """Each try uses one of the account's actions, so a market that stays halted is tried seldom."""
+    return 60 if idle_rounds > 40 else min(0.25 + 0.25 * 1.5**idle_rounds, 10)

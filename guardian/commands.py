@@ -47,6 +47,9 @@ class Commands:
             "url": self.url,
             "pid": os.getpid(),
             "agent": settings.mandate.terms.agent,
+            "account": settings.mandate.terms.account,
+            "markets": settings.key_markets.items(),
+            "exitMarkets": settings.exit_markets.items(),
             "problem": stoppages.get(Rule.STATE_UNREADABLE),
             "stoppages": stoppages,
         }

@@ -5,12 +5,11 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 
 from agentkey.clients import GUARDIAN
 from agentkey.home import PENDING, Home
 from guardian import control
-from guardian.account.checkpoint import Checkpoint
+from guardian.account.checkpoint import Checkpoint, stored_facts
 from guardian.account.losses import LossCount
 from guardian.account.reader import Reader
 from guardian.account.state import Account
@@ -19,6 +18,7 @@ from guardian.budget import VENUE_MINUTE_SECONDS, Budget, Use
 from guardian.clock import VenueClock
 from guardian.closing import Closing
 from guardian.commands import Commands
+from guardian.connections import connect
 from guardian.host import THIS_COMPUTER, Host
 from guardian.http import server
 from guardian.http.access import Access
@@ -38,7 +38,6 @@ from mandate.errors import MandateError
 from mandate.refusal import Rule
 from venue.account import read_state
 from venue.client import Venue
-from venue.weights import info_weight
 
 log = logging.getLogger(__name__)
 SEND_SECONDS = 5
@@ -84,27 +83,14 @@ async def run_guardian(
         budget, supervisor = Budget(options.weight_per_minute, host.elapsed), Supervisor()
         clock = VenueClock(host.elapsed, host.wall_ms)
 
-        # Each use has connections of its own, so that a flood of reads cannot keep an exit waiting.
         enter = stack.enter_async_context
-        venue = partial(Venue, options.venue_url, connector=host.connector)
-        resend = budget.charge_resend
-        for_actions = await enter(venue(timeout_seconds=SEND_SECONDS, before_resend=resend))
-        for_approvals = await enter(
-            venue(
-                timeout_seconds=SEND_SECONDS,
-                before_read=lambda kind: budget.charge(Use.OWN_READS, info_weight(kind)),
-            )
-        )
-        pay = partial(budget.pay_for_read, Use.OWN_READS)
-        for_reads = await enter(venue(timeout_seconds=SEND_SECONDS, before_read=pay))
-        pay = partial(budget.pay_for_read, Use.CLIENT_READS)
-        for_clients = await enter(venue(before_read=pay))
-        for_queries = await enter(venue())
+        venue = await enter(connect(options.venue_url, host, budget, SEND_SECONDS))
 
-        grant, key = await unseal_newest(home, password, for_approvals)
+        grant, key = await unseal_newest(home, password, venue.approvals)
         account = Account(grant.mandate.terms.account.lower(), clock)
-        await _learn_time(for_reads, account, is_needed=options.new_ledger)
-        ledger = Ledger.open(home, clock.now_ms(), host, replace_if_lost=options.new_ledger)
+        await _learn_time(venue.reads, account, is_needed=options.new_ledger)
+        facts, replace = stored_facts(account.address), options.new_ledger
+        ledger = Ledger.open(home, clock.now_ms(), host, replace_if_lost=replace, facts=facts)
         stack.callback(ledger.close)
         checkpoint = Checkpoint(account, ledger)
         stack.callback(checkpoint.save)
@@ -114,13 +100,13 @@ async def run_guardian(
 
         settings = OwnerSettings(home, grant.mandate, ledger, clock)
         sync = AccountSync(
-            Reader(for_reads, account, settings, budget, supervisor), settings, supervisor
+            Reader(venue.reads, account, settings, budget, supervisor), settings, supervisor
         )
         losses = LossCount(account, settings, ledger, checkpoint.save)
         situations = SituationBuilder(settings, ledger, sync, losses, supervisor)
-        pipeline = SigningPipeline(key, for_actions, situations, ledger, budget, supervisor)
+        pipeline = SigningPipeline(key, venue.actions, situations, ledger, budget, supervisor)
         pipeline.resume(checkpoint.later_requests())
-        rotation = KeyRotation(home, for_approvals, pipeline, situations, supervisor)
+        rotation = KeyRotation(home, venue.approvals, pipeline, situations, supervisor)
         rotation.resume(password)
         del key, password  # From here on only the signing package holds a key.
 
@@ -140,6 +126,7 @@ async def run_guardian(
         supervisor.start("pulling resting openings", WindDown(pipeline.submit, situations).run)
         closing = Closing(pipeline.submit, situations, ledger)
         supervisor.start("closing out", closing.watch)
+        supervisor.start("watching the loss", losses.watch)
         supervisor.start("saving the account", checkpoint.run)
         supervisor.start("writing the ledger", ledger.keep_flushing)
 
@@ -160,16 +147,16 @@ async def run_guardian(
             fetch_positions=sync.fetch_positions,
             refresh_missing=sync.refresh_missing,
         )
-        exit_reads = ExitReads(for_reads, budget, account, supervisor)
-        proxy = Proxy(for_queries, budget, exit_reads)
-        websockets = Websockets(for_clients, account, supervisor)
+        exit_reads = ExitReads(venue.reads, budget, account, supervisor)
+        proxy = Proxy(venue.queries, budget, exit_reads)
+        websockets = Websockets(venue.clients, account, supervisor)
         url = await enter(
             server.serving(
                 host.listen,
                 access,
                 proxy,
                 websockets,
-                for_clients,
+                venue.clients,
                 options.port,
                 options.requests_per_minute,
             )

@@ -18,13 +18,20 @@ class Supervisor:
         self.problem: str | None = None
         self._tasks: dict[asyncio.Task[None], None] = {}
 
-    def start(self, name: str, work: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
-        """Runs `work` until it returns, and again after each failure, since exits may need it."""
+    def start(
+        self, name: str, work: Callable[[], Awaitable[object]], *, once: bool = False
+    ) -> asyncio.Task[None]:
+        """Runs `work` again after each failure, since exits may need it.
+
+        Work that its caller will start anew anyway, such as a read, runs only `once`.
+        """
 
         async def run() -> None:
             while True:
                 with suppress(Exception), self.watching(name, expected=()):
                     await work()
+                    return
+                if once:
                     return
                 await asyncio.sleep(RETRY_SECONDS)
 

@@ -34,6 +34,11 @@ class Saved(msgspec.Struct):
     newest_names: dict[str, list[int | str]] = {}
 
 
+def stored_facts(address: str) -> dict[str, type]:
+    """The ledger's facts that hold JSON, by name."""
+    return {f"{FACT} {address}": Saved, "catalog": Catalog, "weight": tuple[int, int]}
+
+
 class Checkpoint:
     def __init__(self, account: Account, ledger: Ledger) -> None:
         self._account, self._ledger = account, ledger
@@ -93,7 +98,7 @@ class Checkpoint:
             alike = (order for order in sent if order.reduce_only == found.reduce_only)
             return sender[1] if any(order.could_be(found) for order in alike) else None
         # The ledger was lost, so any cloid that a guardian generated may be one of ours.
-        is_unrecorded = self._ledger.is_spare or found.timestamp <= (
+        is_unrecorded = self._ledger.is_lost or found.timestamp <= (
             self._ledger.fact("spent_at_ms") or 0
         )
         return GUARDIAN if is_unrecorded and found.cloid.startswith(CLOID_PREFIX) else None

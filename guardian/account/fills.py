@@ -11,7 +11,7 @@ from decimal import Decimal
 
 import msgspec
 
-from mandate.markets import dex_of
+from mandate.markets import Markets, dex_of
 from mandate.terms import DAY_MS, MINUTE_MS
 from venue.shapes import Fill, Position
 
@@ -61,8 +61,8 @@ class FillHistory(msgspec.Struct):
         booked = (g.from_ms for g in self.gaps if g.size and g.to_ms > read_ms - _REMEMBERED_MS)
         return max(min([read_ms, *self._doubts_ms(), *booked]), self.counted_from_ms or 0)
 
-    def is_whole(self) -> bool:
-        return not self._doubts_ms()
+    def is_whole(self, markets: Markets | None = None) -> bool:
+        return all(self.explains(c) for c in self.markets if markets is None or c in markets)
 
     def explains(self, coin: str) -> bool:
         return coin not in self.markets or not self.markets[coin].doubted_ms

@@ -1,5 +1,6 @@
 """Updates the key's profit when `Account.is_whole`, and journals each loss limit reached."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from decimal import Decimal
@@ -16,6 +17,7 @@ from mandate.terms import DAY_MS, plain
 
 log = logging.getLogger(__name__)
 _SAME_MOMENT_MS = 1000
+_PATIENCE_SECONDS = 60
 
 
 class Losses(NamedTuple):
@@ -30,20 +32,38 @@ class LossCount:
         self, account: Account, settings: OwnerSettings, ledger: Ledger, save: Callable[[], None]
     ) -> None:
         self._account, self._settings, self._ledger, self.save = account, settings, ledger, save
+        self._known_at = account.clock.elapsed()
         account.on_reading = self.update
 
     def is_lost(self) -> bool:
         """After a lost ledger nobody knows what this key had lost, until the owner signs again."""
         lost_ms = self._ledger.fact("spent_at_ms") or 0
-        return self._ledger.is_spare or self._settings.mandate.terms.nonce <= lost_ms
+        return self._ledger.is_lost or self._settings.mandate.terms.nonce <= lost_ms
 
-    def profit_usd(self) -> Decimal | None:
+    def profit_usd(self, *, needs_funding: bool = True) -> Decimal | None:
         account, profit = self._account, self._account.profit
         is_ours = profit.agent == self._settings.mandate.terms.agent
         is_covered = is_ours and self._settings.key_markets <= profit.markets
-        if is_covered and account.is_whole() and account.is_fresh(Kind.FUNDING):
+        has_funding = not needs_funding or account.is_fresh(Kind.FUNDING)
+        if is_covered and has_funding and account.is_whole(profit.markets):
             return profit.of(account.results_usd())
         return None
+
+    def profit_to_act_on(self) -> Decimal | None:
+        """Funding is small, so a failing read of it holds up a close-out for a minute at most."""
+        return self.profit_usd(needs_funding=self._seconds_unknown() < _PATIENCE_SECONDS)
+
+    async def watch(self) -> None:
+        """Tells the owner when a loss limit cannot act, because the loss cannot be worked out."""
+        is_told = False
+        while True:
+            await asyncio.sleep(_PATIENCE_SECONDS / 6)
+            if self.profit_usd() is not None or not self._settings.has_loss_limit():
+                self._known_at, is_told = self._account.clock.elapsed(), False
+            elif self._seconds_unknown() >= _PATIENCE_SECONDS and not is_told:
+                is_told, text = True, "the venue's readings have been missing or unexplained"
+                log.warning("%s for a minute, so the loss is not known", text)
+                self._note("loss-unknown", f"{text} for a minute, so a loss limit may act late")
 
     def to_refuse(self) -> Losses:
         """The losses that refuse openings: the worst seen, or more if a newer fill lost money."""
@@ -72,7 +92,7 @@ class LossCount:
 
     def update(self) -> None:
         account, settings = self._account, self._settings
-        if not account.is_whole():
+        if not account.is_whole(settings.key_markets):
             return
         at_ms, agent = account.positions_ms[""], settings.mandate.terms.agent
         if account.profit.agent != agent:
@@ -85,12 +105,16 @@ class LossCount:
         # Positions on two dexes may offset each other, so both must be read at one moment.
         held = {dex_of(coin) for coin in account.fills.markets if coin in profit.markets}
         times = [account.positions_ms[dex] for dex in held] or [at_ms]
-        if (now := self.profit_usd()) is not None and max(times) - min(times) <= _SAME_MOMENT_MS:
+        is_one_moment = max(times) - min(times) <= _SAME_MOMENT_MS
+        if is_one_moment and (now := self.profit_to_act_on()) is not None:
             worst = profit.worst_loss_usd, profit.worst_daily_loss_usd
             profit.take_reading(now, max(times))
             if worst != (profit.worst_loss_usd, profit.worst_daily_loss_usd):
                 self.save()
         self._journal_limits()
+
+    def _seconds_unknown(self) -> float:
+        return self._account.clock.elapsed() - self._known_at
 
     def _has_read(self, dexes: frozenset[str]) -> bool:
         catalog = self._account.catalog

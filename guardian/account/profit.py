@@ -10,11 +10,13 @@ from typing import Literal
 
 import msgspec
 
+from guardian.clock import MAX_LAG_MS
 from mandate.markets import Markets
 from mandate.terms import DAY_MS
 from venue.shapes import Funding
 
 _ZERO = Decimal(0)
+_HOUR_MS = 3_600_000
 
 
 class Baseline(msgspec.Struct):
@@ -37,6 +39,7 @@ class Profit(msgspec.Struct):
     day_start_usd: Decimal = _ZERO
     worst_daily_loss_usd: Decimal = _ZERO
     close_out: Literal["under-way", "done"] | None = None
+    closed_at_usd: Decimal = _ZERO  # The loss at which the last close-out began.
     told: dict[str, str] = {}  # For each limit that is reached, what was journaled about it.
 
     @property
@@ -63,6 +66,11 @@ class Profit(msgspec.Struct):
 
     def daily_loss_usd(self, now_ms: int) -> Decimal:
         return self.worst_daily_loss_usd if self.day >= now_ms // DAY_MS else _ZERO
+
+    def funding_age_seconds(self, now_ms: int) -> float:
+        """Funding is paid on the hour, so a read well after that stays fresh until the next."""
+        is_final = self.funding_read_ms >= now_ms - now_ms % _HOUR_MS + 2 * MAX_LAG_MS
+        return 0 if is_final or not self.agent else (now_ms - self.funding_read_ms) / 1000
 
     def take_funding(self, rows: Iterable[Funding], from_ms: int, asked_ms: int) -> None:
         """`rows` are all since `from_ms`. No later request begins before that."""

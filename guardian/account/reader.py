@@ -90,7 +90,7 @@ class Reader:
 
         if key not in self._running:
             self.asked_at[key] = now
-            self._running[key] = self._supervisor.start("reading the venue", run)
+            self._running[key] = self._supervisor.start("reading the venue", run, once=True)
         return self._running[key]
 
     async def _catalog(self, _: str, asked_at: float) -> None:

@@ -43,7 +43,6 @@ MAX_AGE_SECONDS = {
     Kind.AGENTS: 60,
     Kind.ALLOWANCE: 120,
 }
-_HOUR_MS = 3_600_000
 FETCH_SECONDS = 2  # The longest that a request waits for a missing reading.
 FOR_THE_LOSS = (Kind.FILLS, Kind.TWAP_FILLS, Kind.DEXES)
 
@@ -69,18 +68,9 @@ class Account:
         self._read_at[kind, of] = at
 
     def age(self, kind: Kind, of: str = "") -> float:
-        if kind is Kind.FUNDING and self.profit.agent:  # It is paid on the hour.
-            now_ms, read_ms = self.clock.now_ms(), self.profit.funding_read_ms
-            return (
-                0
-                if read_ms >= now_ms - now_ms % _HOUR_MS + 2 * MAX_LAG_MS
-                else (now_ms - read_ms) / 1000
-            )
-        return (
-            0
-            if kind is Kind.FUNDING
-            else self.clock.elapsed() - self._read_at.get((kind, of), NEVER)
-        )
+        if kind is Kind.FUNDING:
+            return self.profit.funding_age_seconds(self.clock.now_ms())
+        return self.clock.elapsed() - self._read_at.get((kind, of), NEVER)
 
     def is_fresh(self, kind: Kind, of: str = "") -> bool:
         if kind is Kind.POSITIONS:  # These carry the venue's time, which is what counts.
@@ -148,7 +138,9 @@ class Account:
         later = (f for f in self.fills.later_fills() if f.coin == coin and f.time >= reading_ms)
         size = (held.szi if held else ZERO) + sum(fill.change for fill in later)
         ours = (o for o in self.orders.counted if o.coin == coin and not o.reduce_only)
-        more = sum(max(o.filled - max(o.heard, o.shown), ZERO) * (o.is_buy or -1) for o in ours)
+        more = sum(
+            max(o.filled - max(o.heard, o.shown), ZERO) * (1 if o.is_buy else -1) for o in ours
+        )
         # The venue reduces a close that is larger than the position.
         return size + more if size * more >= 0 else size
 
@@ -163,18 +155,20 @@ class Account:
         )
         return self.mark(coin) or (held.mark if held and is_newer else self._marks.get(coin))
 
-    def is_whole(self) -> bool:
-        """Whether the readings are fresh, and the known fills explain every position."""
+    def is_whole(self, markets: Markets | None = None) -> bool:
+        """Whether the readings are fresh, and the fills explain the positions in these markets."""
+        dexes = self.dexes_in_use() & ({"", *markets.dexes()} if markets else self.dexes_in_use())
+        checked_ms = self.fills.last_reading_ms
         return (
             all(self.is_fresh(kind) for kind in FOR_THE_LOSS)
-            and all(self.is_fresh(Kind.POSITIONS, dex) for dex in self.dexes_in_use())
-            and all(self.fills.last_reading_ms.get(d) == ms for d, ms in self.positions_ms.items())
-            and not self.misses_fills()
+            and all(self.is_fresh(Kind.POSITIONS, dex) for dex in dexes)
+            and all(checked_ms.get(dex) == at_ms for dex, at_ms in self.positions_ms.items())
+            and not self.misses_fills(markets)
         )
 
-    def misses_fills(self) -> bool:
+    def misses_fills(self, markets: Markets | None = None) -> bool:
         checked_from_ms = self.fills.first_reading_ms.get("", 0)
-        return not self.fills.is_whole() or self.orders.awaits_fills(checked_from_ms)
+        return not self.fills.is_whole(markets) or self.orders.awaits_fills(checked_from_ms)
 
     def results_usd(self) -> dict[str, Decimal]:
         """Each market's profit since its fills were first checked, without funding."""
@@ -260,7 +254,7 @@ class Account:
     def _explain(self, dex: str) -> None:
         at_ms, positions = self.positions_ms[dex], self.positions[dex]
         # After a start, old fills are still to be read, and a reading can be older than the last.
-        has_history = all(self.age(kind) < -NEVER for kind in (Kind.FILLS, Kind.TWAP_FILLS))
+        has_history = {(Kind.FILLS, ""), (Kind.TWAP_FILLS, "")} <= self._read_at.keys()
         is_checked = has_history and at_ms >= self.fills.last_reading_ms.get(dex, 0)
         if is_checked:
             self.fills.explain(dex, positions, at_ms)

@@ -80,7 +80,9 @@ class AccountSync:
 
     async def refresh_missing(self, coins: list[str], *more: asyncio.Task[None]) -> None:
         """Fetches what a request in these markets lacks, waiting two seconds at most."""
-        fetching = self._supervisor.start("reading the venue", partial(self._read_missing, coins))
+        fetching = self._supervisor.start(
+            "reading the venue", partial(self._read_missing, coins), once=True
+        )
         await asyncio.wait([fetching, *more], timeout=FETCH_SECONDS)
 
     async def _read_missing(self, coins: list[str]) -> None:
@@ -99,10 +101,9 @@ class AccountSync:
             await self.fetch_positions(dex, account.orders.moved_at.get(dex, NEVER))
         if account.misses_fills() and self.feed.connected:
             await asyncio.sleep(_FEED_SECONDS)
+        pause = 10 if self.reader.budget.is_limited else 0
         for kind in (Kind.FILLS, Kind.TWAP_FILLS):
-            if account.misses_fills() and self._has_rested(
-                (kind, ""), 10 * self.reader.budget.is_limited
-            ):
+            if account.misses_fills() and self._has_rested((kind, ""), pause):
                 await self.fetch([(kind, "")])
 
     def _start_due_reads(self) -> list[asyncio.Task[None]]:
@@ -116,7 +117,8 @@ class AccountSync:
         dexes = unread | self._settings.mandate.terms.limits.markets.dexes()
         dexes |= {dex_of(order.coin) for order in account.orders.counted if order.client}
         needed = [(Kind.CATALOG, ""), *self._needed(active, dexes), *gaps]
-        needed += [(Kind.ALLOWANCE, "")] * self.reader.budget.is_limited
+        if self.reader.budget.is_limited:
+            needed.append((Kind.ALLOWANCE, ""))
         due = [reading for reading in needed if self._is_due(*reading)]
         # The profit needs the positions of all dexes from the same moment.
         if any(kind is Kind.POSITIONS for kind, _ in due):
@@ -131,7 +133,9 @@ class AccountSync:
 
     def _needed(self, coins: list[str], dexes: set[str]) -> list[Reading]:
         known = set(self.account.catalog.dexes) if self.account.catalog else {""}
-        held = sorted(known & (dexes | self.account.dexes_in_use() | self._unbased_dexes()))
+        held = sorted(
+            known & (dexes | self.account.dexes_in_use() | self._dexes_without_baseline())
+        )
         return [
             *((Kind.POSITIONS, dex) for dex in held),
             *((Kind.ORDERS, dex) for dex in sorted(known & dexes)),
@@ -139,7 +143,7 @@ class AccountSync:
             *((kind, "") for kind in (*FOR_THE_LOSS, Kind.FUNDING)),
         ]
 
-    def _unbased_dexes(self) -> frozenset[str]:
+    def _dexes_without_baseline(self) -> frozenset[str]:
         """A market's profit is counted from a reading, even if only an earlier mandate lists it."""
         markets = self._settings.key_markets
         return frozenset() if markets <= self.account.profit.markets else markets.dexes()

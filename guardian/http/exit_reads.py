@@ -91,7 +91,7 @@ class ExitReads:
             waiting = self._lanes.pop(lane)
             query = next(iter(waiting))
             send = partial(self._send, query, waiting.pop(query))
-            self._supervisor.start("a read for an exit", send)
+            self._supervisor.start("a read for an exit", send, once=True)
             if waiting:
                 self._lanes[lane] = waiting
 

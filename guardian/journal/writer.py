@@ -12,6 +12,7 @@ import logging
 import os
 import sqlite3
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -59,7 +60,8 @@ class Ledger:
         host: Host = THIS_COMPUTER,
     ) -> None:
         self._db, self._damage, self._host = db, damage, host
-        self.is_spare = path is None  # It stands in for the home's own, which is lost.
+        self.is_lost = path is None  # Whether what earlier runs recorded is out of reach.
+        self._damaged_facts: set[str] = set()
         self._refusals: defaultdict[str, Window] = defaultdict(partial(Window, host.elapsed))
         self._changed = asyncio.Event()
         self._file = (str(path), path.stat().st_ino) if path else None
@@ -82,10 +84,20 @@ class Ledger:
         self._catch_up()
 
     @classmethod
-    def open(cls, home: Home, now_ms: int, host: Host, *, replace_if_lost: bool = False) -> Self:
+    def open(
+        cls,
+        home: Home,
+        now_ms: int,
+        host: Host,
+        *,
+        replace_if_lost: bool,
+        facts: Mapping[str, type],
+    ) -> Self:
         """Always gives a ledger to record exits in. If it is not the home's, `problem` says why."""
         ledger = cls._open_any(home, now_ms, host)
-        if replace_if_lost and ledger.problem():
+        for name, kind in facts.items():  # A ledger in which one cannot be read is damaged.
+            ledger.load(name, kind)
+        if replace_if_lost and ledger._damage:
             ledger.close()
             ledger_file.start_over(home, now_ms, host)
             ledger = cls._open_any(home, now_ms, host)
@@ -128,8 +140,10 @@ class Ledger:
         return self._facts.get(name)
 
     def set_fact(self, name: str, value: Any) -> None:
-        self._facts[name] = self._new_facts[name] = value
-        self._changed.set()
+        # Writing over a damaged fact would hide the damage from the next run.
+        if name not in self._damaged_facts:
+            self._facts[name] = self._new_facts[name] = value
+            self._changed.set()
 
     def load(self, name: str, kind: type[T]) -> T | None:
         """Decodes a stored fact whose value is JSON."""
@@ -138,6 +152,8 @@ class Ledger:
                 msgspec.json.decode(self._facts[name], type=kind) if name in self._facts else None
             )
         except _UNREADABLE as error:
+            self.is_lost = True
+            self._damaged_facts.add(name)
             self._found_damage(error)
             return None
 
@@ -213,7 +229,8 @@ class Ledger:
 
     def append_request(self, entry: RequestEntry) -> Record:
         """An approved one must be `synced` before it is sent."""
-        if entry.refused and not self._has_room_for_refusal(entry.client, len(encode_entry(entry))):
+        sends = entry.approved and entry.approved.needs_sending
+        if not sends and not self._has_room_for_refusal(entry.client, len(encode_entry(entry))):
             return Record(0, entry)
         record = self._take_request(self.append(entry), entry)
         if entry.refused:
@@ -222,6 +239,8 @@ class Ledger:
 
     def append_answer(self, record: Record, answer: AnswerEntry) -> Record:
         """Written just after the client's reply. If a crash loses it, the venue is asked again."""
+        if not record.seq:  # Its request sent nothing, and there was no room to record it.
+            return Record(0, record.request, answer)
         asyncio.get_running_loop().call_soon(partial(self._write, sync=False))
         return self._take_answer(self.append(answer), record, answer)
 

@@ -105,7 +105,9 @@ class SigningPipeline:
         for _ in range(2):
             entry = self._judge(request, freed)
             rule = entry.refused.rule if entry.refused else None
-            if not rule or not await self._situations.refresh_missing(request.build(), rule, freed):
+            if not rule or not await self._situations.fetch_for_refusal(
+                request.build(), rule, freed
+            ):
                 return entry
             self._settings.refresh()
             if rule is Rule.STALE_DATA:

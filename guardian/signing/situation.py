@@ -50,16 +50,16 @@ class SituationBuilder:
         self.settings, self.sync, self.account = settings, sync, sync.account
         self.losses, self._ledger, self._supervisor = losses, ledger, supervisor
 
-    def of_client(self, client: str) -> Situation:
-        """What holds for any request of this client."""
+    def of_client(self, client: str, *, opens: bool = True) -> Situation:
+        """What holds for any request of this client. An exit needs no count of losses or fills."""
         settings, now_ms = self.settings, self.account.clock.now_ms()
         by_client = self._ledger.usage(self.account.address, now_ms // DAY_MS)
         spent_at_ms = self._ledger.fact("spent_at_ms")
         each, terms = settings.limits(client).each, settings.mandate.terms
-        is_limited = each["max_daily_loss_usd"] or each["max_loss_usd"]
+        is_limited = opens and (each["max_daily_loss_usd"] or each["max_loss_usd"])
         losses = self.losses.to_refuse() if is_limited else Losses(None, None)
         filled, client_filled = (
-            self._filled_or_open_usd(client) if terms.format >= 2 else (None, None)
+            self._filled_or_open_usd(client) if opens and terms.format >= 2 else (None, None)
         )
         return Situation(
             now_ms=now_ms,
@@ -93,11 +93,14 @@ class SituationBuilder:
                 orders[index] = replace(order, cloid=cloid)
             elif changes_of(action) and self._may_be_taken(order.cloid, {}):
                 own.add(order.cloid)  # ccxt's modify resends the cloid of the live order.
+        opens = not all(order.reduce_only for order in orders)
         return with_orders(action, tuple(orders)), replace(
-            self.of_client(request.client),
+            self.of_client(request.client, opens=opens),
             taken_cloids=taken,
             markets=self._markets(action),
-            other_positions_usd=self._other_positions_usd(request.client, action),
+            other_positions_usd=self._other_positions_usd(request.client, action)
+            if opens
+            else None,
             clock_error_ms=self.account.clock.error_ms(),
             request_nonce=request.nonce,
             request_expires_ms=request.expires_ms,
@@ -151,14 +154,16 @@ class SituationBuilder:
         }
         return {str(code): why for code, why in found.items() if isinstance(why, str)}
 
-    async def refresh_missing(self, action: Action, rule: Rule, freed: FreedCloids) -> bool:
+    async def fetch_for_refusal(self, action: Action, rule: Rule, freed: FreedCloids) -> bool:
         """Fetches missing readings. Returns whether the request should be judged again."""
         coins = [p.name for p in self._perps(action) if p.name in self.settings.exit_markets]
         reads: list[asyncio.Task[None]] = []
         if rule is Rule.DUPLICATE_ORDER:
             unsure = (c for c in _cloids(action) if not self.account.orders.is_taken(c))
             frees = (partial(self._free, c, freed) for c in unsure if self._ledger.sender_of(c))
-            reads = [self._supervisor.start("looking up a cloid", free) for free in frees]
+            reads = [
+                self._supervisor.start("looking up a cloid", free, once=True) for free in frees
+            ]
         elif rule is Rule.LEVERAGE_TOO_HIGH and not isinstance(action, UpdateLeverage):
             # A reading may have repeated the old setting just after we changed it.
             leverages, sent = self.account.leverages, self.account.leverage_in_doubt

@@ -33,6 +33,7 @@ EVENTS: dict[str, tuple[Level, str, str]] = {
     "clients": ("warning", "The list of clients has changed", "mandate client list"),
     "new-ledger": ("warning", "The guardian has begun a new ledger", "mandate audit"),
     "fills-missing": ("warning", "The venue's fills do not explain a position", "mandate audit"),
+    "loss-unknown": ("warning", "The guardian cannot work out the loss", STATUS),
     "count-began": ("quiet", "The count of this key's losses has begun", STATUS),
     "daily-loss-reached": ("urgent", "The daily loss limit is reached", STATUS),
     "loss-limit-reached": ("urgent", "The loss limit is reached", STATUS),

@@ -1,5 +1,7 @@
 """Format 2 at work: profit, the loss limits, the close-out and the two totals."""
 
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -190,3 +192,46 @@ def test_a_market_maker_requotes_all_day_and_fills_still_stop(account, feeds):
     assert [bot.tries(taker) for _ in range(6)] == ["filled"] * 5 + ["daily-notional-spent"]
     assert [bot.tries(CLOSE), bot.start().tries(taker)] == ["filled", "daily-notional-spent"]
     assert "now 900 USD" in bot.command("status").stdout
+
+
+def test_a_limit_raised_while_the_guardian_is_stopped_closes_out_again(account):
+    bot = account(**CLOSING).start()
+    assert bot.tries(BTC_900) == "filled"
+    bot.venue.control(marks={"BTC": "92000"})
+    eventually(lambda: "close-out-done" in events(bot))
+    bot.stop()
+    bot.owner.amend(bot.home, **CLOSING | {"max_loss_usd": "150"})
+    bot.directly(BTC_900)
+    bot.venue.control(marks={"BTC": "80000"})
+    bot.start()
+    eventually(lambda: events(bot).count("close-out-done") == 2)
+    assert held(bot) == {}
+
+
+def test_a_damaged_count_is_never_taken_for_a_new_one(account):
+    bot = account(**CLOSING).start()
+    profit_becomes(bot, "0")
+    bot.stop()
+    with closing(sqlite3.connect(bot.home.path / "ledger.db")) as db, db:
+        db.execute("UPDATE facts SET value = x'7b' WHERE name LIKE 'account/%'")
+    assert [bot.start().tries(SMALL) for _ in range(2)] == ["loss-limit-reached"] * 2
+    assert bot.start(new_ledger=True).tries(SMALL) == "loss-limit-reached"
+    assert "new-ledger" in events(bot)
+
+
+def test_neither_missing_funding_nor_another_markets_gap_stops_the_close_out(account, monkeypatch):
+    monkeypatch.setattr("guardian.account.losses._PATIENCE_SECONDS", 1)
+    bot = account(**CLOSING).start()
+    assert bot.tries(BTC_900) == "filled"
+    profit_becomes(bot, "-0.405")
+    blind = [{"path": "/info", "kind": "nonsense", "type": "userFunding"}]
+    bot.venue.control(
+        faults=blind,
+        feedFaults=[{"channel": "userFills", "stall": True}],
+        readLagMs={"userFillsByTime": 50_000},
+    )
+    bot.advance(3_600_000)
+    bot.directly(place(order("200", "10", asset=SOL, tif="Ioc")))
+    bot.venue.control(marks={"BTC": "92000"})
+    eventually(lambda: list(held(bot)) == ["SOL"])
+    eventually(lambda: "loss-unknown" in events(bot))

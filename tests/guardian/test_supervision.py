@@ -2,6 +2,7 @@
 
 import pytest
 
+from guardian.supervisor import Supervisor
 from tests.support.trading import CLOSE, LONG, eventually, outcome, place
 
 
@@ -57,3 +58,15 @@ def test_a_failure_after_an_order_was_sent_is_told(bot, breaking):
     with pytest.raises(ValueError):  # The answer is HTTP 500, and not JSON.
         bot.send(LONG)
     assert_exits_only(bot, "a request")
+
+
+async def test_a_read_that_fails_is_told_and_not_run_again(monkeypatch):
+    monkeypatch.setattr("guardian.supervisor.RETRY_SECONDS", 0)
+    supervisor, runs = Supervisor(), []
+
+    async def read():
+        runs.append(1)
+        raise KeyError
+
+    await supervisor.start("reading", read, once=True)
+    assert runs == [1] and supervisor.problem.startswith("reading failed")

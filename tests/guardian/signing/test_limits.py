@@ -262,3 +262,11 @@ def test_without_feeds_it_trades_on_cached_reads(venue, account):
     bot = account(max_position_usd="100", max_daily_loss_usd="50").start()
     tried = [bot.tries(each) for each in (LONG, LONG, CLOSE, LONG)]
     assert tried == ["filled", "position-too-large", "filled", "filled"]
+
+
+def test_repeats_of_a_high_leverage_cannot_fill_the_disk(account, monkeypatch):
+    monkeypatch.setattr("guardian.journal.writer._REFUSAL_BYTES_PER_MINUTE", 5000)
+    bot = account().start(set_leverage=False)
+    assert {bot.tries(leverage(20)) for _ in range(20)} == {"ok"}
+    assert 0 < len(bot.entries(RequestEntry)) < 6
+    assert bot.command("audit", "--offline").returncode == 0
