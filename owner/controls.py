@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from agentkey.clients import read_clients
-from agentkey.home import IDENTITY, Home
+from agentkey.home import FROZEN, IDENTITY, Home
 from agentkey.policy import POLICY, Policy, read_policy
 from guardian.control import ask_guardian
 from mandate import loose
@@ -80,12 +81,41 @@ def held_by_policy(home: Home, limits: Limits) -> list[str]:
         for name, limit in LIMITS.items():
             if limit.is_wider(getattr(limits, name), local := getattr(section, name)):
                 whose, flag = (f" for {client}", f" --client {client}") if client else ("", "")
+                closes = name == "max_loss_usd" and limits.closes_at_max_loss and not client
                 note = (
-                    f"The policy still holds {limit.flag} to {limit.show(local)}{whose};"
+                    f"The policy still holds {limit.flag} to {limit.show(local)}{whose}"
+                    f"{', and the positions are closed at that loss' if closes else ''};"
                     f" `mandate policy set{flag} --unset {limit.flag}` lifts that."
                 )
                 notes.append(printable(note, 500))
     return notes
+
+
+def close_out_warning(home: Home, max_loss_usd: Decimal) -> str | None:
+    """What to tell the owner if this limit for the account would start a close-out."""
+    from owner.status.counts import read_profit  # Slow to import, and `freeze` must be quick.
+
+    terms = home.require_current().mandate.terms
+    with suppress(MandateError):
+        ask_guardian(home, {"command": "status"})  # It saves its count before it answers.
+    profit = read_profit(home)
+    if not (terms.limits.closes_at_max_loss and profit and profit.agent == terms.agent):
+        return None
+    if profit.close_out or profit.worst_loss_usd < max_loss_usd:
+        return None
+    return (
+        f"This key's loss has already reached {profit.worst_loss_usd:,.2f} USD. Under this limit"
+        f" a running guardian closes every position in {profit.markets} at once, yours too."
+    )
+
+
+def unfreeze_home(home: Home) -> dict[str, str] | None:
+    """What still stops openings, by its code, or None if no guardian answered."""
+    home.remove(FROZEN)
+    with suppress(MandateError, OSError):
+        if running := ask_guardian(home, {"command": "status"}):
+            return dict(running.get("stoppages", {}))
+    return None
 
 
 def freeze_home(home: Home) -> bool:

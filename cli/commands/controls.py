@@ -11,14 +11,13 @@ from agentkey.clients import (
     remove_client,
     require_client,
 )
-from agentkey.home import FROZEN
 from agentkey.policy import edit_policy, read_policy
 from cli.context import Context, limit_options, password_option, with_context
 from guardian.control import ask_guardian
-from mandate.errors import printable
+from mandate.errors import MandateError, printable
 from mandate.limits import NAME_OF_FLAG
 from mandate.narrowing import Layers, describe_limits
-from owner.controls import freeze_home, policy_notes, read_limits
+from owner.controls import close_out_warning, freeze_home, policy_notes, read_limits, unfreeze_home
 
 _client_option = click.option("--client", metavar="NAME", help="For this client alone.")
 _INSTRUCTIONS = """\
@@ -70,6 +69,11 @@ def set_(context: Context, client: str | None, unset: tuple[str, ...], **flags: 
     changes = {NAME_OF_FLAG[flag]: None for flag in unset} | read_limits(flags)
     if not changes:
         raise click.UsageError("give a limit, such as --max-order 50")
+    max_loss_usd = None if client else changes.get("max_loss_usd")
+    if max_loss_usd and (warning := close_out_warning(context.home, max_loss_usd)):
+        context.warn(warning)
+        if context.interactive and not context.confirm("Set it all the same?", default=False):
+            raise MandateError("declined", "the policy was not changed", "choose a higher limit")
     edit_policy(context.home, client, changes)
     _show(context, client)
 
@@ -119,8 +123,15 @@ def freeze(context: Context) -> None:
 def unfreeze(context: Context) -> None:
     """Allow openings again. This takes the password."""
     context.home.require_current().check_password(context.password.existing())
-    context.home.remove(FROZEN)
-    context.done({"frozen": False}, "Openings are allowed again.")
+    stoppages = unfreeze_home(context.home)
+    text = "Unfrozen. Openings are allowed again."
+    if stoppages is None:
+        text = "Unfrozen, but no guardian answered. `mandate status` shows where things stand."
+    elif stoppages:
+        text = printable(
+            f"Unfrozen, but still nothing opens: {'; '.join(stoppages.values())}.", 1000
+        )
+    context.done({"frozen": False, "stoppages": stoppages}, text)
 
 
 @click.group()

@@ -19,7 +19,7 @@ _offline = click.option("--offline", is_flag=True, help="Do not ask the venue.")
 def status(context: Context, check: bool, offline: bool) -> int:
     """Show the key, the term, today's use of each limit, and what needs attention."""
     survey = take_survey(context, offline=offline)
-    _print(context, survey, _table(survey.facts) if survey.facts else [])
+    _print(context, survey, _table(survey.facts) if survey.facts else [], offline=offline)
     return _exit_status(survey, ("problem", "warning") if check else ())
 
 
@@ -32,7 +32,7 @@ def doctor(context: Context, offline: bool) -> int:
     Run as the bot's user, it says whether that user can get round the guardian.
     """
     survey = diagnose(context, offline=offline)
-    _print(context, survey, [])
+    _print(context, survey, [], offline=offline)
     return _exit_status(survey, ("problem",))
 
 
@@ -40,14 +40,14 @@ def _exit_status(survey: Survey, failing: tuple[Level, ...]) -> int:
     return 3 if survey.venue_error else int(survey.findings.any(*failing))
 
 
-def _print(context: Context, survey: Survey, lines: list[str]) -> None:
+def _print(context: Context, survey: Survey, lines: list[str], *, offline: bool) -> None:
     findings, ok = survey.findings.worst_first(), not survey.findings.any("problem", "warning")
     for finding in findings:
         lines.append(printable(f"{finding.level}: {finding.code}: {finding.message}", 2000))
         if finding.fix:
             lines.append(printable(f"    -> {finding.fix}", 5000))
     if ok:
-        lines.append("All is well.")
+        lines.append("No fault found, but the venue was not asked." if offline else "All is well.")
     result = {"ok": ok, "home": str(context.home.path), **survey.facts, "findings": findings}
     if error := survey.venue_error:
         result["error"] = {"code": error.code, "message": error.message, "hint": error.hint}
@@ -56,6 +56,8 @@ def _print(context: Context, survey: Survey, lines: list[str]) -> None:
 
 def _table(facts: dict[str, Any]) -> list[str]:
     guardian = "on the other machine" if facts["handedOver"] else "not running"
+    if facts["guardianSilent"]:
+        guardian = "running, but not answering"
     rows = {"Owner": f"{facts['owner']} on {facts['terms']['network']} ({facts['venueUrl']})"}
     if facts["account"] != facts["owner"]:
         rows["Sub-account"] = facts["account"]
@@ -65,11 +67,15 @@ def _table(facts: dict[str, Any]) -> list[str]:
         "Term": f"until {facts['terms']['expires']}, {facts['daysLeft']} days left",
         "Guardian": f"running at {facts['guardian']}" if facts["guardian"] else guardian,
     }
+    if (positions := facts["positions"]) is not None:
+        sizes = (f"{each['size']:+f} {each['market']}" for each in positions)
+        rows["Positions"] = ", ".join(sizes) or "none in this key's markets"
     if facts["profitUsd"] is not None:
         rows["Profit"] = f"{facts['profitUsd']} USD with this key, at the guardian's last reading"
     lines = [printable(f"{name:<13} {value}") for name, value in rows.items()] + [""]
     for flag, limit in facts["limits"].items():
         value = limit["value"] + (" (policy)" if limit["source"] != "mandate" else "")
-        use = f"now {limit['used']}" if limit["used"] else ""
+        when = "last seen" if flag in facts["lastSeen"] else "now"
+        use = f"{when} {limit['used']}" if limit["used"] else ""
         lines.append(f"  {flag:<20} {value:<24} {use}".rstrip())
     return [*lines, ""]

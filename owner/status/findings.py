@@ -17,13 +17,14 @@ from guardian.journal.entries import EventEntry
 from guardian.journal.reading import entry_of, heading_of, ledger_path, stored_rows
 from mandate.errors import MandateError, printable
 from mandate.ethereum import HAS_COINCURVE
+from mandate.refusal import Rule
 from mandate.terms import DAY_MS
 from mandate.verification import term_warning
 from owner.ceremony import state
 from owner.ceremony.checks import clock_fault
 from owner.ceremony.state import kind_of
 from venue.approving import can_be_sent
-from venue.shapes import Agent
+from venue.shapes import Agent, Position
 
 KeyState = Literal["listed", "replaced", "revoked", "not-listed", "unknown"]
 Level = Literal["problem", "warning", "note"]
@@ -62,6 +63,7 @@ class VenueView:
     agents: list[Agent]
     approved_fee: int | None
     use: dict[str, Decimal | int]
+    positions: list[Position]
 
     def lists(self, agent: str) -> bool:
         return any(found.address.lower() == agent.lower() for found in self.agents)
@@ -163,7 +165,9 @@ def _may_be_unsent(home: Home, grant: Grant, now_ms: int) -> bool:
     return home.identity().last_listed != terms.agent and can_be_sent(terms.nonce, now_ms)
 
 
-def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Finding]:
+def about_guardian(
+    home: Home, running: dict[str, Any] | None, *, is_silent: bool
+) -> Iterator[Finding]:
     identity = home.identity()
     if home.is_frozen():
         message = "the home is frozen, which does not revoke the key"
@@ -172,9 +176,18 @@ def about_guardian(home: Home, running: dict[str, Any] | None) -> Iterator[Findi
     if running and running["problem"]:
         message = f"the guardian takes exits only: {running['problem']}"
         yield Finding("problem", "exits-only", message)  # The damaged file's finding has the fix.
+    elif is_silent:
+        message = "the guardian is running but does not answer; end its process, then start it"
+        yield Finding("problem", "guardian-silent", message, "mandate guard")
     elif not running and not identity.handed_over:
         level: Level = "warning" if identity.ledger_id else "note"
         yield Finding(level, "no-guardian", "the guardian is not running", "mandate guard")
+    if running and Rule.STALE_DATA in running.get("stoppages", ()):
+        message = (
+            "the guardian has no fresh readings from the venue, so nothing opens and no loss"
+            " limit can act. Its log says why"
+        )
+        yield Finding("warning", Rule.STALE_DATA.value, message)
     if not identity.handed_over and not read_clients(home):
         yield Finding("note", "no-client", "no bot can ask yet", "mandate client add NAME")
 

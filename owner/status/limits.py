@@ -1,13 +1,17 @@
-"""The limits that have been reached, as findings. While one is, nothing opens."""
+"""Findings on the limits: those that are reached, and a loss limit that cannot act."""
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from typing import Any
 
 from guardian.account.profit import Profit
+from mandate.errors import printable
 from mandate.limits import LIMITS
 from mandate.narrowing import Layers, Source
 from mandate.refusal import Rule
+from mandate.terms import plain
 from owner.status.findings import Finding, Level
+from venue.shapes import Position
 
 _STOPPING: dict[str, tuple[Level, Rule, str]] = {
     "max_loss_usd": ("problem", Rule.LOSS_LIMIT_REACHED, "this key's loss"),
@@ -23,8 +27,14 @@ _CLOSE_OUT = {
 
 
 def about_limits(
-    layers: Layers, used: Mapping[str, Decimal | int], profit: Profit | None, *, is_lost: bool
+    layers: Layers,
+    used: Mapping[str, Decimal | int],
+    profit: Profit | None,
+    held: list[Position] | None,
+    *,
+    is_lost: bool,
 ) -> Iterator[Finding]:
+    """`held` are the positions in the key's markets, or None if the venue was not read."""
     if is_lost and layers.each["max_loss_usd"]:
         message = "the count of this key's loss was lost with the ledger, so nothing opens"
         yield Finding("problem", Rule.LOSS_LIMIT_REACHED.value, message, "mandate rotate")
@@ -35,8 +45,43 @@ def about_limits(
         message = f"{what} has reached {row.show(round(use, 2))}"
         message += f", and the limit is {row.show(limit)}, so nothing opens"
         fix = f"mandate {'amend' if source is Source.MANDATE else 'policy set'} --{row.flag} AMOUNT"
+        if name != "max_loss_usd":
+            message += " before 00:00 UTC"
         if "loss" in name:
             state = profit.close_out if profit and name == "max_loss_usd" else None
-            message += f". {_CLOSE_OUT[state]}"
-            fix = fix if state == "done" else "mandate flatten"
+            if held != [] or state:
+                message += f". {_CLOSE_OUT[state]}"
+            if held:
+                message += f". Open now: {name_positions(held)}"
+            if held or (held is None and state != "done"):
+                fix = "mandate flatten"
         yield Finding(level, rule.value, message, fix)
+
+
+def why_not_counting(running: dict[str, Any] | None) -> str | None:
+    """Why the loss that the guardian last saved may be out of date."""
+    if running is None:
+        return "no guardian answers"
+    if Rule.STALE_DATA in running.get("stoppages", ()):
+        return "the guardian has no fresh readings"
+    return None
+
+
+def about_close_out(
+    layers: Layers, running: dict[str, Any] | None, held: list[Position] | None
+) -> Iterator[Finding]:
+    """The owner relies on a close-out, so it is a problem if none could happen now."""
+    why = why_not_counting(running) or (running or {}).get("stoppages", {}).get("key-not-listed")
+    if why and held and layers.close_out_usd is not None:
+        limit = LIMITS["max_loss_usd"].show(layers.close_out_usd)
+        message = (
+            f"the loss limit of {limit} cannot act, because {why}. The loss may already be past"
+            f" it. Open now: {name_positions(held)}"
+        )
+        fix = None if running else "mandate guard"  # A running one's own finding has the fix.
+        yield Finding("problem", "unguarded", message, fix)
+
+
+def name_positions(held: list[Position]) -> str:
+    sides = (f"{'long' if p.szi > 0 else 'short'} {plain(abs(p.szi))} {p.coin}" for p in held)
+    return printable(", ".join(sides), 1000)

@@ -6,6 +6,7 @@ from typing import Any
 
 from agentkey.home import Grant, Home, Identity
 from agentkey.policy import Policy, read_policy
+from guardian.account.profit import Profit
 from guardian.control import ask_guardian
 from guardian.journal import file as ledger_file
 from guardian.journal.entries import NO_USAGE
@@ -21,7 +22,7 @@ from owner.status import isolation
 from owner.status.alerts import about_alerts
 from owner.status.counts import read_saved, saved_use
 from owner.status.findings import Finding, Findings, VenueView
-from owner.status.limits import about_limits
+from owner.status.limits import about_close_out, about_limits, why_not_counting
 from owner.status.use_at_venue import read_use
 from venue.account import read_agents, read_builder_fee, read_state
 from venue.choice import url_to_look_at
@@ -81,8 +82,9 @@ def diagnose(context: Context, *, offline: bool) -> Survey:
 async def _ask(venue: Venue, terms: Terms) -> VenueView:
     _, now_ms = await read_state(venue, terms.account)
     fee = await read_builder_fee(venue, terms.owner, terms.fee.builder) if terms.fee else None
-    agents, use = await read_agents(venue, terms.owner), await read_use(venue, terms, now_ms)
-    return VenueView(now_ms=now_ms, agents=agents, approved_fee=fee, use=use)
+    agents = await read_agents(venue, terms.owner)
+    use, positions = await read_use(venue, terms, now_ms)
+    return VenueView(now_ms=now_ms, agents=agents, approved_fee=fee, use=use, positions=positions)
 
 
 def _in_use(home: Home, current: Grant, seen: VenueView | None) -> Grant:
@@ -102,11 +104,13 @@ def _describe(
     with findings.noting("mandate rotate"):
         home.require_newest(grant.mandate)
     findings.extend(find.about_key(home, grant, seen, now_ms))
-    policy, running = Policy(), None
+    policy, running, is_silent = Policy(), None, False
     with findings.noting(find.edit_policy(home), code="bad-policy"):
         policy = read_policy(home)
-    with findings.noting("mandate guard"):
+    try:
         running = ask_guardian(home, {"command": "status"})
+    except MandateError:
+        is_silent = True
     saved, lost_ms = None, 0
     with findings.noting("mandate guard --new-ledger"):
         today = NO_USAGE
@@ -120,15 +124,17 @@ def _describe(
             used |= saved_use(saved, terms, now_ms) | (
                 {"max_daily_notional_usd": today.notional_usd} if is_spent else {}
             )
-        elif terms.format >= 2:  # The venue's figure has format 1's meaning.
-            used.pop("max_daily_loss_usd", None)
     layers = Layers(terms, policy.account, policy.of_client(None))
     profit = saved.profit if saved and saved.profit.agent == terms.agent else None
+    markets = terms.limits.markets | (profit or Profit()).markets
+    held = [each for each in seen.positions if each.coin in markets] if seen else None
+    has_counted = bool(identity.ledger_id) and not identity.handed_over
     if grant.key:
-        findings.extend(about_limits(layers, used, profit, is_lost=terms.nonce <= lost_ms))
-    if grant.key:
+        findings.extend(about_limits(layers, used, profit, held, is_lost=terms.nonce <= lost_ms))
+        if has_counted:
+            findings.extend(about_close_out(layers, running, held))
         with findings.noting(find.reset_clients(home)):
-            findings.extend(find.about_guardian(home, running))
+            findings.extend(find.about_guardian(home, running, is_silent=is_silent))
             findings.extend(find.about_policy(home, policy))
     with findings.noting():
         findings.extend(about_alerts(home, is_guarded=bool(running)))
@@ -140,8 +146,13 @@ def _describe(
         "frozen": home.is_frozen(),
         "handedOver": identity.handed_over,
         "guardian": running and running["url"],
+        "guardianSilent": is_silent,
+        "positions": None if held is None else [{"market": p.coin, "size": p.szi} for p in held],
         "profitUsd": round(profit.profit_usd, 2) if profit and profit.baselines else None,
         "limits": _limits(layers, used),
+        "lastSeen": [LIMITS[name].flag for name in saved_use(saved, terms, now_ms)]
+        if has_counted and why_not_counting(running)
+        else [],
     }
 
 

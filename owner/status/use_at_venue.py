@@ -12,8 +12,10 @@ from venue.shapes import Position
 MAX_DEXES = 30  # Testnet has hundreds.
 
 
-async def read_use(venue: Venue, terms: Terms, now_ms: int) -> dict[str, Decimal | int]:
-    """By limit: the largest position, the highest leverage of one, and the day's loss."""
+async def read_use(
+    venue: Venue, terms: Terms, now_ms: int
+) -> tuple[dict[str, Decimal | int], list[Position]]:
+    """The use of each limit that the venue can show, and all of the account's positions."""
     since_ms, account = now_ms - now_ms % DAY_MS, terms.account
     fills = await read_fills(venue, account, since_ms) + await read_twap_fills(
         venue, account, since_ms
@@ -33,4 +35,6 @@ async def read_use(venue: Venue, terms: Terms, now_ms: int) -> dict[str, Decimal
     }
     if held:
         use["max_leverage"] = max(position.leverage.value for position in held)
-    return use | {"max_daily_loss_usd": max(Decimal(loss), Decimal(0))}
+    if terms.format == 1:  # In format 2 the day's loss is the guardian's own count.
+        use["max_daily_loss_usd"] = max(Decimal(loss), Decimal(0))
+    return use, positions

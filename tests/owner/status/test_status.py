@@ -33,6 +33,7 @@ def test_it_shows_the_guardian_and_todays_use_of_each_limit(live, owner):
         await_counted(live, 2)
         status, text = live.json("status", "--check"), live.ok("status").out
         assert live.findings("doctor") == {"same-user": "mandate service"}
+        assert "but the venue was not asked" in live.ok("status", "--offline").out
     assert (status["ok"], status["key"], status["guardian"]) == (True, "listed", url)
     assert (status["daysLeft"], status["findings"]) == (89, [])
     assert {flag: row["used"] for flag, row in status["limits"].items() if row["used"]} == {
