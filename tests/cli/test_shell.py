@@ -49,12 +49,12 @@ def test_with_json_stdout_is_one_object(cli, owner):
     assert set(cli.json("export", "--out", file)) == {"file", *SUMMARY}
     assert set(cli.json("export")) == {"format", "mandate", "approval"}
     assert set(cli.json("verify", file)) == {"valid", *SUMMARY}
-    assert set(cli.json("import", file)) == {"status", *SUMMARY}
+    assert set(cli.json("import", file)) == {"status", "notes", *SUMMARY}
     assert set(cli.json("service")) == {"unit", "steps"}
     assert cli.ok("--json", "status").json == cli.json("status")
     assert set(cli.json("status")) == SUMMARY | {
         *("ok", "home", "venueUrl", "agentName", "key", "daysLeft", "frozen", "handedOver"),
-        *("guardian", "profitUsd", "limits", "findings"),
+        *("guardian", "guardianSilent", "positions", "profitUsd", "limits", "lastSeen", "findings"),
     }
     assert cli.json("status")["findings"][0].keys() == {"level", "code", "message", "fix"}
 

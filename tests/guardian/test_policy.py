@@ -122,7 +122,7 @@ def test_a_freeze_pulls_our_openings_only_and_lasts_until_the_password(bot, tmp_
     for action in (LONG, place(), own, place(stop("80000", "76000"))):
         assert bot.tries(action) in ("filled", "resting")
     bot.directly(place(order("90000")))
-    assert result(bot.command("freeze", "--json")) == {"frozen": True}
+    assert result(bot.command("freeze", "--json")) == {"frozen": True, "guardianRunning": True}
     eventually(lambda: sorted(each["limitPx"] for each in bot.at_venue()) == ["76000.0", "90000.0"])
     assert [bot.start().tries(LONG), bot.tries(CLOSE)] == ["frozen", "filled"]
     for password, status, then in (("not the password", 1, "frozen"), (PASSWORD, 0, "filled")):
