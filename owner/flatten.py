@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from mandate.markets import Markets
 from mandate.terms import plain
 from owner.context import Context, at_venue
 from venue.account import read_state
-from venue.catalog import read_dexes
+from venue.catalog import read_catalog, read_dexes
 from venue.choice import settle_url
 from venue.client import Venue
 from venue.shapes import Position, VenueOrder
@@ -25,6 +26,14 @@ from venue.weights import WEIGHT_PER_MINUTE
 
 _LAST_ROUND_SECONDS = 45  # How long after its deadline the guardian may still be working.
 _READ_BACK_PAUSES = (0, 1, 2, 4)  # Our own read may lag behind the guardian's.
+_ORDERS_LAG = "Its list of orders can lag by up to a minute, so run this again then to be sure."
+
+
+@dataclass(frozen=True, slots=True)
+class _Reach:
+    account: str
+    markets: Markets  # Those that this key's mandates have listed.
+    exit_markets: Markets  # Those in which it may exit, which includes earlier keys' markets.
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,35 +83,72 @@ async def read_holdings(venue: Venue, account: str, markets: Markets) -> Holding
 def flatten(context: Context, markets: str | None = None, yes: bool = False) -> bool:
     """Whether the venue shows the markets flat afterwards. It reports through `context.done`."""
     home = context.home
-    require_guardable(home)
-    account, chosen = home.require_current().mandate.terms.account, _choose(home, markets)
-    url = settle_url(context.named_url, home)
-    _show_and_ask(context, url, account, chosen, yes=yes)
-    is_running = ask_guardian(home, {"command": "status"}) is not None
-    if not is_running:  # A mistyped password should not leave the home frozen.
+    try:
+        running, is_silent = ask_guardian(home, {"command": "status"}), False
+    except MandateError:
+        running, is_silent = None, True
+    reach, url = _reach(home, running), settle_url(context.named_url, home)
+    chosen = reach.markets if markets is None else _choose(markets, reach.exit_markets, url)
+    _show_and_ask(context, url, reach.account, chosen, yes=yes)
+    if not (running or is_silent):  # A mistyped password should not leave the home frozen.
         home.require_current().check_password(context.password.existing())
+    with suppress(MandateError, OSError):  # A full disk must not keep the positions open.
+        home.freeze()
+    if is_silent:
+        raise _unanswered(home)
     context.say("Freezing, cancelling the openings and closing the positions.")
     request = {"command": "flatten", "markets": chosen.items()}
-    reply = ask_guardian(home, request, FLATTEN_SECONDS + _LAST_ROUND_SECONDS) or _without_guardian(
-        context, url, request
-    )
-    return _report(context, _read_back(url, account, chosen, reply["remains"]), chosen, reply)
+    try:
+        reply = ask_guardian(home, request, FLATTEN_SECONDS + _LAST_ROUND_SECONDS)
+    except MandateError as error:
+        raise (_unanswered(home) if error.code == "guardian-silent" else error) from None
+    reply = reply or _without_guardian(context, url, request)
+    found = _read_back(url, reach.account, chosen, reply["remains"])
+    return _report(context, found, chosen, reply)
 
 
-def _choose(home: Home, typed: str | None) -> Markets:
-    terms, earlier = home.require_current().mandate.terms, home.readable_archive()
+def _unanswered(home: Home) -> MandateError:
+    frozen = "the home is frozen" if home.is_frozen() else "the home could NOT be frozen"
+    message = f"the guardian did not answer, so positions and orders may remain; {frozen}"
+    hint = "end the guardian's process, then run `mandate flatten` again with the password"
+    return MandateError("guardian-silent", message, hint)
+
+
+def _reach(home: Home, running: dict[str, Any] | None) -> _Reach:
+    """A running guardian remembers its mandates, even if their files are damaged by now."""
+    if running is None:
+        return _reach_on_file(home)
+    if "markets" not in running:
+        message = "the running guardian is of an earlier version, which cannot flatten"
+        raise MandateError("guardian-running", message, "stop it, and run this again")
+    markets, exit_markets = Markets.of(running["markets"]), Markets.of(running["exitMarkets"])
+    return _Reach(running["account"], markets, exit_markets)
+
+
+def _reach_on_file(home: Home) -> _Reach:
+    try:
+        require_guardable(home)
+        terms = home.require_current().mandate.terms
+    except MandateError as error:
+        hint = f"nothing was closed, so use Hyperliquid's app if it is urgent; {error.hint}"
+        raise MandateError(error.code, error.message, hint) from None
     this_keys = reachable = terms.limits.markets
-    for old in (mandate.terms for mandate in earlier):
+    for old in (mandate.terms for mandate in home.readable_archive()):
         reachable |= old.limits.markets
         this_keys |= old.limits.markets if old.agent == terms.agent else Markets()
-    if typed is None:
-        return this_keys
+    return _Reach(terms.account, this_keys, reachable)
+
+
+def _choose(typed: str, reachable: Markets, url: str) -> Markets:
     spelled = {name.lower(): name for name in reachable.names}  # So that kpepe finds kPEPE.
     chosen = Markets.of(spelled.get(item.lower(), item) for item in loose.markets(typed).items())
     if not chosen <= reachable:
         message = f"the key reaches only {reachable}, and --markets names {printable(str(chosen))}"
         raise MandateError("market-not-allowed", message, "close other markets with your wallet")
-    return chosen
+    if chosen.names <= reachable.names:
+        return chosen
+    # `all perps` covers any name, and a misspelt market would always be found flat.
+    return loose.markets(typed, at_venue(url, read_catalog, chosen.dexes()).by_name)
 
 
 def _show_and_ask(context: Context, url: str, account: str, markets: Markets, *, yes: bool) -> None:
@@ -156,7 +202,7 @@ def _read_back(url: str, account: str, markets: Markets, remains: list[str]) -> 
 
 def _report(context: Context, found: Holdings, markets: Markets, reply: dict[str, Any]) -> bool:
     is_flat = not (found.lines() or reply["remains"])
-    lines = [f"Flat: the venue shows no position and no order in {markets}."]
+    lines = [f"Flat: the venue shows no position and lists no order in {markets}.", _ORDERS_LAG]
     if not is_flat:
         lines = [
             f"NOT flat in {markets}.",

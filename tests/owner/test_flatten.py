@@ -1,7 +1,10 @@
 import json
+import socket
 
 import pytest
 
+from guardian.control import SOCKET
+from guardian.host import attach_socket
 from tests.support.cli import Cli
 from tests.support.trading import ETH, LONG, SOL, Trading, order, place, stop
 
@@ -34,7 +37,8 @@ def test_a_running_guardian_needs_no_password(bot, cli):
     for part in (
         "long 0.001 BTC, worth 100.00 USD",
         "an exit: sell 0.001 BTC if the mark reaches 70000",
-        "Flat: the venue shows no position and no order in BTC, ETH.",
+        "Flat: the venue shows no position and lists no order in BTC, ETH.",
+        "can lag by up to a minute",
         "Left alone: long 1 SOL",
     ):
         assert part in text
@@ -85,3 +89,35 @@ def test_freeze_with_no_guardian_says_what_still_rests(bot, cli):
     bot.stop()
     text = cli.ok("freeze").out
     assert "still rest at the venue" in text and "mandate flatten" in text
+
+
+def test_a_name_that_the_venue_does_not_list_is_refused_under_all_perps(venue, tmp_path):
+    bot, cli = Trading(venue, tmp_path, markets="all perps"), Cli(tmp_path, venue.url)
+    bot.directly(LONG)
+    cli.fails("unknown-market", "flatten", "--yes", "--markets", "BTC-PERP", *cli.password)
+    assert (held(bot), bot.home.is_frozen()) == (["BTC"], False)
+    assert cli.json("flatten", "--yes", "--markets", "btc", *cli.password)["markets"] == ["BTC"]
+    assert held(bot) == []
+
+
+def test_a_damaged_mandate_file_stops_it_only_if_no_guardian_runs(bot, cli):
+    bot.home.write("current.json", b"{ damaged")
+    assert cli.json("flatten", "--yes")["flat"] is True
+    assert held(bot) == ["SOL"]
+    bot.stop()
+    result = cli.run("flatten", "--yes", "--json", *cli.password)
+    assert result.status == 1 and "nothing was closed" in result.json["error"]["hint"]
+
+
+def test_a_silent_guardian_leaves_the_home_frozen(bot, cli, monkeypatch):
+    bot.stop()
+    bot.home.remove(SOCKET)
+    monkeypatch.setattr("guardian.control.ask_guardian.__defaults__", (0.1,))
+    with socket.socket(socket.AF_UNIX) as silent:
+        attach_socket(silent.bind, bot.home.path / SOCKET)
+        silent.listen()
+        error = cli.run("flatten", "--yes", "--json").json["error"]
+        assert "not answering" in cli.run("status").out
+        assert "no-guardian" not in cli.findings()
+    assert error["code"] == "guardian-silent" and "may remain" in error["message"]
+    assert bot.home.is_frozen()
