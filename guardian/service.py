@@ -26,6 +26,7 @@ from guardian.http.exit_reads import ExitReads
 from guardian.http.proxy import Proxy
 from guardian.http.turns import Turns
 from guardian.http.websockets import Websockets
+from guardian.journal.opening import open_ledger
 from guardian.journal.writer import Ledger
 from guardian.leverage import StartingLeverage
 from guardian.settings import OwnerSettings
@@ -90,7 +91,7 @@ async def run_guardian(
         account = Account(grant.mandate.terms.account.lower(), clock)
         await _learn_time(venue.reads, account, is_needed=options.new_ledger)
         facts, replace = stored_facts(account.address), options.new_ledger
-        ledger = Ledger.open(home, clock.now_ms(), host, replace_if_lost=replace, facts=facts)
+        ledger = open_ledger(home, clock.now_ms(), host, replace_if_lost=replace, facts=facts)
         stack.callback(ledger.close)
         checkpoint = Checkpoint(account, ledger)
         stack.callback(checkpoint.save)

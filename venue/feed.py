@@ -21,6 +21,14 @@ class _Message(msgspec.Struct):
     data: msgspec.Raw = msgspec.Raw(b"null")
 
 
+async def open_socket(venue: Venue) -> "aiohttp.ClientWebSocketResponse[Any]":
+    patience = aiohttp.ClientWSTimeout(ws_receive=2 * PING_SECONDS, ws_close=1)
+    async with asyncio.timeout(venue.timeout_seconds):
+        return await venue.session.ws_connect(
+            venue.url + "/ws", timeout=patience, max_msg_size=MAX_ANSWER_BYTES
+        )
+
+
 class Feed:
     def __init__(
         self,
@@ -52,11 +60,7 @@ class Feed:
             pause = min(pause * 2, MAX_RECONNECT_SECONDS)
 
     async def _listen(self) -> None:
-        patience = aiohttp.ClientWSTimeout(ws_receive=2 * PING_SECONDS, ws_close=1)
-        async with asyncio.timeout(self._venue.timeout_seconds):
-            socket = await self._venue.session.ws_connect(
-                self._venue.url + "/ws", timeout=patience, max_msg_size=MAX_ANSWER_BYTES
-            )
+        socket = await open_socket(self._venue)
         async with socket, asyncio.TaskGroup() as tasks:
             talking = tasks.create_task(self._talk(socket))
             async for frame in socket:

@@ -9,8 +9,8 @@ import aiohttp
 import msgspec
 
 from guardian.shares import Pace, middle
-from venue.client import MAX_ANSWER_BYTES, Venue
-from venue.feed import PING_SECONDS
+from venue.client import Venue
+from venue.feed import PING_SECONDS, open_socket
 
 SNAPSHOT_ROWS = 2000
 # These are events, so an old message must not be replayed to a new listener.
@@ -93,11 +93,7 @@ class SharedFeed:
                     listener.drop()
 
     async def _listen(self) -> None:
-        patience = aiohttp.ClientWSTimeout(ws_receive=2 * PING_SECONDS, ws_close=1)
-        async with asyncio.timeout(self._venue.timeout_seconds):
-            socket = await self._venue.session.ws_connect(
-                self._venue.url + "/ws", timeout=patience, max_msg_size=MAX_ANSWER_BYTES
-            )
+        socket = await open_socket(self._venue)
         async with socket, asyncio.TaskGroup() as tasks:
             hearing = tasks.create_task(self._hear(socket))
             talking = tasks.create_task(self._talk(socket))

@@ -12,16 +12,13 @@ import logging
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from agentkey.home import Home
 from guardian.host import THIS_COMPUTER, Host
-from guardian.journal import file as ledger_file
 from guardian.journal.entries import (
     NO_USAGE,
     AnswerEntry,
@@ -59,7 +56,7 @@ class Ledger:
         damage: str | None,
         host: Host = THIS_COMPUTER,
     ) -> None:
-        self._db, self._damage, self._host = db, damage, host
+        self._db, self.damage, self._host = db, damage, host
         self.is_lost = path is None  # Whether what earlier runs recorded is out of reach.
         self._damaged_facts: set[str] = set()
         self._refusals: defaultdict[str, Window] = defaultdict(partial(Window, host.elapsed))
@@ -83,58 +80,19 @@ class Ledger:
         self._new_cloids: dict[str, tuple[int, str]] = {}
         self._catch_up()
 
-    @classmethod
-    def open(
-        cls,
-        home: Home,
-        now_ms: int,
-        host: Host,
-        *,
-        replace_if_lost: bool,
-        facts: Mapping[str, type],
-    ) -> Self:
-        """Always gives a ledger to record exits in. If it is not the home's, `problem` says why."""
-        ledger = cls._open_any(home, now_ms, host)
-        for name, kind in facts.items():  # A ledger in which one cannot be read is damaged.
-            ledger.load(name, kind)
-        if replace_if_lost and ledger._damage:
-            ledger.close()
-            ledger_file.start_over(home, now_ms, host)
-            ledger = cls._open_any(home, now_ms, host)
-            ledger.append_event(now_ms, "new-ledger", "today counts as spent")
-            log.warning("began a new ledger; today counts as spent")
-        elif replace_if_lost:
-            log.warning("the ledger is sound, so it was kept")
-        return ledger
-
-    @classmethod
-    def _open_any(cls, home: Home, now_ms: int, host: Host) -> Self:
-        try:
-            return cls(
-                ledger_file.open_own(home, now_ms, host), home.path / ledger_file.LEDGER, None, host
-            )
-        except (MandateError, OSError) as error:
-            log.error("%s; %s", error, getattr(error, "hint", "mend that and start again"))
-        damage = "the ledger is lost or damaged"
-        try:
-            return cls(ledger_file.open_spare(home, now_ms, host), None, damage, host)
-        except (MandateError, OSError, sqlite3.Error):
-            log.error("no file can be written, so exits will be recorded in memory only")
-            return cls(ledger_file.in_memory(now_ms, host), None, damage, host)
-
     def problem(self) -> str | None:
         """Why the ledger allows no openings, or None if it is sound."""
-        if self._file and not self._damage:
+        if self._file and not self.damage:
             path, inode = self._file
             try:
                 # SQLite keeps writing to a deleted file, so the counts would be lost when we exit.
                 if os.stat(path).st_ino != inode:
-                    self._damage = "the ledger was replaced while in use"
+                    self.damage = "the ledger was replaced while in use"
                 os.stat(path + "-wal")
             except OSError:
-                self._damage = "the ledger was deleted while in use"
+                self.damage = "the ledger was deleted while in use"
         low = "the disk is nearly full, and the rest is kept for exits"
-        return self._damage or self._write_error or (low if self._is_disk_low() else None)
+        return self.damage or self._write_error or (low if self._is_disk_low() else None)
 
     def fact(self, name: str) -> Any:
         return self._facts.get(name)
@@ -147,10 +105,10 @@ class Ledger:
 
     def load(self, name: str, kind: type[T]) -> T | None:
         """Decodes a stored fact whose value is JSON."""
+        if name not in self._facts:
+            return None
         try:
-            return (
-                msgspec.json.decode(self._facts[name], type=kind) if name in self._facts else None
-            )
+            return msgspec.json.decode(self._facts[name], type=kind)
         except _UNREADABLE as error:
             self.is_lost = True
             self._damaged_facts.add(name)
@@ -392,4 +350,4 @@ class Ledger:
 
     def _found_damage(self, error: Exception) -> None:
         log.error("the ledger is damaged (%s); exits only", error)
-        self._damage = "the ledger is damaged"
+        self.damage = "the ledger is damaged"

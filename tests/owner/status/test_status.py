@@ -7,7 +7,7 @@ import time
 import pytest
 
 from guardian.host import THIS_COMPUTER
-from guardian.journal.writer import Ledger
+from guardian.journal.opening import open_ledger
 from mandate.terms import DAY_MS
 from tests.owner.rig import BUILDER, FEE, await_counted, fault, later, rest_an_order
 from tests.support.guardians import guardian_thread, sdk
@@ -176,7 +176,7 @@ def test_offline_asks_nothing_and_a_silent_venue_is_exit_status_3(live, venue):
 
 def test_a_gap_in_the_fills_is_a_warning_for_a_day(live, venue):
     now_ms = venue.control()["time"]
-    ledger = Ledger.open(live.home, now_ms, THIS_COMPUTER, replace_if_lost=False, facts={})
+    ledger = open_ledger(live.home, now_ms, THIS_COMPUTER, replace_if_lost=False, facts={})
     ledger.append_event(now_ms, "fills-missing", "an older gap")
     ledger.append_event(now_ms, "fills-missing", "a newer gap\x1b")
     ledger.append_event(now_ms, "started")
