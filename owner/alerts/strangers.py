@@ -1,7 +1,10 @@
 """Finds the orders, fills, transfers and agents at the venue that the guardian did not make."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
+
+from msgspec import structs
 
 from agentkey.home import Home
 from mandate.terms import DAY_MS, Terms, plain
@@ -125,6 +128,10 @@ class Strangers:
                     journal.recall(placed.cloid or "")
                     if self._sent.explains(placed, is_brief=False):
                         continue
+                elif placed.row:
+                    fired = structs.replace(placed.row, trigger_condition="Triggered")
+                    if self._sent.explains(replace(placed, row=fired), is_brief=True):
+                        continue
                 is_doubtful = self._cannot_tell(placed, journal, has_memory=newest is not None)
                 self._tell_order(placed, is_doubtful=is_doubtful)
         for placed in due:
@@ -147,8 +154,11 @@ class Strangers:
             return False
         if not journal.is_readable or placed.seen_ms < journal.began_ms:
             return True
-        could_not_write = placed.seen_ms < self._state.ledger_failed_ms + CLOCK_SLACK_MS
-        return could_not_write and (not has_memory or placed.seen_ms < (self._started_ms or 0))
+        if placed.seen_ms < (self._started_ms or 0):
+            # An earlier run may have sent it on a full disk, when this process could save nothing
+            # either. Only an exit is ever sent without a record.
+            return placed.row.reduce_only if placed.row else placed.fills[0].dir.startswith("Close")
+        return not has_memory and placed.seen_ms < self._state.ledger_failed_ms + CLOCK_SLACK_MS
 
     def _tell_order(self, placed: Placed, *, is_doubtful: bool) -> None:
         what = f"The venue shows {placed}, " + (

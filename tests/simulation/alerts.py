@@ -131,11 +131,18 @@ async def honest(world, alerts, hours="0.1"):
 
 async def stormy(world, alerts, seconds="900"):
     """Faults of the venue and the computer, while nobody trades around the guardian."""
-    faults = [name for name in FAULTS if "owner" not in name and "home" not in name]
+    trading = ("owner", "another-home", "liquidation")  # The last has the owner open a position.
+    faults = [name for name in FAULTS if not name.startswith(trading)]
     world.plan = replace(world.plan, faults=faults, seconds_between_faults=10, bursts=[(0, 1e6)])
     for actor in (world.schedule, *(world.clients[name] for name in ("maker", "trend", "agent"))):
         world.spawn(actor.run())
-    await asyncio.sleep(float(seconds))
+    run = world.computer._runs
+    while alerts.now() < float(seconds):
+        await asyncio.sleep(0.5)
+        if run != (run := world.computer._runs):  # The alerts process ends with each guardian.
+            await alerts.stop()
+            await asyncio.sleep(1)
+            alerts.start()
     return {"fills": len(list(world.record.account.fills))}
 
 
@@ -194,6 +201,17 @@ async def mishaps(world, alerts):
         await asyncio.sleep(10)
         disk.free_bytes = 2**40
 
+    async def exit_whose_record_is_lost():
+        await bot_order(world, percent=1, tif="Ioc")
+        await alerts.stop()
+        disk.free_bytes = 0
+        await bot_order(world, percent=1, tif="Ioc", is_buy=False, reduces=True)
+        world.computer.kill()
+        disk.free_bytes = 2**40
+        world.computer.start()
+        await asyncio.sleep(3)
+        alerts.start()
+
     async def an_exit_that_misses():
         await bot_order(world, percent=1, tif="Ioc")
         await bot_order(world, percent=-2, tif="Ioc", is_buy=False, reduces=True)
@@ -203,8 +221,10 @@ async def mishaps(world, alerts):
         marks = {"BTC": str(round(world.mark("BTC") * Decimal("0.9")))}
         world.venue.control({"marks": marks, "liquidation": True})
 
+    world.owner.amend(max_order_usd=Decimal(600))
     return {
         "a full disk": await urgent_after(exit_on_a_full_disk()),
+        "a lost record": await urgent_after(exit_whose_record_is_lost()),
         "a missed exit": await urgent_after(an_exit_that_misses()),
         "a liquidation": await urgent_after(liquidation()),
     }

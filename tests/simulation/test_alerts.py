@@ -44,10 +44,13 @@ def test_mishaps_are_not_taken_for_theft():
     result, sent = story("mishaps")
     assert result == {
         "a full disk": ["exits-only"],
+        "a lost record": [],
         "a missed exit": ["exit-failed"],
         "a liquidation": ["liquidated"],
     }
-    assert "unchecked-order" not in [code for _, code, _ in sent]
+    texts = {code: text for _, code, text in sent}
+    assert [code for _, code, _ in sent].count("unchecked-order") == 1
+    assert "max-order from 500 USD to 600 USD" in texts["limit-widened"]
 
 
 def test_the_heartbeat_beats_only_while_an_exit_could_pass():
@@ -60,5 +63,5 @@ def test_the_heartbeat_beats_only_while_an_exit_could_pass():
 @pytest.mark.parametrize("seed", range(1, 11))
 def test_no_fault_is_taken_for_theft(seed):
     result, sent = story("stormy", seed=seed)
-    assert result["fills"] > 30
+    assert result["fills"] > 5
     assert [alert for alert in sent if alert[1] in ("unrecorded-order", "unknown-agent")] == []

@@ -6,8 +6,10 @@ import pytest
 
 from agentkey.home import Home
 from guardian.host import THIS_COMPUTER
+from mandate.terms import DAY_MS
 from owner.alerts.alert import Alert
 from owner.alerts.destinations import read_destinations
+from owner.alerts.guardian_watch import GuardianWatch, Standing
 from owner.alerts.outbox import MAX_WAITING, Outbox
 from owner.alerts.sent_orders import SentOrders
 from owner.alerts.state import State, read_state
@@ -72,6 +74,18 @@ def test_outside_text_stays_text():
     body = alert(text="@everyone <b>[pay](https://x.example)\nRun: rm \x1b[2J").body()
     assert not set("@<>[]\x1b") & set(body) and "://" not in body
     assert body.splitlines()[1] == "Run: mandate status"
+
+
+def test_the_end_of_the_term_is_told_once_at_each_step(box):
+    watch, told_at = GuardianWatch(box.state, box.outbox, THIS_COMPUTER, None), []
+    rest = {"stoppages": {}, "room": {}, "is_paid": False, "ledger_id": "", "newest": []}
+    for day in range(32):
+        box.now_ms, known = day * DAY_MS, len(box.codes())
+        box.outbox.release_counts()
+        watch.standing = Standing(now_ms=box.now_ms, expires_ms=30 * DAY_MS, **rest)
+        watch.check(box.now_ms)
+        told_at += [30 - day] * (len(box.codes()) - known)
+    assert told_at == [14, 3, 1, 0]
 
 
 def strangers_of(box, home):
