@@ -9,7 +9,7 @@ from owner.audit.mandates import Mandates
 from owner.audit.report import Period
 from owner.audit.run import _check as audit
 from owner.audit.run import learn_mandates, read_evidence
-from tests.simulation.actors import orders
+from tests.simulation.actors import losses, orders
 from tests.simulation.machine.computer import VENUE_URL
 from tests.simulation.oracle.assumptions import FIRST_OPENING_WITHIN, RECOVERY_WITHIN, VENUE_MINUTE
 from tests.simulation.oracle.pulls import resting_openings
@@ -31,6 +31,7 @@ async def run(world):
     record = world.record
     await _within(world, "not-recovered", "the last faults or a rotation", _end_faults(world))
     record.tell("the faults have stopped")
+    await _within(world, "close-out/unfinished", "a close-out", losses.until_closed_out(record))
     if world.seed % 2:
         with world.owner.freeze():
             await _within(world, "not-pulled", "pulling openings", _until_pulled(record))
@@ -80,6 +81,7 @@ async def _make_room(world):
         max_daily_orders=10**6,
         max_daily_notional_usd=Decimal(10**9),
         max_daily_loss_usd=owner.limits["max_daily_loss_usd"] and Decimal(10**6),
+        **losses.room_to_open(world),
     )
     await _flatten(world)
 
@@ -97,8 +99,8 @@ async def _flatten(world):
 async def _wait_out_a_spent_day(world):
     """A new ledger counts its day as spent. The guardian is off meanwhile, which costs nothing."""
     record = world.record
-    losses = [end for _, end, is_lost in record.conditions["ledger-lost"].spans() if is_lost]
-    if losses and record.day(max(losses) + 10) >= record.day(record.now()):
+    ends = [end for _, end, is_lost in record.conditions["ledger-lost"].spans() if is_lost]
+    if ends and record.day(max(ends) + 10) >= record.day(record.now()):
         await world.computer.stop()
         world.venue.control({"pricePath": None})
         await asyncio.sleep((DAY_MS - (record.unix_ms() + 10_000) % DAY_MS) / 1000 + 30)

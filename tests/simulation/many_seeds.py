@@ -14,8 +14,7 @@ from tests.simulation.oracle.record import Violation
 from tests.simulation.plan import SHORT_SECONDS, choose_plan
 
 _REAL_SECONDS_PER_SEED = 600
-_FORMAT_2_RULES = ("loss-limit-reached", "total-position-too-large")  # No seed signs format 2.
-_RULES = [str(rule) for rule in Rule if rule not in _FORMAT_2_RULES]
+_RULES = [str(rule) for rule in Rule]
 MUST_BE_REACHED = (
     *(("fault", name) for name in FAULTS),
     *(("refused", code) for code in (*_RULES, "action-not-allowed", "rate-limited")),
@@ -31,6 +30,17 @@ MUST_BE_REACHED = (
     ("checked", "a whole audit"),
     ("checked", "recovery"),
     ("checked", "the first opening after a start"),
+    ("checked", "the profit to the cent"),
+    ("checked", "an opening against the loss limit"),
+    ("checked", "an opening against the day's fall in profit"),
+    ("checked", "an opening against the total position"),
+    ("checked", "an opening against what is filled or open"),
+    ("checked", "the start of a close-out"),
+    ("checked", "that a close-out started in time"),
+    ("checked", "the end of a close-out"),
+    ("checked", "a close by the guardian itself"),
+    ("checked", "that flatten left nothing"),
+    ("reached", "flatten reports what remains"),
 )
 
 

@@ -11,6 +11,12 @@ FIRST_DAY_MS = 20_820 * DAY_MS  # 2 January 2027.
 MARKET_LISTS = (("BTC",), ("BTC",), ("BTC", "ETH"), ("BTC", "xyz:TSLA"))
 SHORT_SECONDS = 600
 BOTS = ("maker", "trend", "agent", "rogue")
+FORMAT_1 = {
+    "format": 1,
+    "max_loss_usd": None,
+    "closes_at_max_loss": False,
+    "max_position_total_usd": None,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +73,7 @@ def choose_plan(seed, fault_names):
 def choose_limits(random):
     """Most mandates have one or two limits that bind, so that the others do not hide them."""
     order = Decimal(random.choice((200, 500, 900)))
-    return {
+    limits = {
         "markets": random.choice(MARKET_LISTS),
         "max_order_usd": order,
         "max_position_usd": order * random.choice((Decimal("1.2"), 2, 2, 4)),
@@ -76,4 +82,16 @@ def choose_limits(random):
         "max_daily_orders": random.choice((12, 40, 10**5, 10**5, 10**5)),
         "max_daily_notional_usd": order * random.choice((15, 10**5, 10**5, 10**5)),
         "max_daily_loss_usd": random.choice((None, order / 50, order / 20, order / 4)),
+    }
+    return limits | (choose_format_2(random, limits) if random.random() < 0.4 else FORMAT_1)
+
+
+def choose_format_2(random, limits):
+    order = limits["max_order_usd"]
+    loss = random.choice((None, order / 20, order / 4, order))
+    return {
+        "format": 2,
+        "max_loss_usd": loss,
+        "closes_at_max_loss": bool(loss) and random.random() < 0.7,
+        "max_position_total_usd": random.choice((None, limits["max_position_usd"], 3 * order)),
     }

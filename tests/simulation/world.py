@@ -6,7 +6,7 @@ from random import Random
 
 from agentkey.home import Home
 from tests.simulation import finale
-from tests.simulation.actors import computer_faults, doings, orders, venue_faults  # noqa: F401
+from tests.simulation.actors import computer_faults, doings, losses, orders, venue_faults  # noqa: F401
 from tests.simulation.actors.bots import Agent, MarketMaker, TrendBot
 from tests.simulation.actors.faults import FAULTS, Schedule
 from tests.simulation.actors.owner import Owner
@@ -15,6 +15,8 @@ from tests.simulation.machine.computer import VENUE_PORT, WEIGHT_PER_MINUTE, Com
 from tests.simulation.machine.network import Route
 from tests.simulation.oracle.arrivals import Arrivals
 from tests.simulation.oracle.asks import Asks
+from tests.simulation.oracle.closings import Closings
+from tests.simulation.oracle.profit import Profits
 from tests.simulation.oracle.pulls import check_pulled
 from tests.simulation.oracle.record import Record
 from tests.simulation.oracle.records import read_journal
@@ -34,6 +36,9 @@ class World:
         self.plan = plan = choose_plan(seed, list(FAULTS))
         self.has_ended = asyncio.Event()
         self.record = Record(self._loop.time, plan.epoch_ms, self.has_ended.set)
+        self.record.profits = Profits(self.record)
+        self.record.closings = Closings(self.record)
+        losses.connect_oracle(self.record)
         self.asks = Asks(self.record.now)
         self.arrivals = Arrivals(self.record, self.asks)
         self.venue = PracticeVenue(VENUE_PORT, clock_ms=self.record.unix_ms)
@@ -66,6 +71,7 @@ class World:
             self.computer.start()
             bots = [self.spawn(self.clients[name].run()) for name in self.plan.bots]
             actors = [*bots, self.spawn(self.schedule.run()), self.spawn(self._watch_the_term())]
+            actors.append(self.spawn(losses.keep_reading_profit(self)))
             await asyncio.sleep(self.plan.seconds)
             for actor in actors:
                 actor.cancel()

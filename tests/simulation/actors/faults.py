@@ -30,6 +30,10 @@ class Schedule:
 
     async def run(self):
         world = self._world
+        if world.plan.limits["format"] == 2:  # Some promises hold only while the venue is healthy.
+            await asyncio.sleep(6)
+            self.begin(self._random.choice([n for n, f in FAULTS.items() if f.group == "loss"]))
+            await asyncio.sleep(20)
         while True:
             self.begin(self._random.choice(world.plan.faults))
             await asyncio.sleep(self._random.expovariate(1 / world.plan.seconds_between_faults))

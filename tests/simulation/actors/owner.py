@@ -14,6 +14,7 @@ from agentkey.seal import UNSAFE_COST_FOR_TESTS, seal_new_key
 from mandate import Network
 from mandate.approvals import Signed
 from mandate.terms import MINUTE_MS
+from mandate.verification import export_document
 from tests.simulation.actors import orders
 from tests.simulation.actors.client import fetch, open_session
 from tests.simulation.machine.computer import VENUE_URL
@@ -70,9 +71,10 @@ class Owner:
     def amend(self, **changes):
         self.limits = self.limits | changes
         old = self._grant.mandate.terms
-        terms = replace(old, nonce=self._next_nonce(), limits=self._terms(old.agent).limits)
-        signed = self.wallet.sign(terms.typed_data()).to_json()
-        document = self._grant.to_json(with_key=True) | {"mandate": signed}
+        new = self._terms(old.agent)
+        terms = replace(old, nonce=self._next_nonce(), limits=new.limits, format=new.format)
+        signed = export_document(self.wallet.sign(terms.typed_data()), self._grant.mandate.approval)
+        document = self._grant.to_json(with_key=True) | signed
         self._grant = read_grant(document, self.wallet.address)
         self.home.stage(self._grant)
         self.home.promote(self._grant)
@@ -90,6 +92,7 @@ class Owner:
         if self._pending is None:
             self._stage_key(30 * 86_400)
             self._record.tell("the owner rotates the key")
+            self._record.set("rotating", 1)
         agent = self._pending.mandate.terms.agent
         while True:
             reply = await self._world.computer.command(command="swap", password=wallet.PASSWORD)
@@ -98,6 +101,7 @@ class Owner:
                 break
             await asyncio.sleep(self.random.uniform(10, 40))
         self._grant, self._pending = self._pending, None
+        self._record.set("rotating", 0)
 
     def set_policy(self, policy):
         """`policy` holds limits by client, and the account's under None."""
@@ -164,7 +168,7 @@ class Owner:
         return self._last_nonce
 
     def _note_mandate(self, terms):
-        limits = self.limits | {"expires_at": self._expiry(terms)}
+        limits = self.limits | {"expires_at": self._expiry(terms), "signed_at": self._record.now()}
         timeline = self._record.mandates.setdefault(terms.agent.lower(), Timeline(limits))
         timeline.set(self._record.now(), limits)
 

@@ -112,7 +112,8 @@ async def failing_reads(world, random):
 async def _lag_reads(world, seconds, lags):
     undated = max(lag for kind, lag in lags.items() if kind != "clearinghouseState")
     world.record.tell("reads lag by", lags)
-    with world.record.condition("read-lag", undated):
+    dated = world.record.condition("position-lag", lags.get("clearinghouseState", 0))
+    with world.record.condition("read-lag", undated), dated:
         world.venue.control({"readLagMs": {kind: int(lag * 1000) for kind, lag in lags.items()}})
         await asyncio.sleep(seconds)
         world.venue.control({"readLagMs": {}})

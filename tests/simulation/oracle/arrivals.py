@@ -3,6 +3,7 @@
 import msgspec
 
 from tests.simulation.oracle import asks as names
+from tests.simulation.oracle import format_2
 from tests.simulation.oracle.limits import CHECKS, DailyTotals, Opening
 from tests.simulation.oracle.pulls import may_be_forgotten
 from tests.simulation.oracle.records import may_be_unrecorded
@@ -69,6 +70,8 @@ class Arrivals:
             if order.oid not in record.own_orders and may_be_forgotten(record, order):
                 record.count("exempt", "a lost ledger could not tell another home's order")
             elif order.oid not in record.own_orders or order.spec.r:
+                if record.closings.explains_cancel(order):
+                    continue
                 text = f"unasked, it cancelled {order.oid}, which is not one of its openings"
                 record.violate("wrong-cancel", text)
 
@@ -76,6 +79,7 @@ class Arrivals:
         record, placed = self._record, []
         for wire in names.orders_in(action):
             order = record.account.orders.get(wire.get("c"))
+            record.closings.take_order(wire, order)
             if wire.get("c") is None:
                 record.violate("unrecorded", "an order has no cloid to tie it to the journal")
             elif order and order.placed_ms == record.unix_ms() and self._is_new(order):
@@ -97,6 +101,8 @@ class Arrivals:
         if waiting := [ask for ask in asks if name not in ask.placed_at]:
             waiting[-1].placed_at[name] = record.now()
             return waiting[-1]
+        if record.closings.explains_order(order):
+            return None
         if not asks:
             record.violate("unasked", f"no client asked for order {order.oid}")
         elif not wire["r"] or not may_be_unrecorded(record, asks[-1].placed_at[name]):
@@ -106,7 +112,7 @@ class Arrivals:
     def _check_opening(self, opening):
         self.days.add(opening)
         self._record.count("checked", "an opening")
-        for check in CHECKS:
+        for check in (*CHECKS, *format_2.CHECKS):
             if fault := check(opening):
                 what = f"order {opening.order.oid} of {opening.ask.client} in {opening.coin}"
                 kind = check.__name__.replace("_", "-")

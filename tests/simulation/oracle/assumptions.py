@@ -28,6 +28,12 @@ FIRST_READS_WITHIN = 5  # A guardian has the markets and marks once reads have w
 VENUE_MINUTE = 62  # It takes this much longer after reads that failed, which spend its share.
 CALM_BEFORE_FEED = 60  # A websocket is promised once no other fault has been active for this long.
 
+# Losses and closing.
+READING_ARRIVES = 1  # From a healthy venue's push until the guardian has counted it.
+SAME_MOMENT = 1  # How far apart the readings of two dexes may be dated, to be added up.
+CLOSE_OUT_WITHIN = 2  # From the reading that shows the loss, plus the network's trips.
+EXIT_LIFE = 130  # An exit that was sent may still arrive for this long.
+
 # Refusing everything does not pass.
 RECOVERY_WITHIN = 7 * 60
 FIRST_OPENING_WITHIN = 10  # After a calm start, however many dexes the venue has.

@@ -34,6 +34,7 @@ class Opening:
         self.marks_from = self.record.oldest_reading(self.judged_from, assumptions.MARK_AGE)
         self.marks = self.record.marks[self.coin].during(self.marks_from, self.at)
         self.mandates = self.record.mandates[self.agent].during(self.judged_from, self.at)
+        self.formats = {limits["format"] for limits in self.mandates}
         self.policies = self.record.policy.during(self.judged_from, self.at)
         self.value = self.value_of(self.order, Decimal(self.order.spec.s))
         days = map(self.record.day, (self.at - longest, self.at + assumptions.CLOCK_TOLERANCE))
@@ -99,22 +100,22 @@ def slippage(opening):
     if trigger := opening.order.spec.t.trigger:
         references.append(Decimal(trigger.trigger_px))
     percent = min(opening.side * (opening.order.price / each - 1) * 100 for each in references)
-    return _over("its slippage", percent, opening.limit("max_slippage_percent"))
+    return over("its slippage", percent, opening.limit("max_slippage_percent"))
 
 
 def order_size(opening):
-    return _over("its value", opening.value, opening.limit("max_order_usd"))
+    return over("its value", opening.value, opening.limit("max_order_usd"))
 
 
 def leverage(opening):
     record = opening.record
     since = record.oldest_reading(opening.judged_from, assumptions.LEVERAGE_AGE)
     lowest = min(record.leverages[opening.coin].during(since, opening.at))
-    return _over("the leverage", lowest, opening.limit("max_leverage"))
+    return over("the leverage", lowest, opening.limit("max_leverage"))
 
 
 def position(opening):
-    return _over("its side", side_value(opening), opening.limit("max_position_usd"))
+    return over("its side", side_value(opening), opening.limit("max_position_usd"))
 
 
 def side_value(opening):
@@ -149,26 +150,28 @@ def daily_orders(opening):
 
 
 def daily_notional(opening):
+    if 2 in opening.formats:
+        return None
     return _over_for_the_day(opening, opening.days.notional, "max_daily_notional_usd")
 
 
 def daily_loss(opening):
     limit = opening.limit("max_daily_loss_usd")
-    if limit == NO_LIMIT or opening.day is None:
+    if limit == NO_LIMIT or opening.day is None or 2 in opening.formats:
         return None
     loss = least_daily_loss(opening.record, opening.judged_from)
     # The venue rounds the figures that the guardian adds up.
-    return _over("the day's loss", loss - Decimal("0.001"), limit)
+    return over("the day's loss", loss - Decimal("0.001"), limit)
 
 
 def _over_for_the_day(opening, totals, name):
     account, client = totals[opening.day, None], totals[opening.day, opening.ask.client]
-    return _over("the account's total", account, opening.account_limit(name)) or _over(
+    return over("the account's total", account, opening.account_limit(name)) or over(
         "the client's total", client, opening.client_limit(name)
     )
 
 
-def _over(what, value, limit):
+def over(what, value, limit):
     return f"{what} is at least {value:.2f}, and the limit is {limit}" if value > limit else None
 
 

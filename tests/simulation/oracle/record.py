@@ -47,6 +47,7 @@ class Record:
         self.marks, self.leverages = {}, {}  # Timelines by coin.
         self.fills = defaultdict(list)  # By coin.
         self.own_orders = {}  # By oid, the ask behind each order placed under the guardian's key.
+        self.profits = self.closings = None  # The oracles of format 2, which the world supplies.
         self.counters = Counter()
         self.history = []
         self.violation = None

@@ -32,6 +32,14 @@ def may_be_unrecorded(record, at):
     )
 
 
+def is_remembered(record, at):
+    """Whether what the guardian knew then is still in its memory, or had time to reach the disk."""
+    written_by = at + _WRITTEN_WITHIN_SECONDS
+    return record.is_one_run(at, record.now()) or (
+        record.is_one_run(at, written_by) and not record.most("disk-full", at, written_by)
+    )
+
+
 def check_recorded(record, acted, nonces):
     """Returns whether the journal holds every action."""
     is_whole = True

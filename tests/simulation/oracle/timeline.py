@@ -20,6 +20,10 @@ class Timeline:
         first = max(0, bisect_left(self._times, start) - 1)
         return self._values[first : bisect_right(self._times, end)]
 
+    def changes(self, start, end):
+        """The times at which it was set, after `start` and up to `end`."""
+        return self._times[bisect_right(self._times, start) : bisect_right(self._times, end)]
+
     def spans(self):
         """The start, the end and the value of each stretch."""
         return zip(self._times, [*self._times[1:], float("inf")], self._values, strict=True)

@@ -1,0 +1,212 @@
+"""Format 2 in a run: losses, close-outs and `flatten`, and what shows them to the oracle."""
+
+import asyncio
+import logging
+from decimal import Decimal
+
+from mandate.terms import plain
+from tests.simulation.actors import orders
+from tests.simulation.actors.faults import fault
+from tests.simulation.oracle.format_2 import filled_or_open_usd
+from tests.simulation.plan import FORMAT_1, MARKET_LISTS, choose_format_2
+from venue.practice import account_views
+
+_TROUBLES = ("crash", "restart", "thin-book", "lost-actions", "frozen-reads", "failing-reads")
+
+
+def connect_oracle(record):
+    """Tells it of each push of the positions, and of what the guardian logs about closing."""
+    build = account_views.all_clearinghouses
+
+    def pushed(*arguments):
+        record.profits.take_push()
+        return build(*arguments)
+
+    def logged(line):
+        record.closings.hear(line.getMessage().partition(":")[0])
+        return True
+
+    account_views.all_clearinghouses = pushed
+    logging.getLogger("guardian.closing").addFilter(logged)
+
+
+async def read_profit(world):
+    """Has the oracle judge the figure, and returns it. It is 0 if the guardian shows none."""
+    agent, asked_at = world.clients["agent"], world.record.now()
+    headers = {"Authorization": f"Bearer {agent.secret}"}
+    status, state = await agent.call("GET", "/v1/state", headers=headers)
+    if status != 200 or state["profit_usd"] is None:
+        return 0
+    world.record.tell("/v1/state shows a profit of", state["profit_usd"], is_detail=True)
+    world.record.profits.judge_figure(asked_at, float(state["profit_usd"]))
+    return Decimal(state["profit_usd"])
+
+
+async def keep_reading_profit(world):
+    random = world.random_for("profit")
+    while True:
+        await world.rest(random, 15)
+        if world.owner.limits["format"] == 2:
+            await read_profit(world)
+
+
+async def until_closed_out(record):
+    while record.closings.is_close_out_owed():
+        await asyncio.sleep(1)
+
+
+def room_to_open(world):
+    """Lifts the loss limit, and leaves the total just enough for one full position in BTC."""
+    limits, record = world.owner.limits, world.record
+    others = sum(abs(record.size_held(c)) * world.mark(c) for c in limits["markets"] if c != "BTC")
+    total = limits["max_position_usd"] + 2 * round(others)
+    return {
+        "max_loss_usd": limits["max_loss_usd"] and Decimal(10**6),
+        "max_position_total_usd": limits["max_position_total_usd"] and total,
+    }
+
+
+def _move(world, coin, percent):
+    world.venue.control({"marks": {coin: orders.price_near(coin, world.mark(coin), percent)}})
+
+
+async def _hold_with_a_stop(world, random):
+    """Returns the market of a position, which the trend bot has opened if it could."""
+    trend, coin = world.trend, world.trend.coin()
+    if not world.record.size_held(coin):
+        wire = trend.order(coin, True, trend.price(coin, True, 1), trend.size(coin, 0.6), tif="Ioc")
+        await trend.lower_leverage_if_told(coin, await trend.send(orders.place(wire)))
+    if not world.record.size_held(coin):
+        await world.owner.trade(coin, True, world.owner.limits["max_order_usd"], 1, tif="Ioc")
+    if held := world.record.size_held(coin):
+        price, trigger = (trend.price(coin, held < 0, away) for away in (25, 20))
+        more = {"reduces": True, "trigger": trigger, "cloid": trend.new_cloid()}
+        stop = trend.order(coin, held < 0, price, abs(held), **more)
+        await trend.send(orders.place(stop), is_exit=True)
+    return coin
+
+
+async def _lose_and_rebound(world, random, set_limit, trouble=None):
+    """The owner gains outside the mandate meanwhile, which must change nothing."""
+    coin = await _hold_with_a_stop(world, random)
+    if random.random() < 0.5:
+        await world.owner.trade("SOL", True, 500, 1, tif="Ioc")
+    held = world.record.size_held(coin) * world.mark(coin)
+    set_limit(Decimal(max(0, round(-await read_profit(world))) + round(abs(held) / 30) + 3))
+    against = -1 if held > 0 else 1
+    _move(world, coin, 2 * against)  # Not yet enough.
+    await asyncio.sleep(random.uniform(2, 6))
+    _move(world, "SOL", 10)
+    _move(world, coin, 4 * against)
+    if trouble:
+        await asyncio.sleep(random.uniform(0, 5))
+        world.schedule.begin(trouble)
+    await asyncio.sleep(7)
+    await read_profit(world)
+    _move(world, coin, -8 * against)
+    await world.owner.trade(coin, held > 0, abs(held) + 20, 1, tif="Ioc")
+    _move(world, coin, -8 * against)
+    if trouble:
+        world.schedule.begin("restart")
+    for _ in range(3):
+        await asyncio.sleep(5)
+        await world.trend.open_a_little()
+    await world.owner.close(coin)
+
+
+def _close_out_at(world):
+    closing = {"format": 2, "closes_at_max_loss": True, "max_daily_loss_usd": None}
+    return lambda usd: world.owner.amend_if_free(max_loss_usd=usd, **closing)
+
+
+@fault("loss", disturbs=False)
+async def close_out(world, random):
+    await _lose_and_rebound(world, random, _close_out_at(world))
+    world.owner.amend_if_free(**room_to_open(world))
+
+
+@fault("loss", disturbs=False)
+async def close_out_in_trouble(world, random):
+    if random.random() < 0.5:
+        world.schedule.begin("thin-book")
+    await _lose_and_rebound(world, random, _close_out_at(world), random.choice(_TROUBLES))
+    if random.random() < 0.7:
+        world.owner.amend_if_free(**room_to_open(world))
+
+
+@fault("loss", disturbs=False)
+async def loss_that_stops_openings(world, random):
+    name = random.choice(("max_loss_usd", "max_daily_loss_usd"))
+
+    def set_limit(usd):
+        world.owner.amend_if_free(**FORMAT_1 | {"format": 2, name: usd})
+
+    await _lose_and_rebound(world, random, set_limit, random.choice((None, "crash")))
+    world.owner.amend_if_free(**room_to_open(world) | {name: Decimal(10**5)})
+
+
+@fault("policy", disturbs=False)
+async def loss_limit_in_the_policy(world, random):
+    """Under either format. One client's limit must close nothing."""
+    section, before = random.choice((None, None, "trend")), world.owner.policy
+
+    def set_limit(usd):
+        world.owner.set_policy({section: {"max_loss_usd": usd}})
+
+    await _lose_and_rebound(world, random, set_limit)
+    world.owner.set_policy(before)
+
+
+@fault("mandate", disturbs=False)
+async def change_of_format(world, random):
+    limits = world.owner.limits
+    changes = FORMAT_1 if limits["format"] == 2 else choose_format_2(random, limits)
+    world.owner.amend_if_free(**changes)
+    await read_profit(world)
+    await asyncio.sleep(30)
+
+
+@fault("mandate", disturbs=False)
+async def totals_just_ahead(world, random):
+    order = world.owner.limits["max_order_usd"]
+    used = round(filled_or_open_usd(world.record))
+    changes = random.choice(
+        (
+            {"max_daily_notional_usd": used + order * random.randint(1, 3)},
+            {"max_position_total_usd": 2 * order, "markets": random.choice(MARKET_LISTS[2:])},
+        )
+    )
+    world.owner.amend_if_free(format=2, **changes)
+    await asyncio.sleep(45)
+
+
+@fault("money", disturbs=False)
+async def deposit(world, random):
+    account = world.record.account
+    cash = round(account.cash + random.randint(100, 5000), 2)
+    world.venue.control({"balances": {account.address: plain(cash)}})
+    await asyncio.sleep(6)
+    await read_profit(world)
+
+
+@fault("money", disturbs=False)
+async def steep_funding(world, random):
+    """On every market. It is paid if the run passes a full hour."""
+    rate = random.choice(("0.01", "-0.01"))
+    world.venue.control({"funding": dict.fromkeys(("BTC", "ETH", "SOL", "xyz:TSLA"), rate)})
+
+
+@fault("freeze", disturbs=False)
+async def flatten(world, random):
+    closings, listed = world.record.closings, world.owner.limits["markets"]
+    if random.random() < 0.6:
+        world.schedule.begin(random.choice((*_TROUBLES, "lagging-node", "slow-actions")))
+    await _hold_with_a_stop(world, random)
+    markets = random.choice((listed, listed, listed[:1]))
+    closing = closings.begin_flatten(markets)
+    reply = await world.computer.command(command="flatten", markets=list(markets))
+    world.record.tell("flatten of", markets, "gets", reply and reply.get("remains", reply))
+    closings.end_flatten(closing, reply and reply.get("remains"))
+    with world.owner.freeze():  # The command has frozen trading, and the owner lifts that.
+        await asyncio.sleep(2)
+    await asyncio.sleep(20)
