@@ -177,7 +177,8 @@ async def totals_just_ahead(world, random):
         )
     )
     world.owner.amend_if_free(format=2, **changes)
-    await asyncio.sleep(45)
+    await world.trend.hurry(10)
+    await asyncio.sleep(30)
 
 
 @fault("money", disturbs=False)
