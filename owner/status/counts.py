@@ -11,6 +11,7 @@ from guardian.account.checkpoint import FACT, Saved
 from guardian.account.open_orders import filled_or_open_usd
 from guardian.account.profit import Profit
 from guardian.journal import file as ledger_file
+from guardian.journal.usage import read_usage
 from mandate.errors import MandateError
 from mandate.terms import DAY_MS, Terms
 
@@ -45,8 +46,33 @@ def saved_use(saved: Saved | None, terms: Terms, now_ms: int) -> dict[str, Decim
     profit = saved.profit if saved and saved.profit.agent == terms.agent else Profit()
     use = {"max_loss_usd": profit.worst_loss_usd}
     if terms.format >= 2:
-        orders, filled = (saved.orders, saved.filled_usd) if saved else ([], {})
-        by_client = filled_or_open_usd(orders, filled, now_ms // DAY_MS, lambda coin: None)
-        use["max_daily_notional_usd"] = sum(by_client.values(), Decimal(0))
+        use["max_daily_notional_usd"] = sum(_filled_or_open(saved, now_ms).values(), Decimal(0))
         use["max_daily_loss_usd"] = profit.daily_loss_usd(now_ms)
     return use
+
+
+def use_by_client(
+    home: Home, saved: Saved | None, terms: Terms, now_ms: int
+) -> dict[str, dict[str, Decimal | int]]:
+    """Each client's own use of the two daily totals."""
+    path, day = home.path / ledger_file.LEDGER, now_ms // DAY_MS
+    with closing(ledger_file.connect(path, writable=False)) as db:
+        try:
+            usage = read_usage(db, terms.account.lower(), day)
+        except (sqlite3.Error, ArithmeticError) as error:
+            raise ledger_file.damaged(path, str(error)) from None
+    notional = {client: use.notional_usd for client, use in usage.items()}
+    if terms.format >= 2:
+        notional = _filled_or_open(saved, now_ms)
+    return {
+        client: {
+            "max_daily_orders": usage[client].orders if client in usage else 0,
+            "max_daily_notional_usd": notional.get(client, 0),
+        }
+        for client in usage.keys() | notional.keys()
+    }
+
+
+def _filled_or_open(saved: Saved | None, now_ms: int) -> dict[str, Decimal]:
+    orders, filled = (saved.orders, saved.filled_usd) if saved else ([], {})
+    return filled_or_open_usd(orders, filled, now_ms // DAY_MS, lambda coin: None)

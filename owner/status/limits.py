@@ -1,9 +1,11 @@
 """Findings on the limits: those that are reached, and a loss limit that cannot act."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+from agentkey.policy import Policy
 from guardian.account.profit import Profit
 from mandate.errors import printable
 from mandate.limits import LIMITS
@@ -56,6 +58,26 @@ def about_limits(
             if held or (held is None and state != "done"):
                 fix = "mandate flatten"
         yield Finding(level, rule.value, message, fix)
+
+
+def about_clients(
+    policy: Policy,
+    used: Mapping[str, Decimal | int],
+    by_client: Mapping[str, Mapping[str, Decimal | int]],
+) -> Iterator[Finding]:
+    """A client's section counts its own orders, but the whole key's losses."""
+    losses = {name: use for name, use in used.items() if "loss" in name}
+    for client, section in policy.clients.items():
+        own = {**losses, **by_client.get(client, {})}
+        for name, (_, _, what) in _STOPPING.items():
+            limit, use, row = getattr(section, name), own.get(name), LIMITS[name]
+            if limit is not None and use is not None and use >= limit:
+                message = (
+                    f"{client} can open nothing: {what} has reached {row.show(round(use, 2))},"
+                    f" and its own limit is {row.show(limit)}"
+                )
+                fix = f"mandate policy set --client {shlex.quote(client)} --{row.flag} AMOUNT"
+                yield Finding("warning", "client-stopped", message, fix)
 
 
 def why_not_counting(running: dict[str, Any] | None) -> str | None:

@@ -1,5 +1,6 @@
 """Where a home stands, for `status` and `doctor`: its files, its guardian and the venue."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -20,9 +21,9 @@ from owner.context import Context, at_venue, summary
 from owner.status import findings as find
 from owner.status import isolation
 from owner.status.alerts import about_alerts
-from owner.status.counts import read_saved, saved_use
+from owner.status.counts import read_saved, saved_use, use_by_client
 from owner.status.findings import Finding, Findings, VenueView
-from owner.status.limits import about_close_out, about_limits, why_not_counting
+from owner.status.limits import about_clients, about_close_out, about_limits, why_not_counting
 from owner.status.use_at_venue import read_use
 from venue.account import read_agents, read_builder_fee, read_state
 from venue.choice import url_to_look_at
@@ -133,6 +134,9 @@ def _describe(
         findings.extend(about_limits(layers, used, profit, held, is_lost=terms.nonce <= lost_ms))
         if has_counted:
             findings.extend(about_close_out(layers, running, held))
+            with suppress(MandateError):  # A damaged ledger is reported above.
+                by_client = use_by_client(home, saved, terms, now_ms)
+                findings.extend(about_clients(policy, used, by_client))
         with findings.noting(find.reset_clients(home)):
             findings.extend(find.about_guardian(home, running, is_silent=is_silent))
             findings.extend(find.about_policy(home, policy))

@@ -62,3 +62,14 @@ def test_a_wider_mandate_is_told_that_the_policy_sets_the_close_out(bot, cli):
     cli.ok("policy", "set", "--max-loss", "10")
     [note] = held_by_policy(bot.home, bot.terms.limits)
     assert "to 10 USD, and the positions are closed at that loss;" in note
+
+
+@pytest.mark.parametrize(
+    ("flag", "reached", "higher"),
+    [("max-daily-orders", "1", "2"), ("max-daily-notional", "100", "101"), ("max-loss", "4", "5")],
+)
+def test_a_client_that_has_reached_its_own_limit_is_named(cli, flag, reached, higher):
+    cli.ok("policy", "set", "--client", "bot", f"--{flag}", reached)
+    assert cli.findings()["client-stopped"] == f"mandate policy set --client bot --{flag} AMOUNT"
+    cli.ok("policy", "set", "--client", "bot", f"--{flag}", higher)
+    assert "client-stopped" not in cli.findings()
