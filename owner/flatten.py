@@ -89,6 +89,8 @@ def flatten(context: Context, markets: str | None = None, yes: bool = False) -> 
         running, is_silent = None, True
     reach, url = _reach(home, running), settle_url(context.named_url, home)
     chosen = reach.markets if markets is None else _choose(markets, reach.exit_markets, url)
+    if not reach.markets <= chosen:
+        context.say("The freeze stops every market, and cancels the guardian's openings in all.")
     _show_and_ask(context, url, reach.account, chosen, yes=yes)
     if not (running or is_silent):  # A mistyped password should not leave the home frozen.
         home.require_current().check_password(context.password.existing())

@@ -108,7 +108,8 @@ class Rehearsal:
             what = "closed the positions" if self.limits.closes_at_max_loss else "stopped openings"
             yield _wrap(f"The loss limit would have {what} {_when(trip)}.")
         if (self.limits.max_loss_usd or self.limits.max_daily_loss_usd) and not (trips or trip):
-            yield "No loss limit would have tripped at the prices of these fills."
+            without = ", once the refused orders are left out" if outcome.refused else ""
+            yield _wrap(f"No loss limit would have tripped at the prices of these fills{without}.")
 
     def _tightest_lines(self) -> Iterator[str]:
         if self.tightest is None:

@@ -64,7 +64,7 @@ def test_it_asks_first_and_keeps_to_the_markets_named(bot, cli):
         terminal.answer("close everything", "")
         assert terminal.wait() == 1
     assert (len(held(bot)), bot.home.is_frozen()) == (3, False)
-    cli.ok("flatten", "--yes", "--markets", "eth")
+    assert "The freeze stops every market" in cli.ok("flatten", "--yes", "--markets", "eth").out
     assert held(bot) == ["BTC", "SOL"]
     assert [each["reduceOnly"] for each in bot.at_venue()] == [True]  # The freeze took the opening.
 

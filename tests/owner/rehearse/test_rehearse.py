@@ -248,3 +248,8 @@ def test_open_positions_end_at_todays_marks_all_at_once(cli, command, venue, wal
     assert cli.json(*command, "--max-loss", "50")["max_loss_trip"] is None
     venue.control(marks={"ETH": "4000"})
     assert cli.json(*command, "--max-loss", "50")["max_loss_trip"]["loss_usd"] == "100.90"
+
+
+def test_a_loss_that_only_refusals_avoided_is_not_passed_off_as_none(cli, command, losing):
+    text = " ".join(cli.ok(*command, "--max-loss", "60", "--max-order", "500").out.split())
+    assert "would have tripped at the prices of these fills, once the refused orders are" in text
