@@ -45,10 +45,12 @@ async def loss_behind_frozen_reads(world, random):
     await world.owner.trade(coin, True, _usd(world, random), 1, tif="Ioc")
     await asyncio.sleep(6)
     async with _just_under_the_loss_limit(world):
-        frozen = world.spawn(freeze_reads(world, random.uniform(15, 50)))
+        frozen = world.spawn(freeze_reads(world, random.uniform(24, 54)))
         await asyncio.sleep(0.1)
         _drop_price(world, coin)
         await world.owner.close(coin)
+        await asyncio.sleep(33)
+        await world.trend.open_a_little()
         await frozen
 
 

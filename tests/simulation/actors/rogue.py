@@ -137,8 +137,13 @@ class Rogue(Client):
             with suppress(aiohttp.ClientError, OSError):
                 socket = await self.session.ws_connect(GUARDIAN_URL + "/ws")
                 transport = socket._response.connection.transport
-                stack.callback(transport.abort)
+                stack.callback(_abort, transport, socket)
                 transport.pause_reading()
                 for coin in ("BTC", "ETH", "SOL", "APT") if index == 0 else ():
                     subscription = {"type": "l2Book", "coin": coin}
                     await socket.send_json({"method": "subscribe", "subscription": subscription})
+
+
+def _abort(transport, socket):
+    """Takes the socket only to keep it alive, since aiohttp closes one that is collected."""
+    transport.abort()
