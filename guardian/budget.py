@@ -104,7 +104,8 @@ class Budget:
             self._unreported += weight
             if self._unreported >= _REPORTED_WEIGHT:
                 self._unreported = 0
-                self.on_spent(self._common.total() + self._spent[Use.OWN_READS].total())
+                this_run = self._common.total() - self._spent[Use.EARLIER_RUN].total()
+                self.on_spent(this_run + self._spent[Use.OWN_READS].total())
 
     def charge_resend(self, request: dict[str, Any]) -> None:
         """A resend is never refused, but it leaves less in the common pool."""

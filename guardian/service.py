@@ -1,6 +1,7 @@
 """Puts the guardian together, runs it, and takes it apart."""
 
 import asyncio
+import json
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -45,6 +46,7 @@ SEND_SECONDS = 5
 _FIRST_READ_SECONDS = 1  # The longest that a read may keep the port closed.
 _START_SECONDS = 3  # It reports its start after this long, even if nothing can open yet.
 _LEVERAGE_RETRY_SECONDS = 30
+_REMEMBERED_RUNS = 10
 _EXITS_ONLY = (Rule.MANDATE_EXPIRED, Rule.FROZEN, Rule.LOSS_LIMIT_REACHED, Rule.STATE_UNREADABLE)
 
 
@@ -173,10 +175,14 @@ async def run_guardian(
 
 def _carry_weight_over(budget: Budget, ledger: Ledger, clock: VenueClock) -> None:
     """Charges the last run's recent weight, so that restarts cannot spend what exits need."""
-    at_ms, weight = ledger.load("weight", tuple[int, int]) or (0, 0)
-    if clock.reported_ms is None or clock.now_ms() - at_ms < VENUE_MINUTE_SECONDS * 1000:
-        budget.charge(Use.EARLIER_RUN, weight)
-    budget.on_spent = lambda total: ledger.set_fact("weight", f"[{clock.now_ms()}, {total}]")
+    # Each run keeps its own time, or in a loop of restarts the sum would only ever grow.
+    runs = (ledger.load("weights", list[tuple[int, int]]) or [])[-_REMEMBERED_RUNS:]
+    if clock.reported_ms is not None:
+        runs = [run for run in runs if clock.now_ms() - run[0] < VENUE_MINUTE_SECONDS * 1000]
+    budget.charge(Use.EARLIER_RUN, sum(weight for _, weight in runs))
+    budget.on_spent = lambda weight: ledger.set_fact(
+        "weights", json.dumps([*runs, (clock.now_ms(), weight)])
+    )
 
 
 async def _learn_time(venue: Venue, account: Account, *, is_needed: bool) -> None:

@@ -36,7 +36,7 @@ class Saved(msgspec.Struct):
 
 def stored_facts(address: str) -> dict[str, type]:
     """The ledger's facts that hold JSON, by name."""
-    return {f"{FACT} {address}": Saved, "catalog": Catalog, "weight": tuple[int, int]}
+    return {f"{FACT} {address}": Saved, "catalog": Catalog, "weights": list[tuple[int, int]]}
 
 
 class Checkpoint:

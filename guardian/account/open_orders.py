@@ -126,6 +126,9 @@ class OpenOrders:
             self._recognise(update.order, update.is_live or update.status == "filled"),
             update.order,
         )
+        if update.status.lower().endswith("rejected"):  # These must not push real orders out.
+            names = self.newest_names.get(order.client or "", [])
+            names[:] = [name for name in names if name not in (found.oid, found.cloid)]
         if not update.is_live:
             # A cancelled order's size is what was left of it.
             unfilled = ZERO if update.status == "filled" else found.sz
