@@ -85,6 +85,9 @@ class SituationBuilder:
         action, own = request.build(), set()
         taken = frozenset(cloid for cloid in _cloids(action) if self._may_be_taken(cloid, freed))
         orders = list(orders_of(action))
+        opens = not all(order.reduce_only for order in orders)
+        # This can append a baseline to the journal, and a cloid must anchor the newest entry.
+        situation = self.of_client(request.client, opens=opens)
         for index, order in enumerate(orders):
             if order.cloid is None:
                 own.add(
@@ -93,9 +96,8 @@ class SituationBuilder:
                 orders[index] = replace(order, cloid=cloid)
             elif changes_of(action) and self._may_be_taken(order.cloid, {}):
                 own.add(order.cloid)  # ccxt's modify resends the cloid of the live order.
-        opens = not all(order.reduce_only for order in orders)
         return with_orders(action, tuple(orders)), replace(
-            self.of_client(request.client, opens=opens),
+            situation,
             taken_cloids=taken,
             markets=self._markets(action),
             other_positions_usd=self._other_positions_usd(request.client, action)
