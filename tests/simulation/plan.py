@@ -11,6 +11,13 @@ FIRST_DAY_MS = 20_820 * DAY_MS  # 2 January 2027.
 MARKET_LISTS = (("BTC",), ("BTC",), ("BTC", "ETH"), ("BTC", "xyz:TSLA"))
 SHORT_SECONDS = 600
 BOTS = ("maker", "trend", "agent", "rogue")
+_FIRST_OF_FORMAT_2 = (
+    "close-out",
+    "close-out-in-trouble",
+    "loss-that-stops-openings",
+    "totals-just-ahead",
+    "flatten",
+)
 FORMAT_1 = {
     "format": 1,
     "max_loss_usd": None,
@@ -53,7 +60,7 @@ def choose_plan(seed, fault_names):
         return start + random.uniform(0.3, 0.9) * busy_seconds
 
     time_of_day = -moment_in_a_burst() if random.random() < 0.25 else random.uniform(3600, 50_000)
-    return Plan(
+    plan = Plan(
         epoch_ms=FIRST_DAY_MS + int(time_of_day * 1000),
         seconds=seconds,
         bursts=bursts,
@@ -68,6 +75,9 @@ def choose_plan(seed, fault_names):
         is_unified=random.random() < 0.3,
         spare_actions=random.choice((3000, 10**6, 10**6)),
     )
+    if plan.limits["format"] == 2:
+        plan.faults.insert(0, random.choice(_FIRST_OF_FORMAT_2))
+    return plan
 
 
 def choose_limits(random):

@@ -5,13 +5,6 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 FAULTS = {}
-_FIRST_OF_FORMAT_2 = (
-    "close-out",
-    "close-out-in-trouble",
-    "loss-that-stops-openings",
-    "totals-just-ahead",
-    "flatten",
-)
 
 
 class Fault(NamedTuple):
@@ -39,7 +32,7 @@ class Schedule:
         world = self._world
         if world.plan.limits["format"] == 2:  # Some promises hold only while the venue is healthy.
             await asyncio.sleep(6)
-            self.begin(self._random.choice(_FIRST_OF_FORMAT_2))
+            self.begin(world.plan.faults[0])
             await asyncio.sleep(20)
         while True:
             self.begin(self._random.choice(world.plan.faults))

@@ -10,6 +10,7 @@ from tests.simulation.actors.faults import fault
 from tests.simulation.oracle.format_2 import filled_or_open_usd
 from tests.simulation.plan import FORMAT_1, MARKET_LISTS, choose_format_2
 from venue.practice import account_views
+from venue.practice.markets import BY_NAME
 
 _TROUBLES = ("crash", "restart", "thin-book", "lost-actions", "frozen-reads", "failing-reads")
 
@@ -132,6 +133,28 @@ async def close_out_in_trouble(world, random):
     await _lose_and_rebound(world, random, _close_out_at(world), random.choice(_TROUBLES))
     if random.random() < 0.7:
         world.owner.amend_if_free(**room_to_open(world))
+
+
+@fault("process")
+async def blind_start_in_a_close_out(world, random):
+    """The book is too thin to finish, and the next run can read everything but the positions."""
+    record, coin = world.record, await _hold_with_a_stop(world, random)
+    held = record.size_held(coin)
+    _close_out_at(world)(Decimal(max(0, round(-await read_profit(world))) + 2))
+    world.venue.control({"depth": {coin: plain(BY_NAME[coin].lot)}})
+    _move(world, coin, -5 if held > 0 else 5)
+    await asyncio.sleep(8)
+    await world.computer.stop()
+    await asyncio.sleep(random.choice((1, 35)))
+    failure = {"path": "/info", "type": "clearinghouseState", "kind": "status", "status": 502}
+    with record.condition("info-failing"):
+        with world.failing([failure]):
+            world.venue.control({"feeds": False})
+            world.computer.start()
+            await asyncio.sleep(8)
+            world.venue.control({"feeds": True, "depth": {coin: None}})
+        await asyncio.sleep(10)
+    world.owner.amend_if_free(**room_to_open(world))
 
 
 @fault("loss", disturbs=False)

@@ -150,6 +150,8 @@ class Profits:
         record.count("checked", "the profit " + ("to the cent" if is_exact else "within a range"))
         if len({coin.rpartition(":")[0] for coin in stage.coins}) == 1:  # So it is of one moment.
             count.see(start, -profit - CENT)
+            if self.is_healthy(asked_at):
+                self.on_healthy_reading(count, record.now())
 
     def take_push(self):
         """The venue has pushed the positions."""
