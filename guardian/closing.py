@@ -120,12 +120,8 @@ class Closing:
         while True:
             orders = [o for o in account.orders.live.values() if may_cancel(o)]
             held = self._held(markets)
-            # A stop protects its position until that is closed.
-            due = [
-                o
-                for o in orders
-                if not (o.reduce_only and (o.coin in held or account.position(o.coin)))
-            ]
+            # A stop protects its position until the venue shows that it is closed.
+            due = [o for o in orders if not o.reduce_only or self._is_flat(o.coin, began_at)]
             through = _THROUGH_PERCENT[min(idle_rounds, len(_THROUGH_PERCENT) - 1)]
             closes = (self._send_close(coin, size, through, reason) for coin, size in held.items())
             _, *filled = await asyncio.gather(self._cancel(due, reason), *closes)
@@ -173,15 +169,21 @@ class Closing:
             found.append(f"{resting} open orders")
         if any(order.is_unshown and order.oid not in account.orders.live for order in orders):
             found.append("an opening whose outcome the venue has not shown yet")
-        # Only a reading dated after the start proves that a position is closed.
-        began_ms = self._venue_time_ago(waited)
         is_read = account.catalog and all(
-            account.positions_ms.get(dex, 0) >= began_ms
-            and account.is_fresh(Kind.POSITIONS, dex)
-            and account.age(Kind.ORDERS, dex) <= waited
+            self._has_positions(dex, began_at) and account.age(Kind.ORDERS, dex) <= waited
             for dex in self._dexes(markets)
         )
         return found if is_read else [*found, "no fresh reading of the account"]
+
+    def _is_flat(self, coin: str, began_at: float) -> bool:
+        is_held = self._account.position(coin) or self._account.likely_size(coin)
+        return not is_held and self._has_positions(dex_of(coin), began_at)
+
+    def _has_positions(self, dex: str, began_at: float) -> bool:
+        """Only a reading dated after the start proves that a position is closed."""
+        account, began_ms = self._account, self._venue_time_ago(self._clock.elapsed() - began_at)
+        is_later = account.positions_ms.get(dex, 0) >= began_ms
+        return is_later and account.is_fresh(Kind.POSITIONS, dex)
 
     def _venue_time_ago(self, seconds: float) -> float:
         """Lagging reads delay our clock. The local clock reveals that, unless it is far off."""

@@ -1,6 +1,7 @@
 """Format 2 at work: profit, the loss limits, the close-out and the two totals."""
 
 import sqlite3
+import time
 from contextlib import closing
 from decimal import Decimal
 
@@ -93,6 +94,24 @@ def test_a_close_out_goes_on_through_rejections_partial_fills_and_a_restart(acco
     eventually(lambda: "close-out-done" in events(bot))
     assert held(bot) == {}
     assert [fill["sz"] for fill in bot.at_venue("userFills")][:3] == ["0.001", "0.004", "0.004"]
+
+
+def test_a_close_out_keeps_the_stop_after_a_start_that_cannot_read_the_positions(account):
+    bot = account(**CLOSING).start()
+    assert bot.tries(BTC_900) == "filled"
+    assert bot.tries(place(stop("70000", "66000", "0.009"))) == "resting"
+    bot.fault("status", status=503)
+    bot.venue.control(marks={"BTC": "92000"})
+    eventually(lambda: "close-out-began" in events(bot))
+    bot.stop()
+    blind = {"path": "/info", "kind": "nonsense", "type": "clearinghouseState", "count": 1000}
+    bot.venue.control(feeds=False, faults=[blind])
+    bot.start()
+    time.sleep(2)  # The close-out goes on a second after a start.
+    assert [each["reduceOnly"] for each in bot.at_venue()] == [True]
+    bot.venue.control(feeds=True, faults=[])
+    eventually(lambda: "close-out-done" in events(bot))
+    assert (held(bot), bot.at_venue()) == ({}, [])
 
 
 def test_nothing_is_closed_on_a_reading_that_the_fills_do_not_explain(account):
