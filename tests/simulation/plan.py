@@ -1,6 +1,6 @@
 """What a seed chooses before the run begins. The actors draw the rest as they go."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from random import Random
 
@@ -8,6 +8,7 @@ from tests.simulation.oracle import assumptions
 from tests.simulation.oracle.record import DAY_MS
 
 FIRST_DAY_MS = 20_820 * DAY_MS  # 2 January 2027.
+HOUR_MS = DAY_MS // 24
 MARKET_LISTS = (("BTC",), ("BTC",), ("BTC", "ETH"), ("BTC", "xyz:TSLA"))
 SHORT_SECONDS = 600
 BOTS = ("maker", "trend", "agent", "rogue")
@@ -77,6 +78,9 @@ def choose_plan(seed, fault_names):
     )
     if plan.limits["format"] == 2:
         plan.faults.insert(0, random.choice(_FIRST_OF_FORMAT_2))
+    if "steep-funding" in plan.faults and time_of_day > 0:  # It is paid on the hour.
+        hour_ms = plan.epoch_ms - plan.epoch_ms % HOUR_MS
+        plan = replace(plan, epoch_ms=hour_ms - int(moment_in_a_burst() * 1000))
     return plan
 
 

@@ -8,7 +8,7 @@ from mandate.terms import plain
 from tests.simulation.actors import orders
 from tests.simulation.actors.faults import fault
 from tests.simulation.oracle.format_2 import filled_or_open_usd
-from tests.simulation.plan import FORMAT_1, MARKET_LISTS, choose_format_2
+from tests.simulation.plan import FORMAT_1, HOUR_MS, MARKET_LISTS, choose_format_2
 from venue.practice import account_views
 from venue.practice.markets import BY_NAME
 
@@ -215,9 +215,17 @@ async def deposit(world, random):
 
 @fault("money", disturbs=False)
 async def steep_funding(world, random):
-    """On every market. It is paid if the run passes a full hour."""
+    """On every market. It counts as a fault only if the hour's payment is near."""
     rate = random.choice(("0.01", "-0.01"))
     world.venue.control({"funding": dict.fromkeys(("BTC", "ETH", "SOL", "xyz:TSLA"), rate)})
+    if (seconds := -world.record.unix_ms() % HOUR_MS / 1000) > 60:
+        return False
+    await asyncio.sleep(max(0, seconds - 3))
+    await _hold_with_a_stop(world, random)
+    for pause in (10, 100):
+        await asyncio.sleep(pause)
+        await read_profit(world)
+    return True
 
 
 @fault("freeze", disturbs=False)
@@ -226,7 +234,7 @@ async def flatten(world, random):
     if random.random() < 0.6:
         world.schedule.begin(random.choice((*_TROUBLES, "lagging-node", "slow-actions")))
     await _hold_with_a_stop(world, random)
-    markets = random.choice((listed, listed, listed[:1]))
+    markets = random.choice((listed, listed[:1]))
     closing = closings.begin_flatten(markets)
     reply = await world.computer.command(command="flatten", markets=list(markets))
     world.record.tell("flatten of", markets, "gets", reply and reply.get("remains", reply))
