@@ -165,7 +165,7 @@ async def loss_that_stops_openings(world, random):
         world.owner.amend_if_free(**FORMAT_1 | {"format": 2, name: usd})
 
     await _lose_and_rebound(world, random, set_limit, random.choice((None, "crash")))
-    world.owner.amend_if_free(**room_to_open(world) | {name: Decimal(10**5)})
+    world.owner.amend_if_free(**room_to_open(world) | {"format": 2, name: Decimal(10**5)})
 
 
 @fault("policy", disturbs=False)
