@@ -17,7 +17,19 @@ from owner.alerts.sending import MAX_URL_LENGTH, parse_url, require_apprise
 from owner.alerts.state import read_state
 
 
-@click.group()
+class _DiscreetGroup(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Click's usage errors repeat what was typed, which may be a URL in the wrong place."""
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            if "://" not in error.format_message():
+                raise
+            message = "a URL is a secret, so only `mandate alerts add` takes one, at its prompt"
+            raise click.UsageError(message, error.ctx) from None
+
+
+@click.group(cls=_DiscreetGroup)
 def alerts() -> None:
     """Be told when it matters, by Telegram, Discord, ntfy, e-mail or a webhook."""
 

@@ -50,6 +50,12 @@ def test_a_url_in_the_wrong_place_is_not_repeated(live):
         assert result.status and SECRET not in result.text
 
 
+@pytest.mark.parametrize("words", [(), ("test",), ("list",), ("remove", "0a1b2c")])
+def test_a_usage_error_does_not_repeat_a_url(cli, words):
+    result = cli.run("alerts", *words, f"json://127.0.0.1/{SECRET}")
+    assert result.status == 2 and SECRET not in result.text and "alerts add" in result.text
+
+
 def test_a_failing_destination_fails_the_test(live, hook):
     name = add(live, hook.url("fail"))
     result = live.run("alerts", "test")
