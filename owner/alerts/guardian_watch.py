@@ -20,6 +20,7 @@ Ask = Callable[[dict[str, Any]], Awaitable[dict[str, Any] | None]]
 SILENT_SECONDS, _STALE_SECONDS = 30, 300
 _WARNING_DAYS = (0, 1, 3, 14)
 _WARNING_SHARE = Decimal("0.8")
+_RULE_OF = {"max_daily_loss_usd": Rule.DAILY_LOSS_REACHED, "max_loss_usd": Rule.LOSS_LIMIT_REACHED}
 
 
 class Standing(msgspec.Struct, kw_only=True, rename="camel"):
@@ -112,7 +113,8 @@ class GuardianWatch:
             return
         for name, (left, whole) in standing.room.items():
             is_near = left is not None and whole and whole - left >= whole * _WARNING_SHARE
-            if self._has_lasted(name, bool(is_near), 5):
+            is_reached = _RULE_OF.get(name) in standing.stoppages  # That has an alert of its own.
+            if self._has_lasted(name, bool(is_near) and not is_reached, 5):
                 limit = LIMITS[name]
                 text = f"At least 80% of {limit.flag}, which is {limit.show(whole)}, is used."
                 title = "A limit is nearly used up"

@@ -3,6 +3,8 @@
 from collections import OrderedDict
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from agentkey.home import Home
 from guardian.journal.entries import (
     AnswerEntry,
@@ -15,7 +17,7 @@ from guardian.journal.entries import (
 from mandate.actions import orders_of
 from mandate.errors import MandateError
 from mandate.refusal import Rule
-from mandate.terms import DAY_MS, MINUTE_MS
+from mandate.terms import DAY_MS, MINUTE_MS, iso_time
 from owner.alerts import journal_file
 from owner.alerts.alert import Alert, Level
 from owner.alerts.journal_file import JournalFile
@@ -59,6 +61,14 @@ def event_alert(event: str, detail: str | None) -> Alert:
     return Alert(level, event, title, f"{title}: {detail}" if detail else f"{title}.", command)
 
 
+def _about_event(entry: EventEntry, now_ms: int) -> Alert:
+    """An event from a time with no alerts process must not read as news."""
+    alert = event_alert(entry.event, entry.detail)
+    if now_ms - entry.at_ms < MINUTE_MS:
+        return alert
+    return replace(alert, text=f"This happened earlier, at {iso_time(entry.at_ms)}. {alert.text}")
+
+
 class JournalWatch:
     def __init__(self, home: Home, state: State, outbox: Outbox, sent: SentOrders) -> None:
         self._home, self._state, self._outbox, self._sent = home, state, outbox, sent
@@ -71,7 +81,7 @@ class JournalWatch:
     def read(self, now_ms: int) -> None:
         try:
             with journal_file.opened(self._home) as journal:
-                self._read_new(journal)
+                self._read_new(journal, now_ms)
                 self._check_unsettled(journal, now_ms)
                 self._summarise(journal, now_ms)
             self.is_readable = True
@@ -90,7 +100,7 @@ class JournalWatch:
             for seq, entry in journal.about_cloid(cloid):
                 self._sent.take(self._state.journal_id or "", seq, entry)
 
-    def _read_new(self, journal: JournalFile) -> None:
+    def _read_new(self, journal: JournalFile, now_ms: int) -> None:
         state, beginning = self._state, journal.beginning()
         if state.journal_id != beginning.ledger_id or journal.head()[0] < state.journal_seq:
             state.journal_id = beginning.ledger_id
@@ -104,9 +114,9 @@ class JournalWatch:
                 self._sent.take(beginning.ledger_id, seq, entry)
                 if seq > state.journal_seq:
                     state.journal_seq = seq
-                    self._take(seq, entry)
+                    self._take(seq, entry, now_ms)
 
-    def _take(self, seq: int, entry: Entry) -> None:
+    def _take(self, seq: int, entry: Entry, now_ms: int) -> None:
         is_change = entry.at_ms > self.began_ms + _FIRST_START_MS
         match entry:
             case MandateEntry() | EventEntry(event="policy"):
@@ -115,9 +125,9 @@ class JournalWatch:
                     self._outbox.tell(alert)
             case EventEntry(event=event) if event in LOSS_RULES:
                 key = f"{event} {entry.at_ms // DAY_MS}"
-                self._outbox.tell_once(key, event_alert(event, entry.detail))
+                self._outbox.tell_once(key, _about_event(entry, now_ms))
             case EventEntry(event=event) if event in EVENTS and (is_change or event != "clients"):
-                self._outbox.tell(event_alert(event, entry.detail))
+                self._outbox.tell(_about_event(entry, now_ms))
             case UnjudgedEntry():
                 self._tell_refusal(entry.client, entry.code, entry.message)
             case RequestEntry(refused=refused) if refused:

@@ -1,6 +1,6 @@
 """Decides what is sent and when: the first alert of a kind at once, and its repeats as a count."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from msgspec.structs import replace
 
@@ -13,6 +13,8 @@ from owner.alerts.state import Repeats, State, Waiting
 _URGENT_PAUSE_MS, _OTHER_PAUSE_MS = (10_000, 10 * MINUTE_MS), (MINUTE_MS, 360 * MINUTE_MS)
 MAX_WAITING = 100
 _MAX_SUBJECTS, _MAX_TOLD = 20, 2000
+# A count would hide which came last, or what was widened. No client can repeat these at will.
+_NEVER_COUNTED = ("frozen", "unfrozen", "limit-widened")
 
 
 class Outbox:
@@ -22,6 +24,9 @@ class Outbox:
 
     def tell(self, alert: Alert) -> None:
         alert = replace(alert, at_ms=self._now_ms(), text=alert.text[:1000])
+        if alert.code in _NEVER_COUNTED:
+            self._queue(alert)
+            return
         if (repeats := self._state.repeats.get(alert.code)) is None:
             first = Repeats(alert, alert.at_ms, _pauses_ms(alert)[0], [alert.subject])
             self._state.repeats[alert.code] = first
@@ -42,6 +47,16 @@ class Outbox:
         if was_told := key in self._state.told:
             self._state.told.remove(key)
         return was_told
+
+    def is_holding(self, code: str) -> bool:
+        """Whether an alert with this code has been counted and not yet sent."""
+        return code in self._state.repeats and bool(self._state.repeats[code].counts)
+
+    def release_early(self, but: Container[str]) -> None:
+        for code, repeats in self._state.repeats.items():
+            if repeats.counts and code not in but:
+                self._queue(_as_count(repeats))
+                repeats.sent_ms, repeats.counts = self._now_ms(), {}
 
     def release_counts(self) -> None:
         now_ms = self._now_ms()

@@ -87,7 +87,13 @@ class Watcher:
         self._read_destinations()
         if self._state.venue_checked_ms:
             self._journal.read(self._now_ms())
-        self._outbox.tell(_STOPPED if was_stopped else _DIED)
+        # If this run's start is still untold, the owner last heard of an end. So a guardian that
+        # keeps crashing does not send a message each time.
+        is_restarting = self._outbox.is_holding("started")
+        if not (was_stopped and is_restarting):
+            self._outbox.tell(_STOPPED if was_stopped else _DIED)
+        # No process will be left to send a count when its pause ends.
+        self._outbox.release_early(but=["started", "refused", *[_DIED.code] * is_restarting])
         self._save()
         await self._delivery.finish(_LAST_SEND_SECONDS)
         self._save()
