@@ -10,13 +10,14 @@ from pathlib import Path
 from guardian.journal.entries import AnswerEntry, EventEntry, RequestEntry, UnjudgedEntry
 from guardian.journal.reading import Row, entry_of, heading_of, stored_rows
 from mandate.actions import orders_of
+from mandate.errors import printable
 from mandate.limits import LIMITS
 from mandate.terms import DAY_MS, spell_time
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
 from owner.audit.replay import MAX_UNANSWERED
 from owner.report.limit_use import measure
-from owner.report.result import Approach, Refusals, Report, Use, day_of
+from owner.report.result import LOSS_EVENTS, Approach, Refusals, Report, Use, day_of
 from venue.shapes import itemise
 
 
@@ -41,12 +42,23 @@ class Activity:
                         f"A ledger was lost, and this one took over at {spell_time(entry.at_ms)}."
                         " The guardian's earlier trades show as not in the journal."
                     )
+                case EventEntry() if entry.event in LOSS_EVENTS:
+                    self._note_loss(entry)
         for seq in list(self._unanswered):
             self._match(seq, None)
         for name, peaks in self._peaks.items():
             if days := {day_of(use.time_ms): use for _, use in sorted(peaks.items())}:
                 nearest = max(days.values(), key=lambda use: use.share)
                 self._report.limits[LIMITS[name].flag] = Approach(nearest, days)
+
+    def _note_loss(self, entry: EventEntry) -> None:
+        """A price can reach a loss limit while no request is judged, so no reading shows it."""
+        if self._report.since_ms <= entry.at_ms < self._report.until_ms:
+            flag, when = LOSS_EVENTS[entry.event], spell_time(entry.at_ms)
+            self._report.notes[entry.event] = (
+                f"The account reached {flag}, most recently at {when}. The journal says:"
+                f" {printable(entry.detail or entry.event)}."
+            )
 
     def _is_wanted(self, entry: RequestEntry | UnjudgedEntry) -> bool:
         report = self._report

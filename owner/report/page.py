@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from owner.report.plots import add, plot_profit, plot_use
 from owner.report.result import Report
-from owner.report.tables import Table, headline, subject, tables, warnings
+from owner.report.tables import Table, footnotes, headline, subject, tables, warnings
 
 FILLS_IN_PAGE = 500
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -29,7 +29,7 @@ def as_html(report: Report) -> bytes:
         figure = add(figures, "div")
         add(figure, "dt", name)
         add(figure, "dd", amount)
-    for text in report.notes.values():
+    for text in footnotes(report):
         add(body, "p", text, "quiet")
     add(body, "h2", "Profit against the loss limits")
     plot_profit(body, report)

@@ -8,6 +8,9 @@ from mandate.terms import iso_time
 
 ZERO = Decimal(0)
 
+# The journal's event for each loss limit. It is also the name of the note that tells of it.
+LOSS_EVENTS = {"daily-loss-reached": "max-daily-loss", "loss-limit-reached": "max-loss"}
+
 
 def day_of(time_ms: int) -> str:
     return iso_time(time_ms)[:10]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mandate.errors import printable
 from mandate.limits import LIMITS, NAME_OF_FLAG
 from mandate.terms import iso_time, plain, spell_time
-from owner.report.result import Report, Totals, Trade, Use
+from owner.report.result import LOSS_EVENTS, Report, Totals, Trade, Use
 
 FILLS_IN_TERMINAL = 10
 
@@ -43,6 +43,12 @@ def warnings(report: Report) -> Iterator[str]:
             " look like this, and so does a stolen key. If you cannot explain one, run"
             " `mandate audit`, then `mandate revoke`."
         )
+    yield from (report.notes[event] for event in LOSS_EVENTS if event in report.notes)
+
+
+def footnotes(report: Report) -> list[str]:
+    warned = set(warnings(report))
+    return [text for text in report.notes.values() if text not in warned]
 
 
 def headline(report: Report) -> list[tuple[str, str]]:
@@ -98,7 +104,7 @@ def as_lines(report: Report) -> Iterator[str]:
         if table.remark:
             yield f"  {table.remark}"
     yield ""
-    yield from (f"Note: {text}" for text in report.notes.values())
+    yield from (f"Note: {text}" for text in footnotes(report))
 
 
 def _aligned(columns: list[str], rows: Iterable[Iterable[str]]) -> Iterator[str]:
