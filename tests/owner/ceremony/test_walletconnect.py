@@ -131,6 +131,44 @@ def test_a_signature_of_other_data_is_refused(cli, app, new):
         cli.fails("wrong-signer", *new)
 
 
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_wallet_that_fails_on_one_chain_is_asked_on_one_more(cli, app, new, listed, failures):
+    request, chains = session.Session._request, []
+
+    def misaddressed(self, topic, method, params):
+        if method == "wc_sessionRequest":
+            chains.append(params["chainId"])
+            if len(chains) <= failures:  # The wallet answers a mismatch with an error of its own.
+                (other,) = {"eip155:1", "eip155:42161"} - {params["chainId"]}
+                params = params | {"chainId": other}
+        return request(self, topic, method, params)
+
+    with app.scanning(), mock.patch.object(session.Session, "_request", misaddressed):
+        if failures == 1:
+            cli.ok(*new)
+            assert listed(app.address) == [cli.terms.agent]
+        else:
+            assert "switch the wallet" in cli.fails("wallet-error", *new)
+            assert len(chains) == 2
+    assert chains[0] != chains[1]
+
+
+@pytest.mark.parametrize("way", ["HTTP 401", "unauthorized", "Project not found"])
+def test_a_relay_that_refuses_us_points_to_the_project_id(cli, app, new, way, monkeypatch):
+    async def answer(who, socket, call):
+        if way == "unauthorized":
+            await socket.close(code=3000)
+        else:
+            await socket.send_json({"id": call["id"], "error": {"message": way}})
+
+    if way == "HTTP 401":  # The stand-in relay accepts any project id, but checks the token.
+        monkeypatch.setattr("signer.walletconnect.relay.relay_token", lambda *_: "no-token")
+    with mock.patch.object(app.relay, "answer", answer):
+        line = cli.fails("relay-refused", *new)
+    assert way in line and "--project-id" in line
+    assert cli.findings() == {"ceremony-under-way": "mandate new"}
+
+
 def delivery(**data):
     return json.dumps({"id": 1, "method": "irn_subscription", "params": {"data": data}})
 
