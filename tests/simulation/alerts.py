@@ -27,10 +27,12 @@ from tests.simulation.actors.faults import FAULTS
 from tests.simulation.machine.computer import VENUE_URL
 from tests.simulation.machine.loop import VirtualLoop
 from tests.simulation.machine.network import Connector, Route
+from tests.simulation.plan import FORMAT_1
 from tests.simulation.world import World
 
 HOUR = 3600
 WIDE = {
+    **FORMAT_1,
     "markets": ("BTC", "ETH"),
     "max_order_usd": Decimal(500),
     "max_position_usd": Decimal(2000),
