@@ -90,8 +90,7 @@ class Watcher:
         # If this run's start is still untold, the owner last heard of an end. So a guardian that
         # keeps crashing does not send a message each time.
         is_restarting = self._outbox.is_holding("started")
-        if not (was_stopped and is_restarting):
-            self._outbox.tell(_STOPPED if was_stopped else _DIED)
+        self._outbox.tell(_STOPPED if was_stopped else _DIED)
         # No process will be left to send a count when its pause ends.
         self._outbox.release_early(but=["started", "refused", *[_DIED.code] * is_restarting])
         self._save()

@@ -60,10 +60,10 @@ def test_a_stop_soon_after_another_is_told_if_the_start_was(rig):
     assert rig.end(120) == ["started", "stopped"] * 2
 
 
-def test_a_stop_is_not_told_during_a_later_run(rig):
+def test_a_stop_is_told_at_once_and_not_during_a_later_run(rig):
     rig.end(5)
     rig.start(10)
-    rig.end(15)
+    assert rig.end(15) == ["started", "stopped", "stopped"]
     rig.start(100)
     assert [waiting.alert.code for waiting in rig.watcher._state.waiting] == ["started"]
 
