@@ -11,7 +11,6 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -42,7 +41,7 @@ class Outcome:
 
 def run_seed(seed, *, whole_history=False):
     random.seed(seed)  # aiohttp draws websocket masks from it.
-    typed_data.keccak = cache(typed_data.keccak)  # Each start verifies every mandate again.
+    _remember_digests()
     with _folder_for(seed) as folder:
         world = VirtualLoop().run_until_complete(_run(seed, folder))
         world.computer.kill()
@@ -58,6 +57,18 @@ def run_seed(seed, *, whole_history=False):
         cpu_seconds=time.process_time(),
         counters=record.counters,
     )
+
+
+def _remember_digests():
+    """Each start and each amendment verifies every mandate again."""
+    compute, known = typed_data.TypedData.digest, {}
+
+    def digest(data):
+        if (text := repr(data)) not in known:
+            known[text] = compute(data)
+        return known[text]
+
+    typed_data.TypedData.digest = digest
 
 
 async def _run(seed, folder):
