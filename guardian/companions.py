@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 from agentkey.clients import GUARDIAN
@@ -15,6 +16,7 @@ from agentkey.home import Home
 from guardian.budget import Budget, Use
 from guardian.journal.writer import Ledger
 from guardian.signing.situation import SituationBuilder
+from guardian.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 DESTINATIONS, ALERT_STATE, GOODBYE = "alerts.json", "alerts/state.json", b"stop"
@@ -27,14 +29,14 @@ _COUNTED = ("max_daily_orders", "max_daily_notional_usd", "max_daily_loss_usd", 
 
 @asynccontextmanager
 async def watched(home: Home, venue_url: str) -> AsyncIterator[None]:
-    """These tasks are outside the supervisor, because their failure must not stop trading."""
-    tasks = [asyncio.create_task(work) for work in (_run_alerts(home, venue_url), _feed_watchdog())]
+    """These tasks have a supervisor of their own, because their failure must not stop trading."""
+    supervisor = Supervisor(consequence="it starts again shortly")
+    supervisor.start("running the alerts process", partial(_run_alerts, home, venue_url))
+    supervisor.start("notifying systemd", _feed_watchdog)
     try:
         yield
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        await supervisor.stop()
 
 
 def answer_alerts(

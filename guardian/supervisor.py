@@ -14,7 +14,8 @@ RETRY_SECONDS = 5
 class Supervisor:
     """After a failure the guardian stays up for exits, and opens nothing until it is restarted."""
 
-    def __init__(self) -> None:
+    def __init__(self, consequence: str = "nothing opens until the guardian is restarted") -> None:
+        self._consequence = consequence
         self.problem: str | None = None
         self._tasks: dict[asyncio.Task[None], None] = {}
 
@@ -50,7 +51,7 @@ class Supervisor:
         except expected:
             raise
         except Exception:
-            log.exception("%s failed; nothing opens until the guardian is restarted", name)
+            log.exception("%s failed; %s", name, self._consequence)
             self.problem = f"{name} failed inside the guardian, which must be restarted"
             raise
 

@@ -90,19 +90,17 @@ class SituationBuilder:
         situation = self.of_client(request.client, opens=opens)
         for index, order in enumerate(orders):
             if order.cloid is None:
-                own.add(
-                    cloid := anchor_cloid(self._ledger.head, request.asked, request.client, index)
-                )
+                cloid = anchor_cloid(self._ledger.head, request.asked, request.client, index)
+                own.add(cloid)
                 orders[index] = replace(order, cloid=cloid)
             elif changes_of(action) and self._may_be_taken(order.cloid, {}):
                 own.add(order.cloid)  # ccxt's modify resends the cloid of the live order.
+        elsewhere_usd = self._other_positions_usd(request.client, action) if opens else None
         return with_orders(action, tuple(orders)), replace(
             situation,
             taken_cloids=taken,
             markets=self._markets(action),
-            other_positions_usd=self._other_positions_usd(request.client, action)
-            if opens
-            else None,
+            other_positions_usd=elsewhere_usd,
             clock_error_ms=self.account.clock.error_ms(),
             request_nonce=request.nonce,
             request_expires_ms=request.expires_ms,
@@ -150,7 +148,7 @@ class SituationBuilder:
             and "the venue does not list this guardian's key",
             Rule.DAILY_ORDERS_SPENT: not room.orders and "today's orders are spent",
             Rule.DAILY_NOTIONAL_SPENT: not room.notional_usd and "today's total is spent",
-            Rule.DAILY_LOSS_REACHED: room.loss_usd == 0 and "the loss limit is reached",
+            Rule.DAILY_LOSS_REACHED: room.loss_usd == 0 and "the daily loss limit is reached",
             Rule.STALE_DATA: stale and "no fresh readings from the venue",
             Rule.STATE_UNREADABLE: now.unreadable,
         }

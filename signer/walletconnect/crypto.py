@@ -23,13 +23,13 @@ def topic_of(key: bytes) -> str:
     return hashlib.sha256(key).hexdigest()
 
 
-def seal(key: bytes, content: bytes) -> str:
+def encrypt(key: bytes, content: bytes) -> str:
     nonce = secrets.token_bytes(_NONCE_BYTES)
     sealed = ChaCha20Poly1305(key).encrypt(nonce, content, None)
     return base64.b64encode(_ENVELOPE_TYPE + nonce + sealed).decode()
 
 
-def unseal(key: bytes, envelope: str) -> bytes:
+def decrypt(key: bytes, envelope: str) -> bytes:
     """Raises ValueError unless the envelope was sealed with this key."""
     raw = base64.b64decode(envelope, validate=True)
     if not raw.startswith(_ENVELOPE_TYPE):

@@ -184,7 +184,7 @@ class Session:
         return self._replies[number]
 
     def _send(self, topic: str, rpc: dict[str, Any], tag: int, ttl_s: int) -> None:
-        envelope = crypto.seal(self._keys[topic], json.dumps({"jsonrpc": "2.0", **rpc}).encode())
+        envelope = crypto.encrypt(self._keys[topic], json.dumps({"jsonrpc": "2.0", **rpc}).encode())
         self._seen.add(envelope)  # In case the relay hands it back to us.
         wakes_the_phone = rpc.get("method") in ("wc_sessionPropose", "wc_sessionRequest")
         self._relay.publish(topic, envelope, tag, ttl_s, prompt=wakes_the_phone)
@@ -193,7 +193,7 @@ class Session:
         if letter.message in self._seen:  # After a reconnection, the relay repeats its mail.
             return
         try:
-            rpc = messages.decode(crypto.unseal(self._keys[letter.topic], letter.message))
+            rpc = messages.decode(crypto.decrypt(self._keys[letter.topic], letter.message))
         except (KeyError, ValueError):
             raise messages.malformed("that was not sealed for this session") from None
         self._seen.add(letter.message)
