@@ -28,6 +28,7 @@ from guardian.http.proxy import Proxy
 from guardian.http.turns import Turns
 from guardian.http.websockets import Websockets
 from guardian.journal.opening import open_ledger
+from guardian.journal.recent import RecentSends
 from guardian.journal.writer import Ledger
 from guardian.leverage import StartingLeverage
 from guardian.settings import OwnerSettings
@@ -95,6 +96,8 @@ async def run_guardian(
         facts, replace = stored_facts(account.address), options.new_ledger
         ledger = open_ledger(home, clock.now_ms(), host, replace_if_lost=replace, facts=facts)
         stack.callback(ledger.close)
+        recent = RecentSends(home.path)
+        stack.callback(recent.close)
         checkpoint = Checkpoint(account, ledger)
         stack.callback(checkpoint.save)
         stack.push_async_callback(supervisor.stop)
@@ -107,7 +110,9 @@ async def run_guardian(
         )
         losses = LossCount(account, settings, ledger, checkpoint.save)
         situations = SituationBuilder(settings, ledger, sync, losses, supervisor)
-        pipeline = SigningPipeline(key, venue.actions, situations, ledger, budget, supervisor)
+        pipeline = SigningPipeline(
+            key, venue.actions, situations, ledger, recent, budget, supervisor
+        )
         pipeline.resume(checkpoint.later_requests())
         rotation = KeyRotation(home, venue.approvals, pipeline, situations, supervisor)
         rotation.resume(password)

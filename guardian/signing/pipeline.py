@@ -10,6 +10,7 @@ from guardian.account.state import Kind
 from guardian.budget import Budget
 from guardian.clock import NEVER
 from guardian.journal.entries import AnswerEntry, Outcome, RequestEntry
+from guardian.journal.recent import RecentSends
 from guardian.journal.writer import Ledger
 from guardian.request import DONE, UNKNOWN, UNKNOWN_EXIT, Record, Request
 from guardian.signing.in_flight import InFlight
@@ -38,11 +39,13 @@ class SigningPipeline:
         venue: Venue,
         situations: SituationBuilder,
         ledger: Ledger,
+        recent: RecentSends,
         budget: Budget,
         supervisor: Supervisor,
     ) -> None:
         self._key, self._venue, self._situations = key, venue, situations
         self._ledger, self._budget, self._supervisor = ledger, budget, supervisor
+        self._recent = recent
         self._settings, self._account = situations.settings, situations.account
         self._next_key: AgentKey | None = None  # Set while a rotation's outcome is not known.
         self.openings_allowed = asyncio.Event()  # Cleared during the start and a rotation.
@@ -64,6 +67,7 @@ class SigningPipeline:
         flight = InFlight(record, self._account)
         if not await self._ledger.synced() and not approved.is_exit:
             return self._conclude(record, flight, "not-sent", _UNRECORDED)
+        self._recent.add(entry.nonce, entry.key)
 
         # 3. Sign the very action that the verdict approved, and 4. send it.
         recorded = Recorded(approved, entry.nonce, self._settings.mandate.terms.network)
@@ -116,6 +120,9 @@ class SigningPipeline:
 
     def resume(self, records: list[Record]) -> None:
         """After a start, counts what an earlier run sent, and settles what it never heard about."""
+        last, now_ms = self._recent.earlier_nonce, self._account.clock.now_ms()
+        if (self._ledger.fact("nonce") or 0) < last < now_ms + DAY_MS:  # The ledger has lost it.
+            self._ledger.set_fact("nonce", last)
         for record in records:
             if record.request.account != self._account.address:
                 continue
@@ -139,6 +146,10 @@ class SigningPipeline:
             await self._under_way[key].wait()
         if key and (first := self._ledger.record_of(key)):
             return first
+        if key and self._recent.was_sent_earlier(key):
+            message = "an earlier run sent this request, and the record of its answer is lost"
+            hint = "read the account, and send a new request if one is still needed"
+            raise MandateError("outcome-unknown", message, hint)
         self._under_way[key] = done
         try:
             if not self.openings_allowed.is_set() and _has_opening(request):

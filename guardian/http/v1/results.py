@@ -37,6 +37,7 @@ class ApiError(Exception):
 def from_error(error: MandateError, *, sent: bool = False) -> ApiError:
     rule = Rule(error.code) if error.code in set(Rule) else None
     hint = "try again later" if isinstance(error, VenueUnreachable) else error.hint
+    sent = sent or error.code == "outcome-unknown"
     return ApiError(
         Problem(code=error.code, message=error.message, hint=hint, sent=sent, rule=rule)
     )
@@ -75,7 +76,7 @@ def statuses_of(record: Record) -> list[Any]:
         if record.request.approved and record.request.approved.is_exit:
             hint = "this opens nothing: read the state, and if needed send it with a new key"
         error = MandateError("outcome-unknown", "the venue's answer was lost", hint)
-        raise from_error(error, sent=True)
+        raise from_error(error)
     if (outcome == "not-sent" and answer.status == "err") or answer.response == NEVER_ARRIVED:
         code, _, message = str(answer.response).partition(": ")
         error = MandateError(code, message, "try again later, with a new Idempotency-Key")

@@ -8,6 +8,7 @@ from agentkey.clients import add_client
 from guardian import service
 from guardian.clock import MAX_LAG_MS
 from guardian.journal.entries import AnswerEntry, RequestEntry
+from guardian.journal.recent import RecentSends
 from guardian.signing import pipeline
 from mandate.verdict import ACTION_LIFE_MS
 from tests.support.guardians import guardian_process
@@ -48,6 +49,21 @@ def test_a_repeat_gets_the_first_answer_also_after_a_restart(bot):
     assert outcome(first) == "resting"
     assert [*others, bot.start().post(request)] == [first] * 10
     assert (len(bot.placed()), used(bot)) == (1, 1)
+
+
+def test_a_lost_ledger_neither_doubles_an_exit_nor_lowers_the_nonce(bot):
+    assert bot.tries(LONG) == "filled"
+    assert outcome(bot.post(request := bot.request(CLOSE))) == "filled"
+    assert bot.tries(LONG) == "filled"
+    bot.stop()
+    for path in bot.home.path.glob("ledger.db*"):
+        path.unlink()
+    recent = RecentSends(bot.home.path)
+    recent.add(ahead := bot.now_ms() + 60_000, None)
+    recent.close()
+    assert outcome(bot.start().post(request)) == "outcome-unknown"
+    assert (bot.tries(CLOSE), len(bot.placed())) == ("filled", 4)
+    assert max(nonces_sent(bot)) == ahead + 1
 
 
 def test_a_refusal_is_repeated_even_once_its_cause_has_gone(bot):
