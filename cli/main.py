@@ -32,7 +32,7 @@ SECTIONS = {
     },
     "Trading": {
         "guard": ("guard", "Run the guardian."),
-        "client": ("controls", "Add, list or remove those who may ask it."),
+        "client": ("clients", "Add, list or remove those who may ask it."),
         "policy": ("controls", "Show or narrow the limits in force."),
         "freeze": ("controls", "Stop all openings at once."),
         "flatten": ("flatten", "Freeze, and close every position and order."),

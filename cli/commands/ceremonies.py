@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from agentkey.clients import parse_client_name, read_clients
-from cli.commands.controls import add_and_explain
+from cli.commands.clients import add_and_explain
 from cli.context import (
     FOLDER,
     NETWORK,
