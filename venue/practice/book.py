@@ -5,7 +5,7 @@ from decimal import Decimal
 from venue.practice.actions import Kind, Limit, OrderSpec
 from venue.practice.markets import ASSET_IDS, Market
 from venue.practice.state import Account, Event, Order, Position, Report, State
-from venue.practice.wire import ZERO, Json, show, to_micros
+from venue.practice.wire import NOBODY, ZERO, Json, show, to_micros
 
 TAKER_RATE = Decimal("0.00045")
 MAKER_RATE = Decimal("0.00015")
@@ -184,7 +184,7 @@ def _settle(state: State, account: Account, order: Order, traded: Decimal, is_ta
     else:
         del account.positions[order.market.name]
     trade_id = state.next_id()
-    return {
+    fill = {
         "coin": order.market.name,
         "px": show(price),
         "sz": show(traded),
@@ -202,6 +202,17 @@ def _settle(state: State, account: Account, order: Order, traded: Decimal, is_ta
         "twapId": None,
         **({"builderFee": show(builder_fee)} if builder_fee else {}),
         **({"cloid": order.spec.c} if order.spec.c else {}),
+    }
+    state.events.append(Event("trades", None, _public_trade(account, fill), order.market.name))
+    return fill
+
+
+def _public_trade(account: Account, fill: Json) -> Json:
+    """Its `side` is the taker's, and its `users` are the buyer and then the seller."""
+    is_buyer = fill["side"] == "B"
+    return {key: fill[key] for key in ("coin", "px", "sz", "time", "hash", "tid")} | {
+        "side": "B" if is_buyer == fill["crossed"] else "A",
+        "users": [account.address, NOBODY] if is_buyer else [NOBODY, account.address],
     }
 
 

@@ -1,4 +1,4 @@
-"""`/ws`: subscriptions to state, which is pushed whole, and to events; and posted actions."""
+"""`/ws`: subscriptions to state, which is pushed whole, and to events; and posts."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -27,6 +27,7 @@ STATE_FEEDS: dict[str, Callable[[Reading], object]] = {
     "activeAssetCtx": lambda r: {"coin": r.market.name, "ctx": markets.context(r.live, r.market)},
     "activeAssetData": info.answer,
     "l2Book": info.answer,
+    "bbo": lambda r: markets.best_prices(r.live, r.market),
     "candle": lambda r: markets.candles(r.live, r.market, r.interval, r.live.now_ms(), 2**63)[-1],
     "clearinghouseState": lambda r: {
         "dex": r.dex,
@@ -48,7 +49,10 @@ HISTORY_FEEDS: dict[str, tuple[str, Callable[[Account], Rows]]] = {
     "userFills": ("fills", lambda account: account.fills),
     "userTwapSliceFills": ("twapSliceFills", lambda account: account.twap_fills),
     "userFundings": ("fundings", lambda account: account.fundings),
+    "userNonFundingLedgerUpdates": ("nonFundingLedgerUpdates", lambda account: account.transfers),
 }
+# The venue sends `userEvents` on the channel `user`, and Hummingbot subscribes by that name.
+USER_EVENTS, USER_CHANNEL = "userEvents", "user"
 
 
 class Message(msgspec.Struct):
@@ -57,7 +61,7 @@ class Message(msgspec.Struct):
 
 
 class Posted(msgspec.Struct):
-    type: Literal["action"]
+    type: Literal["action", "info"]
     payload: msgspec.Raw
 
 
@@ -71,7 +75,7 @@ class Feeds:
         self,
         network: Network,
         read: Callable[[Query], Reading],
-        act: Callable[[web.BaseRequest, bytes], Awaitable[Json]],
+        act: Callable[[web.BaseRequest, str, bytes], Awaitable[Json]],
     ) -> None:
         self.has_real_pace = False
         self._network, self._read, self._act = network, read, act
@@ -137,11 +141,16 @@ class Feeds:
     def push_events(self, events: list[Event]) -> None:
         batches: dict[Query, list[Json]] = {}
         for event in events if self._listeners else ():
-            batches.setdefault(Query(type=event.feed, user=event.user), []).append(event.row)
+            query = Query(type=event.feed, user=event.user, coin=event.coin)
+            batches.setdefault(query, []).append(event.row)
         for query, rows in batches.items():
+            all_events = Query(type=USER_EVENTS, user=query.user)
             for listener in self._listeners:
                 if query in listener.subscriptions:
                     listener.send(query.type, _event_data(query, rows))
+                if all_events in listener.subscriptions:
+                    for data in _user_events(query, rows):
+                        listener.send(USER_CHANNEL, data)
 
     def _hear(self, listener: Listener, text: str) -> None:
         try:
@@ -158,7 +167,7 @@ class Feeds:
             listener.send("error", f"Error parsing JSON into valid websocket request: {text}")
 
     async def _answer(self, listener: Listener, post: Post) -> None:
-        response = await self._act(listener.request, bytes(post.request.payload))
+        response = await self._act(listener.request, post.request.type, bytes(post.request.payload))
         listener.send("post", {"id": post.id, "response": response})
 
     def _change_subscription(self, listener: Listener, message: Message) -> None:
@@ -181,8 +190,8 @@ class Feeds:
 
     def _first_push(self, query: Query) -> object:
         reading = self._read(query)
-        if query.type == "orderUpdates":
-            info.need(reading.account)
+        if query.type in ("orderUpdates", USER_EVENTS, "trades"):
+            info.need(reading.market if query.type == "trades" else reading.account)
             return None
         if query.type in HISTORY_FEEDS:
             rows = HISTORY_FEEDS[query.type][1](reading.account).newest(info.MAX_FILLS)
@@ -195,7 +204,9 @@ def _plain(query: Query) -> Query:
     user = query.user and address(query.user)
     if query.type in STATE_FEEDS:
         return msgspec.structs.replace(query, user=user, dex=query.dex or None)
-    return Query(type=query.type, user=user)
+    if query.type == "trades":
+        return Query(type=query.type, coin=query.coin)
+    return Query(type=USER_EVENTS if query.type == USER_CHANNEL else query.type, user=user)
 
 
 def _history_data(query: Query, rows: list[Json]) -> Json:
@@ -209,4 +220,15 @@ def _history_data(query: Query, rows: list[Json]) -> Json:
 def _event_data(query: Query, rows: list[Json]) -> object:
     if query.type in HISTORY_FEEDS:
         return _history_data(query, rows)
-    return [{**row, "order": book.brief(row["order"])} for row in rows]
+    if query.type == "orderUpdates":
+        return [{**row, "order": book.brief(row["order"])} for row in rows]
+    return rows
+
+
+def _user_events(query: Query, rows: list[Json]) -> list[Json]:
+    """The messages in which `userEvents` repeats these rows of another feed."""
+    if query.type in ("userFills", "userTwapSliceFills"):
+        return [{HISTORY_FEEDS[query.type][0]: rows}]
+    if query.type == "userFundings":
+        return [{"funding": row} for row in _history_data(query, rows)["fundings"]]
+    return []

@@ -107,6 +107,7 @@ ANSWERS: dict[str, Callable[[Reading], object]] = {
     "perpDexs": lambda r: markets.perp_dexs(r.live),
     "spotMeta": lambda r: markets.SPOT_META,
     "spotMetaAndAssetCtxs": lambda r: [markets.SPOT_META, [markets.SPOT_CONTEXT]],
+    "outcomeMeta": lambda r: {"outcomes": [], "questions": []},
     "allMids": lambda r: markets.mids(r.live, r.dex),
     "l2Book": lambda r: markets.order_book(r.live, r.market),
     "candleSnapshot": lambda r: markets.candles(r.live, r.market, r.interval, *r.span_ms),

@@ -112,6 +112,12 @@ def order_book(state: State, market: Market) -> Json:
     return {"coin": market.name, "time": state.now_ms(), "levels": levels}
 
 
+def best_prices(state: State, market: Market) -> Json:
+    book = order_book(state, market)
+    best = [side[0] if side else None for side in book["levels"]]
+    return {"coin": book["coin"], "time": book["time"], "bbo": best}
+
+
 def funding_history(state: State, market: Market, start_ms: int, end_ms: int) -> list[Json]:
     hours = range(-(-start_ms // HOUR_MS) * HOUR_MS, min(end_ms, state.now_ms()) + 1, HOUR_MS)
     row = {"coin": market.name, "fundingRate": _funding_rate(state, market), "premium": "0.0"}

@@ -143,14 +143,17 @@ class PracticeVenue:
 
         return await self._deliver(request, entry, exchange.weight(envelope), act)
 
-    async def _posted(self, request: web.BaseRequest, body: bytes) -> Json:
-        """Handles an action from the websocket as `/exchange` would, including its faults."""
+    async def _posted(self, request: web.BaseRequest, kind: str, body: bytes) -> Json:
+        """Handles a post from the websocket as `/exchange` or `/info` would, with its faults."""
         try:
-            reply = await self._exchange(request, body)
+            reply = await (self._info if kind == "info" else self._exchange)(request, body)
         except (*UNREADABLE, WrongShape):
             reply = web.Response(status=422)
         if reply.status == 200 and reply.content_type == "application/json":
-            return {"type": "action", "payload": msgspec.Raw(reply.text or "null")}
+            payload: object = msgspec.Raw(reply.text or "null")
+            if kind == "info":
+                payload = {"type": msgspec.json.decode(body, type=info.Query).type, "data": payload}
+            return {"type": kind, "payload": payload}
         return {"type": "error", "payload": f"{reply.status} {reply.reason}"}
 
     async def _info(self, request: web.BaseRequest, body: bytes) -> web.Response:

@@ -148,8 +148,9 @@ class Account:
 
 class Event(NamedTuple):
     feed: str
-    user: str
+    user: str | None
     row: Json
+    coin: str | None = None  # Of a market's feed, which names no user.
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from mandate.ethereum import keccak
 from venue.practice.actions import SubAccountTransfer, VaultTransfer
-from venue.practice.state import Account, State
+from venue.practice.state import Account, Event, State
 from venue.practice.wire import ZERO, Json, Refused, show
 
 
@@ -57,3 +57,4 @@ def _record(state: State, delta: Json, *accounts: Account) -> None:
     row = {"time": state.now_ms(), "hash": f"0x{state.next_id():064x}", "delta": delta}
     for account in accounts:
         account.transfers.append(row)
+        state.events.append(Event("userNonFundingLedgerUpdates", account.address, row))

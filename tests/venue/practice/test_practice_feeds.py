@@ -19,6 +19,7 @@ def test_state_feeds_push_on_subscribing_and_when_a_mark_moves(venue, owner, soc
         "allDexsClearinghouseState": user,
         "openOrders": {"dex": "", **user},
         "l2Book": {"coin": "BTC"},
+        "bbo": {"coin": "BTC"},
         "candle": {"coin": "BTC", "interval": "1m"},
     }
     for feed, args in feeds.items():
@@ -31,6 +32,7 @@ def test_state_feeds_push_on_subscribing_and_when_a_mark_moves(venue, owner, soc
     assert (
         heard["activeAssetCtx"]["ctx"]["markPx"] == heard["activeAssetData"]["markPx"] == "90000.0"
     )
+    assert [level["px"] for level in heard["bbo"]["bbo"]] == ["89999.0", "90001.0"]
     states = dict(heard["allDexsClearinghouseState"]["clearinghouseStates"])
     assert list(states) == ["", "xyz", "flx"]
     for state in (states[""], heard["clearinghouseState"]["clearinghouseState"]):
@@ -68,6 +70,8 @@ def test_bad_messages_get_an_error_and_the_socket_lives(owner, socket):
     for method, subscription in [
         ("subscribe", {"type": "orderUpdates", "user": owner.address}),
         ("subscribe", {"type": "activeAssetCtx", "coin": "NOPE"}),
+        ("subscribe", {"type": "trades", "coin": "NOPE"}),
+        ("subscribe", {"type": "userEvents"}),
         ("subscribe", {"type": "userFills"}),
         ("subscribe", {"type": "gossip"}),
         ("unsubscribe", {"type": "allMids"}),
@@ -110,3 +114,48 @@ def test_a_posted_action_that_cannot_be_read_gets_the_status_as_text(socket):
     answer = json.loads(socket.raw.recv())["data"]
     assert (answer["id"], answer["response"]["type"]) == (7, "error")
     assert answer["response"]["payload"].startswith("422 ")
+
+
+def test_a_posted_query_gets_the_answer_of_info_under_its_type(socket):
+    request = {"type": "info", "payload": {"type": "outcomeMeta"}}
+    socket.raw.send(json.dumps({"method": "post", "id": 8, "request": request}))
+    payload = {"type": "outcomeMeta", "data": {"outcomes": [], "questions": []}}
+    assert socket.receive() == ("post", {"id": 8, "response": {"type": "info", "payload": payload}})
+
+
+@pytest.mark.parametrize("name", ["userEvents", "user"])
+def test_user_events_carry_new_fills_slices_and_funding(venue, owner, socket, name):
+    owner.order(px="100000")
+    assert list(dict(socket.ask("subscribe", type=name, user=owner.address))) == [
+        "subscriptionResponse"
+    ]
+    owner.order(px="100000")
+    assert socket.drain() == [("user", {"fills": owner.ask("userFills")[:1]})]
+    venue.control(twaps=[{"user": owner.address, "coin": "BTC", "isBuy": True, "size": "0.01"}])
+    assert socket.drain() == [("user", {"twapSliceFills": owner.ask("userTwapSliceFills")})]
+    venue.control(funding={"BTC": "0.0001"})
+    venue.control(advanceMs=3_600_000)
+    channel, data = socket.drain()[0]
+    assert (channel, data["funding"]["coin"], data["funding"]["usdc"]) == ("user", "BTC", "-0.3")
+
+
+def test_trades_name_the_takers_side_and_then_the_buyer_first(venue, owner, socket):
+    socket.ask("subscribe", type="trades", coin="BTC")
+    owner.order(px="4000", asset=4)
+    owner.order("sell", px="100000")
+    owner.rest("sell", px="101000")
+    venue.control(marks={"BTC": "102000"})
+    trades = [trade for _, rows in socket.drain() for trade in rows]
+    assert [(trade["side"], trade["px"], trade["users"][1]) for trade in trades] == [
+        ("A", "100000.0", owner.address),
+        ("B", "101000.0", owner.address),
+    ]
+
+
+def test_transfers_are_pushed_after_a_snapshot(owner, socket):
+    feed = "userNonFundingLedgerUpdates"
+    snapshot = dict(socket.ask("subscribe", type=feed, user=owner.address))[feed]
+    assert snapshot == {"isSnapshot": True, "user": owner.address, "nonFundingLedgerUpdates": []}
+    owner.act("vaultTransfer", vaultAddress="0x" + "ab" * 20, isDeposit=True, usd=5_000_000)
+    (row,) = dict(socket.drain())[feed]["nonFundingLedgerUpdates"]
+    assert [row] == owner.ask(feed, startTime=0)
