@@ -16,6 +16,7 @@ CLIENTS = "clients.json"
 _COPY = "clients-copy.json"  # Lets the clients exit while clients.json is damaged.
 GUARDIAN = "guardian"  # The name under which the guardian's own actions are journaled.
 MAX_CLIENTS = 100
+CLIENT_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
 
 
 class Client(msgspec.Struct, frozen=True, rename="camel"):
@@ -35,7 +36,7 @@ def token_hash(secret: str) -> str:
 
 def parse_client_name(text: str) -> str:
     name = text.strip().lower()
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,31}", name) or name == GUARDIAN:
+    if not CLIENT_NAME.fullmatch(name) or name == GUARDIAN:
         hint = f"use up to 32 letters, digits, - and _, other than '{GUARDIAN}'"
         raise MandateError("bad-name", f"'{printable(text, 40)}' cannot name a client", hint)
     return name

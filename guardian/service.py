@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from agentkey.clients import GUARDIAN
 from agentkey.home import PENDING, Home
@@ -32,6 +33,7 @@ from guardian.journal.recent import RecentSends
 from guardian.journal.writer import Ledger
 from guardian.leverage import StartingLeverage
 from guardian.settings import OwnerSettings
+from guardian.signing.ownership import placed_by
 from guardian.signing.pipeline import SigningPipeline
 from guardian.signing.rotation import KeyRotation, unseal_newest
 from guardian.signing.situation import SituationBuilder
@@ -143,10 +145,12 @@ async def run_guardian(
             client_with_token=settings.client_with_token,
             submit=Turns(pipeline.submit).submit,
             preview=pipeline.preview,
+            freeze_self=settings.freeze_self,
             terms=lambda: settings.mandate.terms,
             limits=settings.limits,
             headroom=situations.headroom,
             stoppages=situations.stoppages,
+            placed_by=partial(placed_by, account.orders, ledger),
             record_of=ledger.record_of,
             newest_entries=ledger.newest,
             profit_usd=losses.profit_usd,

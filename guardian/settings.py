@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from agentkey.clients import CLIENTS, Client, keep_copy, read_clients, read_copy, token_hash
+from agentkey.frozen_clients import BY_ITSELF, FROZEN_CLIENTS, freeze_client, read_frozen_clients
 from agentkey.home import CURRENT, FROZEN, Home
 from agentkey.policy import POLICY, Policy, read_policy
 from guardian.clock import VenueClock
@@ -16,6 +17,7 @@ from guardian.journal.entries import MandateEntry
 from guardian.journal.writer import Ledger
 from mandate.errors import MandateError
 from mandate.narrowing import Layers, layers_of
+from mandate.refusal import Rule
 from mandate.verification import Mandate
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,7 @@ class OwnerSettings:
         self.key_markets = mandate.terms.limits.markets  # Of every mandate of this key.
         self.policy = Policy()
         self.frozen = False
+        self.frozen_clients: dict[str, str] = {}  # Who froze each.
         self._client_by_address: dict[str, str] = {}
         self._client_by_token_hash: dict[str, str] = {}
         self._problems: dict[str, str] = {}
@@ -39,6 +42,7 @@ class OwnerSettings:
             POLICY: self._read_policy,
             CLIENTS: self._read_clients,
             FROZEN: self._read_frozen,
+            FROZEN_CLIENTS: self._read_frozen_clients,
         }
         self._files = [(name, str(home.path / name), read) for name, read in readers.items()]
         self.refresh()
@@ -86,6 +90,14 @@ class OwnerSettings:
     def limits(self, client: str) -> Layers:
         local = self.policy.account, self.policy.of_client(client)
         return layers_of(self.mandate.terms, *local)
+
+    def freeze_self(self, client: str) -> None:
+        with suppress(MandateError, OSError):
+            freeze_client(self._home, client, BY_ITSELF)
+        self.refresh()
+        if client not in self.frozen_clients:
+            hint = "stop trading, and tell the owner"
+            raise MandateError(Rule.STATE_UNREADABLE, "the freeze could not be saved", hint)
 
     def adopt(self, mandate: Mandate) -> None:
         """Takes up a mandate for another agent. Only a rotation, which has that key, does so."""
@@ -150,6 +162,17 @@ class OwnerSettings:
     def _read_frozen(self) -> None:
         self.frozen = self._home.is_frozen()
         self._note(FROZEN, "frozen" if self.frozen else "unfrozen", "" if self.frozen else None)
+
+    def _read_frozen_clients(self) -> None:
+        self.frozen_clients = now = read_frozen_clients(self._home)
+        self._note(FROZEN_CLIENTS, None, None)
+        journaled = set(str(self._ledger.fact("frozen_clients") or "").split())
+        for name in sorted(journaled ^ now.keys()):
+            event = "client-froze-itself" if now.get(name) == BY_ITSELF else "client-frozen"
+            event = event if name in now else "client-unfrozen"
+            self._ledger.set_fact("frozen_clients", " ".join(now))
+            self._ledger.append_event(self._clock.now_ms(), event, name)
+            log.info("%s: %s", event, name)
 
     def _note(self, name: str, event: str | None, detail: str | None) -> None:
         """Journals a file's new state, even if it changed while no guardian ran."""

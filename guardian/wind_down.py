@@ -63,7 +63,7 @@ class WindDown:
 
     def _reason_to_pull(self, client: str) -> Rule | None:
         settings, clock = self._settings, self._account.clock
-        if settings.frozen:
+        if settings.frozen or client in settings.frozen_clients:
             return Rule.FROZEN
         if clock.reported_ms is None:  # Never cancel on the local clock alone, which may be wrong.
             return None

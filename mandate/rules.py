@@ -57,6 +57,9 @@ def mandate_expired(case: Case) -> Refusals:
 def frozen(case: Case) -> Refusals:
     if case.situation.frozen:
         yield Refused(Rule.FROZEN, "the owner has frozen trading, so only exits pass")
+    if case.situation.client_frozen:
+        message = "this client is frozen until the owner lifts that, so only exits pass"
+        yield Refused(Rule.FROZEN, message)
 
 
 def loss_limit_reached(case: Case) -> Refusals:

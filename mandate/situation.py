@@ -79,6 +79,7 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     # openings that are still open or in flight.
     filled_or_open_usd: Decimal | None = None
     client_filled_or_open_usd: Decimal | None = None
+    client_frozen: bool = False  # This client alone is frozen.
 
 
 def order_value(

@@ -20,11 +20,14 @@ class Access:
     # Asking for an action, or only for its verdict.
     submit: Callable[[Request], Awaitable[Record]]
     preview: Callable[[Request], Awaitable[RequestEntry]]
+    # Freezes this client until the owner lifts it. Raises `MandateError` unless that is on disk.
+    freeze_self: Callable[[str], None]
     # Read-only views. A name passed to one of them is a client's name.
     terms: Callable[[], Terms]
     limits: Callable[[str], Layers]
     headroom: Callable[[str], Headroom]
     stoppages: Callable[[str], dict[str, str]]
+    placed_by: Callable[[int | None, str | None], str | None]  # The client, by oid and cloid.
     record_of: Callable[[str], Record | None]
     newest_entries: Callable[[int], list[tuple[int, bytes]]]
     profit_usd: Callable[[], Decimal | None]

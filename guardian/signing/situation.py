@@ -64,6 +64,7 @@ class SituationBuilder:
         return Situation(
             now_ms=now_ms,
             frozen=settings.frozen,
+            client_frozen=client in settings.frozen_clients,
             policy=settings.policy.account,
             client_policy=settings.policy.of_client(client),
             usage=account_usage(by_client, settings.mandate.terms, now_ms, spent_at_ms),
@@ -140,7 +141,8 @@ class SituationBuilder:
         expired = not settings.mandate.in_force(now.now_ms)
         found = {
             Rule.MANDATE_EXPIRED: expired and "the mandate is not in force",
-            Rule.FROZEN: now.frozen and "the owner has frozen trading",
+            Rule.FROZEN: (now.frozen and "the owner has frozen trading")
+            or (now.client_frozen and "this client is frozen until the owner lifts that"),
             Rule.LOSS_LIMIT_REACHED: room.term_loss_usd == 0
             and "the limit on this key's loss is reached",
             "key-not-listed": unlisted
