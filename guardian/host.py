@@ -35,12 +35,12 @@ class Host:
 
     @asynccontextmanager
     async def listen(
-        self, protocol_factory: Callable[[], asyncio.Protocol], address: int | Path
+        self, protocol_factory: Callable[[], asyncio.Protocol], address: tuple[str, int] | Path
     ) -> AsyncIterator[int]:
-        """Accepts connections on a loopback port, which it yields, or on a socket of mode 0600."""
+        """Accepts connections on a TCP port, which it yields, or on a socket of mode 0600."""
         loop, port = asyncio.get_running_loop(), 0
-        if isinstance(address, int):
-            server = await loop.create_server(protocol_factory, "127.0.0.1", address)
+        if isinstance(address, tuple):
+            server = await loop.create_server(protocol_factory, *address)
             port = server.sockets[0].getsockname()[1]
         else:
             listener = socket.socket(socket.AF_UNIX)

@@ -24,6 +24,7 @@ from guardian.connections import connect
 from guardian.host import THIS_COMPUTER, Host
 from guardian.http import server
 from guardian.http.access import Access
+from guardian.http.address import LOOPBACK, Address
 from guardian.http.exit_reads import ExitReads
 from guardian.http.proxy import Proxy
 from guardian.http.turns import Turns
@@ -57,6 +58,8 @@ _EXITS_ONLY = (Rule.MANDATE_EXPIRED, Rule.FROZEN, Rule.LOSS_LIMIT_REACHED, Rule.
 class Options:
     venue_url: str
     port: int
+    listen: str = LOOPBACK
+    allowed_hosts: tuple[str, ...] = ()
     weight_per_minute: int | None
     requests_per_minute: int | None
     set_leverage: bool = False
@@ -169,7 +172,7 @@ async def run_guardian(
                 proxy,
                 websockets,
                 venue.clients,
-                options.port,
+                Address(options.listen, options.port, options.allowed_hosts),
                 options.requests_per_minute,
             )
         )

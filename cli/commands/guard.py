@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from ipaddress import ip_address
 from typing import Any
 
 import click
@@ -10,16 +11,36 @@ import click
 from agentkey.hardening import harden_process
 from cli.context import PORT, Context, password_option, until_stopped, with_context
 from guardian.companions import watched
+from guardian.http.address import LOOPBACK, parse_host_name, parse_listen_address
 from guardian.service import Options, require_guardable, run_guardian
 from venue.choice import settle_url
 from venue.urls import is_loopback
 from venue.weights import WEIGHT_PER_MINUTE
 
 REQUESTS_PER_MINUTE = 120
+_BEYOND_LOOPBACK = (
+    "warning: the guardian listens on {}, beyond loopback. Whoever can reach its port can read"
+    " the account and spend the clients' share of the request budget, without any secret. Trading"
+    " needs a client's secret, but nothing on this port is encrypted. Keep the port on a private"
+    " network that only your bots are on; --allow-host stops web pages, not programs."
+)
 
 
 @click.command()
-@click.option("--port", type=PORT, default=8751, show_default=True, help="On 127.0.0.1.")
+@click.option("--port", type=PORT, default=8751, show_default=True, help="0 picks a free one.")
+@click.option(
+    "--listen",
+    metavar="ADDRESS",
+    default=LOOPBACK,
+    show_default=True,
+    help="The IP address to listen on; 0.0.0.0 in a container.",
+)
+@click.option(
+    "--allow-host",
+    metavar="NAME",
+    multiple=True,
+    help="A host name that clients call the guardian by. May be repeated.",
+)
 @password_option
 @click.option("--set-leverage", is_flag=True, help="Lower each market that is above the limit.")
 @click.option("--new-ledger", is_flag=True, help="Replace a lost ledger; today counts as spent.")
@@ -37,8 +58,16 @@ REQUESTS_PER_MINUTE = 120
     help="Requests a minute for each client of /v1, exits apart; 0 for no limit.",
 )
 @with_context
-def guard(context: Context, budget: int | None, rate_limit: int, **flags: Any) -> None:
+def guard(
+    context: Context,
+    budget: int | None,
+    rate_limit: int,
+    listen: str,
+    allow_host: tuple[str, ...],
+    **flags: Any,
+) -> None:
     """Unseal the key and judge every request against the mandate and the policy."""
+    listen, allowed_hosts = parse_listen_address(listen), tuple(map(parse_host_name, allow_host))
     harden_process()
     _log_to_stderr()
     url = settle_url(context.named_url, context.home)
@@ -46,6 +75,8 @@ def guard(context: Context, budget: int | None, rate_limit: int, **flags: Any) -
         budget = 0 if is_loopback(url) else WEIGHT_PER_MINUTE
     settings = Options(
         venue_url=url,
+        listen=listen,
+        allowed_hosts=allowed_hosts,
         weight_per_minute=budget or None,
         requests_per_minute=rate_limit or None,
         **flags,
@@ -63,6 +94,8 @@ def guard(context: Context, budget: int | None, rate_limit: int, **flags: Any) -
             await until_stopped()
 
     require_guardable(context.home)
+    if not ip_address(listen).is_loopback:
+        context.warn(_BEYOND_LOOPBACK.format(listen))
     password = context.password.existing()
     asyncio.run(serve())
 

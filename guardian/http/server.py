@@ -1,4 +1,4 @@
-"""The guardian's HTTP front on 127.0.0.1."""
+"""The guardian's HTTP front."""
 
 import asyncio
 import errno
@@ -12,30 +12,35 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from guardian.http.access import Access
+from guardian.http.address import Address
 from guardian.http.hyperliquid import MAX_REQUEST_BYTES, exchange
 from guardian.http.port import Port, claim_descriptors
 from guardian.http.proxy import Proxy
 from guardian.http.v1.routes import add_routes, error_response, json_response
 from guardian.http.websockets import Websockets
 from guardian.request import refusal
-from mandate.errors import MandateError
+from mandate.errors import MandateError, printable
 from venue.client import Venue
 
 log = logging.getLogger(__name__)
 # aiohttp's error for a malformed request quotes the request, including its bearer token.
 log.addFilter(lambda line: not isinstance((line.exc_info or [0, 0])[1], HttpProcessingError))
-Listen = Callable[[Callable[[], asyncio.Protocol], int], AbstractAsyncContextManager[int]]
-_LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
+Listen = Callable[
+    [Callable[[], asyncio.Protocol], tuple[str, int]], AbstractAsyncContextManager[int]
+]
+_ADDRESS = web.AppKey("address", Address)
 
 
 @web.middleware
 async def _not_from_a_page(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Any web page can post to loopback, or rebind its own name to it."""
     host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
-    name, _, port = host.rpartition(":")
+    if not request.app[_ADDRESS].answers_to(host):
+        message = f"the guardian does not answer to the host name '{printable(host)}'"
+        hint = "if that is your own name for it, start it with --allow-host"
+        return error_response(MandateError("foreign-origin", message, hint))
     # The official SDK's websocket sends our own address as its Origin. We serve no page there.
-    local = (name if port.isdigit() else host).lower() in _LOCAL_NAMES
-    if not local or origin not in (None, f"http://{host}"):
+    if origin not in (None, f"http://{host}"):
         return error_response(MandateError("foreign-origin", "requests from web pages are refused"))
     try:
         return await handler(request)
@@ -59,7 +64,7 @@ async def serving(
     proxy: Proxy,
     websockets: Websockets,
     lookups: Venue,
-    port: int,
+    address: Address,
     requests_per_minute: int | None,
 ) -> AsyncIterator[str]:
     """Yields the URL. On the way out, requests in flight get time to finish."""
@@ -71,6 +76,7 @@ async def serving(
     connections = Port()
     middlewares = [_not_from_a_page, connections.track]
     app = web.Application(middlewares=middlewares, client_max_size=MAX_REQUEST_BYTES)
+    app[_ADDRESS] = address
     app.router.add_post("/exchange", post_exchange)
     app.router.add_post("/info", proxy.info)
     app.router.add_get("/ws", websockets.serve)
@@ -85,9 +91,15 @@ async def serving(
         assert runner.server
         try:
             accept = partial(connections.accept, runner.server)
-            port = await stack.enter_async_context(listen(accept, port))
+            port = await stack.enter_async_context(listen(accept, (address.ip, address.port)))
         except OSError as error:
-            fault = "is in use" if error.errno == errno.EADDRINUSE else "cannot be opened"
-            hint = "pick another with --port"
-            raise MandateError("port-busy", f"port {port} {fault}", hint) from None
-        yield f"http://127.0.0.1:{port}"
+            raise _cannot_listen(address, error) from None
+        yield address.url(port)
+
+
+def _cannot_listen(address: Address, error: OSError) -> MandateError:
+    if error.errno in (errno.EADDRNOTAVAIL, None):  # Since Python 3.13 it comes with no number.
+        message = f"--listen names {address.ip}, which is not an address of this computer"
+        return MandateError("bad-address", message, "in a container, give --listen 0.0.0.0")
+    fault = "is in use" if error.errno == errno.EADDRINUSE else "cannot be opened"
+    return MandateError("port-busy", f"port {address.port} {fault}", "pick another with --port")
