@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
+from guardian.http.v1.answers import Failure
 from guardian.http.v1.results import STATUSES
-from guardian.http.v1.schemas import Failure, IdempotencyKey
+from guardian.http.v1.schemas import IdempotencyKey
 from guardian.http.v1.table import ROUTES, Route
 
 

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from guardian.http.v1.schemas import Attached, OrderResult, Problem
+from guardian.http.v1.answers import Attached, OrderResult, Problem
 from guardian.journal.entries import RequestEntry
 from guardian.request import NEVER_ARRIVED, Record
 from mandate.actions import assets_of, orders_of

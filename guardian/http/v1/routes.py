@@ -1,6 +1,5 @@
 """From an HTTP request to a validated call: who is asking, what exactly, and how often."""
 
-import re
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
@@ -11,13 +10,14 @@ import msgspec
 from aiohttp import web
 
 from guardian.http.access import Access
+from guardian.http.v1.answers import Failure
 from guardian.http.v1.call import Call
 from guardian.http.v1.openapi import openapi_document
 from guardian.http.v1.results import ApiError, from_error
-from guardian.http.v1.schemas import Failure, KeyHeader
+from guardian.http.v1.schemas import KeyHeader, convert
 from guardian.http.v1.table import ROUTES, Route
 from guardian.shares import Window
-from mandate.errors import MandateError, printable
+from mandate.errors import MandateError
 from mandate.strict_json import load_json
 from venue.client import Venue
 
@@ -81,7 +81,7 @@ async def _read_call(
     query = _read_query(route, request) if request.query_string else route.query()
     key = request.headers.get("Idempotency-Key") if route.key else None
     if key is not None:
-        _convert({"Idempotency-Key": key}, KeyHeader, "a header")
+        convert({"Idempotency-Key": key}, KeyHeader, "a header")
         if request.headers["Authorization"][-64:].lower() in key.lower():  # Keys are journaled.
             raise MandateError("malformed", "the Idempotency-Key holds your secret", "use another")
     elif route.key == "required" and query.preview == "false":
@@ -89,7 +89,7 @@ async def _read_call(
         raise MandateError("malformed", "the Idempotency-Key header is missing", hint)
     body, named = None, request.match_info
     if route.body:
-        body = _convert(load_json(data, "the body", MAX_BODY_BYTES), route.body, "the body")
+        body = convert(load_json(data, "the body", MAX_BODY_BYTES), route.body, "the body")
     return Call(
         access=access,
         lookups=lookups,
@@ -97,7 +97,7 @@ async def _read_call(
         route=f"{request.method} {request.path}",
         body=body,
         query=query,
-        path=_convert(dict(named), route.path_type, "the path") if named else None,
+        path=convert(dict(named), route.path_type, "the path") if named else None,
         key=key,
         requests_per_minute=rate,
     )
@@ -113,7 +113,7 @@ async def _read_body(request: web.Request) -> bytes:
 def _read_query(route: Route, request: web.Request) -> Any:
     if len(set(request.query)) != len(request.query):
         raise MandateError("malformed", "the query repeats a parameter", "send each once")
-    return _convert(dict(request.query), route.query, "the query", strict=False)
+    return convert(dict(request.query), route.query, "the query", strict=False)
 
 
 def _client(route: Route, request: web.Request, access: Access) -> str:
@@ -126,13 +126,3 @@ def _client(route: Route, request: web.Request, access: Access) -> str:
         hint = "send `Authorization: Bearer SECRET`; if you did, stop and tell the owner"
         raise MandateError("unauthorized", "this is no client's secret", hint)
     return client
-
-
-def _convert(value: object, kind: Any, what: str, *, strict: bool = True) -> Any:
-    try:
-        return msgspec.convert(value, kind, strict=strict)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        hint = "/openapi.json lists every field"
-        if re.search("usd|size|price|take_profit|stop_loss", str(error)):
-            hint = f'amounts are decimal strings such as "50"; {hint}'
-        raise MandateError("malformed", f"{what}: {printable(str(error), 240)}", hint) from None

@@ -21,7 +21,7 @@ TRIGGER_EXIT_PERCENT = Decimal(10)  # What the venue itself allows a market trig
 def build_order(asked: OrderRequest, perp: Perp, mark: Decimal, max_slippage: Decimal) -> Action:
     is_buy = asked.side == "buy"
     if asked.price is not UNSET:
-        price, tif = perp.on_tick(Decimal(asked.price), is_buy), "Gtc"
+        price, tif = perp.on_tick(Decimal(asked.price), is_buy), "Alo" if asked.post_only else "Gtc"
     else:
         opening = min(MARKET_OPENING_PERCENT, max_slippage)
         percent = MARKET_EXIT_PERCENT if asked.reduce_only else opening

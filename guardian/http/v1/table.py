@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from guardian.http.v1 import schemas, trading, views
+from guardian.http.v1 import answers, schemas, trading, views
 from guardian.http.v1.call import Call
 
 
@@ -29,16 +29,16 @@ ROUTES = (
         "/health",
         "Whether an opening could pass now, and if not why",
         views.health,
-        schemas.Health,
+        answers.Health,
         needs_token=False,
     ),
-    Route("GET", "/v1/state", "All that a decision needs", views.state, schemas.State),
+    Route("GET", "/v1/state", "All that a decision needs", views.state, answers.State),
     Route(
         "POST",
         "/v1/orders",
         "Place an order, or with preview=true only judge it",
         trading.place,
-        schemas.OrderResult,
+        answers.OrderResult,
         body=schemas.OrderRequest,
         query=schemas.OrderQuery,
         key="required",
@@ -49,7 +49,7 @@ ROUTES = (
         "/v1/orders/{id}",
         "Ask the venue about an order",
         views.order,
-        schemas.OrderView,
+        answers.OrderView,
         path_type=schemas.OrderPath,
     ),
     Route(
@@ -57,7 +57,7 @@ ROUTES = (
         "/v1/orders/{id}",
         "Cancel an order",
         trading.cancel,
-        schemas.Done,
+        answers.Done,
         path_type=schemas.OrderPath,
         key="optional",
         is_exit=lambda call: True,
@@ -67,7 +67,7 @@ ROUTES = (
         "/v1/close",
         "Close a whole position at the market",
         trading.close,
-        schemas.OrderResult,
+        answers.OrderResult,
         body=schemas.CloseRequest,
         key="optional",
         is_exit=lambda call: True,
@@ -77,7 +77,7 @@ ROUTES = (
         "/v1/leverage",
         "Set a market's leverage and margin mode",
         trading.set_leverage,
-        schemas.Done,
+        answers.Done,
         body=schemas.LeverageRequest,
         key="optional",
     ),
@@ -86,7 +86,7 @@ ROUTES = (
         "/v1/journal",
         "The caller's own recent requests, or with `key` the one that had that Idempotency-Key",
         views.journal,
-        schemas.JournalPage,
+        answers.JournalPage,
         query=schemas.JournalQuery,
     ),
 )

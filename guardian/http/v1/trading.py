@@ -8,14 +8,13 @@ import msgspec
 from msgspec import UNSET
 
 from guardian.account.state import FETCH_SECONDS, Kind
+from guardian.http.v1.answers import Done, OrderResult
 from guardian.http.v1.call import Call
 from guardian.http.v1.results import from_refusal, order_result, statuses_of
 from guardian.http.v1.schemas import (
     CloseRequest,
-    Done,
     LeverageRequest,
     OrderRequest,
-    OrderResult,
     Side,
 )
 from guardian.http.v1.sizing import build_order
@@ -59,7 +58,9 @@ async def close(call: Call) -> OrderResult:
                 raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
             raise MandateError("no-position", f"there is no position in {name}", "nothing to do")
         side: Side = "sell" if size > 0 else "buy"
-        return _build(call, OrderRequest(name, side, size=plain(abs(size)), reduce_only=True))
+        return _build(
+            call, OrderRequest(name, side, size=plain(abs(size) * asked.share), reduce_only=True)
+        )
 
     current = False
     if perp := _find(call, asked.market):

@@ -8,7 +8,7 @@ import msgspec
 from guardian.account.counted_order import CountedOrder
 from guardian.account.state import FETCH_SECONDS, Kind
 from guardian.clock import NEVER
-from guardian.http.v1 import schemas
+from guardian.http.v1 import answers
 from guardian.http.v1.call import Call
 from guardian.http.v1.results import tidy
 from guardian.journal.entries import (
@@ -31,18 +31,18 @@ from venue.shapes import OrderUpdate
 JOURNAL_REACH = 5000  # Entries searched, of all clients together.
 
 
-async def health(call: Call) -> schemas.Health:
+async def health(call: Call) -> answers.Health:
     access, account = call.access, call.access.account
     await access.fetch(
         [(k, "") for k in (Kind.AGENTS, Kind.POSITIONS) if not account.is_fresh(k)], FETCH_SECONDS
     )
-    reasons = [schemas.Reason(*reason) for reason in access.stoppages(call.client).items()]
+    reasons = [answers.Reason(*reason) for reason in access.stoppages(call.client).items()]
     now_ms = account.clock.now_ms()
     warning = term_warning(access.terms(), now_ms)
-    return schemas.Health(not reasons, reasons, warning, iso_time(now_ms))
+    return answers.Health(not reasons, reasons, warning, iso_time(now_ms))
 
 
-async def state(call: Call) -> schemas.State:
+async def state(call: Call) -> answers.State:
     access, account = call.access, call.access.account
     perps = account.perps_in(access.limits(call.client).narrowest["markets"][0])
     dexes = {dex_of(perp.name) for perp in perps} or {""}
@@ -62,7 +62,7 @@ async def state(call: Call) -> schemas.State:
     limits, room = describe_limits(access.limits(call.client)), access.headroom(call.client)
     now_ms = account.clock.now_ms()
     midnight = iso_time((now_ms // DAY_MS + 1) * DAY_MS)
-    return schemas.State(
+    return answers.State(
         now=well.now,
         client=call.client,
         account=terms.account,
@@ -72,8 +72,8 @@ async def state(call: Call) -> schemas.State:
         warning=well.warning,
         expires_at=iso_time(terms.expires_ms),
         days_left=max(terms.expires_ms - now_ms, 0) // DAY_MS,
-        limits=msgspec.convert(limits, dict[str, schemas.LimitInForce]),
-        headroom=schemas.Headroom(
+        limits=msgspec.convert(limits, dict[str, answers.LimitInForce]),
+        headroom=answers.Headroom(
             int(room.orders),
             tidy(room.notional_usd),
             tidy(room.loss_usd),
@@ -89,7 +89,7 @@ async def state(call: Call) -> schemas.State:
     )
 
 
-async def order(call: Call) -> schemas.OrderView:
+async def order(call: Call) -> answers.OrderView:
     update = await venue_order(call)
     return _order_view(
         replace(CountedOrder.seen(update.order), left=update.order.sz),
@@ -98,32 +98,32 @@ async def order(call: Call) -> schemas.OrderView:
     )
 
 
-async def journal(call: Call) -> schemas.JournalPage:
+async def journal(call: Call) -> answers.JournalPage:
     if call.query.key:
         if (record := call.access.record_of(call.ledger_key(call.query.key))) is None:
-            return schemas.JournalPage([])
+            return answers.JournalPage([])
         answer = record.answer.answer if record.answer else None
-        return schemas.JournalPage([_journal_item(record.seq, record.request, answer)])
-    items: list[schemas.JournalItem] = []
-    answers: dict[int, object] = {}
+        return answers.JournalPage([_journal_item(record.seq, record.request, answer)])
+    items: list[answers.JournalItem] = []
+    replies: dict[int, object] = {}
     for seq, body in call.access.newest_entries(JOURNAL_REACH):
         if len(items) == call.query.limit:
             break
         entry = decode_entry(body) if read_heading(body).client == call.client else None
         if isinstance(entry, AnswerEntry):
-            answers.setdefault(entry.request_seq, entry.answer)
+            replies.setdefault(entry.request_seq, entry.answer)
         elif isinstance(entry, UnjudgedEntry):
             why, at = f"{entry.code}: {entry.message}", iso_time(entry.at_ms)
-            items.append(schemas.JournalItem(seq, at, None, entry.request, why, None))
+            items.append(answers.JournalItem(seq, at, None, entry.request, why, None))
         elif isinstance(entry, RequestEntry):
-            items.append(_journal_item(seq, entry, answers.get(seq)))
-    return schemas.JournalPage(items)
+            items.append(_journal_item(seq, entry, replies.get(seq)))
+    return answers.JournalPage(items)
 
 
-def _journal_item(seq: int, entry: RequestEntry, answer: object) -> schemas.JournalItem:
+def _journal_item(seq: int, entry: RequestEntry, answer: object) -> answers.JournalItem:
     key = (entry.key or "").partition(" key ")[2] or None
     refused = str(entry.refused) if entry.refused else None
-    return schemas.JournalItem(seq, iso_time(entry.at_ms), key, entry.request, refused, answer)
+    return answers.JournalItem(seq, iso_time(entry.at_ms), key, entry.request, refused, answer)
 
 
 def order_name(call: Call) -> int | str:
@@ -138,9 +138,9 @@ async def venue_order(call: Call) -> OrderUpdate:
     raise MandateError("not-found", "the venue knows no such order", "check the oid or cloid")
 
 
-def _positions(call: Call) -> list[schemas.PositionView]:
+def _positions(call: Call) -> list[answers.PositionView]:
     return [
-        schemas.PositionView(
+        answers.PositionView(
             held.coin,
             "long" if held.szi > 0 else "short",
             tidy(abs(held.szi)),
@@ -153,16 +153,16 @@ def _positions(call: Call) -> list[schemas.PositionView]:
     ]
 
 
-def _market_view(call: Call, perp: Perp) -> schemas.MarketView:
+def _market_view(call: Call, perp: Perp) -> answers.MarketView:
     reading = call.access.account.market(perp)
-    view = schemas.MarketView(tidy(reading.mark), None, None, perp.size_decimals)
+    view = answers.MarketView(tidy(reading.mark), None, None, perp.size_decimals)
     if setting := reading.leverage:
         view.leverage, view.mode = setting.value, "cross" if setting.is_cross else "isolated"
     return view
 
 
-def _order_view(order: CountedOrder, oid: int, status: str) -> schemas.OrderView:
-    return schemas.OrderView(
+def _order_view(order: CountedOrder, oid: int, status: str) -> answers.OrderView:
+    return answers.OrderView(
         status=status,
         market=order.coin,
         side="buy" if order.is_buy else "sell",

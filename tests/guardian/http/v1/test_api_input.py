@@ -6,7 +6,7 @@ import pytest
 from guardian.http.v1.table import ROUTES
 from tests.guardian.http.v1.rig import BUY, failure
 
-NOT_DECIMALS = [50, 0.5, True, None, "", "0", "0.0", "-5", "1e2", "NaN", "Infinity", "1,000"]
+NOT_DECIMALS = [50, 0.5, True, None, "", "0", "0.0", "-5", "1e99", "NaN", "Infinity", "1,000"]
 NOT_DECIMALS += [" 50", "50\n", "5_0", "\u0665\u0660", "$50", "9" * 13, ["50"]]
 
 

@@ -1,0 +1,149 @@
+"""What the API gives. These types make the answers' half of `/openapi.json`."""
+
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from guardian.http.v1.schemas import Mode, Side
+from mandate.narrowing import Source
+from mandate.refusal import Rule, WouldPass
+
+
+class Problem(msgspec.Struct, kw_only=True):
+    code: str
+    message: str
+    hint: str
+    sent: Annotated[bool, Meta(description="Whether anything may have reached the venue.")]
+    rule: Rule | None = None
+    limit: Decimal | None = None
+    source: Source | None = None
+    used: Decimal | None = None
+    asked: Decimal | None = None
+    would_pass: WouldPass | None = None
+
+
+class Failure(msgspec.Struct):
+    error: Problem
+
+
+class Reason(msgspec.Struct):
+    code: str
+    message: str
+
+
+class Health(msgspec.Struct):
+    can_trade: Annotated[bool, Meta(description="Whether an opening could pass now.")]
+    reasons: list[Reason]
+    warning: str | None
+    now: str
+
+
+class LimitInForce(msgspec.Struct):
+    value: str
+    source: Source
+
+
+class Headroom(msgspec.Struct):
+    orders: int
+    notional_usd: Decimal
+    loss_usd: Annotated[Decimal | None, Meta(description="Null with no limit or no reading.")]
+    resets_at: str
+    term_loss_usd: Annotated[
+        Decimal | None,
+        Meta(description="What is left of `max-loss`, which never resets. Null likewise."),
+    ]
+
+
+class MarketView(msgspec.Struct):
+    """A reading that is not fresh is null."""
+
+    mark: Decimal | None
+    leverage: int | None
+    mode: Mode | None
+    size_decimals: int
+
+
+class PositionView(msgspec.Struct):
+    market: str
+    side: Literal["long", "short"]
+    size: Decimal
+    entry_price: Decimal | None
+    unrealized_pnl_usd: Decimal
+    liquidation_price: Decimal | None
+
+
+class OrderView(msgspec.Struct, kw_only=True):
+    status: Annotated[str, Meta(description="The venue's word: open, filled, canceled, ...")]
+    market: str
+    side: Side
+    price: Decimal
+    size: Annotated[Decimal, Meta(description="What is left of it.")]
+    trigger_price: Decimal | None
+    reduce_only: bool
+    oid: int
+    cloid: str | None
+
+
+class State(msgspec.Struct, kw_only=True):
+    now: str
+    client: str
+    account: str
+    network: str
+    can_trade: bool
+    reasons: list[Reason]
+    warning: str | None
+    expires_at: str
+    days_left: int
+    limits: dict[str, LimitInForce]
+    headroom: Headroom
+    requests_per_minute: int | None
+    equity_usd: Decimal
+    profit_usd: Annotated[
+        Decimal | None,
+        Meta(description="Since this key began, in its markets. Null with no reading."),
+    ]
+    positions: list[PositionView]
+    open_orders: list[OrderView]
+    markets: dict[str, MarketView]
+
+
+class Attached(msgspec.Struct):
+    kind: Literal["take_profit", "stop_loss"]
+    trigger_price: Decimal | None
+    cloid: str | None
+    error: Annotated[str | None, Meta(description="Set if the venue rejected this one.")]
+
+
+class OrderResult(msgspec.Struct, kw_only=True):
+    status: Literal["preview", "filled", "resting", "accepted"]
+    sent: bool
+    market: str
+    side: Side
+    price: Annotated[Decimal, Meta(description="The limit price, after rounding.")]
+    size: Decimal
+    counted_usd: Annotated[Decimal, Meta(description="What it takes from today's headroom.")]
+    oid: int | None
+    cloid: str | None
+    filled_size: str | None
+    average_price: str | None
+    attached: list[Attached]
+
+
+class Done(msgspec.Struct):
+    status: Literal["done"] = "done"
+    sent: bool = True
+
+
+class JournalItem(msgspec.Struct):
+    seq: int
+    at: str
+    idempotency_key: str | None
+    request: Any
+    refused: str | None
+    answer: Any
+
+
+class JournalPage(msgspec.Struct):
+    entries: Annotated[list[JournalItem], Meta(description="Newest first.")]
