@@ -23,7 +23,10 @@ DESTINATIONS, ALERT_STATE, GOODBYE = "alerts.json", "alerts/state.json", b"stop"
 # The child looks for modules where we do, so our own packages come first for it too.
 _START = """import sys; sys.path[:0] = sys.argv[3:]
 from owner.alerts.process import main; main(*sys.argv[1:3])"""
-_PASSED_ON = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
+_PASSED_ON = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
+    *("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"),
+)
 _COUNTED = ("max_daily_orders", "max_daily_notional_usd", "max_daily_loss_usd", "max_loss_usd")
 
 

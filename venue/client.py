@@ -1,6 +1,7 @@
 """Requests to the venue: timeouts, capped backoff, and resends of identical bytes only."""
 
 import asyncio
+import ssl
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
@@ -9,11 +10,35 @@ import msgspec
 
 from mandate.errors import printable
 from venue.errors import VenueUnreachable, hint_for
+from venue.https_proxy import proxy_for
 from venue.shapes import Answer
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
 BACKOFF_SECONDS = (0.1, 0.4, 1.0)
 T = TypeVar("T")
+_TLS_HINT = (
+    "check the venue URL and this computer's clock; if your network inspects TLS, name its"
+    " authority's certificate in SSL_CERT_FILE"
+)
+
+
+def why_not_connected(error: BaseException) -> str:
+    """For people. aiohttp's own texts quote the proxy's URL, so they are never shown."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        wants = ", so check its user and password" if error.status == 407 else ""
+        return f"the proxy in HTTPS_PROXY answered HTTP {error.status}{wants}"
+    if not isinstance(error, aiohttp.ClientConnectorError):
+        return "the venue did not answer"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        cause = error.certificate_error
+        said = cause.verify_message if isinstance(cause, ssl.SSLCertVerificationError) else ""
+        return f"the TLS certificate was not accepted ({printable(said.rstrip('.'), 120)})"
+    cause_text = printable(str(error.os_error), 120)
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return f"no connection to the proxy in HTTPS_PROXY ({cause_text})"
+    return (
+        f"no {'TLS ' if isinstance(error, aiohttp.ClientSSLError) else ''}connection ({cause_text})"
+    )
 
 
 class Venue:
@@ -34,6 +59,7 @@ class Venue:
 
     async def __aenter__(self) -> Self:
         self.session = aiohttp.ClientSession(
+            proxy=proxy_for(self.url),
             connector=self._connector(),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None),
@@ -93,8 +119,14 @@ class Venue:
             except TimeoutError:
                 fault, arrived = f"no answer in {self.timeout_seconds:g} s", True
                 break
-            except aiohttp.ClientConnectorError as error:
-                fault = f"no connection ({printable(str(error.os_error), 120)})"
+            except aiohttp.ClientSSLError as error:  # Trying again would only hide the cause.
+                failure = VenueUnreachable(
+                    f"{self.url}: {why_not_connected(error)}", maybe_done=arrived
+                )
+                failure.hint = _TLS_HINT
+                raise failure from None
+            except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError) as error:
+                fault = why_not_connected(error)
             except aiohttp.ClientError:
                 fault, arrived = "the connection broke", True
             else:

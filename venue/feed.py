@@ -8,7 +8,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from venue.client import MAX_ANSWER_BYTES, Venue
+from venue.client import MAX_ANSWER_BYTES, Venue, why_not_connected
 
 PING_SECONDS = 10  # The venue closes a connection that is silent for a minute.
 MAX_RECONNECT_SECONDS = 10
@@ -47,15 +47,18 @@ class Feed:
             self._more_wanted.set()
 
     async def run(self) -> None:
-        pause = 0.25
+        pause, logged = 0.25, ""
         while True:
             try:
                 await self._listen()
+            except* (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError) as errors:
+                if (why := why_not_connected(errors.exceptions[0])) != logged:
+                    log.warning("cannot open the venue's feed: %s", logged := why)
             except* (aiohttp.ClientError, OSError):
                 pass
             if self.connected:
                 log.warning("the venue's feed dropped; asking over HTTP until it is back")
-                self.connected, pause = False, 0.25
+                self.connected, pause, logged = False, 0.25, ""
             await asyncio.sleep(pause)
             pause = min(pause * 2, MAX_RECONNECT_SECONDS)
 

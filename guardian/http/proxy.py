@@ -12,7 +12,7 @@ from guardian.http.exit_reads import ExitReads
 from guardian.http.port import GROUP
 from mandate.errors import MandateError
 from mandate.strict_json import load_json
-from venue.client import Venue
+from venue.client import Venue, why_not_connected
 from venue.weights import ROWS_PER_WEIGHT, info_weight
 
 MAX_QUERY_BYTES = 16 * 1024
@@ -50,8 +50,8 @@ class Proxy:
                 request[GROUP] = needed[0]
                 if reply := await self._exit_reads.read(*needed):
                     return _relayed(*reply)
-        except (aiohttp.ClientError, TimeoutError):
-            return refuse(502, "venue-unreachable", "the venue did not answer")
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return refuse(502, "venue-unreachable", why_not_connected(error))
         return response
 
     async def _in_turn(self, kind: str, body: bytes) -> web.Response:

@@ -15,6 +15,7 @@ import aiohttp
 from mandate.errors import MandateError
 from owner.alerts.alert import Alert
 from owner.alerts.destinations import Destination
+from venue.https_proxy import proxy_for
 
 MAX_URL_LENGTH = 2000
 SEND_SECONDS = 15
@@ -58,10 +59,12 @@ async def ping(destination: Destination) -> bool:
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=SEND_SECONDS)) as session,
-            session.get(destination.url, allow_redirects=False) as response,
+            session.get(
+                destination.url, allow_redirects=False, proxy=proxy_for(destination.url)
+            ) as response,
         ):
             return 200 <= response.status < 300
-    except (aiohttp.ClientError, OSError, ValueError):
+    except (aiohttp.ClientError, OSError, ValueError, MandateError):
         return False
 
 

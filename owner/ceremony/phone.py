@@ -25,12 +25,13 @@ class Project(msgspec.Struct, frozen=True, rename="camel"):
 def new_session(home: Home, project_id: str | None) -> "Session":
     from signer.walletconnect.relay import DEFAULT_URL  # Slow to import.
     from signer.walletconnect.session import Session
+    from venue.https_proxy import proxy_for
 
     url = os.environ.get("MANDATE_RELAY_URL", "").strip() or DEFAULT_URL
     if not re.fullmatch(_RELAY_URL, url, re.ASCII):
         hint = "give wss://HOST, or ws://127.0.0.1:PORT for a relay on this computer"
         raise MandateError("bad-relay-url", "MANDATE_RELAY_URL is not a relay's address", hint)
-    return Session(url, _project_id(home, (project_id or "").strip()))
+    return Session(url, _project_id(home, (project_id or "").strip()), proxy_for(url))
 
 
 def _project_id(home: Home, given: str) -> str:

@@ -25,8 +25,10 @@ _UNAUTHORIZED = 3000  # The close code for a project id or token that the relay 
 class Relay:
     """`subscribe` and `publish` only queue a call. `run` sends it until the relay confirms it."""
 
-    def __init__(self, url: str, project_id: str, deliver: Callable[[Letter], None]) -> None:
-        self._url, self._deliver = url, deliver
+    def __init__(
+        self, url: str, project_id: str, deliver: Callable[[Letter], None], proxy: str | None = None
+    ) -> None:
+        self._url, self._deliver, self._proxy = url, deliver, proxy
         self._query = {"auth": relay_token(url, int(time.time())), "projectId": project_id}
         self._ids = itertools.count(time.time_ns())  # The relay expects ids of 19 digits.
         self._topics: list[str] = []
@@ -45,17 +47,21 @@ class Relay:
 
     async def run(self) -> None:
         """Reconnects whenever the socket drops. It ends only by raising a `MandateError`."""
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_CONNECT_S)) as http:
+        patience = aiohttp.ClientTimeout(_CONNECT_S)
+        async with aiohttp.ClientSession(timeout=patience, proxy=self._proxy) as http:
             while True:
+                why = " through the proxy in HTTPS_PROXY" if self._proxy else ""
                 try:
                     await self._serve(http)
                 except aiohttp.WSServerHandshakeError as error:
                     if error.status in (400, 401, 403):
                         raise _refused(f"HTTP {error.status}") from None
+                except aiohttp.ClientConnectorCertificateError:
+                    why = ", because its TLS certificate was not accepted"
                 except (aiohttp.ClientError, OSError):
                     pass
                 if (pause_s := next(self._pauses, None)) is None:
-                    message = f"the WalletConnect relay at {self._url} cannot be reached"
+                    message = f"the WalletConnect relay at {self._url} cannot be reached{why}"
                     raise MandateError("relay-unreachable", message, RUN_AGAIN)
                 await asyncio.sleep(pause_s)
                 self._queue_again()

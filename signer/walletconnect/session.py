@@ -55,8 +55,8 @@ _METHODS = {
 class Session:
     """Call `propose`, show its URI, wait for `accounts`, then `sign`. Always call `close`."""
 
-    def __init__(self, relay_url: str, project_id: str) -> None:
-        self._relay = Relay(relay_url, project_id, self._receive)
+    def __init__(self, relay_url: str, project_id: str, proxy: str | None = None) -> None:
+        self._relay = Relay(relay_url, project_id, self._receive, proxy)
         self._keys: dict[str, bytes] = {}  # By topic.
         self._secret = X25519PrivateKey.generate()
         self._ids = itertools.count(time.time_ns() // 1000)  # Below 2**53, for JavaScript.
