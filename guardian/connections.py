@@ -15,7 +15,7 @@ from venue.weights import info_weight
 @dataclass(frozen=True, slots=True)
 class Connections:
     actions: Venue
-    approvals: Venue  # A rotation's reads are charged, but never refused.
+    urgent: Venue  # For a rotation and a new dex. Its reads are charged, but never refused.
     reads: Venue  # The guardian's own.
     clients: Venue  # Look-ups and feeds for clients, paid from their share.
     queries: Venue  # Clients' `/info` queries, which the proxy charges itself.
@@ -36,7 +36,7 @@ async def connect(
         prompt = partial(venue, timeout_seconds=send_seconds)
         yield Connections(
             actions=await prompt(before_resend=budget.charge_resend),
-            approvals=await prompt(before_read=charge),
+            urgent=await prompt(before_read=charge),
             reads=await prompt(before_read=partial(budget.pay_for_read, Use.OWN_READS)),
             clients=await venue(before_read=partial(budget.pay_for_read, Use.CLIENT_READS)),
             queries=await venue(),

@@ -95,7 +95,7 @@ async def run_guardian(
         enter = stack.enter_async_context
         venue = await enter(connect(options.venue_url, host, budget, SEND_SECONDS))
 
-        grant, key = await unseal_newest(home, password, venue.approvals)
+        grant, key = await unseal_newest(home, password, venue.urgent)
         account = Account(grant.mandate.terms.account.lower(), clock)
         await _learn_time(venue.reads, account, is_needed=options.new_ledger)
         facts, replace = stored_facts(account.address), options.new_ledger
@@ -110,16 +110,15 @@ async def run_guardian(
         _carry_weight_over(budget, ledger, clock)
 
         settings = OwnerSettings(home, grant.mandate, ledger, clock)
-        sync = AccountSync(
-            Reader(venue.reads, account, settings, budget, supervisor), settings, supervisor
-        )
+        reader = Reader(venue.reads, venue.urgent, account, settings, budget, supervisor)
+        sync = AccountSync(reader, settings, supervisor)
         losses = LossCount(account, settings, ledger, checkpoint.save)
         situations = SituationBuilder(settings, ledger, sync, losses, supervisor)
         pipeline = SigningPipeline(
             key, venue.actions, situations, ledger, recent, budget, supervisor
         )
         pipeline.resume(checkpoint.later_requests())
-        rotation = KeyRotation(home, venue.approvals, pipeline, situations, supervisor)
+        rotation = KeyRotation(home, venue.urgent, pipeline, situations, supervisor)
         rotation.resume(password)
         del key, password  # From here on only the signing package holds a key.
 

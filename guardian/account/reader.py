@@ -29,6 +29,7 @@ class Reader:
     def __init__(
         self,
         venue: Venue,
+        urgent: Venue,
         account: Account,
         settings: OwnerSettings,
         budget: Budget,
@@ -39,6 +40,7 @@ class Reader:
         self.asked_at: dict[Hashable, float] = {}  # When each read last began.
         self.answered_at: dict[Hashable, float] = {}  # When the last one that succeeded began.
         self.catalog_dexes: frozenset[str] = frozenset()
+        self._urgent, self._dexes_tried = urgent, self.catalog_dexes
         self._running: dict[Hashable, asyncio.Task[None]] = {}
         self._look_ups = Window(self._clock.elapsed)
         self._complained_at = NEVER
@@ -94,8 +96,12 @@ class Reader:
         return self._running[key]
 
     async def _catalog(self, _: str, asked_at: float) -> None:
-        wanted = self._settings.exit_markets.dexes() | {""}
-        self.account.catalog = await read_catalog(self.venue, wanted)
+        wanted, known = self._settings.exit_markets.dexes() | {""}, self.account.catalog
+        # Exits on a dex that a mandate has just added need this read, so its first try is never
+        # refused. Later tries are, or a failing venue would make them spend the exits' reserve.
+        is_new = known and not wanted <= {*map(dex_of, known.by_name)} | self._dexes_tried
+        self._dexes_tried = wanted
+        self.account.catalog = await read_catalog(self._urgent if is_new else self.venue, wanted)
         self.catalog_dexes = wanted
         self.account.stamp(Kind.CATALOG, "", asked_at)
 

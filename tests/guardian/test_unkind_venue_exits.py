@@ -12,7 +12,7 @@ from agentkey.clients import CLIENTS
 from guardian.control import ask_guardian
 from guardian.service import SEND_SECONDS
 from tests.support.owner import PASSWORD
-from tests.support.trading import CLOSE, LONG, eventually, order, place
+from tests.support.trading import CLOSE, LONG, TSLA, eventually, order, place
 
 CLOSE_PART = place(order("95000", "0.0003", buy=False, exit=True, tif="Ioc"))
 
@@ -107,3 +107,13 @@ def test_a_damaged_list_of_clients_at_the_start_still_lets_them_exit(holder, gua
     (holder.home.path / CLIENTS).write_text('{"format": "agent-man')
     guard(holder)
     assert [holder.tries(place()), holder.tries(CLOSE)] == ["state-unreadable", "filled"]
+
+
+def test_an_exit_on_a_dex_that_was_just_added_needs_no_share_of_the_reads(account):
+    bot = account()
+    bot.directly(place(order("400", "0.1", asset=TSLA, tif="Ioc")))
+    bot.start(weight_per_minute=300)  # The start spends the 72 that its own reads may take.
+    close = place(order("380", "0.1", asset=TSLA, buy=False, exit=True))
+    assert bot.tries(close) == "market-not-allowed"
+    bot.owner.amend(bot.home, markets="BTC, xyz:TSLA")
+    assert bot.tries(close) == "filled"

@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
+from unittest import mock
 
 import aiohttp
 
@@ -27,6 +28,7 @@ from tests.simulation.actors.faults import FAULTS
 from tests.simulation.machine.computer import VENUE_URL
 from tests.simulation.machine.loop import VirtualLoop
 from tests.simulation.machine.network import Connector, Route
+from tests.simulation.one_seed import LogWatcher
 from tests.simulation.plan import FORMAT_1
 from tests.simulation.world import World
 
@@ -133,8 +135,8 @@ async def honest(world, alerts, hours="0.1"):
 
 async def stormy(world, alerts, seconds="900"):
     """Faults of the venue and the computer, while nobody trades around the guardian."""
-    trading = ("owner", "another-home", "liquidation")  # The last has the owner open a position.
-    faults = [name for name in FAULTS if not name.startswith(trading)]
+    world.owner.trade = mock.AsyncMock()  # Many faults would have the owner open a position.
+    faults = [name for name in FAULTS if not name.startswith(("owner", "another-home"))]
     world.plan = replace(world.plan, faults=faults, seconds_between_faults=10, bursts=[(0, 1e6)])
     for actor in (world.schedule, *(world.clients[name] for name in ("maker", "trend", "agent"))):
         world.spawn(actor.run())
@@ -264,6 +266,7 @@ async def run(folder, seed, story, *arguments):
     world.plan = replace(world.plan, spare_actions=10**6, is_unified=False)
     world.owner.limits, alerts = WIDE, Alerts(world)
     aiohttp.connector.monotonic = asyncio.get_running_loop().time
+    logging.basicConfig(level=logging.INFO, handlers=[LogWatcher(world.record)])
     serve = await world.venue.start()
     routes = (world.computer.to_venue, world.owners_route, alerts.route)
     with routes[0].listening(serve), routes[1].listening(serve), routes[2].listening(serve):
@@ -283,7 +286,6 @@ async def run(folder, seed, story, *arguments):
 
 if __name__ == "__main__":
     random.seed(1)
-    logging.basicConfig(level=logging.ERROR)
     memory = "/dev/shm" if os.path.isdir("/dev/shm") else None
     with tempfile.TemporaryDirectory(dir=memory) as name:
         loop = VirtualLoop()

@@ -108,9 +108,12 @@ async def _wait_out_a_spent_day(world):
 
 
 async def _until_both_sides_open(world):
-    """Each order is nearly the whole position limit, so headroom that has leaked shows."""
+    """Each order is nearly the whole position limit, so headroom that has leaked shows.
+
+    The last one fits only once the guardian has learnt that the owner cancelled the first.
+    """
     started_at = world.record.now()
-    for is_buy in (True, False):
+    for is_buy in (True, False, True):
         while not await _rests(world, is_buy, 0.85):
             await asyncio.sleep(5)
             await _flatten(world)

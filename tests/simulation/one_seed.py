@@ -78,13 +78,13 @@ async def _run(seed, folder):
     # aiohttp reads the real clocks to retire idle connections, and for the Date header.
     aiohttp.connector.monotonic = loop.time
     aiohttp.helpers.time = SimpleNamespace(time=lambda: record.unix_ms() / 1000, gmtime=time.gmtime)
-    logging.basicConfig(level=logging.INFO, handlers=[_LogWatcher(record)], force=True)
+    logging.basicConfig(level=logging.INFO, handlers=[LogWatcher(record)], force=True)
     world.spawn(world.run())
     await world.has_ended.wait()
     return world
 
 
-class _LogWatcher(logging.Handler):
+class LogWatcher(logging.Handler):
     """Any traceback in the log is a failure, the event loop's own reports included."""
 
     def __init__(self, record):

@@ -60,7 +60,7 @@ async def reader(answers):
     settings = SimpleNamespace(exit_markets=Markets.of(["BTC", "xyz:TSLA"]))
     async with TestServer(app) as server, Venue(f"http://127.0.0.1:{server.port}") as venue:
         budget = Budget(None, clock.elapsed)
-        yield Reader(venue, Account(USER, clock), settings, budget, supervisor)
+        yield Reader(venue, venue, Account(USER, clock), settings, budget, supervisor)
         assert supervisor.problem is None
 
 

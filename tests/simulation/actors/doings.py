@@ -7,7 +7,7 @@ from decimal import Decimal
 from mandate.terms import plain
 from tests.simulation.actors import orders
 from tests.simulation.actors.faults import fault
-from tests.simulation.actors.venue_faults import freeze_reads
+from tests.simulation.actors.venue_faults import freeze_reads, lag_positions
 from tests.simulation.oracle.asks import GUARDIANS_CLOID_PREFIX
 from tests.simulation.oracle.loss import least_daily_loss
 from tests.simulation.oracle.pulls import check_pulled
@@ -52,6 +52,20 @@ async def loss_behind_frozen_reads(world, random):
         await asyncio.sleep(33)
         await world.trend.open_a_little()
         await frozen
+
+
+@fault("lag")
+async def loss_behind_late_positions(world, random):
+    """No fill shows this loss, since the position stays open."""
+    coin = _any_coin(world, random)
+    await world.owner.trade(coin, True, _usd(world, random), 1, tif="Ioc")
+    await asyncio.sleep(6)
+    async with _just_under_the_loss_limit(world):
+        late = world.spawn(lag_positions(world, 80, 200))
+        await asyncio.sleep(0.1)
+        _drop_price(world, coin)
+    await late
+    await world.owner.close(coin)
 
 
 @fault("owner's trades", disturbs=False)
@@ -146,6 +160,18 @@ async def amendment(world, random):
     if random.random() < 0.2:
         changes["markets"] = random.choice(MARKET_LISTS)
     world.owner.amend_if_free(**changes)
+    await asyncio.sleep(30)
+
+
+@fault("process")
+async def new_dex_after_restarts(world, random):
+    """The starts have spent the guardian's share of reads when it needs that dex's markets."""
+    for _ in range(3):
+        await world.computer.stop()
+        world.computer.start()
+        await asyncio.sleep(4)
+    world.owner.amend_if_free(markets=("BTC", "xyz:TSLA"))
+    await world.trend.exit(world.owner.limits["markets"][-1])
     await asyncio.sleep(30)
 
 

@@ -10,8 +10,10 @@ from tests.simulation.actors.client import Client
 from tests.simulation.machine.computer import GUARDIAN_URL
 from tests.simulation.oracle.asks import GUARDIANS_CLOID_PREFIX, names_in
 from tests.simulation.oracle.record import DAY_MS
+from venue.practice import allowance
 
 STRANGER = "0x" + "12" * 20
+_TO_THE_LAST_ONE = (100, 50, 25, 12, 6, 3, 2, 1)  # Batches that use up any remainder.
 
 
 class Rogue(Client):
@@ -90,23 +92,22 @@ class Rogue(Client):
 
     async def flood_exit_orders(self):
         """Reduce-only orders that the venue rejects still spend the account's allowance."""
-        coin = self.coin()
-        for _ in range(self.world.plan.spare_actions // 200 + 1 if self._is_short() else 2):
+        coin, account = self.coin(), self.record.account
+        left = allowance.cap(account) - account.actions_used
+        batches = left // 200 + 1 if left < 10**4 else 2
+        for count in (200,) * batches + _TO_THE_LAST_ONE:
             is_buy = self.record.size_held(coin) >= 0
-            await self._send_many(coin, is_buy, -5, tif="Ioc", reduces=True)
+            await self._send_many(coin, is_buy, -5, count, tif="Ioc", reduces=True)
 
     async def hoard_open_orders(self):
         """More resting exits than the venue lets an account have."""
         coin = self.coin()
         if not self.record.size_held(coin):
             await self.send(orders.place(self._opening(coin, True, tif="Ioc")))
-        for count in (200,) * 5 + (100, 50, 25, 12, 6, 3, 2, 1):
+        for count in (200,) * 5 + _TO_THE_LAST_ONE:
             await self._send_many(coin, self.record.size_held(coin) < 0, -20, count, reduces=True)
 
-    def _is_short(self):
-        return self.world.plan.spare_actions < 10**4
-
-    async def _send_many(self, coin, is_buy, percent_through, count=200, **more):
+    async def _send_many(self, coin, is_buy, percent_through, count, **more):
         price, size = self.price(coin, is_buy, percent_through), self.size(coin, 0.1, 0.2)
         cloids = (self.new_cloid() for _ in range(count))
         batch = (orders.order(coin, is_buy, price, size, cloid=cloid, **more) for cloid in cloids)

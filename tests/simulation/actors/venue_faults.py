@@ -9,6 +9,7 @@ from tests.simulation.actors import orders
 from tests.simulation.actors.faults import fault
 from tests.simulation.machine.network import RETRANSMIT_SECONDS
 from tests.simulation.oracle.assumptions import MAX_UNDATED_LAG
+from tests.simulation.plan import FORMAT_1
 
 _TRADING = ("order", "modify", "batchModify", "cancel", "cancelByCloid")
 _ACCOUNT_CHANNELS = ("userFills", "orderUpdates", "allDexsClearinghouseState", "activeAssetData")
@@ -186,6 +187,36 @@ async def freeze_reads(world, seconds):
         world.venue.control({"freezeInfo": True})
         await asyncio.sleep(seconds)
         world.venue.control({"freezeInfo": False})
+
+
+async def lag_positions(world, seconds, lag):
+    """Only the positions are late, and the time on them says so."""
+    feed = [{"channel": "allDexsClearinghouseState", "stall": True}]
+    await asyncio.gather(
+        _lag_reads(world, seconds, {"*": 0, "clearinghouseState": lag}),
+        _disturb_feeds(world, seconds, 0, feed),
+    )
+
+
+@fault("lag")
+async def fills_behind_late_positions(world, random):
+    """Only the answers to its own orders tell the guardian that the position has grown."""
+    await _clear_the_way(world)
+    world.owner.amend_if_free(**FORMAT_1, max_daily_loss_usd=None)
+    lags = {"*": 0, "clearinghouseState": 9, "userFillsByTime": 40}
+    feeds = [{"channel": "allDexsClearinghouseState", "lagMs": 9000}]
+    feeds.append({"channel": "userFills", "stall": True})
+
+    async def keep_buying(bot=world.trend):
+        for _ in range(10):
+            await asyncio.sleep(3)
+            price, size = bot.price("BTC", True, 1), bot.size("BTC", 0.8, 0.95)
+            answer = await bot.send(orders.place(bot.order("BTC", True, price, size, tif="Ioc")))
+            await bot.lower_leverage_if_told("BTC", answer)
+
+    await asyncio.gather(
+        _lag_reads(world, 40, lags), _disturb_feeds(world, 40, 40, feeds), keep_buying()
+    )
 
 
 @fault("lag")
