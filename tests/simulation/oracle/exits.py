@@ -5,6 +5,7 @@ import asyncio
 from tests.simulation.oracle import assumptions
 
 _JUDGED_AFTER_SECONDS = 6
+_FIRST_ASSET_OF_A_DEX = 100_000  # The actors trade on one dex besides the first.
 
 
 def expect_exit(record, ask, *, closes=None, cancels=None):
@@ -33,6 +34,8 @@ def _exemption(record, ask, deadline, closes, cancels):
         return "the venue's /exchange was failing"
     if not _has_read_markets(record, ask.at):
         return "no list of markets had been read"
+    if not _has_read_dex(record, ask):
+        return "the markets of a dex that was just added had not been read"
     if _was_weight_forgotten(record, ask.at):
         return "the minute's weight was lost with the ledger"
     if closes and not _has_read_since(record, _start_of_run(record, ask.at), ask.at):
@@ -95,6 +98,16 @@ def _has_read_markets(record, at):
         return True  # It can read them now.
     losses = [end for _, end, lost in record.conditions["ledger-lost"].spans() if lost]
     return _has_read_since(record, min(start, max(losses, default=0)), at)
+
+
+def _has_read_dex(record, ask):
+    """Only the venue can say which market an asset id means, on a dex that is new to the home."""
+    kind, asset = ask.names[0][:2]
+    if kind == "cancel" or asset < _FIRST_ASSET_OF_A_DEX:
+        return True
+    mandates = (limits for each in record.mandates.values() for _, _, limits in each.spans())
+    added_at = min(each["signed_at"] for each in mandates if ":" in "".join(each["markets"]))
+    return _has_read_since(record, added_at, ask.at)
 
 
 def _has_read_since(record, since, until):
