@@ -203,7 +203,11 @@ class Cli:
             os.close(ours)
 
 
-_ON_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+# A test run in the background inherits an ignored Ctrl-C, which a terminal would not.
+_ON_TERMINAL = (
+    "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); os.login_tty(0);"
+    " os.execv(sys.argv[1], sys.argv[1:])"
+)
 
 
 class Terminal:
