@@ -26,7 +26,9 @@ from guardian.http import server
 from guardian.http.access import Access
 from guardian.http.address import LOOPBACK, Address
 from guardian.http.exit_reads import ExitReads
+from guardian.http.posts import Posts
 from guardian.http.proxy import Proxy
+from guardian.http.signers import Signers
 from guardian.http.turns import Turns
 from guardian.http.websockets import Websockets
 from guardian.journal.opening import open_ledger
@@ -162,8 +164,10 @@ async def run_guardian(
             refresh_missing=sync.refresh_missing,
         )
         exit_reads = ExitReads(venue.reads, budget, account, supervisor)
-        proxy = Proxy(venue.queries, budget, exit_reads)
-        websockets = Websockets(venue.clients, account, supervisor)
+        signers = Signers(account.address, settings.client_with_address)
+        proxy = Proxy(venue.queries, budget, exit_reads, signers)
+        posts = Posts(access, proxy, supervisor)
+        websockets = Websockets(venue.clients, account, supervisor, posts, signers)
         url = await enter(
             server.serving(
                 host.listen,

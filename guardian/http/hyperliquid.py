@@ -36,35 +36,54 @@ class _Envelope(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
 
 async def exchange(access: Access, body: bytes) -> Answer:
     try:
-        return await _exchange(access, body)
+        request = signed_request(access, load_json(body, "the request", MAX_REQUEST_BYTES))
+        return (await access.submit(request)).reply()
     except MandateError as error:
         return refusal(error)
 
 
-async def _exchange(access: Access, body: bytes) -> Answer:
+def signed_request(access: Access, sent: object) -> Request:
+    """Finds the client who signed what was `sent`, by HTTP or over a websocket."""
     try:
-        envelope = msgspec.convert(load_json(body, "the request", MAX_REQUEST_BYTES), _Envelope)
-        packed = msgspec.msgpack.encode(envelope.action)  # In the order that the client hashed.
+        envelope = msgspec.convert(sent, _Envelope)
+        encodings = _encodings(envelope.action)
     except (msgspec.ValidationError, OverflowError) as error:
         raise MandateError("malformed", printable(str(error), 200)) from None
     vault = envelope.vault_address and "0x" + envelope.vault_address[-40:].lower()
-    connection = connection_id(packed, envelope.nonce, vault, envelope.expires_after)
-    client = _caller(access, connection, envelope.signature)
+    hashes = [
+        connection_id(each, envelope.nonce, vault, envelope.expires_after) for each in encodings
+    ]
+    client = next(filter(None, (_caller(access, h, envelope.signature) for h in hashes)), None)
     if client is None:
         parse_action(envelope.action)  # ccxt's unasked builder approval is signed another way.
         hint = "sign with the secret from `mandate client add`"
         raise MandateError("unknown-client", "the signer is no client of this guardian", hint)
 
-    request = Request(
+    # The canonical hash names the request, so that a copy with its keys moved is not a second
+    # order. Earlier releases journaled the hash of the action as it was sent.
+    key, *older = (f"{client} signed {each[:16].hex()}" for each in hashes)
+    return Request(
         client=client,
         asked=msgspec.json.encode(msgspec.structs.replace(envelope, signature=None)),
         build=lambda: parse_action(envelope.action),
         vault_address=vault,
-        idempotency_key=f"{client} signed {connection[:16].hex()}",
+        idempotency_key=next(filter(access.record_of, older), key),
         nonce=envelope.nonce,
         expires_ms=envelope.expires_after,
     )
-    return (await access.submit(request)).reply()
+
+
+def _encodings(action: dict[str, Any]) -> list[bytes]:
+    """What a client may have hashed: the venue's canonical form, or the action as it was sent.
+
+    The Rust SDK hashes the first, and then sends its keys sorted.
+    """
+    as_sent = msgspec.msgpack.encode(action)
+    try:
+        canonical = msgspec.msgpack.encode(parse_action(action))
+    except MandateError:  # It is refused whoever signed it.
+        return [as_sent]
+    return [canonical] if canonical == as_sent else [canonical, as_sent]
 
 
 def _caller(access: Access, connection: bytes, signed: _Signature | None) -> str | None:

@@ -1,6 +1,7 @@
 """`/info`, passed on to the venue within the clients' share of the budget."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 import aiohttp
@@ -8,8 +9,9 @@ import msgspec
 from aiohttp import web
 
 from guardian.budget import Budget, Use
-from guardian.http.exit_reads import ExitReads
+from guardian.http.exit_reads import ExitReads, Reply
 from guardian.http.port import GROUP
+from guardian.http.signers import Signers
 from mandate.errors import MandateError
 from mandate.strict_json import load_json
 from venue.client import Venue, why_not_connected
@@ -20,43 +22,53 @@ MAX_WAITING_QUERIES = 64  # As many as it has connections, so none waits for ano
 _PAUSE_AFTER_429_SECONDS = 10
 
 
-def refuse(status: int, code: str, message: str) -> web.Response:
+def refusal(status: int, code: str, message: str) -> Reply:
     # The official SDK raises KeyError on a 4xx JSON body that lacks `code` and `msg`.
-    return web.json_response({"code": code, "msg": f"{code}: {message}"}, status=status)
+    return status, msgspec.json.encode({"code": code, "msg": f"{code}: {message}"})
 
 
-def _relayed(status: int, data: bytes) -> web.Response:
-    return web.Response(status=status, body=data, content_type="application/json")
+def response(reply: Reply) -> web.Response:
+    return web.Response(status=reply[0], body=reply[1], content_type="application/json")
 
 
 class Proxy:
-    def __init__(self, venue: Venue, budget: Budget, exit_reads: ExitReads) -> None:
+    def __init__(
+        self, venue: Venue, budget: Budget, exit_reads: ExitReads, signers: Signers
+    ) -> None:
         """`venue` has connections of its own, so a flood here cannot keep an exit waiting."""
         self._venue, self._budget, self._exit_reads = venue, budget, exit_reads
+        self._signers = signers
         self._waiting = 0
         self._paused_until = 0.0
         self._one_heavy_query = asyncio.Lock()  # Their weight is known only from the answer.
 
     async def info(self, request: web.Request) -> web.Response:
-        try:
-            query = load_json(await request.read(), "the query", MAX_QUERY_BYTES)
-        except MandateError as error:
-            return refuse(422, error.code, error.message)
-        if not isinstance(query, dict) or not isinstance(query.get("type"), str):
-            return refuse(422, "malformed", "a query is an object with a type")
-        try:
-            response = await self._in_turn(query["type"], msgspec.json.encode(query))
-            if response.status == 429 and (needed := self._exit_reads.recognise(query)):
-                request[GROUP] = needed[0]
-                if reply := await self._exit_reads.read(*needed):
-                    return _relayed(*reply)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            return refuse(502, "venue-unreachable", why_not_connected(error))
-        return response
+        def note_lane(lane: str) -> None:
+            request[GROUP] = lane
 
-    async def _in_turn(self, kind: str, body: bytes) -> web.Response:
+        return response(await self.answer(await request.read(), note_lane))
+
+    async def answer(self, body: bytes, note_lane: Callable[[str], None] = lambda _: None) -> Reply:
+        """The status and body for a query that came by HTTP or over a websocket."""
+        try:
+            query = load_json(body, "the query", MAX_QUERY_BYTES)
+        except MandateError as error:
+            return refusal(422, error.code, error.message)
+        if not isinstance(query, dict) or not isinstance(query.get("type"), str):
+            return refusal(422, "malformed", "a query is an object with a type")
+        query = self._signers.about_account(query)
+        try:
+            reply = await self._in_turn(query["type"], msgspec.json.encode(query))
+            if reply[0] == 429 and (needed := self._exit_reads.recognise(query)):
+                note_lane(needed[0])
+                return await self._exit_reads.read(*needed) or reply
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return refusal(502, "venue-unreachable", why_not_connected(error))
+        return reply
+
+    async def _in_turn(self, kind: str, body: bytes) -> Reply:
         if self._waiting >= MAX_WAITING_QUERIES:
-            return refuse(429, "rate-limited", "too many queries at once")
+            return refusal(429, "rate-limited", "too many queries at once")
         self._waiting += 1
         try:
             async with asyncio.timeout(self._venue.timeout_seconds):
@@ -65,10 +77,10 @@ class Proxy:
         finally:
             self._waiting -= 1
 
-    async def _forward(self, kind: str, body: bytes) -> web.Response:
+    async def _forward(self, kind: str, body: bytes) -> Reply:
         paused = self._budget.elapsed() < self._paused_until
         if paused or not self._budget.take(Use.CLIENT_READS, info_weight(kind)):
-            return refuse(429, "rate-limited", "clients' queries have used their share for now")
+            return refusal(429, "rate-limited", "clients' queries have used their share for now")
         status, data = await self._venue.post("/info", body)
         if status == 429:  # Something else on this address is spending the budget too.
             self._paused_until = self._budget.elapsed() + _PAUSE_AFTER_429_SECONDS
@@ -76,4 +88,4 @@ class Proxy:
             with suppress(msgspec.DecodeError):
                 rows = len(msgspec.json.decode(data, type=list[msgspec.Raw]))
                 self._budget.charge(Use.CLIENT_READS, rows // ROWS_PER_WEIGHT[kind])
-        return _relayed(status, data)
+        return status, data

@@ -26,7 +26,8 @@ class Listener(Protocol):
 
 
 def key_of(subscription: Json) -> Key:
-    return tuple(str(subscription.get(name) or "") for name in ("type", "coin", "interval", "dex"))
+    kind, *rest = (str(subscription.get(n) or "") for n in ("type", "coin", "interval", "dex"))
+    return (_TYPE_OF_CHANNEL.get(kind, kind), *rest)  # Hummingbot subscribes to "user".
 
 
 def frame(channel: str, data: object) -> str:
@@ -58,11 +59,13 @@ class SharedFeed:
     def keys_of(self, listener: Listener) -> list[Key]:
         return [key for key, topic in self._topics.items() if listener in topic.listeners]
 
-    def join(self, listener: Listener, subscription: Json) -> None:
-        topic = self._topics.setdefault(key_of(subscription), _Topic(subscription))
-        topic.listeners[listener] = subscription
+    def join(self, listener: Listener, subscription: Json, spelling: Json) -> None:
+        """The venue gets `subscription`, and the listener's confirmation repeats `spelling`."""
+        key = key_of(subscription)
+        topic = self._topics.setdefault(key, _Topic({**subscription, "type": key[0]}))
+        topic.listeners[listener] = spelling
         if topic.is_confirmed:
-            listener.send(confirmation("subscribe", subscription))
+            listener.send(confirmation("subscribe", spelling))
             if topic.snapshot:
                 listener.send(frame(subscription["type"], topic.snapshot))
             elif topic.state:
@@ -169,7 +172,7 @@ def _source(channel: str, data: Any) -> Key:
     named = named if isinstance(named, dict) else {}
     if channel == "candle":
         named = {"coin": named["s"], "interval": named["i"]}
-    return key_of({**named, "type": _TYPE_OF_CHANNEL.get(channel, channel)})
+    return key_of({**named, "type": channel})
 
 
 def _remember(topic: _Topic, text: str, data: Any) -> None:

@@ -3,12 +3,17 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
+from itertools import product
 
+import msgspec
 from aiohttp import WSMsgType, web
 
 from guardian.account.state import Account
-from guardian.http.proxy import MAX_QUERY_BYTES, refuse
-from guardian.http.shared_feed import Json, SharedFeed, confirmation, frame, key_of
+from guardian.http.hyperliquid import MAX_REQUEST_BYTES
+from guardian.http.posts import Poster, Posts
+from guardian.http.proxy import MAX_QUERY_BYTES, refusal, response
+from guardian.http.shared_feed import Json, Listener, SharedFeed, confirmation, frame, key_of
+from guardian.http.signers import Renamed, Signers
 from guardian.shares import Pace, Window
 from guardian.supervisor import Supervisor
 from mandate.errors import MandateError
@@ -24,6 +29,7 @@ NEW_FEEDS_PER_MINUTE = 8  # For the main feed, and as many for all the others.
 MESSAGES_PER_SECOND, MESSAGE_BURST = 12, 200
 MAX_SUBSCRIPTIONS_PER_SOCKET = 150
 MAX_UNREAD_BYTES = 4 * 1024 * 1024
+_MAX_MESSAGE_BYTES = MAX_REQUEST_BYTES + 1024  # With the envelope of a post.
 _MAIN = ""
 _NAMING = ("coin", "interval", "dex", "user")
 # Which of those a subscription has. Any other type names only a user.
@@ -42,6 +48,7 @@ class _LocalSocket:
     def __init__(self) -> None:
         self.outbox: asyncio.Queue[str] = asyncio.Queue()
         self.dropped = asyncio.Event()
+        self.listeners: dict[Listener, None] = {self: None}  # One more for each signer it follows.
         self._unread_bytes = 0
 
     def send(self, text: str) -> None:
@@ -64,7 +71,10 @@ class _LocalSocket:
 
 
 class Websockets:
-    def __init__(self, venue: Venue, account: Account, supervisor: Supervisor) -> None:
+    def __init__(
+        self, venue: Venue, account: Account, supervisor: Supervisor, posts: Posts, signers: Signers
+    ) -> None:
+        self._posts, self._signers = posts, signers
         self._venue, self._account, self._supervisor = venue, account, supervisor
         elapsed = account.clock.elapsed
         self._pace = Pace(elapsed, 1 / MESSAGES_PER_SECOND, MESSAGE_BURST)
@@ -73,78 +83,97 @@ class Websockets:
         self._locals: list[_LocalSocket] = []
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
-        socket = web.WebSocketResponse(max_msg_size=MAX_QUERY_BYTES, compress=False)
+        socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
         if not socket.can_prepare(request):
-            return refuse(400, "malformed", "this is a websocket")
+            return response(refusal(400, "malformed", "this is a websocket"))
         await socket.prepare(request)
         self._locals.append(local := _LocalSocket())
+        poster = Poster(local.send, local.dropped)
         try:
             async with asyncio.TaskGroup() as tasks:
-                reading = tasks.create_task(self._read(socket, local))
+                reading = tasks.create_task(self._read(socket, local, poster))
                 writing = tasks.create_task(local.write(socket))
                 await local.dropped.wait()
                 reading.cancel()
                 writing.cancel()
         finally:
+            local.drop()
             self._locals.remove(local)
-            for feed in self._feeds.values():
-                feed.leave(local, *feed.keys_of(local))
+            for feed, listener in product(self._feeds.values(), local.listeners):
+                feed.leave(listener, *feed.keys_of(listener))
         transport = request.transport
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
                 await socket.close(drain=False)
         if transport:
             transport.abort()  # A plain close would wait for ever to send what is unread.
+        await poster.finish()
         return socket
 
     async def close_all(self, _: web.Application) -> None:
         for local in self._locals:
             local.drop()
 
-    async def _read(self, socket: web.WebSocketResponse, local: _LocalSocket) -> None:
+    async def _read(
+        self, socket: web.WebSocketResponse, local: _LocalSocket, poster: Poster
+    ) -> None:
         with suppress(OSError):
             async for message in socket:
                 if message.type is WSMsgType.TEXT:
                     try:
-                        self._obey(local, load_json(message.data, "the message", MAX_QUERY_BYTES))
+                        self._obey(local, poster, message.data)
                     except MandateError as error:
                         local.send(frame("error", f"{error.code}: {error.message}"))
+                await asyncio.sleep(0)  # A burst of messages takes turns with other clients.
                 await local.outbox.join()  # A client that asks must read the replies.
         local.drop()
 
-    def _obey(self, local: _LocalSocket, message: object) -> None:
-        why = "action-not-allowed: the websocket carries subscriptions only; post over HTTP"
-        match message:
+    def _obey(self, local: _LocalSocket, poster: Poster, text: str) -> None:
+        match load_json(text, "the message", _MAX_MESSAGE_BYTES):
+            case {"method": "post", **rest}:
+                self._posts.take(poster, rest.get("id"), rest.get("request"))
+            case _ if len(text) > MAX_QUERY_BYTES:
+                message = f"only a post may be larger than {MAX_QUERY_BYTES // 1024} KiB"
+                raise MandateError("malformed", message)
             case {"method": "ping"}:
                 local.send('{"channel":"pong"}')
             case {"method": "subscribe", "subscription": {"type": str()} as subscription}:
-                self._subscribe(local, dict(subscription))
+                try:
+                    self._subscribe(local, dict(subscription))
+                except MandateError as error:  # Clients match an error by the JSON in its text.
+                    message = f"{error.message}: {msgspec.json.encode(subscription).decode()}"
+                    raise MandateError(error.code, message) from None
             case {"method": "unsubscribe", "subscription": {"type": str()} as subscription}:
                 self._unsubscribe(local, dict(subscription))
             case {"method": "subscribe" | "unsubscribe"}:
                 raise MandateError("malformed", "a subscription is an object with a type")
-            case {"method": "post", **rest}:
-                response = {"type": "action", "payload": {"status": "err", "response": why}}
-                local.send(frame("post", {"id": rest.get("id"), "response": response}))
             case _:
-                local.send(frame("error", why))
+                raise MandateError("malformed", "a method is ping, post, subscribe or unsubscribe")
 
-    def _subscribe(self, local: _LocalSocket, subscription: Json) -> None:
-        held = sum(len(feed.keys_of(local)) for feed in self._feeds.values())
-        if held >= MAX_SUBSCRIPTIONS_PER_SOCKET:
+    def _resolve(self, local: _LocalSocket, asked: Json) -> tuple[Listener, Json]:
+        subscription = self._signers.about_account(asked)
+        is_same = subscription is asked
+        return local if is_same else Renamed(local, asked["user"].lower()), subscription
+
+    def _subscribe(self, local: _LocalSocket, asked: Json) -> None:
+        pairs = product(self._feeds.values(), local.listeners)
+        if sum(len(feed.keys_of(each)) for feed, each in pairs) >= MAX_SUBSCRIPTIONS_PER_SOCKET:
             message = f"a socket has {MAX_SUBSCRIPTIONS_PER_SOCKET} subscriptions at most"
             raise MandateError("rate-limited", message)
+        listener, subscription = self._resolve(local, asked)
         name = self._feed_name(subscription, is_familiar=self._is_familiar(subscription))
         if name not in self._feeds:
             self._open_feed(name)
-        self._feeds[name].join(local, subscription)
+        local.listeners[listener] = None
+        self._feeds[name].join(listener, subscription, asked)
 
-    def _unsubscribe(self, local: _LocalSocket, subscription: Json) -> None:
+    def _unsubscribe(self, local: _LocalSocket, asked: Json) -> None:
+        listener, subscription = self._resolve(local, asked)
         for is_familiar in (True, False):  # Its market may have become known since.
             feed = self._feeds.get(self._feed_name(subscription, is_familiar=is_familiar))
-            if feed and key_of(subscription) in feed.keys_of(local):
-                feed.leave(local, key_of(subscription))
-        local.send(confirmation("unsubscribe", subscription))
+            if feed and key_of(subscription) in feed.keys_of(listener):
+                feed.leave(listener, key_of(subscription))
+        local.send(confirmation("unsubscribe", asked))
 
     def _is_familiar(self, subscription: Json) -> bool:
         """Anything else is kept off the main feed, where it could harm other clients.

@@ -108,7 +108,7 @@ def test_queries_pass_through(bot):
     assert call(bot.url, "POST", "/info", [])[0] == 422
 
 
-def test_the_websocket_carries_subscriptions_and_no_action(bot):
+def test_the_websocket_carries_subscriptions_and_no_strangers_action(bot):
     with closing(websocket.create_connection(bot.url.replace("http", "ws") + "/ws", 30)) as socket:
 
         def ask(message, channel):
@@ -120,7 +120,7 @@ def test_the_websocket_carries_subscriptions_and_no_action(bot):
         assert mids["mids"]["BTC"] == "100000.0"
         posted = {"type": "action", "payload": signed(bot.owner.secret, place(), bot.now_ms())}
         answer = ask({"method": "post", "id": 7, "request": posted}, "post")
-    assert (answer["id"], outcome(answer["response"]["payload"])) == (7, "action-not-allowed")
+    assert (answer["id"], "unknown-client" in str(answer["response"]["payload"])) == (7, True)
     assert bot.placed() == {}
 
 
