@@ -81,6 +81,10 @@ class Order(_Strict, frozen=True):
         return self.kind.limit is None or self.kind.limit.tif in ("Gtc", "Alo")
 
     @property
+    def is_market_trigger(self) -> bool:
+        return self.kind.trigger is not None and self.kind.trigger.is_market
+
+    @property
     def trigger_price(self) -> Decimal | None:
         return Decimal(self.kind.trigger.price_text) if self.kind.trigger else None
 
@@ -203,6 +207,13 @@ def with_orders(action: Action, orders: tuple[Order, ...]) -> Action:
     if isinstance(action, BatchModify):
         pairs = zip(action.modifies, orders, strict=True)
         return msgspec.structs.replace(action, modifies=tuple(Change(c.oid, o) for c, o in pairs))
+    return action
+
+
+def without_free_builder(action: Action) -> Action:
+    """Some bots name their builder at a fee of 0, which the venue takes only if it is approved."""
+    if isinstance(action, Place) and action.builder and not action.builder.tenths_bp:
+        return msgspec.structs.replace(action, builder=None)
     return action
 
 

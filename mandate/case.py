@@ -10,6 +10,7 @@ from mandate.actions import (
     BatchModify,
     Modify,
     Order,
+    Place,
     UpdateLeverage,
     assets_of,
     changes_of,
@@ -27,6 +28,7 @@ class Placement(msgspec.Struct, frozen=True):
     market: MarketReading | None
     modifies: RestingOrder | None
     value_usd: Decimal | None  # None without a mark.
+    parent: Order | None = None  # The opening that must fill before this exit is placed.
 
 
 class Case:
@@ -109,7 +111,18 @@ class Case:
             value = order_value(
                 order.is_buy, order.price, order.size, order.trigger_price, market.mark
             )
-        return Placement(order, market, None if target is None else next(named, None), value)
+        modifies = None if target is None else next(named, None)
+        return Placement(order, market, modifies, value, self._parent_of(order))
+
+    def _parent_of(self, order: Order) -> Order | None:
+        if not isinstance(self.action, Place) or self.action.grouping != "normalTpsl":
+            return None
+        first = self.action.orders[0]
+        closes_it = order.reduce_only and (order.asset, order.is_buy) == (
+            first.asset,
+            not first.is_buy,
+        )
+        return first if closes_it and order.kind.trigger and not first.reduce_only else None
 
     def _repeats_leverage(self, action: UpdateLeverage) -> bool:
         # Freqtrade repeats the setting before every stop-loss, and gives up if that fails.

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from decimal import ROUND_DOWN, Decimal
 from typing import Any
 
-from mandate.actions import CLOID_PREFIX, Order, Place, UpdateLeverage
+from mandate.actions import CLOID_PREFIX, Place, UpdateLeverage
 from mandate.case import Case
 from mandate.narrowing import Layers, Source
+from mandate.prices import exit_reference_price, reference_price
 from mandate.refusal import NOTHING, Refused, Remedy, Rule, WouldPass
 from mandate.situation import Situation
 from mandate.terms import DAY_MS, plain, spell_time
@@ -141,7 +142,9 @@ def price_too_far(case: Case) -> Refusals:
         limit, source = EXIT_SLIPPAGE_PERCENT, None
         if not order.reduce_only:
             limit, source = case.limits.narrowest["max_slippage_percent"]
-        reference, side = _reference_price(order, market.mark), 1 if order.is_buy else -1
+        reference, side = reference_price(order, market.mark), 1 if order.is_buy else -1
+        if order.reduce_only and case.version >= 3:
+            reference = exit_reference_price(order, market.mark, placed.parent)
         furthest = reference * (1 + side * limit / 100)
         if side * (order.price - furthest) > 0:
             asked = round(side * (order.price / reference - 1) * 100, 4)
@@ -152,15 +155,6 @@ def price_too_far(case: Case) -> Refusals:
             text = f"a price of {plain(furthest)} or {'less' if order.is_buy else 'more'}"
             nearer = WouldPass(Remedy.NEARER_PRICE, text, furthest)
             yield Refused(Rule.PRICE_TOO_FAR, message, source, limit, None, asked, nearer)
-
-
-def _reference_price(order: Order, mark: Decimal) -> Decimal:
-    trigger, trigger_price = order.kind.trigger, order.trigger_price
-    if trigger is None or trigger_price is None:
-        return mark
-    fires_on_rise = (trigger.tpsl == "sl") == order.is_buy
-    fires_now = mark >= trigger_price if fires_on_rise else mark <= trigger_price
-    return mark if fires_now else trigger_price
 
 
 def order_too_large(case: Case) -> Refusals:

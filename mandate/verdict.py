@@ -5,7 +5,7 @@ from decimal import Context, Decimal, localcontext
 import msgspec
 
 import mandate.rules as rules
-from mandate.actions import Action, Place
+from mandate.actions import Action, Place, without_free_builder
 from mandate.case import Case
 from mandate.errors import MandateError
 from mandate.refusal import Refused, Remedy, Rule, WouldPass
@@ -15,7 +15,8 @@ from mandate.verification import Mandate
 # An audit replays each journal entry by the version that judged it. To change what a rule decides,
 # raise this number, and keep the old decision for a lower `Case.version`.
 # Version 2 added `Approved.expires_ms` and `Approved.needs_sending`.
-RULES_VERSION = 2
+# Version 3 drops a builder whose fee is 0, and widens the band on triggers that are exits.
+RULES_VERSION = 3
 ACTION_LIFE_MS = 10_000
 _ABOUT_THE_REQUEST = (Rule.BAD_NONCE, Rule.REQUEST_EXPIRED, Rule.RESERVED_CLOID)
 _EXACT = Context(prec=80)  # The caller's own decimal context must not round a limit away.
@@ -42,6 +43,8 @@ def judge(
     if not 1 <= version <= RULES_VERSION:
         message = f"version {version} of the rules is unknown"
         raise MandateError("unknown-rules", message, "upgrade agent-mandate")
+    if version >= 3:
+        action = without_free_builder(action)
     with localcontext(_EXACT):
         case = Case(action, vault_address, mandate, situation, version)
         for rule in rules.FOR_EXITS if case.is_exit else rules.FOR_OPENINGS:

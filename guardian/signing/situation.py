@@ -25,6 +25,7 @@ from mandate.actions import (
     orders_of,
     targets_of,
     with_orders,
+    without_free_builder,
 )
 from mandate.errors import MandateError
 from mandate.headroom import Headroom, headroom
@@ -83,7 +84,7 @@ class SituationBuilder:
 
     def of_request(self, request: Request, freed: FreedCloids) -> tuple[Action, Situation]:
         """The request's action, with a cloid on every order, and the situation to judge it in."""
-        action, own = request.build(), set()
+        action, own = without_free_builder(request.build()), set()
         taken = frozenset(cloid for cloid in _cloids(action) if self._may_be_taken(cloid, freed))
         orders = list(orders_of(action))
         opens = not all(order.reduce_only for order in orders)

@@ -214,7 +214,8 @@ EDGES = {
     Rule.FEE_NOT_ALLOWED: [
         (case(paying(50), terms=WITH_FEE), case(paying(51), terms=WITH_FEE)),
         (case(terms=WITH_FEE), case(paying(1, OWNER.address), terms=WITH_FEE)),
-        (case(), case(paying(0))),
+        (case(paying(0)), case(paying(1))),
+        (case(version=2), case(paying(0), version=2)),
     ],
     Rule.DUPLICATE_ORDER: [
         (case(place(order(c=CLOID))), case(place(order(c=CLOID)), taken_cloids={CLOID})),
@@ -366,6 +367,54 @@ def test_a_builder_that_is_not_allowed_is_dropped_from_an_exit():
     paid = CLOSE | {"builder": {"b": OTHER, "f": 10}}
     assert verdict(paid).action == parse_action(CLOSE)
     assert verdict(paid, terms=WITH_FEE).action == parse_action(paid)
+
+
+@pytest.mark.parametrize("terms", [None, WITH_FEE])
+def test_a_builder_at_no_fee_is_dropped(terms):
+    assert verdict(paying(0), terms=terms).action == parse_action(place())
+    assert verdict(paying(0), terms=WITH_FEE, version=2).action == parse_action(paying(0))
+
+
+def bracket(*orders):
+    return place(*orders, grouping="normalTpsl")
+
+
+def trigger(tpsl, at, is_market=True):
+    return {"trigger": {"isMarket": is_market, "triggerPx": at, "tpsl": tpsl}}
+
+
+def closing(side, price, tpsl, at, is_market=True):
+    return order(side, price, "0.02", exit=True, t=trigger(tpsl, at, is_market))
+
+
+def after_a_dip(child, **entry):
+    return bracket(order("buy", "2600", "0.02", **entry), child)
+
+
+@pytest.mark.parametrize(
+    ("wire", "passes"),
+    [
+        (place(closing("buy", "4200", "tp", "3000")), True),
+        (place(closing("buy", "5000", "tp", "3000")), True),
+        (place(closing("buy", "5000.1", "tp", "3000")), False),
+        (place(closing("buy", "4200", "tp", "3000", is_market=False)), False),
+        (place(closing("sell", "3800", "tp", "6000")), True),
+        (place(closing("sell", "2999.9", "tp", "6000")), False),
+        (after_a_dip(closing("sell", "2900", "tp", "2900", is_market=False)), True),
+        (after_a_dip(closing("sell", "2174.9", "tp", "2900", is_market=False)), False),
+        (after_a_dip(closing("sell", "1950", "tp", "2900")), True),
+        (after_a_dip(closing("sell", "1949.9", "tp", "2900")), False),
+        (bracket(order("sell", "6000", "0.01"), closing("buy", "5700", "tp", "5400")), True),
+        # Each of these would sell now, at 4,000 less up to 27.5%.
+        (place(order("buy", "2600", "0.02"), closing("sell", "2900", "tp", "2900")), False),
+        (after_a_dip(closing("sell", "2900", "tp", "2900"), trigger=("sl", "2600")), False),
+        (after_a_dip(order("sell", "2900", exit=True)), False),
+    ],
+)
+def test_the_band_on_exits_stops_only_a_price_that_gives_money_away(wire, passes):
+    market = btc(mark=D(4000))
+    assert rule(wire, market) == (None if passes else Rule.PRICE_TOO_FAR)
+    assert rule(wire, market, version=2) == Rule.PRICE_TOO_FAR
 
 
 def test_only_the_openings_of_a_batch_are_valued():
