@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentkey.clients import GUARDIAN
 from agentkey.home import Home
 from mandate.errors import MandateError, printable
 from mandate.limits import LIMITS, NAME_OF_FLAG, Narrowing
+from mandate.walls import NO_WALLS, WALL_KEYS, Walls
 
 POLICY = "policy.toml"
 VERSION = 1
@@ -23,9 +25,14 @@ class Policy:
     text: str | None = None  # None when there is no file.
     account: Narrowing = _NO_NARROWING
     clients: Mapping[str, Narrowing] = field(default_factory=dict)
+    walls: Mapping[str, Walls] = field(default_factory=dict)
 
     def of_client(self, name: str | None) -> Narrowing:
         return self.clients.get(name or "", _NO_NARROWING)
+
+    def walls_of(self, name: str | None) -> Walls:
+        """No section can wall in the guardian, which must be able to cancel and close anything."""
+        return NO_WALLS if name == GUARDIAN else self.walls.get(name or "", NO_WALLS)
 
     def strays(self, clients: Iterable[str]) -> list[str]:
         """A warning for each section that names none of `clients`, as a misspelt one would."""
@@ -39,7 +46,7 @@ def read_policy(home: Home) -> Policy:
     try:
         return parse_policy(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        fault = "it is not UTF-8" if isinstance(error, UnicodeError) else printable(str(error), 200)
+        fault = "it is not UTF-8" if isinstance(error, UnicodeError) else printable(str(error), 300)
         hint = "nothing opens until you mend or delete it"
         raise MandateError("bad-policy", f"{home.path / POLICY}: {fault}", hint) from None
 
@@ -53,22 +60,40 @@ def parse_policy(text: str) -> Policy:
     sections = table.pop("clients", {})
     if not isinstance(sections, dict) or not all(isinstance(s, dict) for s in sections.values()):
         raise ValueError("each client needs a section such as [clients.NAME]")
+    walls = {name.lower(): _take_walls(section) for name, section in sections.items()}
     clients = {name.lower(): _narrowing(section) for name, section in sections.items()}
     if len(clients) != len(sections):
         raise ValueError("two sections name the same client")
-    return Policy(text, _narrowing(table), clients)
+    return Policy(text, _narrowing(table), clients, walls)
 
 
 def _key(written: str) -> str:
     return written.lower().replace("_", "-")
 
 
+def _take_walls(section: dict[str, Any]) -> Walls:
+    """Removes the walls' keys from a client's section."""
+    walls = NO_WALLS
+    for key in WALL_KEYS:
+        if len(spellings := [written for written in section if _key(written) == key]) > 1:
+            raise ValueError(f"{key} is set twice")
+        for written in spellings:
+            try:
+                walls = walls.setting(key, str(section.pop(written)))
+            except MandateError as error:
+                raise ValueError(f"{written}: {error.message}; {error.hint}") from None
+    return walls
+
+
 def _narrowing(table: dict[str, Any]) -> Narrowing:
     values = {}
     for written, value in table.items():
+        if _key(written) in WALL_KEYS:
+            raise ValueError(f"{written} belongs in a client's section, such as [clients.NAME]")
         # If a misspelt limit were ignored, its owner would believe that it is enforced.
         if (name := NAME_OF_FLAG.get(_key(written))) is None:
-            raise ValueError(f"{written} is not one of {', '.join(NAME_OF_FLAG)} or [clients.NAME]")
+            keys = ", ".join((*NAME_OF_FLAG, *WALL_KEYS))
+            raise ValueError(f"{written} is not one of {keys} or [clients.NAME]")
         if name in values:
             raise ValueError(f"{written} is set twice")
         if name == "markets" and isinstance(value, list):
@@ -81,7 +106,7 @@ def _narrowing(table: dict[str, Any]) -> Narrowing:
 
 
 def edit_policy(home: Home, client: str | None, changes: Mapping[str, Any]) -> None:
-    """Sets limits, or removes those that are None, and keeps the owner's comments."""
+    """Sets limits by name and walls by key, or removes those that are None. Comments are kept."""
     import tomlkit
 
     with home.editing():
@@ -93,9 +118,10 @@ def edit_policy(home: Home, client: str | None, changes: Mapping[str, Any]) -> N
             written = next((name for name in sections if name.lower() == client), client)
             table = sections.setdefault(written, tomlkit.table())
         for name, value in changes.items():
-            key = next((k for k in table if _key(k) == LIMITS[name].flag), LIMITS[name].flag)
+            flag = name if name in WALL_KEYS else LIMITS[name].flag
+            key = next((k for k in table if _key(k) == flag), flag)
             if value is None:
                 table.pop(key, None)
             else:
-                table[key] = LIMITS[name].show(value)
+                table[key] = value if name in WALL_KEYS else LIMITS[name].show(value)
         home.write(POLICY, tomlkit.dumps(document).encode())

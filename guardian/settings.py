@@ -11,7 +11,7 @@ from typing import Any
 from agentkey.clients import CLIENTS, Client, keep_copy, read_clients, read_copy, token_hash
 from agentkey.frozen_clients import BY_ITSELF, FROZEN_CLIENTS, freeze_client, read_frozen_clients
 from agentkey.home import CURRENT, FROZEN, Home
-from agentkey.policy import POLICY, Policy, read_policy
+from agentkey.policy import POLICY, Policy, parse_policy, read_policy
 from guardian.clock import VenueClock
 from guardian.journal.entries import MandateEntry
 from guardian.journal.writer import Ledger
@@ -31,6 +31,9 @@ class OwnerSettings:
         self.exit_markets = mandate.terms.limits.markets
         self.key_markets = mandate.terms.limits.markets  # Of every mandate of this key.
         self.policy = Policy()
+        # A client's walls must stand even if the policy was damaged while no guardian ran.
+        with suppress(ValueError, RecursionError):
+            self.policy = parse_policy(str(ledger.fact("last_policy") or ""))
         self.frozen = False
         self.frozen_clients: dict[str, str] = {}  # Who froze each.
         self._client_by_address: dict[str, str] = {}
@@ -89,7 +92,7 @@ class OwnerSettings:
 
     def limits(self, client: str) -> Layers:
         local = self.policy.account, self.policy.of_client(client)
-        return layers_of(self.mandate.terms, *local)
+        return layers_of(self.mandate.terms, *local, self.policy.walls_of(client))
 
     def freeze_self(self, client: str) -> None:
         with suppress(MandateError, OSError):
@@ -141,6 +144,8 @@ class OwnerSettings:
 
     def _read_policy(self) -> None:
         self.policy = read_policy(self._home)
+        if self._ledger.fact("last_policy") != self.policy.text:
+            self._ledger.set_fact("last_policy", self.policy.text)
         self._note(POLICY, "policy", self.policy.text)
 
     def _read_clients(self) -> None:

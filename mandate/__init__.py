@@ -17,6 +17,7 @@ from mandate.situation import (
 from mandate.terms import Fee, Limits, Network, Terms
 from mandate.verdict import Approved, judge
 from mandate.verification import Mandate, verify
+from mandate.walls import Walls
 
 __all__ = [
     "Action",
@@ -39,6 +40,7 @@ __all__ = [
     "Source",
     "Terms",
     "Usage",
+    "Walls",
     "WouldPass",
     "judge",
     "order_value",

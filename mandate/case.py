@@ -64,12 +64,18 @@ class Case:
     def may_exit(self, market: str) -> bool:
         return market in self.mandate.terms.limits.markets or market in self.situation.exit_markets
 
+    def may_close(self, market: str) -> bool:
+        """Only the client's own list counts, so a narrower mandate or policy traps no position."""
+        own = self.situation.client_policy.markets
+        return not self.situation.walls.own_exits or own is None or market in own
+
     def would_only_reduce(self, placed: Placement) -> bool:
         market, order = placed.market, placed.order
         if not market or not market.exposure or not self.may_exit(market.name):
             return False
         position = market.exposure.position_size
-        return order.size <= (-position if order.is_buy else position)
+        reduces = order.size <= (-position if order.is_buy else position)
+        return reduces and self.may_close(market.name)
 
     def mandate_markets(self) -> dict[int, MarketReading]:
         """The readings of those markets that the present mandate lists, by asset."""

@@ -8,6 +8,7 @@ from typing import Any
 from mandate.limits import LIMITS, Limit
 from mandate.limits import Narrowing as Narrowing
 from mandate.terms import Terms
+from mandate.walls import NO_WALLS, Walls
 
 
 class Source(StrEnum):
@@ -17,7 +18,10 @@ class Source(StrEnum):
 
 
 class Layers:
-    def __init__(self, terms: Terms, policy: Narrowing, client: Narrowing) -> None:
+    def __init__(
+        self, terms: Terms, policy: Narrowing, client: Narrowing, walls: Walls = NO_WALLS
+    ) -> None:
+        self.walls = walls
         self.format, mandate = terms.format, terms.limits
         layers = ((Source.MANDATE, mandate), (Source.POLICY, policy), (Source.CLIENT, client))
         # For each limit: every value set for it, with where it is set.
@@ -58,4 +62,6 @@ def describe_limits(layers: Layers) -> dict[str, dict[str, str]]:
                 "value": "close" if closes else "stop",
                 "source": source if source is Source.CLIENT else Source.MANDATE,
             }
+    for key, text in layers.walls.shown().items():
+        described[key] = {"value": text, "source": Source.CLIENT}
     return described

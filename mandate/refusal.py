@@ -19,9 +19,11 @@ class Rule(StrEnum):
     LOSS_LIMIT_REACHED = "loss-limit-reached"
     WRONG_ACCOUNT = "wrong-account"
     MARKET_NOT_ALLOWED = "market-not-allowed"
+    NOT_OWN_EXIT = "not-own-exit"
     FEE_NOT_ALLOWED = "fee-not-allowed"
     DUPLICATE_ORDER = "duplicate-order"
     PRICE_TOO_FAR = "price-too-far"
+    STOP_REQUIRED = "stop-required"
     ORDER_TOO_LARGE = "order-too-large"
     LEVERAGE_TOO_HIGH = "leverage-too-high"
     POSITION_TOO_LARGE = "position-too-large"
@@ -39,6 +41,7 @@ class Remedy(StrEnum):
     LATER = "later"
     LOWER_LEVERAGE = "lower-leverage"
     REDUCE_ONLY = "reduce-only"
+    WITH_STOP = "with-stop"
     NOTHING = "nothing"
 
 

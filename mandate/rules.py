@@ -11,6 +11,7 @@ from mandate.prices import exit_reference_price, reference_price
 from mandate.refusal import NOTHING, Refused, Remedy, Rule, WouldPass
 from mandate.situation import Situation
 from mandate.terms import DAY_MS, plain, spell_time
+from mandate.wall_rules import not_own_exit, stop_required
 
 EXIT_SLIPPAGE_PERCENT = Decimal(25)
 Refusals = Iterator[Refused]
@@ -339,7 +340,7 @@ def _tomorrow(case: Case, caveat: str = "") -> WouldPass:
 
 
 _FOR_ALL = (bad_nonce, request_expired, reserved_cloid)
-FOR_EXITS = (*_FOR_ALL, wrong_account, market_not_allowed, price_too_far, stale_data)
+FOR_EXITS = (*_FOR_ALL, wrong_account, market_not_allowed, not_own_exit, price_too_far, stale_data)
 FOR_OPENINGS = (
     *_FOR_ALL,
     mandate_expired,
@@ -347,9 +348,11 @@ FOR_OPENINGS = (
     loss_limit_reached,
     wrong_account,
     market_not_allowed,
+    not_own_exit,
     fee_not_allowed,
     duplicate_order,
     price_too_far,
+    stop_required,
     order_too_large,
     leverage_too_high,
     position_too_large,

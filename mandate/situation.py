@@ -9,6 +9,7 @@ import msgspec
 
 from mandate.markets import Markets
 from mandate.narrowing import Narrowing
+from mandate.walls import NO_WALLS, Walls
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -80,6 +81,10 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     filled_or_open_usd: Decimal | None = None
     client_filled_or_open_usd: Decimal | None = None
     client_frozen: bool = False  # This client alone is frozen.
+    walls: Walls = NO_WALLS
+    # For `Walls.own_exits`: each oid or cloid in the request that may name another's order. If
+    # None, every order that it cancels or modifies may be another's.
+    foreign_orders: tuple[int | str, ...] | None = None
 
 
 def order_value(

@@ -114,7 +114,7 @@ class SigningPipeline:
             ):
                 return entry
             self._settings.refresh()
-            if rule is Rule.STALE_DATA:
+            if rule in (Rule.STALE_DATA, Rule.NOT_OWN_EXIT):
                 break
         return self._judge(request, freed)
 

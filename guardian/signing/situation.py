@@ -1,6 +1,7 @@
 """Gathers what the verdict reads, and fetches missing readings after a refusal."""
 
 import asyncio
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 
@@ -16,6 +17,7 @@ from guardian.journal.usage import account_usage
 from guardian.journal.writer import Ledger
 from guardian.request import Request
 from guardian.settings import OwnerSettings
+from guardian.signing.ownership import foreign_orders
 from guardian.supervisor import Supervisor
 from mandate.actions import (
     Action,
@@ -29,6 +31,7 @@ from mandate.actions import (
 )
 from mandate.errors import MandateError
 from mandate.headroom import Headroom, headroom
+from mandate.markets import dex_of
 from mandate.refusal import Rule
 from mandate.situation import MarketReading, Situation
 from mandate.terms import DAY_MS
@@ -36,6 +39,7 @@ from mandate.verdict import Approved
 from venue.catalog import Perp
 
 _OVER_ALL_MARKETS = (Rule.STALE_DATA, Rule.TOTAL_POSITION_TOO_LARGE, Rule.DAILY_NOTIONAL_SPENT)
+_LOOK_UPS_AT_ONCE, _LOOK_UP_SECONDS = 10, 1
 FreedCloids = dict[str, tuple[int, str] | None]  # Each with its last sender when it was looked up.
 
 
@@ -67,6 +71,7 @@ class SituationBuilder:
             frozen=settings.frozen,
             client_frozen=client in settings.frozen_clients,
             policy=settings.policy.account,
+            walls=settings.policy.walls_of(client),
             client_policy=settings.policy.of_client(client),
             usage=account_usage(by_client, settings.mandate.terms, now_ms, spent_at_ms),
             client_usage=by_client.get(client, NO_USAGE),
@@ -98,9 +103,13 @@ class SituationBuilder:
             elif changes_of(action) and self._may_be_taken(order.cloid, {}):
                 own.add(order.cloid)  # ccxt's modify resends the cloid of the live order.
         elsewhere_usd = self._other_positions_usd(request.client, action) if opens else None
+        foreign = None
+        if situation.walls.own_exits:
+            foreign = foreign_orders(self.account.orders, self._ledger, request.client, action)
         return with_orders(action, tuple(orders)), replace(
             situation,
             taken_cloids=taken,
+            foreign_orders=foreign,
             markets=self._markets(action),
             other_positions_usd=elsewhere_usd,
             clock_error_ms=self.account.clock.error_ms(),
@@ -161,6 +170,8 @@ class SituationBuilder:
         """Fetches missing readings. Returns whether the request should be judged again."""
         coins = [p.name for p in self._perps(action) if p.name in self.settings.exit_markets]
         reads: list[asyncio.Task[None]] = []
+        if rule is Rule.NOT_OWN_EXIT:
+            return await self._name_targets(action)
         if rule is Rule.DUPLICATE_ORDER:
             unsure = (c for c in _cloids(action) if not self.account.orders.is_taken(c))
             frees = (partial(self._free, c, freed) for c in unsure if self._ledger.sender_of(c))
@@ -196,6 +207,25 @@ class SituationBuilder:
             return False
         await self.sync.refresh_missing(coins, *reads)
         return True
+
+    async def _name_targets(self, action: Action) -> bool:
+        """Looks up unknown oids, if one could be the caller's. The answer gives a stop no oid."""
+        orders, dexes = self.account.orders, {dex_of(perp.name) for perp in self._perps(action)}
+        is_listed = all(self.account.is_fresh(Kind.ORDERS, dex) for dex in dexes)
+        if is_listed and all(order.oid is not None for order in orders.unended()):
+            return False
+
+        async def learn(oid: int) -> None:
+            with suppress(MandateError):
+                if update := await self.sync.reader.look_up(oid, is_exit=True):
+                    orders.take_update(update)
+
+        oids = [name for name in targets_of(action) if isinstance(name, int)]
+        unknown = [oid for oid in oids if not orders.named(oid)][:_LOOK_UPS_AT_ONCE]
+        start = partial(self._supervisor.start, "looking up an order", once=True)
+        if reads := [start(partial(learn, oid)) for oid in unknown]:
+            await asyncio.wait(reads, timeout=_LOOK_UP_SECONDS)
+        return bool(reads)
 
     def _filled_or_open_usd(self, client: str) -> tuple[Decimal, Decimal]:
         """Of the account, and of this client. The day on which a ledger was lost is spent."""

@@ -23,6 +23,7 @@ from mandate.verification import Mandate, verify_document
 from owner.audit.chain import Chain
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
+from owner.audit.placers import Placers
 from owner.audit.report import Code, Report
 from owner.audit.settings import JournaledSettings
 from venue.shapes import is_error, itemise
@@ -35,6 +36,7 @@ class Replay:
         self._mandates, self._matching, self._report = mandates, matching, report
         self.chain = Chain(report)
         self._settings = JournaledSettings(report)
+        self._placers = Placers(report)
         self._unanswered: dict[int, RequestEntry] = {}
         self._usage: dict[tuple[str, int], dict[str, Usage]] = {}  # By account and day, by client.
         self._spent_at_ms: int | None = None
@@ -74,10 +76,12 @@ class Replay:
             self._check_usage(seq, entry, mandate.terms)
         if self.chain.sound:  # Otherwise an event may be missing or changed, which is reported.
             self._settings.check(seq, entry)
+            self._placers.check(seq, entry)
         if previous is not None:
             self._check_anchors(seq, previous, entry)
         if entry.approved:
             self._count(entry, entry.usage(), 1)
+            self._placers.take_request(entry)
             self._unanswered[seq] = entry
             if len(self._unanswered) > MAX_UNANSWERED:
                 self._stop_waiting()
@@ -140,6 +144,8 @@ class Replay:
             message = f"entry {seq} gives back {_spell(answer.given_back)}, not {_spell(due)}"
             self._report.find(Code.USAGE_DIFFERS, message, entry=seq)
         self._count(request, answer.given_back, -1)
+        if definite:
+            self._placers.take_answer(request, statuses)
         if answer.outcome != "unknown":
             del self._unanswered[answer.request_seq]
             self._matching.take(answer.request_seq, request, statuses, answered=definite)

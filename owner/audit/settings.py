@@ -9,6 +9,7 @@ class JournaledSettings:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._frozen, self._policy = False, Policy()
+        self._frozen_clients: set[str | None] = set()
         self._set_in: dict[str, int] = {}  # The entry that last set "freeze" and "policy".
         self._started_in = 0
 
@@ -17,6 +18,12 @@ class JournaledSettings:
             self._started_in = seq
         elif entry.event in ("frozen", "unfrozen"):
             self._frozen, self._set_in["freeze"] = entry.event == "frozen", seq
+        elif entry.event in ("client-frozen", "client-froze-itself"):
+            self._frozen_clients.add(entry.detail)
+            self._set_in[f"freeze of {entry.detail}"] = seq
+        elif entry.event == "client-unfrozen":
+            self._frozen_clients.discard(entry.detail)
+            self._set_in[f"freeze of {entry.detail}"] = seq
         elif entry.event == "policy":
             try:
                 self._policy = Policy() if entry.detail is None else parse_policy(entry.detail)
@@ -31,7 +38,11 @@ class JournaledSettings:
             return
         if read.frozen != self._frozen:
             self._differs(seq, entry, "freeze", "as frozen" if read.frozen else "as not frozen")
-        if (read.policy, read.client_policy) != (policy.account, policy.of_client(entry.client)):
+        if read.client_frozen != (entry.client in self._frozen_clients):
+            how = f"as if its client was {'' if read.client_frozen else 'not '}frozen"
+            self._differs(seq, entry, f"freeze of {entry.client}", how)
+        due = policy.account, policy.of_client(entry.client), policy.walls_of(entry.client)
+        if (read.policy, read.client_policy, read.walls) != due:
             self._differs(seq, entry, "policy", "by another policy")
 
     def _differs(self, seq: int, entry: RequestEntry, setting: str, how: str) -> None:

@@ -20,6 +20,7 @@ from mandate import (
     Rule,
     Situation,
     Usage,
+    Walls,
     judge,
     parse_action,
     verify,
@@ -123,7 +124,64 @@ def total(wire=None, others="0", **facts):
 
 MAX_LOSS, OWN_TOTAL = {"max_loss_usd": "60"}, Narrowing(max_daily_notional_usd=D(100))
 WITH_ETH_EXIT = place(order(), order("sell", exit=True, a=1))
+OWN = {"walls": Walls(own_exits=True), "foreign_orders": ()}
+ONLY_BTC, ONLY_ETH = (Narrowing(markets=Markets.of([name])) for name in ("BTC", "ETH"))
+STOP = {"walls": Walls(stop_within_percent=D(5))}
+
+
+def bracket(*orders):
+    return place(*orders, grouping="normalTpsl")
+
+
+def stopped(at="95000", price="90000", size="0.001", entry=None, side="sell", **more):
+    stop = order(side, price, size, exit=True, trigger=("sl", at)) | more
+    return case(bracket(entry or order(), stop), **STOP)
+
+
+def trigger(tpsl, at, is_market=True):
+    return {"trigger": {"isMarket": is_market, "triggerPx": at, "tpsl": tpsl}}
+
+
+SHORT, DIP = order("sell"), order(price="80000")
+BREAKOUT = order(price="110000", size="0.0005", trigger=("sl", "110000"))
+THE_STOP = stopped()["wire"]["orders"][1]
 EDGES = {
+    Rule.NOT_OWN_EXIT: [
+        *(
+            (case(wire, **OWN), case(wire, **OWN | {"foreign_orders": (7,)}))
+            for wire in (CANCEL, modify(order()), modify(order("sell", exit=True)))
+        ),
+        (case(CANCEL), case(CANCEL, walls=OWN["walls"])),  # Nobody said whose it is.
+        *(
+            (case(wire, **OWN, client_policy=ONLY_BTC), case(wire, **OWN, client_policy=ONLY_ETH))
+            for wire in (CLOSE, leverage(3))
+        ),
+        (case(CANCEL, **OWN, client_policy=ONLY_ETH), case(CLOSE, **OWN, client_policy=ONLY_ETH)),
+        (case(CLOSE, **OWN, policy=ONLY_ETH), case(CLOSE, **OWN, client_policy=ONLY_ETH)),
+    ],
+    Rule.STOP_REQUIRED: [
+        (stopped(), case(**STOP)),
+        (stopped(), stopped("94999.9")),
+        (stopped("99999.9"), stopped("100000")),
+        (stopped(size="0.002"), stopped(size="0.00099")),
+        (stopped(), stopped(size="0")),
+        (stopped(price="95000"), stopped(price="95000.1")),
+        (stopped(), stopped(side="buy", price="99000")),
+        (stopped(), stopped(t=trigger("tp", "95000"))),
+        tuple(stopped(price=p, t=trigger("sl", "95000", False)) for p in ("95000", "95001")),
+        (stopped(), stopped(r=False)),
+        (stopped(), stopped(a=1) | {"markets": {0: btc(), 1: btc(name="ETH")}}),
+        tuple(stopped(at, "115000", entry=SHORT, side="buy") for at in ("105000", "105000.1")),
+        tuple(stopped(at, "70000", entry=DIP) for at in ("76000", "75999.9")),
+        tuple(stopped(at, entry=BREAKOUT) for at in ("104500", "104499.9")),
+        # A market order is priced through the mark, and is measured from the mark.
+        tuple(stopped(at, entry=order(price="105000", size="0.0009")) for at in ("95000", "94999")),
+        (stopped(), case(place(order(), THE_STOP), **STOP)),
+        (stopped(), case(bracket(order(), THE_STOP, order()), **STOP)),
+        (stopped(), case(bracket(order(), *[THE_STOP | {"s": "0.0005"}] * 2), **STOP)),
+        (case(modify(THE_STOP), **STOP), case(modify(order(), THE_STOP), **STOP)),
+        (case(CLOSE, **STOP), case(modify(order()), **STOP)),
+    ],
     Rule.LOSS_LIMIT_REACHED: [
         (
             case2(None, MAX_LOSS, term_loss_usd=D("59.99")),
@@ -375,14 +433,6 @@ def test_a_builder_at_no_fee_is_dropped(terms):
     assert verdict(paying(0), terms=WITH_FEE, version=2).action == parse_action(paying(0))
 
 
-def bracket(*orders):
-    return place(*orders, grouping="normalTpsl")
-
-
-def trigger(tpsl, at, is_market=True):
-    return {"trigger": {"isMarket": is_market, "triggerPx": at, "tpsl": tpsl}}
-
-
 def closing(side, price, tpsl, at, is_market=True):
     return order(side, price, "0.02", exit=True, t=trigger(tpsl, at, is_market))
 
@@ -415,6 +465,12 @@ def test_the_band_on_exits_stops_only_a_price_that_gives_money_away(wire, passes
     market = btc(mark=D(4000))
     assert rule(wire, market) == (None if passes else Rule.PRICE_TOO_FAR)
     assert rule(wire, market, version=2) == Rule.PRICE_TOO_FAR
+
+
+def test_a_confined_client_is_not_told_to_close_what_it_may_not():
+    facts = {"wire": place(order("sell")), "market": btc("1"), "client_policy": ONLY_ETH}
+    assert verdict(**facts).would_pass.remedy == "reduce-only"
+    assert verdict(**facts, **OWN).would_pass.remedy == "nothing"
 
 
 def test_only_the_openings_of_a_batch_are_valued():

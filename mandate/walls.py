@@ -1,0 +1,37 @@
+"""The walls that a client's section of the policy can put round it. By default there are none."""
+
+from decimal import Decimal
+
+import msgspec
+
+from mandate import loose
+from mandate.errors import MandateError, printable
+
+EXITS, STOP_WITHIN = "exits", "stop-within"
+WALL_KEYS = (EXITS, STOP_WITHIN)
+
+
+class Walls(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    own_exits: bool = False  # It cancels only its own orders, and closes only in its own markets.
+    stop_within_percent: Decimal | None = None  # Each opening carries a stop-loss this near.
+
+    def setting(self, key: str, text: str) -> "Walls":
+        """These walls with one of `WALL_KEYS` set to a value as a person types it."""
+        word = text.strip().lower()
+        if key == STOP_WITHIN:
+            percent = None if word == "none" else loose.slippage(text)
+            return msgspec.structs.replace(self, stop_within_percent=percent)
+        if word not in ("own", "any"):
+            message = f"'{printable(text, 40)}' is not a choice"
+            raise MandateError("bad-limit", message, "type own or any")
+        return msgspec.structs.replace(self, own_exits=word == "own")
+
+    def shown(self) -> dict[str, str]:
+        """Each wall that is up, by its key in the policy."""
+        shown = {EXITS: "own"} if self.own_exits else {}
+        if self.stop_within_percent is not None:
+            shown[STOP_WITHIN] = f"{loose.plain(self.stop_within_percent)}%"
+        return shown
+
+
+NO_WALLS = Walls()
