@@ -14,6 +14,7 @@ from guardian.journal.writer import Ledger
 from guardian.signing.rotation import KeyRotation
 from guardian.signing.situation import SituationBuilder
 from guardian.supervisor import Supervisor
+from guardian.wind_down import openings_left
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.refusal import Rule
@@ -40,6 +41,8 @@ class Commands:
                 await self.rotation.swap(str(request.get("password")))
             elif request.get("command") == "flatten":
                 result = await self._flatten(request.get("markets"))
+            elif request.get("command") == "client":
+                result = await self._about_client(str(request.get("name")))
         stoppages = self.situations.stoppages(GUARDIAN)
         self.situations.losses.save()  # The caller may read the counts from the ledger next.
         self.ledger.flush()
@@ -53,6 +56,12 @@ class Commands:
             "problem": stoppages.get(Rule.STATE_UNREADABLE),
             "stoppages": stoppages,
         }
+
+    async def _about_client(self, name: str) -> dict[str, Any]:
+        result: dict[str, Any] = {"clientStoppages": self.situations.stoppages(name)}
+        if name in self.situations.settings.frozen_clients:
+            result |= await openings_left(self.situations.account, name)
+        return result
 
     async def _flatten(self, items: Any) -> dict[str, Any]:
         settings = self.situations.settings

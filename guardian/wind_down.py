@@ -4,7 +4,9 @@ import asyncio
 import logging
 from itertools import islice
 
+from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import CountedOrder
+from guardian.account.state import Account
 from guardian.request import Submit, act
 from guardian.signing.situation import SituationBuilder
 from mandate.actions import MAX_BATCH, ByOid, Cancel
@@ -15,6 +17,18 @@ from mandate.verification import term_warning
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
+_READ_BACK_TICKS = 24
+
+
+async def openings_left(account: Account, client: str) -> dict[str, int]:
+    """Waits a little for a frozen client's openings to end, and counts those that have not."""
+    for _ in range(_READ_BACK_TICKS):
+        openings = [order for order in account.orders.unended() if not order.reduce_only]
+        if not (left := sum(order.client == client for order in openings)):
+            break
+        await asyncio.sleep(TICK_SECONDS / 2)
+    # After a lost ledger, nobody knows whose these are.
+    return {"resting": left, "unattributed": sum(order.client == GUARDIAN for order in openings)}
 
 
 class WindDown:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from agentkey.clients import read_clients
+from agentkey.clients import read_clients, read_copy, require_client
+from agentkey.frozen_clients import BY_OWNER, freeze_client, read_frozen_clients, unfreeze_client
 from agentkey.home import FROZEN, IDENTITY, Home
 from agentkey.policy import POLICY, Policy, read_policy
 from guardian.control import ask_guardian
@@ -17,6 +18,7 @@ from mandate.markets import Markets, dex_of
 from mandate.narrowing import Narrowing
 from mandate.refusal import Rule
 from mandate.terms import Limits
+from mandate.walls import NO_WALLS, WALL_KEYS
 from owner.context import at_venue
 
 
@@ -35,6 +37,18 @@ def read_limits(flags: Mapping[str, Any], url: str | None = None) -> dict[str, A
     """The limits that were given. Markets are read last, since only they need the venue."""
     given = (name for name in reversed(REQUIRED_FIRST) if flags.get(name) is not None)
     return {name: read_limit(name, flags[name], url) for name in given}
+
+
+def read_walls(typed: Mapping[str, str | None]) -> dict[str, str | None]:
+    """The walls that were given, as the policy spells them. None takes one down."""
+    walls = {}
+    for key in WALL_KEYS:
+        try:
+            if (text := typed[key]) is not None:
+                walls[key] = NO_WALLS.setting(key, text).shown().get(key)
+        except MandateError as error:
+            raise MandateError(error.code, f"--{key}: {error.message}", error.hint) from None
+    return walls
 
 
 def _checked_markets(text: str, url: str) -> Markets:
@@ -58,6 +72,11 @@ def policy_notes(home: Home, limits: Limits, found: Policy) -> list[str]:
     notes += (f"{home.path / POLICY}: {stray}." for stray in strays)
     if home.is_frozen():
         notes.append("The home is frozen: nothing opens.")
+    notes += (f"Client {name} is frozen: it opens nothing." for name in read_frozen_clients(home))
+    for name, section in found.clients.items():
+        if found.walls_of(name).own_exits and section.markets is None:
+            note = f"Client {name} has no markets of its own, so it can still close any position."
+            notes.append(printable(f"{note} Set --markets for it."))
     return notes
 
 
@@ -132,3 +151,30 @@ def freeze_home(home: Home) -> bool:
     with suppress(MandateError, OSError):
         return Rule.FROZEN in (ask_guardian(home, {"command": "status"}) or {}).get("stoppages", ())
     return False
+
+
+def freeze_one(home: Home, name: str) -> dict[str, Any] | None:
+    """The guardian's reply once it has pulled the client's openings, or None if none answered."""
+    if home.identity().handed_over:
+        message = "this home's key is handed over, and its clients ask another guardian"
+        raise MandateError("handed-over", message, "run this on the other machine")
+    # A damaged list of clients must not stand in the way of a freeze.
+    if all(client.name != name for client in read_copy(home)):
+        require_client(home, name)
+    freeze_client(home, name, BY_OWNER)
+    reply = _ask_about(home, name)
+    return reply if reply and "resting" in reply else None
+
+
+def unfreeze_one(home: Home, name: str) -> dict[str, str] | None:
+    """What still stops the client's openings, by its code, or None if no guardian answered."""
+    if name not in read_frozen_clients(home):  # A removed client may still be frozen.
+        require_client(home, name)
+    unfreeze_client(home, name)
+    return (_ask_about(home, name) or {}).get("clientStoppages")
+
+
+def _ask_about(home: Home, name: str) -> dict[str, Any] | None:
+    with suppress(MandateError, OSError):
+        return ask_guardian(home, {"command": "client", "name": name}, timeout=15)
+    return None

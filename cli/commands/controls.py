@@ -8,12 +8,23 @@ from agentkey.clients import (
     parse_client_name,
     require_client,
 )
+from agentkey.frozen_clients import read_frozen_clients
 from agentkey.policy import edit_policy, read_policy
 from cli.context import Context, limit_options, password_option, with_context
 from mandate.errors import MandateError, printable
 from mandate.limits import NAME_OF_FLAG
 from mandate.narrowing import Layers, describe_limits
-from owner.controls import close_out_warning, freeze_home, policy_notes, read_limits, unfreeze_home
+from mandate.walls import EXITS, STOP_WITHIN, WALL_KEYS
+from owner.controls import (
+    close_out_warning,
+    freeze_home,
+    freeze_one,
+    policy_notes,
+    read_limits,
+    read_walls,
+    unfreeze_home,
+    unfreeze_one,
+)
 
 _client_option = click.option("--client", metavar="NAME", help="For this client alone.")
 
@@ -35,14 +46,28 @@ def show(context: Context, client: str | None) -> None:
 @_client_option
 @limit_options
 @click.option(
-    "--unset", multiple=True, type=click.Choice(list(NAME_OF_FLAG)), help="Remove a limit."
+    "--exits",
+    metavar="own|any",
+    help="With own, the client cancels only its own orders and closes only in its own markets.",
+)
+@click.option(
+    "--stop-within", metavar="PERCENT", help="Each opening of the client needs a stop this near."
+)
+@click.option(
+    "--unset",
+    multiple=True,
+    type=click.Choice([*NAME_OF_FLAG, *WALL_KEYS]),
+    help="Remove a limit.",
 )
 @with_context
 def set_(context: Context, client: str | None, unset: tuple[str, ...], **flags: Any) -> None:
     """Narrow limits for the account, or for one client."""
     context.home.require_current()
     client = _known_client(context, client)
-    changes = {NAME_OF_FLAG[flag]: None for flag in unset} | read_limits(flags)
+    changes = {NAME_OF_FLAG.get(flag, flag): None for flag in unset} | read_limits(flags)
+    changes |= read_walls({EXITS: flags["exits"], STOP_WITHIN: flags["stop_within"]})
+    if client is None and (walls := [key for key in WALL_KEYS if key in changes]):
+        raise click.UsageError(f"{walls[0]} is set for one client, so give --client NAME")
     if not changes:
         raise click.UsageError("give a limit, such as --max-order 50")
     max_loss_usd = None if client else changes.get("max_loss_usd")
@@ -65,7 +90,9 @@ def _show(context: Context, client: str | None) -> None:
     found = read_policy(home)
 
     def describe(name: str | None) -> dict[str, dict[str, str]]:
-        return describe_limits(Layers(terms, found.account, found.of_client(name)))
+        return describe_limits(
+            Layers(terms, found.account, found.of_client(name), found.walls_of(name))
+        )
 
     lines, names = [], [client] if client else [None, *found.clients]
     for name in names:
@@ -75,13 +102,17 @@ def _show(context: Context, client: str | None) -> None:
     notes = policy_notes(home, terms.limits, found)
     clients = {name: describe(name) for name in names if name}
     result = {"limits": describe(client), "clients": clients, "frozen": home.is_frozen()}
+    result["frozenClients"] = read_frozen_clients(home)
     context.done({**result, "notes": notes}, "\n".join(lines + notes))
 
 
 @click.command()
+@_client_option
 @with_context
-def freeze(context: Context) -> None:
+def freeze(context: Context, client: str | None) -> int:
     """Stop all openings at once and cancel the guardian's resting ones. Exits still pass."""
+    if client is not None:
+        return _freeze_client(context, parse_client_name(client))
     is_guarded = freeze_home(context.home)
     lines = [
         "Frozen: nothing opens, and exits pass. The key still works; `mandate revoke` ends it.",
@@ -91,15 +122,41 @@ def freeze(context: Context) -> None:
         "Positions stay open. `mandate flatten` cancels the orders and closes the positions.",
     ]
     context.done({"frozen": True, "guardianRunning": is_guarded}, "\n".join(lines))
+    return 0
+
+
+def _freeze_client(context: Context, name: str) -> int:
+    reply = freeze_one(context.home, name)
+    resting, unattributed = (reply["resting"], reply["unattributed"]) if reply else (None, None)
+    lines = [f"Client {name} is frozen: it opens nothing, and its exits pass."]
+    if reply is None:
+        lines.append("No guardian answered, so its openings can fill until one runs.")
+    elif resting:
+        lines.append(
+            f"The venue has not shown {resting} of its openings ended. The guardian keeps trying."
+        )
+    if unattributed:
+        lines.append(
+            f"{unattributed} openings from before the ledger was lost still rest, and may be its."
+            " `mandate freeze` cancels them."
+        )
+    elif resting == 0:
+        lines.append("None of its openings rests at the venue.")
+    lines.append(f"Positions and stops stay. `mandate unfreeze --client {name}` lifts the freeze.")
+    result = {"frozen": True, "client": name, "guardianRunning": reply is not None}
+    context.done(result | {"resting": resting, "unattributed": unattributed}, "\n".join(lines))
+    return int(bool(resting or unattributed))
 
 
 @click.command()
+@_client_option
 @password_option
 @with_context
-def unfreeze(context: Context) -> None:
+def unfreeze(context: Context, client: str | None) -> None:
     """Allow openings again. This takes the password."""
     context.home.require_current().check_password(context.password.existing())
-    stoppages = unfreeze_home(context.home)
+    name = None if client is None else parse_client_name(client)
+    stoppages = unfreeze_one(context.home, name) if name else unfreeze_home(context.home)
     text = "Unfrozen. Openings are allowed again."
     if stoppages is None:
         text = "Unfrozen, but no guardian answered. `mandate status` shows where things stand."
@@ -107,4 +164,8 @@ def unfreeze(context: Context) -> None:
         text = printable(
             f"Unfrozen, but still nothing opens: {'; '.join(stoppages.values())}.", 1000
         )
-    context.done({"frozen": False, "stoppages": stoppages}, text)
+    still = read_frozen_clients(context.home)
+    for other in still:
+        text += f"\nClient {other} is still frozen; `mandate unfreeze --client {other}` lifts that."
+    result = {"frozen": False, "client": name, "frozenClients": still, "stoppages": stoppages}
+    context.done(result, text)

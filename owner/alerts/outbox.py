@@ -14,7 +14,14 @@ _URGENT_PAUSE_MS, _OTHER_PAUSE_MS = (10_000, 10 * MINUTE_MS), (MINUTE_MS, 360 * 
 MAX_WAITING = 100
 _MAX_SUBJECTS, _MAX_TOLD = 20, 2000
 # A count would hide which came last, or what was widened. No client can repeat these at will.
-_NEVER_COUNTED = ("frozen", "unfrozen", "limit-widened")
+_NEVER_COUNTED = (
+    "frozen",
+    "unfrozen",
+    "limit-widened",
+    "client-frozen",
+    "client-froze-itself",
+    "client-unfrozen",
+)
 
 
 class Outbox:

@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from agentkey.clients import CLIENTS, read_clients
+from agentkey.frozen_clients import BY_ITSELF, read_frozen_clients
 from agentkey.home import Grant, Home
 from agentkey.policy import POLICY, Policy
 from guardian.journal.entries import EventEntry
@@ -173,6 +174,9 @@ def about_guardian(
         message = "the home is frozen, which does not revoke the key"
         fix = "mandate revoke" if home.has(state.REVOCATION) else "mandate unfreeze"
         yield Finding("warning", "frozen", message, fix)
+    for name, by in read_frozen_clients(home).items():
+        message = f"client {name} " + ("has frozen itself" if by == BY_ITSELF else "is frozen")
+        yield Finding("warning", "client-frozen", message, f"mandate unfreeze --client {name}")
     if running and running["problem"]:
         message = f"the guardian takes exits only: {running['problem']}"
         yield Finding("problem", "exits-only", message)  # The damaged file's finding has the fix.
