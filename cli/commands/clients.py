@@ -11,27 +11,7 @@ from agentkey.clients import (
 from cli.context import Context, password_option, with_context
 from guardian.control import ask_guardian
 from mandate.errors import printable
-
-_INSTRUCTIONS = """\
-Client '{name}' is added. Its secret is shown this once:
-
-  {secret}
-
-The venue does not know this key. Never approve or fund it there.
-
-# The official Python SDK
-from eth_account import Account
-from hyperliquid.exchange import Exchange
-exchange = Exchange(Account.from_key("{secret}"), "{url}", account_address="{account}"{sdk_vault})
-
-# ccxt
-import ccxt
-urls = {{"public": "{url}", "private": "{url}", "ws": {{"public": "{socket}/ws"}}}}
-exchange = ccxt.hyperliquid({{"walletAddress": "{account}", "privateKey": "{secret}", \
-"urls": {{"api": urls, "test": urls}}, "options": {{"refSet": True{ccxt_vault}}}}})
-
-# An AI agent with a shell: have it read {url}/manual, and give it
-# GUARDIAN={url} and SECRET set to the secret."""
+from owner.setup.bots import BOTS, DEFAULT_BOTS, bot_lines
 
 
 @click.group()
@@ -41,29 +21,30 @@ def client() -> None:
 
 @client.command()
 @click.argument("name")
+@click.option(
+    "--for",
+    "uses",
+    multiple=True,
+    type=click.Choice(tuple(BOTS), case_sensitive=False),
+    help="Print the set-up for this bot. May be repeated.",
+)
 @password_option
 @with_context
-def add(context: Context, name: str) -> None:
+def add(context: Context, name: str, uses: tuple[str, ...]) -> None:
     """Print a new client's secret, once, with the lines to paste into a bot."""
-    add_and_explain(context, parse_client_name(name))
+    add_and_explain(context, parse_client_name(name), uses)
 
 
-def add_and_explain(context: Context, name: str) -> None:
+def add_and_explain(context: Context, name: str, uses: tuple[str, ...] = ()) -> None:
     grant = context.home.require_current()
     grant.check_password(context.password.existing())
-    running, terms = ask_guardian(context.home, {"command": "status"}), grant.mandate.terms
-    url, sub = running["url"] if running else "http://127.0.0.1:8751", terms.account != terms.owner
+    running = ask_guardian(context.home, {"command": "status"})
+    url = running["url"] if running else "http://127.0.0.1:8751"
     secret = add_client(context.home, name)
-    text = _INSTRUCTIONS.format(
-        name=name,
-        secret=secret,
-        url=url,
-        socket=url.replace("http", "ws"),
-        account=terms.account,
-        sdk_vault=f', vault_address="{terms.account}"' * sub,
-        ccxt_vault=f', "vaultAddress": "{terms.account}"' * sub,
-    )
-    context.done({"name": name, "secret": secret}, text)
+    parts = [f"Client '{name}' is added. Its secret is shown this once:\n\n  {secret}"]
+    parts += ["The venue does not know this key. Never approve or fund it there."]
+    parts += [bot_lines(use, grant.mandate.terms, url, secret) for use in uses or DEFAULT_BOTS]
+    context.done({"name": name, "secret": secret}, "\n\n".join(parts))
 
 
 @client.command("list")
