@@ -46,12 +46,21 @@ async def read_state(venue: Venue, account: str, dex: str = "") -> tuple[Account
     return state, state.time
 
 
+async def is_unified(venue: Venue, account: str) -> bool:
+    """Such an account's money is in its spot balance, and its per-dex balances mean nothing."""
+    mode = await venue.info("userAbstraction", object, user=account.lower())
+    return mode in ("unifiedAccount", "portfolioMargin")
+
+
+async def read_spot_usdc(venue: Venue, account: str) -> Decimal:
+    spot = await venue.info("spotClearinghouseState", SpotState, user=account.lower())
+    return next((held.total for held in spot.balances if held.coin == "USDC"), Decimal(0))
+
+
 async def read_equity(venue: Venue, account: str) -> Decimal:
     """The USDC that the account can trade the first dex's perps with."""
-    mode = await venue.info("userAbstraction", object, user=account.lower())
-    if mode in ("unifiedAccount", "portfolioMargin"):  # Their per-dex balances mean nothing.
-        spot = await venue.info("spotClearinghouseState", SpotState, user=account.lower())
-        equity = next((held.total for held in spot.balances if held.coin == "USDC"), Decimal(0))
+    if await is_unified(venue, account):
+        equity = await read_spot_usdc(venue, account)
     else:
         equity = (await read_state(venue, account))[0].margin_summary.account_value
     return max(equity, Decimal(0))

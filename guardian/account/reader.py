@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 _FEW_DEXES = 16  # Mainnet has 11, and each can be asked. Testnet has hundreds.
 _LOOK_UPS_PER_MINUTE = 40  # So that a lost batch cannot spend what the other readings need.
 
+_MODE_SECONDS = 300  # An account's mode seldom changes, and weighs ten times its balance.
+
 
 class Reader:
     def __init__(
@@ -44,6 +46,7 @@ class Reader:
         self._running: dict[Hashable, asyncio.Task[None]] = {}
         self._look_ups = Window(self._clock.elapsed)
         self._complained_at = NEVER
+        self._is_unified, self._mode_read_at = False, NEVER
 
     def read(self, kind: Kind, of: str = "") -> asyncio.Task[None]:
         """`of` is a market for leverage and otherwise a dex. A failure leaves the reading stale."""
@@ -59,6 +62,7 @@ class Reader:
             Kind.CATALOG: self._catalog,
             Kind.AGENTS: self._agents,
             Kind.ALLOWANCE: self._allowance,
+            Kind.BALANCE: self._balance,
         }
         return self._shared((kind, of), partial(readers[kind], of, self._clock.elapsed()))
 
@@ -114,6 +118,14 @@ class Reader:
         found = await self.venue.info("userRateLimit", Allowance, user=self.account.address)
         self.budget.take_allowance(found.n_requests_used, found.n_requests_cap)
         self.account.stamp(Kind.ALLOWANCE, "", asked_at)
+
+    async def _balance(self, _: str, asked_at: float) -> None:
+        user = self.account.address
+        if asked_at - self._mode_read_at > _MODE_SECONDS:
+            self._is_unified, self._mode_read_at = await ask.is_unified(self.venue, user), asked_at
+        usdc = await ask.read_spot_usdc(self.venue, user) if self._is_unified else None
+        self.account.unified_usd = usdc
+        self.account.stamp(Kind.BALANCE, "", asked_at)
 
     async def _marks(self, dex: str, asked_at: float) -> None:
         meta, contexts = await self.venue.info(

@@ -28,6 +28,7 @@ class Kind(StrEnum):
     CATALOG = "markets"
     AGENTS = "agents"
     ALLOWANCE = "allowance"
+    BALANCE = "unified balance"  # No limit depends on it, so it is read only when asked for.
 
 
 MAX_AGE_SECONDS = {
@@ -42,6 +43,7 @@ MAX_AGE_SECONDS = {
     Kind.CATALOG: 3600,
     Kind.AGENTS: 60,
     Kind.ALLOWANCE: 120,
+    Kind.BALANCE: 15,
 }
 FETCH_SECONDS = 2  # The longest that a request waits for a missing reading.
 FOR_THE_LOSS = (Kind.FILLS, Kind.TWAP_FILLS, Kind.DEXES)
@@ -57,6 +59,7 @@ class Account:
         self.positions: dict[str, dict[str, Position]] = {}  # By dex, then by market.
         self.positions_ms: dict[str, int] = {}  # The venue's time on them, by dex.
         self.equity_usd: dict[str, Decimal] = {}  # By dex.
+        self.unified_usd: Decimal | None = None  # If set, it takes the place of them all.
         self.agents: set[str] = set()
         self.on_gap: Callable[[Gap], None] = lambda gap: None
         self.on_reading: Callable[[], None] = lambda: None
@@ -113,6 +116,10 @@ class Account:
             self.take_leverage(coin, held.leverage, at - 1)
         self._explain(dex)
         self.on_reading()
+
+    def total_equity_usd(self) -> Decimal:
+        by_dex = sum(self.equity_usd.values(), Decimal(0))
+        return by_dex if self.unified_usd is None else self.unified_usd
 
     def take_fills(self, fills: Iterable[Fill]) -> None:
         self.orders.take_fills(self.fills.take(fills))

@@ -50,6 +50,7 @@ async def state(call: Call) -> answers.State:
         await access.refresh_missing(unsure)
     stale = [(Kind.ORDERS, dex) for dex in dexes if not account.is_fresh(Kind.ORDERS, dex)]
     stale += {(Kind.MARK, dex_of(perp.name)) for perp in perps if account.mark(perp.name) is None}
+    stale += [] if account.is_fresh(Kind.BALANCE) else [(Kind.BALANCE, "")]
     held = (
         access.fetch_positions(dex, account.orders.moved_at.get(dex, NEVER), FETCH_SECONDS)
         for dex in dexes
@@ -62,6 +63,8 @@ async def state(call: Call) -> answers.State:
     limits, room = describe_limits(access.limits(call.client)), access.headroom(call.client)
     now_ms = account.clock.now_ms()
     midnight = iso_time((now_ms // DAY_MS + 1) * DAY_MS)
+    # A client reads the state before it exits, so a missing balance must not fail it.
+    doubt = None if account.is_fresh(Kind.BALANCE) else "equity_usd could not be read afresh"
     return answers.State(
         now=well.now,
         client=call.client,
@@ -69,7 +72,7 @@ async def state(call: Call) -> answers.State:
         network=terms.network,
         can_trade=well.can_trade,
         reasons=well.reasons,
-        warning=well.warning,
+        warning="; ".join(filter(None, (well.warning, doubt))) or None,
         expires_at=iso_time(terms.expires_ms),
         days_left=max(terms.expires_ms - now_ms, 0) // DAY_MS,
         limits=msgspec.convert(limits, dict[str, answers.LimitInForce]),
@@ -81,7 +84,7 @@ async def state(call: Call) -> answers.State:
             tidy(room.term_loss_usd),
         ),
         requests_per_minute=call.requests_per_minute,
-        equity_usd=tidy(sum(account.equity_usd.values())),
+        equity_usd=tidy(account.total_equity_usd()),
         profit_usd=tidy(access.profit_usd()),
         positions=_positions(call),
         open_orders=[_order_view(o, oid, "open") for oid, o in account.orders.live.items()],
