@@ -48,6 +48,7 @@ class Commands:
         self.ledger.flush()
         return result | {
             "url": self.url,
+            "venueUrl": self.situations.sync.reader.venue.url,
             "pid": os.getpid(),
             "agent": settings.mandate.terms.agent,
             "account": settings.mandate.terms.account,

@@ -155,10 +155,12 @@ def freeze_home(home: Home) -> bool:
 
 def freeze_one(home: Home, name: str) -> dict[str, Any] | None:
     """The guardian's reply once it has pulled the client's openings, or None if none answered."""
-    if home.identity().handed_over:
+    elsewhere = False
+    with suppress(MandateError):  # No damaged file may stand in the way of a freeze.
+        elsewhere = home.identity().handed_over
+    if elsewhere:
         message = "this home's key is handed over, and its clients ask another guardian"
         raise MandateError("handed-over", message, "run this on the other machine")
-    # A damaged list of clients must not stand in the way of a freeze.
     if all(client.name != name for client in read_copy(home)):
         require_client(home, name)
     freeze_client(home, name, BY_OWNER)

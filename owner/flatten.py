@@ -87,7 +87,7 @@ def flatten(context: Context, markets: str | None = None, yes: bool = False) -> 
         running, is_silent = ask_guardian(home, {"command": "status"}), False
     except MandateError:
         running, is_silent = None, True
-    reach, url = _reach(home, running), settle_url(context.named_url, home)
+    reach, url = _reach(home, running), _venue_url(context, running)
     chosen = reach.markets if markets is None else _choose(markets, reach.exit_markets, url)
     if not reach.markets <= chosen:
         context.say("The freeze stops every market, and cancels the guardian's openings in all.")
@@ -114,6 +114,16 @@ def _unanswered(home: Home) -> MandateError:
     message = f"the guardian did not answer, so positions and orders may remain; {frozen}"
     hint = "end the guardian's process, then run `mandate flatten` again with the password"
     return MandateError("guardian-silent", message, hint)
+
+
+def _venue_url(context: Context, running: dict[str, Any] | None) -> str:
+    """A running guardian remembers its venue. Without one, a guess could act on the wrong one."""
+    try:
+        return settle_url(context.named_url, context.home)
+    except MandateError:
+        if running and (url := running.get("venueUrl")) and context.named_url in (None, url):
+            return str(url)
+        raise
 
 
 def _reach(home: Home, running: dict[str, Any] | None) -> _Reach:

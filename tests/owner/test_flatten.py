@@ -100,8 +100,10 @@ def test_a_name_that_the_venue_does_not_list_is_refused_under_all_perps(venue, t
     assert held(bot) == []
 
 
-def test_a_damaged_mandate_file_stops_it_only_if_no_guardian_runs(bot, cli):
-    bot.home.write("current.json", b"{ damaged")
+@pytest.mark.parametrize("name", ["current.json", "home.json"])
+def test_a_damaged_mandate_or_identity_stops_it_only_if_no_guardian_runs(bot, cli, name):
+    bot.home.write(name, b"{ damaged")
+    assert cli.json("freeze", "--client", "bot")["resting"] == 0
     assert cli.json("flatten", "--yes")["flat"] is True
     assert held(bot) == ["SOL"]
     bot.stop()
