@@ -32,6 +32,12 @@ class Alert(msgspec.Struct, frozen=True):
         return f"{text}\nRun: {self.command}\n{iso_time(self.at_ms)}, {self.code}"
 
 
+def addition_of(new: Destination, now_ms: int) -> Alert:
+    text = f"The {new} was added. If you did not do this, someone can write the guardian's home."
+    title = "An alert destination was added"
+    return Alert("warning", f"added-{new.id}", title, text, "mandate alerts list", "", now_ms)
+
+
 def removal_of(gone: Destination, now_ms: int = 0) -> Alert:
     text = f"The {gone} was removed. If you did not do this, someone can write the guardian's home."
     title = "An alert destination was removed"

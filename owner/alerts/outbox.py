@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from msgspec.structs import replace
 
 from mandate.terms import DAY_MS, MINUTE_MS
-from owner.alerts.alert import Alert, removal_of
+from owner.alerts.alert import Alert, addition_of, removal_of
 from owner.alerts.destinations import Destinations
 from owner.alerts.state import Repeats, State, Waiting
 
@@ -84,8 +84,11 @@ class Outbox:
     def set_destinations(self, stored: Destinations) -> None:
         state = self._state
         gone = [each for each in state.destinations if each not in stored.destinations]
+        new = [each for each in stored.destinations if each not in state.destinations]
         self.has_changed |= state.destinations != stored.destinations
-        state.destinations = stored.destinations
+        earlier, state.destinations = state.destinations, stored.destinations
+        for destination in new if earlier else ():  # The first ones are no news to anybody.
+            self._queue(addition_of(destination, self._now_ms()))
         for destination in gone:
             for waiting in state.waiting:
                 waiting.to = [name for name in waiting.to if name != destination.id]

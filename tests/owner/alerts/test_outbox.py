@@ -8,7 +8,7 @@ from agentkey.home import Home
 from guardian.host import THIS_COMPUTER
 from mandate.terms import DAY_MS
 from owner.alerts.alert import Alert
-from owner.alerts.destinations import read_destinations
+from owner.alerts.destinations import add_destination, read_destinations
 from owner.alerts.guardian_watch import GuardianWatch, Standing
 from owner.alerts.outbox import MAX_WAITING, Outbox
 from owner.alerts.sent_orders import SentOrders
@@ -68,6 +68,14 @@ def test_a_destination_that_is_deleted_by_hand_is_told(box, home):
     (home.path / "alerts.json").unlink()
     box.outbox.set_destinations(read_destinations(home))
     assert box.outbox.next_for("0a1b2c").alert.code == "removed-0a1b2c"
+
+
+def test_a_new_destination_is_told_to_the_others_once_and_without_its_url(box, home):
+    new = add_destination(home, "json://127.0.0.1/s3cr3t", 2, is_heartbeat=False)
+    for _ in range(2):
+        box.outbox.set_destinations(read_destinations(home))
+    assert box.codes() == [f"added-{new.id}"]
+    assert "s3cr3t" not in box.outbox.next_for("0a1b2c").alert.body()
 
 
 def test_outside_text_stays_text():
