@@ -12,7 +12,10 @@ BY_OWNER, BY_ITSELF = "owner", "itself"
 
 def read_frozen_clients(home: Home) -> dict[str, str]:
     """Who froze each. Raises if the folder cannot be listed, which must not read as nobody."""
-    names = os.listdir(home.path / FROZEN_CLIENTS) if home.has(FROZEN_CLIENTS) else []
+    try:
+        names = os.listdir(home.path / FROZEN_CLIENTS) if home.has(FROZEN_CLIENTS) else []
+    except OSError as error:
+        raise home.damaged(FROZEN_CLIENTS, f"it cannot be listed ({error.strerror})") from None
     parts = (name.lower().partition(".") for name in sorted(names))
     named = ((name, by) for name, _, by in parts if CLIENT_NAME.fullmatch(name))
     return {name: BY_ITSELF if by == BY_ITSELF else BY_OWNER for name, by in named}

@@ -174,9 +174,6 @@ def about_guardian(
         message = "the home is frozen, which does not revoke the key"
         fix = "mandate revoke" if home.has(state.REVOCATION) else "mandate unfreeze"
         yield Finding("warning", "frozen", message, fix)
-    for name, by in read_frozen_clients(home).items():
-        message = f"client {name} " + ("has frozen itself" if by == BY_ITSELF else "is frozen")
-        yield Finding("warning", "client-frozen", message, f"mandate unfreeze --client {name}")
     if running and running["problem"]:
         message = f"the guardian takes exits only: {running['problem']}"
         yield Finding("problem", "exits-only", message)  # The damaged file's finding has the fix.
@@ -194,6 +191,9 @@ def about_guardian(
         yield Finding("warning", Rule.STALE_DATA.value, message)
     if not identity.handed_over and not read_clients(home):
         yield Finding("note", "no-client", "no bot can ask yet", "mandate client add NAME")
+    for name, by in read_frozen_clients(home).items():
+        message = f"client {name} " + ("has frozen itself" if by == BY_ITSELF else "is frozen")
+        yield Finding("warning", "client-frozen", message, f"mandate unfreeze --client {name}")
 
 
 def about_fills(home: Home, now_ms: int) -> Iterator[Finding]:
