@@ -1,5 +1,6 @@
 """Walls between clients, as the owner sets them and two clients meet them."""
 
+from contextlib import closing
 from decimal import Decimal
 from uuid import uuid4
 
@@ -11,6 +12,7 @@ from agentkey.policy import POLICY, parse_policy
 from guardian.journal.entries import EventEntry
 from guardian.journal.reading import ledger_path
 from mandate import Walls
+from tests.guardian.http.test_posts import Poster, errors
 from tests.support.cli import Cli
 from tests.support.guardians import call
 from tests.support.trading import (
@@ -23,6 +25,7 @@ from tests.support.trading import (
     modify,
     oid_of,
     order,
+    outcome,
     place,
     stop,
 )
@@ -84,6 +87,30 @@ def test_a_confined_client_touches_only_its_own_orders_and_markets(two, cli):
     assert bot.tries(cancel(owners)) == "success"  # A client with no walls can still do anything.
     found = {finding["code"] for finding in cli.run("audit", "--json").json["findings"]}
     assert found == {"unrecorded-order", "limit-passed"}  # Both for the owner's direct order.
+
+
+def test_the_walls_stand_over_the_websocket(two, cli):
+    bot, llm = two
+    theirs, own = (oid_of(bot.send(place(), secret=who)) for who in (bot.secret, llm))
+    cli.ok("policy", "set", "--client", "llm", "--stop-within", "5")
+    with closing(Poster(bot)) as socket:
+
+        def post(action):
+            return socket.post(bot.request(action, secret=llm))
+
+        assert errors(post(cancel(theirs))) == errors(post(CLOSE_ETH)) == ["not-own-exit"]
+        assert errors(post(LONG)) == ["stop-required"]
+        assert [outcome(post(action)) for action in (cancel(own), BRACKET)] == ["success", "filled"]
+        cli.ok("freeze", "--client", "llm")
+        assert (errors(post(BRACKET)), outcome(post(CLOSE))) == (["frozen"] * 2, "filled")
+    assert theirs in open_oids(bot)
+
+
+def test_a_builder_at_no_fee_never_reaches_the_venue(bot, cli):
+    free, paid = (place(builder={"b": "0x" + "12" * 20, "f": fee}) for fee in (0, 1))
+    assert outcome(bot.directly(free)) != "resting"  # The owner has not approved that builder.
+    assert (bot.tries(free), bot.tries(paid)) == ("resting", "fee-not-allowed")
+    assert cli.run("audit").status == 0
 
 
 def test_the_walls_outlive_a_restart_and_a_damaged_policy(two, cli):
@@ -157,6 +184,14 @@ def test_a_client_that_froze_itself_stays_frozen_after_a_restart(two, cli):
     assert "client llm has frozen itself" in cli.run("status").text
     events = [(e.event, e.detail) for e in bot.entries(EventEntry) if "client-" in e.event]
     assert events == [("client-froze-itself", "llm")]
+
+
+def test_an_unreadable_list_of_frozen_clients_stops_openings_and_is_named(bot, cli):
+    assert bot.tries(LONG) == "filled"
+    bot.home.write("frozen-clients", b"not a folder")
+    assert (bot.tries(LONG), bot.tries(CLOSE)) == ("state-unreadable", "filled")
+    report = cli.run("status", "--json").json
+    assert "frozen-clients" in str(report["findings"])
 
 
 def test_policy_set_and_show_cover_the_walls(account, cli):

@@ -191,6 +191,12 @@ def test_anything_else_in_an_answer_is_refused(answer):
         daily_pilot.parse_answer(text.encode(), ["BTC"])
 
 
+def test_a_unified_account_stakes_its_spot_balance(pilot):
+    pilot.rig.venue.control(unified={pilot.rig.owner.address: True})
+    report = pilot.run(TRADE)
+    assert (report["outcome"], Decimal(report["stake_usd"])) == ("placed", 2780)
+
+
 def test_the_model_is_told_the_time_the_state_and_its_fault_but_not_the_secret(pilot):
     report = pilot.run("Buy!", TRADE)
     assert (report["outcome"], pilot.asked(), len(pilot.rungs())) == ("placed", 2, 5)
