@@ -13,7 +13,7 @@ import msgspec
 from agentkey.clients import CLIENTS, read_clients
 from agentkey.frozen_clients import BY_ITSELF, read_frozen_clients
 from agentkey.home import Grant, Home
-from agentkey.policy import POLICY, Policy
+from agentkey.policy import POLICY, Policy, read_policy
 from guardian.journal.entries import EventEntry
 from guardian.journal.reading import entry_of, heading_of, ledger_path, stored_rows
 from mandate.errors import MandateError, printable
@@ -191,6 +191,10 @@ def about_guardian(
         yield Finding("warning", Rule.STALE_DATA.value, message)
     if not identity.handed_over and not read_clients(home):
         yield Finding("note", "no-client", "no bot can ask yet", "mandate client add NAME")
+    with suppress(MandateError):  # A damaged policy has its own finding.
+        for name, walls in read_policy(home).walls.items():
+            if shown := ", ".join(f"{key} = {value}" for key, value in walls.shown().items()):
+                yield Finding("note", "client-walls", printable(f"client {name} has {shown}"))
     for name, by in read_frozen_clients(home).items():
         message = f"client {name} " + ("has frozen itself" if by == BY_ITSELF else "is frozen")
         yield Finding("warning", "client-frozen", message, f"mandate unfreeze --client {name}")

@@ -12,7 +12,9 @@ from agentkey.policy import POLICY, parse_policy
 from guardian.journal.entries import EventEntry
 from guardian.journal.reading import ledger_path
 from mandate import Walls
+from owner.alerts.settings_watch import SettingsWatch
 from tests.guardian.http.test_posts import Poster, errors
+from tests.owner.audit.rig import entries_of, write_chain
 from tests.support.cli import Cli
 from tests.support.guardians import call
 from tests.support.trading import (
@@ -87,6 +89,40 @@ def test_a_confined_client_touches_only_its_own_orders_and_markets(two, cli):
     assert bot.tries(cancel(owners)) == "success"  # A client with no walls can still do anything.
     found = {finding["code"] for finding in cli.run("audit", "--json").json["findings"]}
     assert found == {"unrecorded-order", "limit-passed"}  # Both for the owner's direct order.
+
+
+def test_a_confined_client_cancels_its_attached_stop_while_the_feed_is_down(two):
+    bot, llm = two
+    bot.venue.control(feeds=False)
+    assert bot.tries(BRACKET, secret=llm) == "filled"
+    (its_stop,) = open_oids(bot)
+    assert bot.tries(cancel(its_stop), secret=llm) == "success"
+
+
+def test_the_audit_finds_a_wall_that_was_not_kept(two, cli, tmp_path):
+    bot, llm = two
+    assert bot.tries(cancel(oid_of(bot.send(place(), secret=llm))), secret=llm) == "success"
+    cli.ok("journal", "--export", path := tmp_path / "journal.jsonl")
+
+    def found(forge):
+        entries = entries_of(path)
+        forge(*[e for e in entries if e["kind"] == "request" and e["client"] == "llm"])
+        forged = write_chain(tmp_path / "forged.jsonl", entries)
+        return cli.run("audit", "--offline", "--journal", forged).text
+
+    assert "but bot placed it" in found(lambda placed, _: placed.update(client="bot"))
+    assert "by another policy" in found(lambda _, cancelled: cancelled["situation"].pop("walls"))
+    frozen = found(lambda _, cancelled: cancelled["situation"].update(client_frozen=True))
+    assert "as if its client was frozen" in frozen
+
+
+def test_taking_a_wall_down_is_alerted_as_a_widening(account):
+    home = account().home
+    home.write(POLICY, b'[clients.bot]\nexits = "own"\nstop-within = 5')
+    watch = SettingsWatch(home)
+    home.write(POLICY, b"[clients.bot]\nstop-within = 6")
+    text = watch.change(is_mandate=False).text
+    assert "exits from own to any for bot" in text and "stop-within from 5% to 6% for bot" in text
 
 
 def test_the_walls_stand_over_the_websocket(two, cli):
@@ -202,6 +238,7 @@ def test_policy_set_and_show_cover_the_walls(account, cli):
     assert "can still close any" in cli.run("policy", "set", "--client", "bot", *both).text
     limits = cli.run("policy", "show", "--client", "bot", "--json").json["limits"]
     assert (limits["exits"]["value"], limits["stop-within"]["value"]) == ("own", "2.5%")
+    assert "client bot has exits = own, stop-within = 2.5%" in cli.run("status").text
     cli.run("policy", "set", "--client", "bot", "--unset", "exits", "--stop-within", "none")
     assert parse_policy((bot.home.path / POLICY).read_text()).walls_of("bot") == Walls()
 
