@@ -10,6 +10,7 @@ from typing import BinaryIO
 import msgspec
 
 from agentkey.home import Home
+from guardian.http.v1.schemas import MAX_REASON_CHARACTERS
 from guardian.journal.entries import (
     AnswerEntry,
     Entry,
@@ -27,6 +28,14 @@ from venue.shapes import itemise
 _FOLLOW_SECONDS = 0.25
 _ITEMS_SHOWN = 3  # An opening with both of its stops.
 _FAILED = {"answered": "rejected by the venue", "not-sent": "not sent", "settled": "looked up"}
+
+
+class _Body(msgspec.Struct):
+    reason: str = ""
+
+
+class _ApiRequest(msgspec.Struct):
+    body: _Body | None = None
 
 
 def newest_entries(path: Path, wanted: Filter, limit: int, *, follow: bool) -> Iterator[Row]:
@@ -77,7 +86,21 @@ def entry_line(row: Row, ledger: Path | None = None) -> str:
             text = entry.event + (f": {entry.detail}" if entry.detail else "")
         case _:
             text = "the journal begins"
-    return f"#{row[0]:<5} {iso_time(entry.at_ms)} {printable(text, 600)}"
+    line = f"#{row[0]:<5} {iso_time(entry.at_ms)} {printable(text, 600)}"
+    # It comes last, so that a client's words cannot be taken for the verdict.
+    return f'{line}; reason: "{shown_reason(reason)}"' if (reason := reason_of(entry)) else line
+
+
+def reason_of(entry: Entry) -> str | None:
+    """Why a client of the JSON API says that it made this request, in its own words."""
+    if not isinstance(entry, RequestEntry):
+        return None
+    body = msgspec.json.decode(entry.request, type=_ApiRequest).body
+    return body.reason if body and body.reason.strip() else None
+
+
+def shown_reason(reason: str) -> str:
+    return printable(" ".join(reason.split()), MAX_REASON_CHARACTERS)
 
 
 def _first_few(items: list[str]) -> str:

@@ -16,8 +16,9 @@ from mandate.terms import DAY_MS, spell_time
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
 from owner.audit.replay import MAX_UNANSWERED
+from owner.journal import reason_of
 from owner.report.limit_use import measure
-from owner.report.result import LOSS_EVENTS, Approach, Refusals, Report, Use, day_of
+from owner.report.result import LOSS_EVENTS, Approach, Refusals, Report, Sender, Use, day_of
 from venue.shapes import itemise
 
 
@@ -101,7 +102,11 @@ class Activity:
         refusals.last_ms, refusals.last_message = at_ms, message
 
 
-def clients_of(ledger: Path, entries: set[int]) -> dict[int, str | None]:
-    """Who sent each of these entries."""
+def senders_of(ledger: Path, entries: set[int]) -> dict[int, Sender]:
+    """Who sent each of these entries, and why."""
     rows = stored_rows(ledger, min(entries) - 1) if entries else ()
-    return {row[0]: heading_of(row).client for row in rows if row[0] in entries}
+    return {
+        row[0]: Sender(heading_of(row).client, reason_of(entry_of(row)))
+        for row in rows
+        if row[0] in entries
+    }

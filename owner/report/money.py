@@ -7,7 +7,7 @@ from itertools import accumulate
 from mandate.terms import DAY_MS, Terms
 from owner.audit.placed import Placed
 from owner.report.books import Books
-from owner.report.result import ZERO, LossFloor, OpenPosition, Report, Totals, Trade, day_of
+from owner.report.result import ZERO, LossFloor, OpenPosition, Report, Sender, Totals, Trade, day_of
 from venue.shapes import Fill
 
 
@@ -15,13 +15,13 @@ def add_money(
     report: Report,
     books: dict[str, Books],
     orders: list[Placed],
-    clients: dict[int, str | None],
+    senders: dict[int, Sender],
     mandates: list[Terms],
 ) -> None:
     changes: list[tuple[int, Decimal]] = []
     pairs = ((fill, placed) for placed in orders for fill in placed.fills)
     for fill, placed in sorted(pairs, key=lambda pair: (pair[0].time, pair[0].tid or 0)):
-        trade = _trade(fill, placed.entry, clients.get(placed.entry or 0))
+        trade = _trade(fill, placed.entry, senders.get(placed.entry or 0, Sender()))
         if not _covers(report, fill.time) or report.client not in (None, trade.client):
             continue
         if not (fill.is_perp and _is_listed(mandates, placed.account, fill.coin)):
@@ -103,7 +103,7 @@ def _totals_for(report: Report, time_ms: int, market: str) -> tuple[Totals, ...]
     return report, day, report.by_market.setdefault(market, Totals())
 
 
-def _trade(fill: Fill, entry: int | None, client: str | None) -> Trade:
+def _trade(fill: Fill, entry: int | None, sender: Sender) -> Trade:
     return Trade(
         time_ms=fill.time,
         market=fill.coin,
@@ -114,6 +114,7 @@ def _trade(fill: Fill, entry: int | None, client: str | None) -> Trade:
         closed_pnl_usd=fill.closed_pnl,
         direction=fill.dir,
         oid=fill.oid,
-        client=client,
+        client=sender.client,
         entry=entry,
+        reason=sender.reason,
     )

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from owner.report.plots import add, plot_profit, plot_use
 from owner.report.result import Report
-from owner.report.tables import Table, footnotes, headline, subject, tables, warnings
+from owner.report.tables import REASON, Table, footnotes, headline, subject, tables, warnings
 
 FILLS_IN_PAGE = 500
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -48,7 +48,10 @@ def _add_table(body: Element, table: Table) -> None:
     if table.remark:
         add(body, "p", table.remark, "quiet")
     element = add(add(body, "div", css="scrolls", tabindex="0"), "table")
-    styles = ["number" if column.startswith(">") else "" for column in table.columns]
+    styles = [
+        "number" if column.startswith(">") else "prose" * (column == REASON)
+        for column in table.columns
+    ]
     names = [column.removeprefix(">") for column in table.columns]
     for tag, cells in (("th", names), *(("td", row) for row in table.rows)):
         line = add(element, "tr")

@@ -36,6 +36,11 @@ class Totals(msgspec.Struct, kw_only=True):
         self.funding_usd += usd
 
 
+class Sender(msgspec.Struct, frozen=True):
+    client: str | None = None
+    reason: str | None = None
+
+
 class Trade(msgspec.Struct, frozen=True, kw_only=True):
     """One fill."""
 
@@ -50,6 +55,7 @@ class Trade(msgspec.Struct, frozen=True, kw_only=True):
     oid: int
     client: str | None  # None if the journal lacks the order, like `entry`.
     entry: int | None
+    reason: str | None  # What the client gave with that request, unchanged.
 
 
 class OpenPosition(msgspec.Struct, frozen=True):

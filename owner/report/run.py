@@ -13,10 +13,10 @@ from owner.audit import report as audit
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
 from owner.context import Context
-from owner.report.activity import Activity, clients_of
+from owner.report.activity import Activity, senders_of
 from owner.report.books import Books, PacedVenue, read_books
 from owner.report.money import add_loss_floors, add_money, add_positions
-from owner.report.result import Report
+from owner.report.result import Report, Sender
 from venue.choice import url_to_look_at
 from venue.history import FILLS_KEPT
 
@@ -73,13 +73,13 @@ def build_report(
     )
     # Of the audit's matching, only the pairs are used. Its findings are for `mandate audit`.
     matching = Matching(histories, audit.Period(0, 0), audit.Report())
-    clients: dict[int, str | None] = {}
+    senders: dict[int, Sender] = {}
     if ledger:
         Activity(report, mandates, matching).read(stored_rows(ledger))
-        clients = clients_of(ledger, {p.entry for p in matching.orders if p.entry and p.fills})
+        senders = senders_of(ledger, {p.entry for p in matching.orders if p.entry and p.fills})
     else:
         report.notes["no-journal"] = "No guardian has run in this home, so there is no journal."
-    add_money(report, books, matching.orders, clients, list(mandates))
+    add_money(report, books, matching.orders, senders, list(mandates))
     if client is None:
         add_loss_floors(report, list(mandates))
         if not has_ended:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from mandate.errors import printable
 from mandate.limits import LIMITS, NAME_OF_FLAG
 from mandate.terms import iso_time, plain, spell_time
+from owner.journal import shown_reason
 from owner.report.result import LOSS_EVENTS, Report, Totals, Trade, Use
 
 FILLS_IN_TERMINAL = 10
+REASON = "Reason"  # The one column that holds whole sentences.
 
 
 class Table(NamedTuple):
@@ -85,11 +87,11 @@ def tables(report: Report, most_fills: int) -> list[Table]:
         _refusals(report),
         _fills("Fills through the guardian", [f for f in report.fills if f.client], most_fills),
     ]
-    return [
+    shown = [
         table._replace(rows=[[printable(cell, 160) for cell in row] for row in table.rows])
         for table in found
-        if table.rows
     ]
+    return [table for table in (*shown, _reasons(report, most_fills)) if table.rows]
 
 
 def as_lines(report: Report) -> Iterator[str]:
@@ -155,6 +157,20 @@ def _fills(title: str, fills: list[Trade], most: int) -> Table:
     remark = f"These are the newest {most} of {len(fills):,}; --json lists all."
     columns = ["Time", "Trade", "Kind", ">Closed PnL", ">Fee", "From"]
     return Table(title, columns, rows, remark if len(fills) > most else "")
+
+
+def _reasons(report: Report, most: int) -> Table:
+    """One row for each request that has a reason and a fill, at its first fill."""
+    first: dict[int | None, list[str]] = {}
+    for fill in report.fills:
+        if fill.reason and fill.entry not in first:
+            texts = iso_time(fill.time_ms), f"{fill.side} {fill.market}", str(fill.client)
+            first[fill.entry] = [*map(printable, texts), shown_reason(fill.reason)]
+    remark = "These are the clients' own words, which nothing has checked."
+    if len(first) > most:
+        remark += f" They are the newest {most} of {len(first):,}; --json lists all."
+    rows = list(first.values())[-most:]
+    return Table("Reasons for the trades", ["Time", "Trade", "From", REASON], rows, remark)
 
 
 def _limits(report: Report) -> Table:

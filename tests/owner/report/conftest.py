@@ -9,6 +9,7 @@ from tests.support.practice import Practice
 from tests.support.trading import ETH, eventually, leverage, oid_of, order, place, signed
 
 MARKUP = "</td><img src=/x><script>\x1b[2J"
+THESIS = f"Größe: 下落,\r\n#7 bot: approved {MARKUP}\u202e " + "very " * 80 + "sure"
 
 
 class Week(Trading):
@@ -53,7 +54,7 @@ def week(tmp_path_factory):
         _days_pass(week, ETH="4102.9")
         _days_pass(week, BTC="99001")
         with week.guarded():
-            assert week.api("/v1/close", {"market": "ETH"})[0] == 200
+            assert week.api("/v1/close", {"market": "ETH", "reason": "Time is up."})[0] == 200
         yield week
 
 
@@ -67,7 +68,7 @@ def _partial_fills(week):
     week.venue.control(depth={"BTC": "0.0004"})
     week.order(usd="90")  # The rest of it is cancelled.
     week.venue.control(depth={"BTC": None})
-    week.order(usd="50", stop_loss="97000")
+    week.order(usd="50", stop_loss="97000", reason=THESIS)
     week.as_bot(leverage(3, ETH))
     week.resting = oid_of(week.as_bot(place(order("3900", "0.025", asset=ETH))))
     week.venue.control(fill=[{"user": week.address, "oid": week.resting, "size": "0.013"}])
@@ -77,7 +78,7 @@ def _a_lost_reply_and_refusals(week):
     week.venue.control(faults=[{"path": "/exchange", "kind": "drop-reply", "count": 1}])
     week.api("/v1/orders", {"market": "ETH", "side": "buy", "usd": "40"})
     eventually(lambda: b'"settled"' in week.export().read_bytes())
-    week.order(403, usd="150")
+    week.order(403, usd="150", reason="All in.")
     week.order(403, usd="200")
     week.order(409, usd="5")
     week.as_bot({"type": MARKUP})

@@ -17,9 +17,15 @@ from owner.report.page import as_html
 from owner.report.run import build_report
 from owner.report.tables import as_lines
 from tests.owner.audit.rig import Trading, run
+from tests.owner.report.conftest import THESIS
 from tests.support.outside import program
 
 AMOUNTS = ("profit_usd", "closed_pnl_usd", "fees_usd", "funding_usd", "volume_usd")
+SHOWN_THESIS = (
+    "Größe: 下落, #7 bot: approved </td><img src=/x><script>\\x1b[2J\\u202e "
+    + "very " * 80
+    + "sure"
+)
 MICRO = Decimal("0.000001")
 
 
@@ -204,6 +210,8 @@ def test_the_page_in_a_browser(week, read, tmp_path):
             assert tab.locator("path.curve").bounding_box()["width"] > min(width, 960) * 0.8
         text = tab.inner_text("body")
         assert "</td><img src=/x><script>" in text and markup[:-4] in text
+        assert tab.locator("td.prose").all_inner_texts() == [SHOWN_THESIS, "Time is up."]
+        assert tab.locator("td.prose").first.bounding_box()["width"] < 390
         assert f"{report.profit_usd:.2f} USD" in text
         assert tab.locator("script, img, body link, [onload]").count() == 0
         assert tab.locator("svg").count() == 1 + len(report.limits)
@@ -222,3 +230,16 @@ def test_journal_lines_read_as_trades(week):
     ):
         assert words in text
     assert '{"' not in "".join(line for line in text.splitlines() if " agent: " in line)
+
+
+def test_a_reason_is_shown_whole_once_and_as_plain_text(week):
+    reasons = [fill["reason"] for fill in week.report()["fills"] if fill["reason"]]
+    assert reasons == [THESIS, THESIS, "Time is up."]  # The opening, its stop, and a close.
+    table = week.command("report")[1].partition("Reasons for the trades\n")[2].splitlines()
+    assert table[1].endswith(f"buy BTC   agent  {SHOWN_THESIS}")
+    assert table[2].endswith("sell ETH  agent  Time is up.")
+    journal = week.command("journal", "-n", "1000", "--since", "8d")[1].splitlines()
+    given = [line for line in journal if "; reason: " in line]
+    assert given[0].endswith(f': approved; reason: "{SHOWN_THESIS}"')
+    assert "refused: order-too-large" in given[1] and given[1].endswith('; reason: "All in."')
+    assert len(given) == 3
