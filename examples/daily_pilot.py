@@ -20,7 +20,7 @@ import tomllib
 from contextlib import closing, suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
-from decimal import Decimal
+from decimal import Context, Decimal
 from itertools import pairwise
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -32,6 +32,8 @@ ATR_DAYS = 14
 DAY_MS = 86_400_000
 BACKOFF_SECONDS = (1, 2, 4)
 MAX_ANSWER_BYTES = 4096
+MAX_CHARTER_CHARACTERS = 65_536
+MAX_REASON_CHARACTERS = 500  # The guardian refuses a longer one.
 PROMPT = """\
 It is {now}. Decide on one trade for today, or on none. {brief}
 Markets, with their daily average true range: {ranges}
@@ -61,6 +63,7 @@ class Charter:
     leverage: int = 3
     ladder: tuple[int, ...] = (1, 1, 2, 3, 5)
     step_atr: Decimal = Decimal("0.5")
+    stop_atr: Decimal | None = None
     target_percent: Decimal = Decimal(10)
     fee_percent: Decimal
     slippage_percent: Decimal
@@ -84,8 +87,11 @@ def is_list(value: Any, kind: type) -> bool:
 
 
 CHARTER_KEYS = {
-    "version": ("1, without quotes", lambda v: v == 1),
-    "model": ('a command as a list, such as ["llm", "-m", "NAME"]', lambda v: is_list(v, str)),
+    "version": ("1, without quotes", lambda v: type(v) is int and v == 1),
+    "model": (
+        'a command as a list, such as ["llm", "-m", "NAME"]',
+        lambda v: is_list(v, str) and "\0" not in "".join(v),
+    ),
     "markets": ('a list such as ["BTC"]', lambda v: is_list(v, str)),
     "brief": ("text", lambda v: type(v) is str),
     "at": (
@@ -97,10 +103,11 @@ CHARTER_KEYS = {
     "stake_percent": between("0.0001", "100"),
     "leverage": between("1", "50", whole=True),
     "ladder": (
-        "a list of up to 20 whole numbers above 0",
-        lambda v: is_list(v, int) and len(v) <= 20 and min(v) > 0,
+        "a list of up to 20 whole numbers from 1 to 1000",
+        lambda v: is_list(v, int) and len(v) <= 20 and 1 <= min(v) <= max(v) <= 1000,
     ),
     "step_atr": between("0.01", "10"),
+    "stop_atr": between("0.01", "100"),
     "target_percent": between("0.01", "100"),
     "fee_percent": between("0", "100"),
     "slippage_percent": between("0", "100"),
@@ -109,13 +116,24 @@ CHARTER_KEYS = {
 }
 
 
+def read_decimal(text: str) -> Decimal:
+    """An exponent too large to hold gives NaN, which is then refused by the name of its key."""
+    return Decimal(text, Context(traps=[]))
+
+
 def read_charter(path: Path) -> Charter:
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"), parse_float=Decimal)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARTER_CHARACTERS + 1)
+        if len(text) > MAX_CHARTER_CHARACTERS:
+            raise Stop(f"{path}: it is longer than {MAX_CHARTER_CHARACTERS} characters")
+        table = tomllib.loads(text, parse_float=read_decimal)
     except UnicodeError:
         raise Stop(f"{path}: save it as UTF-8") from None
-    except (OSError, ValueError) as error:
+    except (OSError, tomllib.TOMLDecodeError) as error:
         raise Stop(f"{path}: {error}") from None
+    except (ValueError, RecursionError):
+        raise Stop(f"{path}: a number has too many digits, or lists are nested too deep") from None
     for key, value in table.items():
         if key not in CHARTER_KEYS:  # A misspelt key would leave its default in force.
             raise Stop(f"{path}: {key} is not one of {', '.join(CHARTER_KEYS)}")
@@ -124,7 +142,9 @@ def read_charter(path: Path) -> Charter:
             raise Stop(f"{path}: {key} must be {expected}")
     if missing := [key for key in CHARTER_KEYS if key not in table and not hasattr(Charter, key)]:
         raise Stop(f"{path}: it lacks {', '.join(missing)}")
-    for key in table.keys() & {f.name for f in fields(Charter) if f.type is Decimal}:
+    for key in table.keys() & {
+        f.name for f in fields(Charter) if f.type in (Decimal, Decimal | None)
+    }:
         table[key] = Decimal(table[key])
     return Charter(**table)
 
@@ -259,18 +279,38 @@ def cost_and_target(charter: Charter, stake: Decimal) -> tuple[Decimal, Decimal]
     return notional * percent / 100, stake * charter.target_percent / 100
 
 
+def as_reason(thesis: str) -> str:
+    text = thesis.encode(errors="replace").decode()  # JSON can spell half a character.
+    return text if len(text) <= MAX_REASON_CHARACTERS else text[: MAX_REASON_CHARACTERS - 3] + "..."
+
+
+def loss_at_stop(orders: list[dict[str, str]]) -> Decimal:
+    """In USD before costs, if every rung fills and the stop then fills at its own price."""
+    rungs = [{name: Decimal(o[name]) for name in ("usd", "price", "stop_loss")} for o in orders]
+    return round(
+        sum((r["usd"] * abs(1 - r["stop_loss"] / r["price"]) for r in rungs), Decimal(0)), 2
+    )
+
+
 def ladder(charter: Charter, trade: Any, stake: Decimal, atr: Decimal) -> list[dict[str, str]]:
-    """Each rung carries a take-profit at which it gains the target."""
+    """Each rung carries a take-profit at which it gains the target, and the ladder's stop-loss."""
     orders, sign = [], 1 if trade["side"] == "buy" else -1
+    shared = {
+        "market": trade["market"],
+        "side": trade["side"],
+        "reason": as_reason(trade["thesis"]),
+    }
+    last = trade["entry"] - sign * (len(charter.ladder) - 1) * charter.step_atr * atr
+    stop = {"stop_loss": last - sign * charter.stop_atr * atr} if charter.stop_atr else {}
     for step, stakes in enumerate(charter.ladder):
         price = trade["entry"] - sign * step * charter.step_atr * atr
         take_profit = price * (1 + sign * charter.target_percent / 100 / stakes / charter.leverage)
-        if min(price, take_profit) <= 0:
+        if min(price, take_profit, *stop.values()) <= 0:
             raise Stop("the ladder would reach a price of zero")
         amounts = {"usd": stake * stakes * charter.leverage, "price": price}
-        amounts["take_profit"] = take_profit
+        amounts |= {"take_profit": take_profit, **stop}
         spelled = {name: f"{amount:.8f}" for name, amount in amounts.items()}
-        orders.append({"market": trade["market"], "side": trade["side"], **spelled})
+        orders.append(shared | spelled)
     return orders
 
 
@@ -330,14 +370,16 @@ def fly(charter: Charter, guardian: Guardian, report: dict[str, Any]) -> str:
     if cost >= target:
         raise Stop(f"costs of {cost:.2f} USD eat the target of {target:.2f} USD")
     orders = ladder(charter, trade, stake, ranges[trade["market"]])
+    if charter.stop_atr:
+        report["loss_at_stop_usd"] = loss_at_stop(orders)
     leverage = {"market": trade["market"], "leverage": charter.leverage}
     guardian.call("/v1/leverage", leverage, f"{key}-leverage")
     require_room(guardian, orders)
     for rung, order in enumerate(orders, 1):
         placed = guardian.call("/v1/orders", order, f"{key}-{rung}")
         report["orders"].append(placed)
-        if error := placed["attached"][0]["error"]:
-            raise Stop(f"rung {rung} has no take-profit: {error}")
+        if missing := [f"{a['kind']} ({a['error']})" for a in placed["attached"] if a["error"]]:
+            raise Stop(f"rung {rung} has no {' or '.join(missing)}")
     return "placed"
 
 

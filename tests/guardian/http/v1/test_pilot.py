@@ -17,6 +17,7 @@ from tests.support.owner import ROOMY
 DAY_MS = 86_400_000
 CHARTER = PROJECT / "examples/charter.toml"
 TRADE = {"side": "buy", "market": "BTC", "entry": 99000, "thesis": "A dip.", "confidence": 0.6}
+ABSURD = ("1e999999", "-1e999999", "1e" + "9" * 30, "1e-" + "9" * 30, "inf", "0x" + "f" * 5000)
 # It saves each prompt and its environment, and gives its answers in turn, the last for ever.
 MODEL = """
 cd "$(dirname "$0")"; echo >> asked; cat > prompt; env > environment
@@ -126,6 +127,39 @@ def test_the_ladder_matches_figures_worked_out_here(pilot, known_candles, side, 
     assert pilot.rig.state()["markets"]["BTC"]["leverage"] == 3
     # 100,080 USD x (2 x 0.045% + 2 x 0.05% + 24 x 0.00125%)
     assert (Decimal(report["cost_usd"]), Decimal(report["target_usd"])) == (Decimal("220.176"), 278)
+
+
+# 8340 x 6600 / 99000 + 8340 x 5500 / 97900 + 16680 x 4400 / 96800 + ... for the buy.
+@pytest.mark.parametrize(
+    ("side", "entry", "stop", "loss"),
+    [("buy", 99_000, "92400", "3615.25"), ("sell", 101_000, "107600", "3367.44")],
+)
+def test_the_stop_loss_closes_the_whole_ladder(pilot, known_candles, side, entry, stop, loss):
+    def account():
+        return pilot.rig.venue.info("clearinghouseState", user=pilot.rig.owner.address)
+
+    report = pilot.run(TRADE | {"side": side, "entry": entry}, stop_atr=1)
+    assert (report["outcome"], report["loss_at_stop_usd"]) == ("placed", loss)
+    assert [order["attached"][1]["trigger_price"] for order in report["orders"]] == [stop] * 5
+    for rung in report["orders"]:
+        pilot.rig.venue.control(marks={"BTC": str(int(rung["price"]) + (side == "sell") * 40 - 20)})
+    (held,) = account()["assetPositions"]
+    assert abs(Decimal(held["position"]["szi"])) == sum(
+        Decimal(o["size"]) for o in report["orders"]
+    )
+    pilot.rig.venue.control(marks={"BTC": str(int(stop) + (side == "sell") * 2 - 1)})
+    assert account()["assetPositions"] == []
+
+
+@pytest.mark.parametrize(
+    ("thesis", "reason"),
+    [("Ein Rückgang.\n<b>", "Ein Rückgang.\n<b>"), ("\ud83d" + "é" * 600, "?" + "é" * 496 + "...")],
+    ids=["whole", "cut"],
+)
+def test_the_thesis_is_journaled_as_each_orders_reason(pilot, thesis, reason):
+    assert pilot.run(TRADE | {"thesis": thesis})["outcome"] == "placed"
+    entries = pilot.rig.ok("GET", "/v1/journal?limit=5")["entries"]
+    assert [entry["request"]["body"]["reason"] for entry in entries] == [reason] * 5
 
 
 # 278 is 0.27777% of 100,080. Fees and slippage take 0.19%, which leaves 70.2 hours of funding.
@@ -318,7 +352,16 @@ def test_a_charter_saved_on_windows_reads_the_same(tmp_path):
         ('"00:30"', '"0.30"', "at must be"),
         ("[1, 1, 2, 3, 5]", "[1, -1]", "ladder must be"),
         ("wait_hours = 24", "", "lacks wait_hours"),
+        *(("2.78", absurd, "stake_percent must be") for absurd in ABSURD),
+        *(("# stop_atr = 1", f"stop_atr = {x}", "stop_atr must be") for x in (0, *ABSURD)),
+        *(("2, 3, 5]", f"{absurd}]", "ladder must be") for absurd in ABSURD),
+        *(("version = 1", f"version = {x}", "version must be") for x in ("true", *ABSURD)),
+        ("2.78", "9" * 5000, "too many digits"),
+        ("2.78", "[" * 5000, "nested too deep"),
+        ("2.78", "9" * 70_000, "longer than"),
+        ('["llm"]', '["llm", "\\u0000"]', "model must be"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_a_wrong_charter_is_refused_by_name(tmp_path, old, new, named):
     (path := tmp_path / "charter.toml").write_text(CHARTER.read_text().replace(old, new))
