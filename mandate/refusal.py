@@ -37,6 +37,7 @@ class Rule(StrEnum):
 
 class Remedy(StrEnum):
     SMALLER_ORDER = "smaller-order"
+    LARGER_ORDER = "larger-order"  # Only the JSON API checks the venue's minimum.
     NEARER_PRICE = "nearer-price"
     LATER = "later"
     LOWER_LEVERAGE = "lower-leverage"
@@ -45,12 +46,18 @@ class Remedy(StrEnum):
     NOTHING = "nothing"
 
 
-class WouldPass(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What gets past the rule that refused. Another rule may still refuse it."""
+class Step(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One thing to change in a refused request."""
 
     remedy: Remedy
     text: str
     value: Decimal | None = None  # The most USD or leverage, the furthest price, or a unix ms.
+
+
+class WouldPass(Step, frozen=True):
+    """What gets past every rule that the request broke. `text` covers `also` too."""
+
+    also: tuple[Step, ...] = ()  # What else must change, if it broke other rules too.
 
 
 NOTHING = WouldPass(Remedy.NOTHING, "nothing")

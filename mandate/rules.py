@@ -1,7 +1,7 @@
 """The rules. Each yields its refusals. `stale_data` refuses for any that lacks a reading."""
 
 from collections.abc import Iterator
-from decimal import ROUND_DOWN, Decimal
+from decimal import ROUND_DOWN, ROUND_UP, Decimal
 from typing import Any
 
 from mandate.actions import CLOID_PREFIX, Place, UpdateLeverage
@@ -14,6 +14,7 @@ from mandate.terms import DAY_MS, plain, spell_time
 from mandate.wall_rules import not_own_exit, stop_required
 
 EXIT_SLIPPAGE_PERCENT = Decimal(25)
+LEAST_ORDER_USD = Decimal(10)  # The venue rejects a smaller order, so no refusal may suggest one.
 Refusals = Iterator[Refused]
 Room = tuple[Decimal, Source, Decimal]  # A daily limit, where it is set, and how much is used.
 
@@ -77,7 +78,7 @@ def loss_limit_reached(case: Case) -> Refusals:
         yield Refused(Rule.LOSS_LIMIT_REACHED, message, source, limit)
     elif loss is not None and loss >= limit:
         message = (
-            f"this key's loss reached {plain(loss)} USD; the limit is {plain(limit)} USD,"
+            f"this key's loss reached {cents(loss)} USD; the limit is {plain(limit)} USD,"
             " and only the owner can raise it"
         )
         yield Refused(Rule.LOSS_LIMIT_REACHED, message, source, limit, loss)
@@ -162,10 +163,8 @@ def order_too_large(case: Case) -> Refusals:
     limit, source = case.limits.narrowest["max_order_usd"]
     for placed in case.openings:
         if (asked := placed.value_usd) is not None and asked > limit:
-            message = f"the order is worth {plain(asked)} USD; the limit is {plain(limit)} USD"
-            yield Refused(
-                Rule.ORDER_TOO_LARGE, message, source, limit, None, asked, _smaller(limit)
-            )
+            message = f"the order is worth {cents(asked)} USD; the limit is {plain(limit)} USD"
+            yield Refused(Rule.ORDER_TOO_LARGE, message, source, limit, None, asked, smaller(limit))
 
 
 def leverage_too_high(case: Case) -> Refusals:
@@ -192,7 +191,7 @@ def position_too_large(case: Case) -> Refusals:
         if placed.market and used + asked > limit:
             what = f"the {'long' if order.is_buy else 'short'} side of {placed.market.name}"
             message = _over(what, used, asked, limit)
-            room = _smaller(limit - used)
+            room = smaller(limit - used)
             yield Refused(Rule.POSITION_TOO_LARGE, message, source, limit, used, asked, room)
 
 
@@ -209,7 +208,7 @@ def total_position_too_large(case: Case) -> Refusals:
         asked = max(value - free, Decimal(0))
         if used + asked > limit:
             message = _over("the total of all markets", used, asked, limit)
-            room = _smaller(limit - used + free) if used <= limit else NOTHING
+            room = smaller(limit - used + free) if used <= limit else NOTHING
             yield Refused(Rule.TOTAL_POSITION_TOO_LARGE, message, source, limit, used, asked, room)
 
 
@@ -234,7 +233,7 @@ def daily_notional_spent(case: Case) -> Refusals:
                 what = "the day's total of filled and open orders"
                 caveat = ", unless open orders still fill the limit; cancelling one frees its part"
             message = _over(what, used, asked, limit)
-            remedy = _smaller(limit - used, otherwise=_tomorrow(case, caveat))
+            remedy = smaller(limit - used, otherwise=_tomorrow(case, caveat))
             yield Refused(Rule.DAILY_NOTIONAL_SPENT, message, source, limit, used, asked, remedy)
 
 
@@ -267,9 +266,9 @@ def daily_loss_reached(case: Case) -> Refusals:
     limit, source = case.limits.narrowest["max_daily_loss_usd"]
     loss = case.situation.loss_usd
     if case.openings and limit is not None and loss is not None and loss >= limit:
-        what, caveat = f"today's loss reached {plain(loss)} USD", ""
+        what, caveat = f"today's loss reached {cents(loss)} USD", ""
         if case.limits.format == 1:
-            what = f"the account is down {plain(loss)} USD"
+            what = f"the account is down {cents(loss)} USD"
             # Open positions' losses carry over midnight, so we cannot say that it would pass
             # tomorrow.
             caveat = ", unless open positions are still down that much"
@@ -316,15 +315,20 @@ def state_unreadable(case: Case) -> Refusals:
 
 def _over(what: str, used: Decimal, asked: Decimal, limit: Decimal) -> str:
     return (
-        f"{what} stands at {plain(used)} USD and this adds {plain(asked)} USD;"
+        f"{what} stands at {cents(used)} USD and this adds {cents(asked)} USD;"
         f" the limit is {plain(limit)} USD"
     )
 
 
-def _smaller(room_usd: Decimal, otherwise: WouldPass = NOTHING) -> WouldPass:
+def cents(usd: Decimal) -> str:
+    """Rounded up, so that an amount over a limit never reads as equal to it."""
+    return f"{usd.quantize(Decimal('0.01'), ROUND_UP):f}".removesuffix(".00")
+
+
+def smaller(room_usd: Decimal, otherwise: WouldPass = NOTHING) -> WouldPass:
     room = room_usd.quantize(Decimal("0.01"), ROUND_DOWN)
-    text = f"an order worth {plain(room)} USD at most"
-    return WouldPass(Remedy.SMALLER_ORDER, text, room) if room > 0 else otherwise
+    text = f"an order worth {cents(room)} USD at most"
+    return WouldPass(Remedy.SMALLER_ORDER, text, room) if room >= LEAST_ORDER_USD else otherwise
 
 
 def _resent(how: str) -> WouldPass:

@@ -8,9 +8,10 @@ import mandate.rules as rules
 from mandate.actions import Action, Place, without_free_builder
 from mandate.case import Case
 from mandate.errors import MandateError
-from mandate.refusal import Refused, Remedy, Rule, WouldPass
+from mandate.refusal import Refused
 from mandate.situation import Situation
 from mandate.verification import Mandate
+from mandate.way_out import way_out
 
 # An audit replays each journal entry by the version that judged it. To change what a rule decides,
 # raise this number, and keep the old decision for a lower `Case.version`.
@@ -18,7 +19,6 @@ from mandate.verification import Mandate
 # Version 3 drops a builder whose fee is 0, and widens the band on triggers that are exits.
 RULES_VERSION = 3
 ACTION_LIFE_MS = 10_000
-_ABOUT_THE_REQUEST = (Rule.BAD_NONCE, Rule.REQUEST_EXPIRED, Rule.RESERVED_CLOID)
 _EXACT = Context(prec=80)  # The caller's own decimal context must not round a limit away.
 
 
@@ -49,7 +49,7 @@ def judge(
         case = Case(action, vault_address, mandate, situation, version)
         for rule in rules.FOR_EXITS if case.is_exit else rules.FOR_OPENINGS:
             if refusal := next(rule(case), None):
-                return _with_way_out(refusal, case)
+                return msgspec.structs.replace(refusal, would_pass=way_out(case))
         if isinstance(action, Place) and not rules.builder_allowed(case):
             action = msgspec.structs.replace(action, builder=None)  # Only an exit gets here.
         terms = mandate.terms
@@ -74,12 +74,3 @@ def _expiry_ms(case: Case) -> int | None:
     elif situation.clock_error_ms is not None:  # A clock that is behind must not expire an exit.
         ends.append(end_ms + situation.clock_error_ms)
     return min(filter(None, ends), default=None)
-
-
-def _with_way_out(refusal: Refused, case: Case) -> Refused:
-    """Tells a caller that is only trying to close a position how to do so."""
-    hopeless = refusal.rule in (*_ABOUT_THE_REQUEST, Rule.WRONG_ACCOUNT, Rule.PRICE_TOO_FAR)
-    if hopeless or not case.openings or not all(map(case.would_only_reduce, case.openings)):
-        return refusal
-    as_exit = WouldPass(Remedy.REDUCE_ONLY, "the same order as reduce-only")
-    return msgspec.structs.replace(refusal, would_pass=as_exit)
