@@ -94,13 +94,17 @@ class OwnerSettings:
         local = self.policy.account, self.policy.of_client(client)
         return layers_of(self.mandate.terms, *local, self.policy.walls_of(client))
 
-    def freeze_self(self, client: str) -> None:
+    def freeze_self(self, client: str, reason: str = "") -> None:
+        is_new = client not in self.frozen_clients  # Repeats must not fill the journal.
         with suppress(MandateError, OSError):
             freeze_client(self._home, client, BY_ITSELF)
         self.refresh()
         if client not in self.frozen_clients:
             hint = "stop trading, and tell the owner"
             raise MandateError(Rule.STATE_UNREADABLE, "the freeze could not be saved", hint)
+        if is_new and reason:
+            now_ms = self._clock.now_ms()
+            self._ledger.append_event(now_ms, "reason-for-freezing", f"{client}: {reason}")
 
     def adopt(self, mandate: Mandate) -> None:
         """Takes up a mandate for another agent. Only a rotation, which has that key, does so."""

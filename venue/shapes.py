@@ -45,6 +45,8 @@ class Meta(_Shape, frozen=True):
 
 class AssetContext(_Shape, frozen=True):
     mark_px: Decimal | None = None
+    funding: Decimal | None = None  # The rate for one hour.
+    prev_day_px: Decimal | None = None
 
 
 class LeverageSetting(_Shape, frozen=True):
@@ -118,6 +120,13 @@ class VenueOrder(_Shape, frozen=True):
     reduce_only: bool = False
     is_trigger: bool = False
     trigger_px: Decimal | None = None
+    order_type: str = ""  # Such as "Stop Market". The feed leaves it out.
+
+    @property
+    def tpsl(self) -> Literal["tp", "sl"] | None:
+        if self.order_type.startswith("Take Profit"):
+            return "tp"
+        return "sl" if self.order_type.startswith("Stop") else None
 
 
 class OrderUpdate(_Shape, frozen=True):

@@ -7,7 +7,7 @@ is dated after that fill.
 
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Self
+from typing import Literal, Self
 
 from guardian.journal.entries import RequestEntry
 from mandate.actions import CLOID_PREFIX, Place, orders_of
@@ -27,6 +27,7 @@ class CountedOrder:
     reduce_only: bool
     cloid: str | None
     since_ms: int
+    tpsl: Literal["tp", "sl"] | None = None  # Whether a trigger takes a profit or stops a loss.
     oid: int | None = None  # None until the venue has named it.
     # These four are set if the order went through this guardian.
     client: str | None = None
@@ -61,6 +62,7 @@ class CountedOrder:
             reduce_only=order.reduce_only,
             cloid=order.cloid,
             since_ms=entry.at_ms,
+            tpsl=order.kind.trigger.tpsl if order.kind.trigger else None,
             client=entry.client,
             place=(seq, index),
             expires_ms=entry.expires_after_ms,
@@ -81,6 +83,7 @@ class CountedOrder:
             reduce_only=order.reduce_only,
             cloid=order.cloid,
             since_ms=order.timestamp,
+            tpsl=order.tpsl,
             left=size,
             most=size,
         )

@@ -48,7 +48,7 @@ class AccountFeeds(Feed):
         elif channel in (*_EVENTS, "activeAssetCtx"):
             push = msgspec.json.decode(data, type=_Push)
             if push.ctx:
-                account.take_mark(push.coin, push.ctx.mark_px, at)
+                account.take_context(push.coin, push.ctx, at)
             if fills := push.fills + [piece.fill for piece in push.twap_slice_fills]:
                 account.take_fills(fills)
             if push.clearinghouse_states:

@@ -146,7 +146,7 @@ class OpenOrders:
                 order.has_filled(order.size - found.sz, self._clock.now_ms() + MAX_LAG_MS)
             # The feed does not say whether an order is a trigger or reduce-only.
             if found.is_trigger:
-                order.trigger_price = found.trigger_px
+                order.trigger_price, order.tpsl = found.trigger_px, found.tpsl or order.tpsl
             order.reduce_only = order.reduce_only or found.reduce_only
         for oid, order in self.live.items():
             if oid not in listed and dex_of(order.coin) == dex:

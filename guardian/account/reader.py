@@ -132,7 +132,7 @@ class Reader:
             "metaAndAssetCtxs", tuple[Meta, list[AssetContext]], dex=dex
         )
         for listing, context in zip(meta.universe, contexts, strict=False):
-            self.account.take_mark(listing.name, context.mark_px, asked_at)
+            self.account.take_context(listing.name, context, asked_at)
 
     async def _leverage(self, coin: str, asked_at: float) -> None:
         user = self.account.address

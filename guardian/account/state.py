@@ -13,11 +13,12 @@ from mandate.markets import Markets, dex_of
 from mandate.situation import Exposure, Leverage, MarketReading, RestingOrder
 from mandate.terms import DAY_MS
 from venue.catalog import Catalog, Perp
-from venue.shapes import AccountState, Fill, LeverageSetting, Position
+from venue.shapes import AccountState, AssetContext, Fill, LeverageSetting, Position
 
 
 class Kind(StrEnum):
     MARK = "mark"  # Of a market.
+    CONTEXT = "funding rate"  # Of a market. It comes with the marks, and no limit depends on it.
     LEVERAGE = "leverage"  # Of a market.
     POSITIONS = "positions"  # Of a dex.
     ORDERS = "open orders"  # Of a dex.
@@ -33,6 +34,7 @@ class Kind(StrEnum):
 
 MAX_AGE_SECONDS = {
     Kind.MARK: 15,
+    Kind.CONTEXT: 60,
     Kind.LEVERAGE: 120,
     Kind.POSITIONS: 15,
     Kind.ORDERS: 60,
@@ -64,6 +66,7 @@ class Account:
         self.on_gap: Callable[[Gap], None] = lambda gap: None
         self.on_reading: Callable[[], None] = lambda: None
         self._marks: dict[str, Decimal] = {}
+        self._contexts: dict[str, AssetContext] = {}
         self._leverages_sent: dict[str, tuple[Leverage, float]] = {}
         self._read_at: dict[tuple[Kind, str], float] = {}
 
@@ -84,6 +87,14 @@ class Account:
     def take_mark(self, coin: str, mark: Decimal | None, at: float) -> None:
         if mark is not None and mark > 0 and self._is_news(Kind.MARK, coin, at):
             self._marks[coin] = mark
+
+    def take_context(self, coin: str, context: AssetContext, at: float) -> None:
+        self.take_mark(coin, context.mark_px, at)
+        if self._is_news(Kind.CONTEXT, coin, at):
+            self._contexts[coin] = context
+
+    def context(self, coin: str) -> AssetContext | None:
+        return self._contexts[coin] if self.is_fresh(Kind.CONTEXT, coin) else None
 
     def take_leverage(self, coin: str, setting: LeverageSetting, at: float) -> None:
         if self._is_news(Kind.LEVERAGE, coin, at):

@@ -21,7 +21,7 @@ class Access:
     submit: Callable[[Request], Awaitable[Record]]
     preview: Callable[[Request], Awaitable[RequestEntry]]
     # Freezes this client until the owner lifts it. Raises `MandateError` unless that is on disk.
-    freeze_self: Callable[[str], None]
+    freeze_self: Callable[[str, str], None]  # The second argument is its reason, for the journal.
     # Read-only views. A name passed to one of them is a client's name.
     terms: Callable[[], Terms]
     limits: Callable[[str], Layers]
