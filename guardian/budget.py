@@ -30,6 +30,7 @@ class Use(Enum):
     OWN_READS = "the guardian's reads"
     CLIENT_READS = "clients' reads"  # They are unsigned, so all of them are one party.
     ALERT_READS = "the reads of the alerts process"
+    KEEPING_WARM = "keeping a connection open for exits"
     RESENDS = "resends"
     EARLIER_RUN = "an earlier run"  # The venue's minute does not begin again at a restart.
 

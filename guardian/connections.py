@@ -1,15 +1,22 @@
 """Connections to the venue. Each use has its own, so that no read can hold up an exit."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import aiohttp
+import msgspec
 
 from guardian.budget import Budget, Use
 from guardian.host import Host
 from venue.client import Venue
 from venue.weights import info_weight
+
+WARM_SECONDS = 10  # aiohttp closes a connection that has been idle for 15 s.
+_LIGHTEST_QUERY = "exchangeStatus"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,3 +48,14 @@ async def connect(
             clients=await venue(before_read=partial(budget.pay_for_read, Use.CLIENT_READS)),
             queries=await venue(),
         )
+
+
+async def keep_warm(actions: Venue, budget: Budget) -> None:
+    """Keeps a connection for actions open, so that an exit need not wait for TCP and TLS."""
+    query = msgspec.json.encode({"type": _LIGHTEST_QUERY})
+    while True:
+        if budget.take(Use.KEEPING_WARM, info_weight(_LIGHTEST_QUERY)):
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with asyncio.timeout(actions.timeout_seconds):
+                    await actions.post("/info", query)
+        await asyncio.sleep(WARM_SECONDS)

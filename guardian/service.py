@@ -20,12 +20,14 @@ from guardian.budget import VENUE_MINUTE_SECONDS, Budget, Use
 from guardian.clock import VenueClock
 from guardian.closing import Closing
 from guardian.commands import Commands
-from guardian.connections import connect
+from guardian.connections import connect, keep_warm
 from guardian.host import THIS_COMPUTER, Host
 from guardian.http import server
 from guardian.http.access import Access
 from guardian.http.address import LOOPBACK, Address
+from guardian.http.client_feeds import ClientFeeds
 from guardian.http.exit_reads import ExitReads
+from guardian.http.local_answers import LocalAnswers
 from guardian.http.posts import Posts
 from guardian.http.proxy import Proxy
 from guardian.http.signers import Signers
@@ -46,6 +48,7 @@ from mandate.errors import MandateError
 from mandate.refusal import Rule
 from venue.account import read_state
 from venue.client import Venue
+from venue.urls import is_loopback
 
 log = logging.getLogger(__name__)
 SEND_SECONDS = 5
@@ -66,6 +69,7 @@ class Options:
     requests_per_minute: int | None
     set_leverage: bool = False
     new_ledger: bool = False
+    local_answers: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +147,8 @@ async def run_guardian(
         supervisor.start("watching the loss", losses.watch)
         supervisor.start("saving the account", checkpoint.run)
         supervisor.start("writing the ledger", ledger.keep_flushing)
+        if not is_loopback(options.venue_url):
+            supervisor.start("keeping a connection open", partial(keep_warm, venue.actions, budget))
 
         access = Access(
             client_with_address=settings.client_with_address,
@@ -165,9 +171,13 @@ async def run_guardian(
         )
         exit_reads = ExitReads(venue.reads, budget, account, supervisor)
         signers = Signers(account.address, settings.client_with_address)
-        proxy = Proxy(venue.queries, budget, exit_reads, signers)
+        feeds = ClientFeeds(venue.clients, account, supervisor)
+        local = LocalAnswers(feeds, account, last_nonce=lambda: ledger.fact("nonce") or 0)
+        proxy = Proxy(
+            venue.queries, budget, exit_reads, signers, local if options.local_answers else None
+        )
         posts = Posts(access, proxy, supervisor)
-        websockets = Websockets(venue.clients, account, supervisor, posts, signers)
+        websockets = Websockets(feeds, posts, signers)
         url = await enter(
             server.serving(
                 host.listen,

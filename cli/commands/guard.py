@@ -57,6 +57,12 @@ _BEYOND_LOOPBACK = (
     show_default=True,
     help="Requests a minute for each client of /v1, exits apart; 0 for no limit.",
 )
+@click.option(
+    "--local-answers/--no-local-answers",
+    default=True,
+    show_default=True,
+    help="Answer bots' queries for mids (3 s old at most) and positions (6 s) from the feeds.",
+)
 @with_context
 def guard(
     context: Context,

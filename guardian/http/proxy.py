@@ -1,7 +1,6 @@
-"""`/info`, passed on to the venue within the clients' share of the budget."""
+"""`/info`, answered from the feeds, or by the venue within the clients' share of the budget."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
 import aiohttp
@@ -10,6 +9,7 @@ from aiohttp import web
 
 from guardian.budget import Budget, Use
 from guardian.http.exit_reads import ExitReads, Reply
+from guardian.http.local_answers import LocalAnswers
 from guardian.http.port import GROUP
 from guardian.http.signers import Signers
 from mandate.errors import MandateError
@@ -20,6 +20,8 @@ from venue.weights import ROWS_PER_WEIGHT, info_weight
 MAX_QUERY_BYTES = 16 * 1024
 MAX_WAITING_QUERIES = 64  # As many as it has connections, so none waits for another.
 _PAUSE_AFTER_429_SECONDS = 10
+AGE_HEADER = "X-Mandate-Age-Ms"  # Only a local answer has it.
+_AGE_MS = web.RequestKey("age_ms", int)
 
 
 def refusal(status: int, code: str, message: str) -> Reply:
@@ -33,22 +35,27 @@ def response(reply: Reply) -> web.Response:
 
 class Proxy:
     def __init__(
-        self, venue: Venue, budget: Budget, exit_reads: ExitReads, signers: Signers
+        self,
+        venue: Venue,
+        budget: Budget,
+        exit_reads: ExitReads,
+        signers: Signers,
+        local: LocalAnswers | None,
     ) -> None:
         """`venue` has connections of its own, so a flood here cannot keep an exit waiting."""
         self._venue, self._budget, self._exit_reads = venue, budget, exit_reads
-        self._signers = signers
+        self._signers, self._local = signers, local
         self._waiting = 0
         self._paused_until = 0.0
         self._one_heavy_query = asyncio.Lock()  # Their weight is known only from the answer.
 
     async def info(self, request: web.Request) -> web.Response:
-        def note_lane(lane: str) -> None:
-            request[GROUP] = lane
+        answered = response(await self.answer(await request.read(), request))
+        if _AGE_MS in request:
+            answered.headers[AGE_HEADER] = str(request[_AGE_MS])
+        return answered
 
-        return response(await self.answer(await request.read(), note_lane))
-
-    async def answer(self, body: bytes, note_lane: Callable[[str], None] = lambda _: None) -> Reply:
+    async def answer(self, body: bytes, request: web.Request | None = None) -> Reply:
         """The status and body for a query that came by HTTP or over a websocket."""
         try:
             query = load_json(body, "the query", MAX_QUERY_BYTES)
@@ -57,10 +64,15 @@ class Proxy:
         if not isinstance(query, dict) or not isinstance(query.get("type"), str):
             return refusal(422, "malformed", "a query is an object with a type")
         query = self._signers.about_account(query)
+        if self._local and (local := self._local.answer(query)):
+            if request is not None:
+                request[_AGE_MS] = local.age_ms
+            return 200, local.body
         try:
             reply = await self._in_turn(query["type"], msgspec.json.encode(query))
             if reply[0] == 429 and (needed := self._exit_reads.recognise(query)):
-                note_lane(needed[0])
+                if request is not None:
+                    request[GROUP] = needed[0]
                 return await self._exit_reads.read(*needed) or reply
         except (aiohttp.ClientError, TimeoutError) as error:
             return refusal(502, "venue-unreachable", why_not_connected(error))

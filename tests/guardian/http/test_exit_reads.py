@@ -18,7 +18,7 @@ def bot(account):
     """It holds BTC, and its order `bot.oid` rests in ETH."""
     bot = account()
     bot.venue.control(budget=1200)
-    assert bot.start(weight_per_minute=1200).tries(LONG) == "filled"
+    assert bot.start(weight_per_minute=1200, local_answers=False).tries(LONG) == "filled"
     bot.oid = oid_of(bot.send(place(order("3900", "0.01", asset=ETH))))
     assert bot.api("/v1/state")["positions"]
     return bot

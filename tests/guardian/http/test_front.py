@@ -137,7 +137,7 @@ def test_a_flood_of_queries_cannot_starve_an_exit(account, kind):
 
 
 def test_a_flood_of_an_exits_own_queries_shares_the_reserve(account):
-    bot = account().start(weight_per_minute=1200)
+    bot = account().start(weight_per_minute=1200, local_answers=False)
     with ThreadPoolExecutor(100) as pool:
         asking = [
             pool.submit(call, bot.url, "POST", "/info", {"type": "allMids"}) for _ in range(600)

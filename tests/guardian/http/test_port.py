@@ -25,7 +25,7 @@ def test_an_exit_passes_more_connections_than_the_guardian_has_descriptors(accou
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
     bot = account()
-    flags = ("--venue-url", bot.venue.url, "--set-leverage")
+    flags = ("--venue-url", bot.venue.url, "--set-leverage", "--no-local-answers")
     with (
         guardian_process(bot.home, *flags, preexec_fn=few_descriptors) as guardian,
         ExitStack() as held,

@@ -135,8 +135,7 @@ def test_every_action_may_be_sent_with_sorted_keys(bot):
     assert outcome(send(cancel(oid_of(send(place(stop("95000", "90000"))))))) == "success"
     builder = {"b": "0x" + "11" * 20, "f": 10}
     assert outcome(send(place(builder=builder))) == "fee-not-allowed"
-    free = place(builder=builder | {"f": 0})
-    assert outcome(send(free)) == bot.tries(free) != "unknown-client"
+    assert outcome(send(place(builder=builder | {"f": 0}))) == "resting"
     tampered = sort_keys(bot.request(place()))
     tampered["action"]["orders"][0]["s"] = "0.0009"
     assert outcome(bot.post(tampered)) == "unknown-client"

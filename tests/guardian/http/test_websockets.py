@@ -9,7 +9,7 @@ import ccxt.pro
 import pytest
 import websocket
 
-from guardian.http import websockets
+from guardian.http import client_feeds, websockets
 from tests.support.owner import Owner
 from tests.support.trading import CLOSE, LONG, place
 
@@ -117,7 +117,7 @@ def test_an_odd_spelling_neither_ends_anothers_subscription_nor_harms_the_guardi
 
 
 def test_a_flood_of_subscriptions_gives_way_to_others(bot, connect, monkeypatch):
-    monkeypatch.setattr(websockets, "MAIN_FEED_SUBSCRIPTIONS", 12)
+    monkeypatch.setattr(client_feeds, "MAIN_FEED_SUBSCRIPTIONS", 12)
     monkeypatch.setattr(websockets, "MAX_SUBSCRIPTIONS_PER_SOCKET", 4)
     earlier = connect()
     earlier.subscribe("allMids")
