@@ -14,6 +14,7 @@ SECTIONS = {
     "Try it": {
         "demo": ("helpers", "Run the whole story offline, in a temporary home."),
         "practice": ("helpers", "Run a stand-in for Hyperliquid Testnet."),
+        "conformance": ("conformance", "Check on Testnet what we assume of the venue."),
     },
     "The key and its mandate": {
         "pair": ("ceremonies", "Learn the wallet's account from its sync code."),
@@ -66,7 +67,7 @@ class _LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{name:<10}", line) for name, (_, line) in section.items()])
+                formatter.write_dl([(f"{name:<11}", line) for name, (_, line) in section.items()])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
         from click.shell_completion import CompletionItem

@@ -1,0 +1,1 @@
+"""Checks what the guardian assumes of the venue, with a throwaway account on Testnet."""
