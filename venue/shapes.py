@@ -49,6 +49,23 @@ class AssetContext(_Shape, frozen=True):
     prev_day_px: Decimal | None = None
 
 
+class Level(_Shape, frozen=True):
+    px: Decimal
+
+
+class Book(_Shape, frozen=True):
+    levels: tuple[list[Level], list[Level]]  # Bids and asks, the best first.
+
+
+class VenueCandle(_Shape, frozen=True):
+    t: UnixMs
+    o: Decimal
+    h: Decimal
+    low: Decimal = msgspec.field(name="l")
+    c: Decimal
+    v: Decimal
+
+
 class LeverageSetting(_Shape, frozen=True):
     type: Literal["cross", "isolated"]
     value: int

@@ -80,7 +80,7 @@ async def serving(
     app.router.add_post("/exchange", post_exchange)
     app.router.add_post("/info", proxy.info)
     app.router.add_get("/ws", websockets.serve)
-    add_routes(app, access, lookups, requests_per_minute)
+    add_routes(app, access, lookups, proxy.answer, requests_per_minute)
     app.on_shutdown.append(websockets.close_all)
     runner = web.AppRunner(
         app, access_log=None, logger=log, shutdown_timeout=10, auto_decompress=False

@@ -10,6 +10,11 @@ from guardian.http.v1.schemas import Mode, Side
 from mandate.narrowing import Source
 from mandate.refusal import Rule, WouldPass
 
+OrderKind = Literal["limit", "stop_loss", "take_profit", "trigger"]
+Warnings = Annotated[list[str], Meta(description="Read these before you go on.")]
+Outcome = Annotated[Literal["done", "partial"], Meta(description="If partial, see `warnings`.")]
+Cancelled = Annotated[list[int | str], Meta(description="The oid or cloid of each.")]
+
 
 class Problem(msgspec.Struct, kw_only=True):
     code: str
@@ -74,16 +79,27 @@ class PositionView(msgspec.Struct):
     liquidation_price: Decimal | None
 
 
-class OrderView(msgspec.Struct, kw_only=True):
+class OpenOrder(msgspec.Struct, kw_only=True):
     status: Annotated[str, Meta(description="The venue's word: open, filled, canceled, ...")]
     market: str
+    kind: Annotated[OrderKind, Meta(description="`trigger` is a stop whose kind is not known yet.")]
+    client: Annotated[str | None, Meta(description="Null unless it went through this guardian.")]
     side: Side
     price: Decimal
     size: Annotated[Decimal, Meta(description="What is left of it.")]
+    whole_position: Annotated[bool, Meta(description="Whether its size follows the position's.")]
     trigger_price: Decimal | None
     reduce_only: bool
     oid: int
     cloid: str | None
+
+
+Resting = Annotated[list[OpenOrder], Meta(description="All that rests in this market afterwards.")]
+
+
+class OrderView(OpenOrder, kw_only=True):
+    filled_size: Decimal
+    average_price: Annotated[Decimal | None, Meta(description="Null until its fills are known.")]
 
 
 class State(msgspec.Struct, kw_only=True):
@@ -105,7 +121,7 @@ class State(msgspec.Struct, kw_only=True):
         Meta(description="Since this key began, in its markets. Null with no reading."),
     ]
     positions: list[PositionView]
-    open_orders: list[OrderView]
+    open_orders: list[OpenOrder]
     markets: dict[str, MarketView]
 
 
@@ -129,6 +145,75 @@ class OrderResult(msgspec.Struct, kw_only=True):
     filled_size: str | None
     average_price: str | None
     attached: list[Attached]
+    warnings: Warnings = []
+
+
+class CloseResult(OrderResult, kw_only=True):
+    resting: Resting
+
+
+class StopsResult(msgspec.Struct, kw_only=True):
+    status: Outcome
+    sent: bool = True
+    market: str
+    stops: list[Attached]
+    cancelled: Cancelled
+    resting: Resting
+    warnings: Warnings
+
+
+class CancelResult(msgspec.Struct, kw_only=True):
+    status: Outcome
+    sent: bool
+    cancelled: Cancelled
+    warnings: Warnings
+
+
+class Frozen(msgspec.Struct):
+    status: Literal["frozen"]
+    client: str
+
+
+class Candle(msgspec.Struct):
+    at: Annotated[str, Meta(description="When it began.")]
+    open: Decimal
+    high: Decimal
+    low: Decimal
+    close: Decimal
+    volume: Annotated[Decimal, Meta(description="In coins.")]
+
+
+class Market(msgspec.Struct, kw_only=True):
+    market: str
+    now: str
+    allowed: Annotated[bool, Meta(description="Whether it is among the caller's markets.")]
+    mark: Decimal
+    bid: Decimal | None
+    ask: Decimal | None
+    funding_percent_per_hour: Annotated[Decimal | None, Meta(description="Longs pay if above 0.")]
+    change_24h_percent: Decimal | None
+    lot: Annotated[Decimal, Meta(description="Sizes are rounded down to a multiple of this.")]
+    least_order_usd: Annotated[Decimal, Meta(description="For a market order, on either side.")]
+    least_order_size: Decimal
+    candles: Annotated[list[Candle], Meta(description="Oldest first. The last is under way.")]
+    warnings: Warnings
+
+
+class FillView(msgspec.Struct, kw_only=True):
+    at: str
+    market: str
+    side: Side
+    size: Decimal
+    price: Decimal
+    fee_usd: Decimal
+    closed_pnl_usd: Annotated[Decimal, Meta(description="Before the fee.")]
+    oid: int
+    cloid: str | None
+
+
+class FillsPage(msgspec.Struct):
+    fills: Annotated[list[FillView], Meta(description="Newest first.")]
+    more: Annotated[bool, Meta(description="Whether older fills in these hours may be left out.")]
 
 
 class Done(msgspec.Struct):

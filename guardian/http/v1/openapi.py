@@ -7,9 +7,15 @@ from typing import Any
 import msgspec
 
 from guardian.http.v1.answers import Failure
+from guardian.http.v1.call import REPLAYED
 from guardian.http.v1.results import STATUSES
 from guardian.http.v1.schemas import IdempotencyKey
 from guardian.http.v1.table import ROUTES, Route
+
+_REPLAYED_HEADER = {
+    "description": "Present if this repeats an earlier Idempotency-Key, and so placed nothing.",
+    "schema": {"const": "true"},
+}
 
 
 @cache
@@ -31,7 +37,7 @@ def openapi_document() -> dict[str, Any]:
         }
         # The HTTP parser itself answers a line over 8 KiB, or a request that is not HTTP.
         failures["400"]["content"]["text/plain"] = {"schema": {"type": "string"}}
-        operation = paths.setdefault(route.path, {})[route.method.lower()] = {
+        operation: dict[str, Any] = {
             "operationId": route.handler.__name__,
             "summary": route.summary,
             "security": [{"client": []}, *([] if route.needs_token else [{}])],
@@ -39,9 +45,13 @@ def openapi_document() -> dict[str, Any]:
             "responses": {"200": {"description": "OK", "content": content(route.result)}}
             | failures,
         }
+        paths.setdefault(route.path, {})[route.method.lower()] = operation
+        if route.key:
+            operation["responses"]["200"]["headers"] = {REPLAYED: _REPLAYED_HEADER}
         if route.body:
             operation["requestBody"] = {"required": True, "content": content(route.body)}
     components["OrderRequest"]["oneOf"] = [{"required": ["size"]}, {"required": ["usd"]}]
+    components["StopsRequest"]["anyOf"] = [{"required": [n]} for n in ("stop_loss", "take_profit")]
     return {
         "openapi": "3.1.0",
         "info": {"title": "agent-mandate guardian", "version": "1", "description": "See /manual."},

@@ -3,10 +3,12 @@
 from decimal import Decimal
 from typing import Any
 
+from msgspec.structs import replace
+
 from guardian.http.v1.answers import Attached, OrderResult, Problem
 from guardian.journal.entries import RequestEntry
 from guardian.request import NEVER_ARRIVED, Record
-from mandate.actions import assets_of, orders_of
+from mandate.actions import Order, assets_of, orders_of
 from mandate.errors import MandateError, printable
 from mandate.refusal import Refused, Remedy, Rule, WouldPass
 from mandate.terms import plain
@@ -30,6 +32,7 @@ STATUSES = sorted({*_STATUS.values(), 409})
 
 class ApiError(Exception):
     def __init__(self, problem: Problem) -> None:
+        super().__init__(f"{problem.code}: {problem.message}")
         self.problem = problem
         self.status = _STATUS.get(problem.code, 409)
 
@@ -57,9 +60,28 @@ def from_refusal(refused: Refused) -> ApiError:
         source=refused.source,
         used=tidy(refused.used),
         asked=tidy(refused.asked),
-        would_pass=WouldPass(way.remedy, way.text, tidy(way.value)),
+        would_pass=_tidy_way(way),
     )
     return ApiError(problem)
+
+
+def with_way_out(error: ApiError, way: WouldPass) -> ApiError:
+    error.problem.hint, error.problem.would_pass = f"what would pass: {way.text}", _tidy_way(way)
+    return error
+
+
+def rejection(status: Any, hint: str = "nothing changed; read the state again") -> ApiError:
+    message = f"the venue says: {error_text(status)}"
+    return from_error(MandateError("venue-rejected", message, hint), sent=True)
+
+
+def error_text(status: Any) -> str | None:
+    return printable(str(status["error"])) if is_error(status) else None
+
+
+def _tidy_way(way: WouldPass) -> WouldPass:
+    also = tuple(replace(step, value=tidy(step.value)) for step in way.also)
+    return replace(way, value=tidy(way.value), also=also)
 
 
 def tidy(number: Any) -> Any:
@@ -68,6 +90,13 @@ def tidy(number: Any) -> Any:
 
 def statuses_of(record: Record) -> list[Any]:
     """The venue's status for each item. Raises unless the first was accepted."""
+    if is_error((statuses := each_status(record))[0]):
+        raise rejection(statuses[0])
+    return statuses
+
+
+def each_status(record: Record) -> list[Any]:
+    """The venue's status for each item. Raises if the venue is not known to have answered."""
     if record.request.refused:
         raise from_refusal(record.request.refused)
     answer, outcome = record.reply(), record.answer.outcome if record.answer else "unknown"
@@ -81,12 +110,7 @@ def statuses_of(record: Record) -> list[Any]:
         code, _, message = str(answer.response).partition(": ")
         error = MandateError(code, message, "try again later, with a new Idempotency-Key")
         raise from_error(error, sent=outcome != "not-sent")
-    statuses = itemise(answer, len(assets_of(record.request.action)))
-    if is_error(statuses[0]):
-        message = f"the venue says: {printable(str(statuses[0]['error']))}"
-        error = MandateError("venue-rejected", message, "nothing changed; read the state again")
-        raise from_error(error, sent=True)
-    return statuses
+    return itemise(answer, len(assets_of(record.request.action)))
 
 
 def order_result(entry: RequestEntry, statuses: list[Any] | None) -> OrderResult:
@@ -114,14 +138,16 @@ def order_result(entry: RequestEntry, statuses: list[Any] | None) -> OrderResult
             result.status, result.oid = "filled", oid
             result.filled_size, result.average_price = size, price
     for index, child in enumerate(exits, 1):
-        status: Any = statuses[index] if statuses else None
-        takes_profit = child.kind.trigger and child.kind.trigger.tpsl == "tp"
-        result.attached.append(
-            Attached(
-                "take_profit" if takes_profit else "stop_loss",
-                child.trigger_price,
-                child.cloid if statuses else None,
-                printable(str(status["error"])) if is_error(status) else None,
-            )
-        )
+        stop = stop_view(child, statuses[index] if statuses else None)
+        result.attached.append(stop if statuses else replace(stop, cloid=None))
     return result
+
+
+def stop_view(order: Order, status: Any) -> Attached:
+    takes_profit = order.kind.trigger and order.kind.trigger.tpsl == "tp"
+    return Attached(
+        "take_profit" if takes_profit else "stop_loss",
+        order.trigger_price,
+        order.cloid,
+        error_text(status),
+    )

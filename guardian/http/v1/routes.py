@@ -11,7 +11,7 @@ from aiohttp import web
 
 from guardian.http.access import Access
 from guardian.http.v1.answers import Failure
-from guardian.http.v1.call import Call
+from guardian.http.v1.call import Call, Info
 from guardian.http.v1.openapi import openapi_document
 from guardian.http.v1.results import ApiError, from_error
 from guardian.http.v1.schemas import KeyHeader, convert
@@ -38,20 +38,27 @@ def error_response(error: MandateError | ApiError) -> web.Response:
 
 
 def add_routes(
-    app: web.Application, access: Access, lookups: Venue, requests_per_minute: int | None
+    app: web.Application,
+    access: Access,
+    lookups: Venue,
+    info: Info,
+    requests_per_minute: int | None,
 ) -> None:
     windows: defaultdict[str, Window] = defaultdict(partial(Window, access.account.clock.elapsed))
 
     async def serve(route: Route, request: web.Request) -> web.Response:
+        call = None
         try:
-            call = await _read_call(route, request, access, lookups, requests_per_minute)
+            call = await _read_call(route, request, access, lookups, info, requests_per_minute)
             if requests_per_minute and not route.is_exit(call):
                 if (window := windows[call.client]).total() >= requests_per_minute:
                     return _too_often(requests_per_minute, window.seconds_until_room())
                 window.add(1)
-            return json_response(await route.handler(call))
+            response = json_response(await route.handler(call))
         except (MandateError, ApiError) as error:
-            return error_response(error)
+            response = error_response(error)
+        response.headers.update(call.reply_headers if call else {})
+        return response
 
     async def manual(_: web.Request) -> web.Response:
         text = files(__package__).joinpath("manual.md").read_text("utf-8")
@@ -74,7 +81,7 @@ def _too_often(limit: int, wait_seconds: int) -> web.Response:
 
 
 async def _read_call(
-    route: Route, request: web.Request, access: Access, lookups: Venue, rate: int | None
+    route: Route, request: web.Request, access: Access, lookups: Venue, info: Info, rate: int | None
 ) -> Call:
     data = await _read_body(request)
     client = _client(route, request, access)
@@ -82,17 +89,19 @@ async def _read_call(
     key = request.headers.get("Idempotency-Key") if route.key else None
     if key is not None:
         convert({"Idempotency-Key": key}, KeyHeader, "a header")
-        if request.headers["Authorization"][-64:].lower() in key.lower():  # Keys are journaled.
-            raise MandateError("malformed", "the Idempotency-Key holds your secret", "use another")
+        _keep_secret_out(request, "the Idempotency-Key", key)
     elif route.key == "required" and query.preview == "false":
         hint = "name this order with any unique text, and reuse that text only to retry it"
         raise MandateError("malformed", "the Idempotency-Key header is missing", hint)
     body, named = None, request.match_info
     if route.body:
-        body = convert(load_json(data, "the body", MAX_BODY_BYTES), route.body, "the body")
+        fields = load_json(data or b"{}", "the body", MAX_BODY_BYTES)
+        body = convert(fields, route.body, "the body")
+        _keep_secret_out(request, "`reason`", getattr(body, "reason", None) or "")
     return Call(
         access=access,
         lookups=lookups,
+        info=info,
         client=client,
         route=f"{request.method} {request.path}",
         body=body,
@@ -101,6 +110,11 @@ async def _read_call(
         key=key,
         requests_per_minute=rate,
     )
+
+
+def _keep_secret_out(request: web.Request, what: str, journaled: str) -> None:
+    if request.headers["Authorization"].strip()[-64:].lower() in journaled.lower():
+        raise MandateError("malformed", f"{what} holds your secret", "leave that out")
 
 
 async def _read_body(request: web.Request) -> bytes:

@@ -4,7 +4,7 @@ The MCP server imports this module, so it must import nothing that opens the hom
 """
 
 import re
-from decimal import Decimal
+from decimal import ROUND_FLOOR, Context, Decimal
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -143,7 +143,7 @@ class CloseRequest(_Strict, frozen=True):
 
     @property
     def share(self) -> Decimal:
-        return Decimal(str(self.percent or 100)).scaleb(-2)
+        return Decimal(str(self.percent or 100)).scaleb(-2, Context(rounding=ROUND_FLOOR))
 
 
 class LeverageRequest(_Strict, frozen=True):

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from guardian.http.v1 import answers, schemas, trading, views
+from guardian.http.v1 import answers, cancelling, fills, market_data, schemas, stops, trading, views
 from guardian.http.v1.call import Call
 
 
@@ -34,6 +34,15 @@ ROUTES = (
     ),
     Route("GET", "/v1/state", "All that a decision needs", views.state, answers.State),
     Route(
+        "GET",
+        "/v1/markets/{name}",
+        "One market's prices, funding and least order, and candles on request",
+        market_data.market,
+        answers.Market,
+        query=schemas.MarketQuery,
+        path_type=schemas.MarketPath,
+    ),
+    Route(
         "POST",
         "/v1/orders",
         "Place an order, or with preview=true only judge it",
@@ -48,7 +57,7 @@ ROUTES = (
         "GET",
         "/v1/orders/{id}",
         "Ask the venue about an order",
-        views.order,
+        fills.order,
         answers.OrderView,
         path_type=schemas.OrderPath,
     ),
@@ -56,7 +65,7 @@ ROUTES = (
         "DELETE",
         "/v1/orders/{id}",
         "Cancel an order",
-        trading.cancel,
+        cancelling.cancel,
         answers.Done,
         path_type=schemas.OrderPath,
         key="optional",
@@ -64,10 +73,30 @@ ROUTES = (
     ),
     Route(
         "POST",
+        "/v1/stops",
+        "Set or move the caller's stops on an open position",
+        stops.set_stops,
+        answers.StopsResult,
+        body=schemas.StopsRequest,
+        key="optional",
+        is_exit=lambda call: True,
+    ),
+    Route(
+        "POST",
+        "/v1/cancel",
+        "Cancel the caller's resting openings",
+        cancelling.cancel_openings,
+        answers.CancelResult,
+        body=schemas.CancelRequest,
+        key="optional",
+        is_exit=lambda call: True,
+    ),
+    Route(
+        "POST",
         "/v1/close",
-        "Close a whole position at the market",
+        "Close a position, or a part of it, at the market",
         trading.close,
-        answers.OrderResult,
+        answers.CloseResult,
         body=schemas.CloseRequest,
         key="optional",
         is_exit=lambda call: True,
@@ -80,6 +109,24 @@ ROUTES = (
         answers.Done,
         body=schemas.LeverageRequest,
         key="optional",
+    ),
+    Route(
+        "GET",
+        "/v1/fills",
+        "The caller's own fills, with fees and closed PnL",
+        fills.fills,
+        answers.FillsPage,
+        query=schemas.FillsQuery,
+    ),
+    Route(
+        "POST",
+        "/v1/freeze",
+        "Stop the caller's own openings until the owner lifts that",
+        trading.freeze,
+        answers.Frozen,
+        body=schemas.FreezeRequest,
+        key="optional",
+        is_exit=lambda call: True,
     ),
     Route(
         "GET",

@@ -1,156 +1,164 @@
-"""The routes that act. Each goes through the same pipeline, verdict and journal as `/exchange`."""
+"""The routes that place orders, set leverage and freeze the caller."""
 
-import asyncio
-from collections.abc import Callable
-from decimal import Decimal
+from decimal import ROUND_FLOOR, Decimal, localcontext
 
-import msgspec
 from msgspec import UNSET
+from msgspec.structs import asdict, replace
 
 from guardian.account.state import FETCH_SECONDS, Kind
-from guardian.http.v1.answers import Done, OrderResult
+from guardian.http.v1.answers import CloseResult, Done, Frozen, OrderResult
 from guardian.http.v1.call import Call
-from guardian.http.v1.results import from_refusal, order_result, statuses_of
-from guardian.http.v1.schemas import (
-    CloseRequest,
-    LeverageRequest,
-    OrderRequest,
-    Side,
+from guardian.http.v1.cautions import cautions
+from guardian.http.v1.resting import read_resting
+from guardian.http.v1.results import (
+    ApiError,
+    each_status,
+    error_text,
+    from_error,
+    from_refusal,
+    order_result,
+    rejection,
+    statuses_of,
+    with_way_out,
 )
-from guardian.http.v1.sizing import build_order
-from guardian.http.v1.views import order_name, venue_order
-from guardian.request import Record, Request
-from mandate.actions import Action, ByCloid, ByOid, Cancel, CancelByCloid, UpdateLeverage
+from guardian.http.v1.schemas import CloseRequest, LeverageRequest, OrderRequest, Side
+from guardian.http.v1.sizing import TooSmall, build_order, least_order, under_minimum
+from guardian.http.v1.submitting import (
+    EXIT_FETCH_SECONDS,
+    mark_for_sizing,
+    read_position,
+    request_of,
+    submit,
+)
+from guardian.http.v1.ways_out import fitted, joined, larger, steps_of
+from guardian.journal.entries import RequestEntry
+from guardian.request import Record
+from mandate.actions import Action, UpdateLeverage, orders_of
 from mandate.errors import MandateError
-from mandate.markets import dex_of
-from mandate.refusal import Rule
+from mandate.refusal import NOTHING, Refused, Remedy, Rule
+from mandate.rules import LEAST_ORDER_USD, cents
 from mandate.terms import plain
-from venue.catalog import Perp
-
-_EXIT_FETCH_SECONDS = 1  # An exit goes out after this long, on what is known by then.
 
 
 async def place(call: Call) -> OrderResult:
     asked: OrderRequest = call.body
-    await _fetch_mark(
-        call, asked.market, _EXIT_FETCH_SECONDS if asked.reduce_only else FETCH_SECONDS
-    )
-    request = _request(call, lambda: _build(call, asked))
-    if call.query.preview == "true":
-        entry = await call.access.preview(request)
-        if entry.refused:
-            raise from_refusal(entry.refused)
-        return order_result(entry, None)
-    record = await _submit(call, request)
-    return order_result(record.request, statuses_of(record))
+    await call.fetch_mark(asked.market, EXIT_FETCH_SECONDS if asked.reduce_only else FETCH_SECONDS)
+    try:
+        if call.query.preview == "true":
+            return await _preview(call, asked)
+        record = await submit(call, lambda: _build(call, asked))
+    except TooSmall as small:
+        error, held = (
+            await _too_small(call, asked, small),
+            call.access.account.likely_size(asked.market),
+        )
+        if held and (held < 0) == (asked.side == "buy"):
+            error.problem.hint += "; a whole position can be closed however small it is"
+        raise error from None
+    if refused := _refusal(call, asked, record.request):
+        raise from_refusal(refused)
+    return _result(record)
 
 
-async def close(call: Call) -> OrderResult:
+async def close(call: Call) -> CloseResult:
     asked: CloseRequest = call.body
+    position = await read_position(call, asked.market)
 
     def build() -> Action:
-        name = _perp(call, asked.market).name
-        if not (size := call.access.account.likely_size(name)):
-            # A caller that is told "no position" stops trying to close, so that answer needs a
-            # fresh reading.
-            if not current:
-                hint = "try again, or send a reduce-only order with a size"
-                raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
-            raise MandateError("no-position", f"there is no position in {name}", "nothing to do")
-        side: Side = "sell" if size > 0 else "buy"
-        return _build(
-            call, OrderRequest(name, side, size=plain(abs(size) * asked.share), reduce_only=True)
+        held = position()
+        with localcontext(rounding=ROUND_FLOOR):
+            size = plain(abs(held) * asked.share)
+        side: Side = "sell" if held > 0 else "buy"
+        try:
+            return _build(call, OrderRequest(asked.market, side, size=size, reduce_only=True))
+        except TooSmall as small:
+            small.hint = "close a larger part, or all of it"
+            raise
+
+    result = _result(await submit(call, build))
+    resting, result.warnings = await read_resting(call, asked.market)
+    if own := [str(o.oid) for o in resting if o.client == call.client and not o.reduce_only]:
+        result.warnings.append(
+            f"your openings {', '.join(own)} still rest, and could open a position again;"
+            " cancel them if they are unwanted"
         )
-
-    current = False
-    if perp := _find(call, asked.market):
-        positions = call.access.fetch_positions(
-            dex_of(perp.name), call.access.account.clock.elapsed(), _EXIT_FETCH_SECONDS
-        )
-        current, _ = await asyncio.gather(
-            positions, _fetch_mark(call, perp.name, _EXIT_FETCH_SECONDS)
-        )
-    record = await _submit(call, _request(call, build))
-    return order_result(record.request, statuses_of(record))
-
-
-async def cancel(call: Call) -> Done:
-    # The venue is asked last: a flood of queries may have spent the share that pays for that.
-    orders, name = call.access.account.orders, order_name(call)
-    known = orders.find(name) or next((o for o in orders.doubted if o.cloid == name), None)
-    order = known or (await venue_order(call)).order
-
-    def build() -> Action:
-        asset = _perp(call, order.coin).asset
-        if order.oid is None:  # The venue's answer gives an attached exit no oid.
-            return CancelByCloid((ByCloid(asset, str(name)),))
-        return Cancel((ByOid(asset, order.oid),))
-
-    statuses_of(await _submit(call, _request(call, build)))
-    return Done()
+    if (filled := Decimal(result.filled_size or result.size)) < result.size:
+        result.warnings.append(f"only {plain(filled)} of {result.size} filled; read the state")
+    return CloseResult(**asdict(result), resting=resting)
 
 
 async def set_leverage(call: Call) -> Done:
     asked: LeverageRequest = call.body
-    leverages, perp = call.access.account.leverages, _find(call, asked.market)
+    leverages, perp = call.access.account.leverages, call.find_perp(asked.market)
     if perp and asked.mode is UNSET and perp.name not in leverages:
         await call.access.fetch([(Kind.LEVERAGE, perp.name)], FETCH_SECONDS)
 
     def build() -> Action:
-        perp = _perp(call, asked.market)
+        perp = call.perp(asked.market)
         if asked.mode is not UNSET:
             return UpdateLeverage(perp.asset, asked.mode == "cross", asked.leverage)
         if perp.name not in leverages:
             raise MandateError(Rule.STALE_DATA, "the margin mode is unknown", "give `mode`")
         return UpdateLeverage(perp.asset, leverages[perp.name].is_cross, asked.leverage)
 
-    statuses_of(record := await _submit(call, _request(call, build)))
+    statuses_of(record := await submit(call, build))
     return Done(sent=record.answer is None or record.answer.outcome != "not-sent")
 
 
-def _request(call: Call, build: Callable[[], Action]) -> Request:
-    terms = call.access.terms()
-    return Request(
-        client=call.client,
-        asked=msgspec.json.encode({"route": call.route, "body": call.body}),
-        build=build,
-        vault_address=None if terms.account == terms.owner else terms.account,
-        idempotency_key=call.key and call.ledger_key(call.key),
-    )
-
-
-async def _submit(call: Call, request: Request) -> Record:
-    record = await call.access.submit(request)
-    if bytes(record.request.request) != request.asked:
-        message = "this Idempotency-Key was used for another request"
-        raise MandateError("key-reused", message, "a new request takes a new key")
-    return record
+async def freeze(call: Call) -> Frozen:
+    call.access.freeze_self(call.client, call.body.reason or "")
+    return Frozen(status="frozen", client=call.client)
 
 
 def _build(call: Call, asked: OrderRequest) -> Action:
-    perp, account = _perp(call, asked.market), call.access.account
-    # An opening sized at an old mark is refused by the verdict. An exit has to go out regardless.
-    mark = account.last_mark(perp.name) or Decimal(asked.price or 0)
-    if not mark:
-        raise MandateError(Rule.STALE_DATA, f"no mark for {perp.name}", "try again later")
-    slippage, _ = call.access.limits(call.client).narrowest["max_slippage_percent"]
-    return build_order(asked, perp, mark, slippage)
+    perp = call.perp(asked.market)
+    mark = mark_for_sizing(call, perp.name, Decimal(asked.price or 0))
+    return build_order(asked, perp, mark, _slippage(call))
 
 
-async def _fetch_mark(call: Call, market: str, seconds: float) -> None:
-    if (perp := _find(call, market)) and call.access.account.mark(perp.name) is None:
-        await call.access.fetch([(Kind.MARK, dex_of(perp.name))], seconds)
+def _slippage(call: Call) -> Decimal:
+    return Decimal(call.access.limits(call.client).narrowest["max_slippage_percent"][0])
 
 
-def _find(call: Call, market: str) -> Perp | None:
-    catalog = call.access.account.catalog
-    return catalog.by_name.get(market) if catalog else None
+def _refusal(call: Call, asked: OrderRequest, entry: RequestEntry) -> Refused | None:
+    if entry.refused and (perp := call.find_perp(asked.market)):
+        return fitted(entry.refused, entry, asked, perp, _slippage(call))
+    return entry.refused
 
 
-def _perp(call: Call, market: str) -> Perp:
-    if perp := _find(call, market):
-        return perp
-    if call.access.account.catalog is None:
-        raise MandateError(Rule.STALE_DATA, "no list of markets yet", "try again later")
-    hint = "use a name from /v1/state, exactly as it is spelled there"
-    raise MandateError(Rule.MARKET_NOT_ALLOWED, f"{market} is not among the markets", hint)
+async def _preview(call: Call, asked: OrderRequest) -> OrderResult:
+    entry = await call.access.preview(request_of(call, lambda: _build(call, asked)))
+    if refused := _refusal(call, asked, entry):
+        raise from_refusal(refused)
+    order, held = orders_of(entry.action)[0], call.access.account.likely_size(asked.market)
+    # The venue closes a whole position however small. It alone judges a real exit's size, since our
+    # reading of the position could be wrong.
+    if order.price * order.size < LEAST_ORDER_USD and order.size < abs(held):
+        mark = mark_for_sizing(call, asked.market, order.price)
+        least = least_order(asked, call.perp(asked.market), mark, _slippage(call))
+        raise under_minimum(order.price * order.size, least)
+    return replace(order_result(entry, None), warnings=list(cautions(call, entry)))
+
+
+async def _too_small(call: Call, asked: OrderRequest, small: TooSmall) -> ApiError:
+    """Names the least amount, once the verdict has been asked whether that would pass."""
+    enough = replace(asked, size=UNSET, usd=plain(small.least.usd))
+    entry = await call.access.preview(request_of(call, lambda: _build(call, enough)))
+    steps = [larger(small.least)]
+    if refused := _refusal(call, enough, entry):
+        more = steps_of(refused.would_pass)
+        remedies = {step.remedy for step in more}
+        if remedies & {Remedy.NOTHING, Remedy.SMALLER_ORDER}:
+            why = f"{small.message}, and at {cents(small.least.usd)} USD, {refused.message}"
+            return from_refusal(replace(refused, message=why, would_pass=NOTHING))
+        steps = more if Remedy.LARGER_ORDER in remedies else steps + more
+    return with_way_out(from_error(small), joined(steps))
+
+
+def _result(record: Record) -> OrderResult:
+    statuses = each_status(record)
+    if (said := error_text(statuses[0])) is None:
+        return order_result(record.request, statuses)
+    if "minimum value" in said and orders_of(record.request.action)[0].reduce_only:
+        raise rejection(statuses[0], "nothing changed; close a larger part, or all of it")
+    raise rejection(statuses[0])

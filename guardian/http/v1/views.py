@@ -1,15 +1,14 @@
-"""The routes that only read."""
+"""The routes that show health, the state and the journal."""
 
 import asyncio
-from dataclasses import replace
 
 import msgspec
 
-from guardian.account.counted_order import CountedOrder
 from guardian.account.state import FETCH_SECONDS, Kind
 from guardian.clock import NEVER
 from guardian.http.v1 import answers
 from guardian.http.v1.call import Call
+from guardian.http.v1.resting import order_view
 from guardian.http.v1.results import tidy
 from guardian.journal.entries import (
     AnswerEntry,
@@ -87,17 +86,8 @@ async def state(call: Call) -> answers.State:
         equity_usd=tidy(account.total_equity_usd()),
         profit_usd=tidy(access.profit_usd()),
         positions=_positions(call),
-        open_orders=[_order_view(o, oid, "open") for oid, o in account.orders.live.items()],
+        open_orders=[order_view(call, order) for order in account.orders.live.values()],
         markets={perp.name: _market_view(call, perp) for perp in perps},
-    )
-
-
-async def order(call: Call) -> answers.OrderView:
-    update = await venue_order(call)
-    return _order_view(
-        replace(CountedOrder.seen(update.order), left=update.order.sz),
-        update.order.oid,
-        update.status,
     )
 
 
@@ -162,17 +152,3 @@ def _market_view(call: Call, perp: Perp) -> answers.MarketView:
     if setting := reading.leverage:
         view.leverage, view.mode = setting.value, "cross" if setting.is_cross else "isolated"
     return view
-
-
-def _order_view(order: CountedOrder, oid: int, status: str) -> answers.OrderView:
-    return answers.OrderView(
-        status=status,
-        market=order.coin,
-        side="buy" if order.is_buy else "sell",
-        price=tidy(order.price),
-        size=tidy(order.left),
-        trigger_price=tidy(order.trigger_price),
-        reduce_only=order.reduce_only,
-        oid=oid,
-        cloid=order.cloid,
-    )

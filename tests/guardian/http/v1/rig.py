@@ -41,6 +41,12 @@ class Rig:
     def preview(self, body=BUY):
         return self.call("POST", "/v1/orders?preview=true", body)
 
+    def set_policy(self, text):
+        (self.home.path / "policy.toml").write_text(text)
+
+    def fault(self, kind, path="/exchange", **more):
+        self.venue.control(faults=[{"path": path, "kind": kind, **more}])
+
     def state(self, **more):
         return self.ok("GET", "/v1/state", **more)
 

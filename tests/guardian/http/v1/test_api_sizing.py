@@ -1,7 +1,7 @@
 from decimal import Decimal
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from guardian.http.v1.schemas import OrderRequest
@@ -36,8 +36,8 @@ def test_an_order_is_on_tick_and_lot_and_never_larger_or_dearer(
     try:
         (order,) = build_order(OrderRequest("X", side, **fields), perp, mark, Decimal(6)).orders
     except MandateError as error:
-        assert error.code == "cannot-size"
-        assume(False)
+        assert error.code in ("cannot-size", "under-minimum")
+        return
     lot, digits = Decimal(10) ** -decimals, order.price.normalize().as_tuple()
     assert order.size % lot == 0
     assert digits.exponent >= 0 or (len(digits.digits) <= 5 and -digits.exponent <= 6 - decimals)

@@ -53,6 +53,7 @@ def test_a_resting_order_is_looked_up_and_cancelled(rig, name):
     path = f"/v1/orders/{placed[name]}"
     found = rig.ok("GET", path)
     assert (placed["status"], found["status"], found["price"]) == ("resting", "open", "90000")
+    assert (found.pop("filled_size"), found.pop("average_price")) == ("0", None)
     assert rig.state()["open_orders"] == [found]
     assert rig.ok("DELETE", path, key="c") == rig.ok("DELETE", path, key="c")
     assert (rig.ok("GET", path)["status"], rig.sent("cancel")) == ("canceled", 1)
@@ -150,7 +151,8 @@ def test_an_exit_in_doubt_may_be_sent_again_at_once(rig):
 
 
 def test_a_rejection_by_the_venue_says_sent_and_counts_nothing(rig):
-    assert failure(rig.order(BUY | {"usd": "5"})) == (409, "venue-rejected", True)
+    crossing = {"price": "100500", "post_only": True}
+    assert failure(rig.order(BUY | crossing)) == (409, "venue-rejected", True)
     assert rig.state()["headroom"]["notional_usd"] == "500"
 
 

@@ -17,7 +17,12 @@ def test_the_state_holds_all_that_a_decision_needs(rig):
     now = datetime.fromisoformat(state["now"])
     midnight = datetime.combine(now.date() + timedelta(1), datetime.min.time(), UTC)
     assert datetime.fromisoformat(state["headroom"].pop("resets_at")) == midnight
-    assert state["headroom"] == {"orders": 19, "notional_usd": "450.51", "loss_usd": None}
+    assert state["headroom"] == {
+        "orders": 19,
+        "notional_usd": "450.51",
+        "loss_usd": None,
+        "term_loss_usd": None,
+    }
     assert (state["client"], state["account"], state["days_left"]) == ("llm", rig.owner.address, 89)
     assert state["limits"]["max-order"] == {"value": "80 USD", "source": "policy"}
     assert state["limits"]["markets"] == {"value": "BTC", "source": "client"}
