@@ -2,12 +2,14 @@ import os
 import platform
 import sys
 
-from benchmarks import journal, orders, rehearse, report, signing, startup
+from benchmarks import freqtrade, journal, markets, orders, rehearse, report, signing, startup
 
 PARTS = {
     "signing": signing,
     "startup": startup,
     "orders": orders,
+    "markets": markets,
+    "freqtrade": freqtrade,
     "journal": journal,
     "rehearse": rehearse,
     "report": report,

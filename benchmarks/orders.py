@@ -1,4 +1,4 @@
-"""Resting orders through the guardian, against the official SDK going straight to the venue."""
+"""Resting orders on loopback: through the guardian, against the official SDK going direct."""
 
 import os
 import subprocess
@@ -12,10 +12,8 @@ from agentkey.clients import add_client
 from agentkey.seal import STANDARD_COST
 from benchmarks.goals import Goal, ratio, take_turns
 from benchmarks.worker import worker
-from tests.support.guardians import call, guardian_process, serving
+from tests.support.guardians import guardian_process, serving
 from tests.support.owner import ROOMY, Owner
-
-ROUND_TRIP_MS = 200
 
 
 @contextmanager
@@ -44,14 +42,6 @@ def _direct(url):
     owner = Owner()
     secret = "0x" + owner.secret.hex()
     return worker("sdk_orders", secret=secret, coincurve=False, url=url, account=owner.address)
-
-
-def _move_away(venue_url):
-    """From now on the venue holds every action and query for one round trip."""
-    paths = "/exchange", "/info"
-    faults = [{"path": path, "kind": "delay", "ms": ROUND_TRIP_MS} for path in paths]
-    status, answer = call(venue_url, "POST", "/practice", {"faults": faults})
-    assert status == 200, answer
 
 
 def _ms(times):
@@ -86,13 +76,6 @@ def measure():
             f"{_ms(times['api'])} {against}",
         )
         yield Goal(name, ratio(times["direct"], api), detail, at_least=1.5)
-
-        _move_away(venue.url)
-        cases = {name: lambda n=name: median(callers[n].run(5)) for name in ("direct", "sdk")}
-        times = take_turns(cases, 11)
-        name = f"SDK through the guardian at a {ROUND_TRIP_MS} ms round trip, times direct"
-        detail = f"{_ms(times['sdk'])} against {_ms(times['direct'])}"
-        yield Goal(name, ratio(times["sdk"], times["direct"]), detail, at_most=1.05)
 
         resident = int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(guardian.pid)]))
         yield Goal("the guardian's memory, MiB", resident / 1024, "after all that", at_most=100)

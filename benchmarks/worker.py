@@ -58,12 +58,31 @@ def our_signing(secret):
     return lambda: key.sign(recorded(action, Network.MAINNET, next(nonces)))
 
 
-def sdk_orders(secret, coincurve, url, account):
+def _sdk(secret, coincurve, url, account):
     wallet = _sdk_wallet(secret, coincurve)
     from hyperliquid.exchange import Exchange
 
     exchange = Exchange(wallet, url, account_address=account)
     exchange.info.user_state(account)
+    return exchange
+
+
+def _fills(answer):
+    assert "filled" in answer["response"]["data"]["statuses"][0], answer
+
+
+def sdk_market_opens(**settings):
+    exchange = _sdk(**settings)
+    return lambda: _fills(exchange.market_open("BTC", True, 0.0002))
+
+
+def sdk_market_closes(**settings):
+    exchange = _sdk(**settings)
+    return lambda: _fills(exchange.market_close("BTC", 0.0002))
+
+
+def sdk_orders(**settings):
+    exchange = _sdk(**settings)
 
     def order():
         answer = exchange.order("BTC", True, 0.0002, 99000, {"limit": {"tif": "Gtc"}})
