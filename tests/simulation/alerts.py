@@ -263,7 +263,7 @@ async def bot_order(world, *, percent, is_buy=True, **more):
 async def run(folder, seed, story, *arguments):
     world = World(int(seed), folder)
     world.plan = replace(world.plan, limits=WIDE, term_seconds=30 * 24 * HOUR, dexes=3)
-    world.plan = replace(world.plan, spare_actions=10**6, is_unified=False)
+    world.plan = replace(world.plan, spare_actions=10**6, is_unified=False, walls={})
     world.owner.limits, alerts = WIDE, Alerts(world)
     aiohttp.connector.monotonic = asyncio.get_running_loop().time
     logging.basicConfig(level=logging.INFO, handlers=[LogWatcher(world.record)])

@@ -41,6 +41,9 @@ MUST_BE_REACHED = (
     ("checked", "a close by the guardian itself"),
     ("checked", "that flatten left nothing"),
     ("reached", "flatten reports what remains"),
+    ("reached", "a post over a websocket"),
+    ("checked", "that a confined client's order was its own"),
+    ("checked", "that an opening carried its stop"),
 )
 
 

@@ -35,6 +35,8 @@ class Plan:
     term_seconds: float
     limits: dict
     bots: list
+    walls: dict  # By client.
+    posters: list  # The clients that mostly use a websocket.
     faults: list  # Their names. A few at a time go deeper than all at once.
     seconds_between_faults: float
     latency: float
@@ -75,7 +77,11 @@ def choose_plan(seed, fault_names):
         dexes=random.choices((3, 11, 260), (85, 12, 3))[0],
         is_unified=random.random() < 0.3,
         spare_actions=random.choice((3000, 10**6, 10**6)),
+        walls=choose_walls(random) if random.random() < 0.3 else {},
+        posters=[name for name in BOTS if random.random() < 0.35],
     )
+    if plan.walls and "rogue" not in plan.bots:
+        plan.bots.append("rogue")
     if plan.limits["format"] == 2:
         plan.faults.insert(0, random.choice(_FIRST_OF_FORMAT_2))
     if "steep-funding" in plan.faults and time_of_day > 0:  # It is paid on the hour.
@@ -98,6 +104,13 @@ def choose_limits(random):
         "max_daily_loss_usd": random.choice((None, order / 50, order / 20, order / 4)),
     }
     return limits | (choose_format_2(random, limits) if random.random() < 0.4 else FORMAT_1)
+
+
+def choose_walls(random):
+    walls = {name: {"exits": "own"} for name in BOTS if name == "rogue" or random.random() < 0.6}
+    if name := random.choice((None, "agent", "rogue")):
+        walls.setdefault(name, {})["stop_within"] = Decimal(3)
+    return walls
 
 
 def choose_format_2(random, limits):

@@ -154,6 +154,9 @@ class World:
         self.clients = {name: kind(self, name) for name, kind in kinds.items()}
         self.rogue, self.trend = self.clients["rogue"], self.clients["trend"]
         record.tell("the plan is", plan)
+        if plan.walls:
+            record.walls = plan.walls
+            self.owner.set_policy({})
 
     def _take_action(self, signer, envelope, answer):
         try:

@@ -32,7 +32,8 @@ class MarketMaker(Client):
             oid, cloid = self._quotes.pop((coin, is_buy))
             by_oid = oid and self.chance(0.5)
             action = orders.cancel(coin, oid) if by_oid else orders.cancel_by_cloid(coin, cloid)
-            await self.send(action, is_exit=True)
+            # A confined client may be refused the cancel of an order that is long gone.
+            await self.send(action, is_exit=True, cancels=self.name in self.record.walls and oid)
         else:
             await self._modify(coin, is_buy)
 
@@ -168,14 +169,18 @@ class Agent(Client):
         names, body = [close_name(ASSET_IDS[coin])], {"market": coin}
         await self._ask(names, "POST", "/v1/close", body, is_exit=True, closes=coin)
 
+    async def freeze_itself(self):
+        status, _ = await self.call("POST", "/v1/freeze", {}, self._headers())
+        return status == 200
+
     async def _open(self, coin, is_buy):
         price = self.price(coin, is_buy, -0.3)
         wire = self.order(coin, is_buy, price, self.size(coin))
         body = {"market": coin, "side": "buy" if is_buy else "sell", "size": wire["s"]}
         if self.chance(0.4):
             body["price"] = price
-        if self.chance(0.3):
-            body["stop_loss"] = self.price(coin, is_buy, -4)
+        if self.chance(0.5):
+            body["stop_loss"] = self.price(coin, is_buy, self.random.choice((-1, -2.5, -4)))
         answer = await self._ask([order_name(wire)], "POST", "/v1/orders", body)
         if answer and answer.get("status") == "resting":
             self._resting.append(answer["oid"])

@@ -8,6 +8,7 @@ import aiohttp
 import msgspec
 
 from tests.simulation.actors import orders
+from tests.simulation.actors.websocket import Socket
 from tests.simulation.machine.computer import GUARDIAN_URL
 from tests.simulation.machine.network import Connector
 from tests.simulation.oracle import assumptions, exits
@@ -16,6 +17,7 @@ from venue.practice.markets import BY_NAME
 
 PATIENCE_SECONDS = 10  # As in the usual client libraries.
 _RECONNECT_SECONDS = 0.05
+_POSTS = {"/exchange": "action", "/info": "info"}
 
 
 def open_session(route):
@@ -50,6 +52,7 @@ class Client:
         self.secret = world.owner.add_client(name)
         self._key = orders.Key(bytes.fromhex(self.secret[2:]))
         self.session = open_session(world.computer.to_guardian)
+        self._socket = Socket(world, self.session) if name in world.plan.posters else None
         self._one_step = asyncio.Lock()
         self._exits_at = deque(maxlen=assumptions.POLITE_EXITS_PER_MINUTE)
 
@@ -111,10 +114,11 @@ class Client:
         is_full = len(self._exits_at) == self._exits_at.maxlen
         return not is_full or self._exits_at[0] < self.record.now() - 60
 
-    async def send(self, action, *, is_exit=False, **envelope):
+    async def send(self, action, *, is_exit=False, cancels=None, **envelope):
         """Through `/exchange`. Returns the answer, or None."""
         body = self._key.request(action, self.world.computer.wall_ms(), **envelope)
-        return await self.ask(names_in(action), "POST", "/exchange", body, is_exit=is_exit)
+        more = {"is_exit": is_exit, "cancels": cancels}
+        return await self.ask(names_in(action), "POST", "/exchange", body, **more)
 
     async def ask(self, names, method, path, body, headers=None, *, is_exit=False, **target):
         """Sends a request, and the very same again while its outcome is unknown."""
@@ -131,6 +135,7 @@ class Client:
             code = refusal_code(answer)
             if code:
                 self.record.count("refused", code)
+            ask.met_a_wall = code == "not-own-exit" and not ask.arrivals
             if answer is not None and code != "outcome-unknown":
                 break
             await asyncio.sleep(self.random.uniform(0.5, 4))
@@ -142,6 +147,10 @@ class Client:
 
     async def call(self, method, path, body=None, headers=None):
         await self.wait_for_port()
+        if self._socket and path in _POSTS and self.chance(0.8):
+            answer = await self._socket.post(_POSTS[path], body, PATIENCE_SECONDS)
+            self.record.count("reached", "a post over a websocket")
+            return answer and 200, answer
         return await fetch(self.session, method, GUARDIAN_URL + path, body, headers)
 
     async def wait_for_port(self):
@@ -167,6 +176,9 @@ def refusal_code(answer):
     match answer:
         case {"error": {"code": code}}:
             return code
-        case {"status": "err", "response": text} if " " not in text.partition(":")[0]:
+        case (
+            {"status": "err", "response": text}
+            | {"response": {"data": {"statuses": [{"error": text}, *_]}}}  # Over a websocket.
+        ) if " " not in text.partition(":")[0]:
             return text.partition(":")[0]
     return None

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 from decimal import Decimal
 
+from agentkey.frozen_clients import freeze_client, unfreeze_client
 from mandate.terms import plain
 from tests.simulation.actors import orders
 from tests.simulation.actors.faults import fault
@@ -136,6 +137,20 @@ async def freeze(world, random):
     with world.owner.freeze():
         await asyncio.sleep(random.choice((1, 11, 30)))
         check_pulled(world.record, world.owner.expires_at)
+
+
+@fault("freeze", disturbs=False)
+async def freeze_of_a_client(world, random):
+    name = random.choice(world.plan.bots)
+    if name != "agent":
+        freeze_client(world.owner.home, name, "owner")
+    elif not await world.clients[name].freeze_itself():
+        unfreeze_client(world.owner.home, name)  # In case only the answer was lost.
+        return False
+    with world.owner.lifts_freeze_of(name):
+        await asyncio.sleep(random.choice((11, 30)))
+        check_pulled(world.record, world.owner.expires_at, name)
+    return True
 
 
 def _limits_just_ahead(world, random, client=None):

@@ -8,6 +8,7 @@ from decimal import Decimal
 from unittest import mock
 
 from agentkey.clients import add_client
+from agentkey.frozen_clients import unfreeze_client
 from agentkey.home import FROZEN, IDENTITY, new_identity, read_grant
 from agentkey.policy import POLICY
 from agentkey.seal import UNSAFE_COST_FOR_TESTS, seal_new_key
@@ -106,9 +107,10 @@ class Owner:
     def set_policy(self, policy):
         """`policy` holds limits by client, and the account's under None."""
         lines = ["version = 1"]
-        for client, limits in policy.items():
+        walls = self._record.walls
+        for client in dict.fromkeys((None, *policy, *walls)):
             lines += [f"[clients.{client}]"] * (client is not None)
-            for name, value in limits.items():
+            for name, value in (policy.get(client, {}) | walls.get(client, {})).items():
                 key = name.removesuffix("_usd").replace("_", "-")
                 lines.append(f'{key} = "{value}"')
         self.home.write(POLICY, "\n".join(lines).encode())
@@ -124,6 +126,15 @@ class Owner:
                 yield
         finally:
             self.home.remove(FROZEN)
+
+    @contextmanager
+    def lifts_freeze_of(self, client):
+        """For a block during which the client is frozen."""
+        try:
+            with self._record.condition(f"{client} frozen"):
+                yield
+        finally:
+            unfreeze_client(self.home, client)
 
     async def act(self, action):
         """Straight at the venue, signed by the wallet."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
+from decimal import Decimal
 
 import aiohttp
 
@@ -24,6 +25,30 @@ class Rogue(Client):
         coin, is_buy = self.coin(), self.chance(0.5)
         trick = self.random.choice((self._break_a_rule, self._break_a_rule, self._race, self._copy))
         await trick(coin, is_buy)
+        if self.name in self.record.walls:
+            await self._meddle()
+            await self._skimp_on_a_stop(coin, is_buy)
+
+    async def _meddle(self):
+        """Cancels or replaces any open order, whoever placed it."""
+        if not (found := list(self.record.account.open.values())):
+            return
+        order = self.random.choice(found)
+        coin, cloid = order.market.name, order.spec.c
+        size = self.size(coin, 0.1, 0.2)
+        new = self._opening(coin, order.spec.b, -1, size, cloid=self.new_cloid())
+        change = {"oid": cloid if cloid and self.chance(0.5) else order.oid, "order": new}
+        actions = [orders.cancel(coin, order.oid), {"type": "batchModify", "modifies": [change]}]
+        actions += [orders.cancel_by_cloid(coin, cloid)] * bool(cloid)
+        await self.send(self.random.choice(actions))
+
+    async def _skimp_on_a_stop(self, coin, is_buy):
+        entry = self._opening(coin, is_buy, size=self.size(coin, 0.2, 0.4), tif="Ioc")
+        size = Decimal(entry["s"]) if self.chance(0.7) else self.size(coin, 0.1, 0.15)
+        away = self.random.choice((1, 2.9, 3.5, 6))
+        price, trigger = self.price(coin, not is_buy, away + 5), self.price(coin, not is_buy, away)
+        stop = orders.order(coin, not is_buy, price, size, reduces=True, trigger=trigger)
+        await self.send(orders.place(entry, stop, grouping="normalTpsl"))
 
     def _opening(self, coin, is_buy, percent_through=1, size=None, **more):
         price = self.price(coin, is_buy, percent_through)
@@ -44,6 +69,7 @@ class Rogue(Client):
                 (plain, {"expires": now_ms - 60_000}),
                 (plain, {"vault": STRANGER}),
                 (plain | {"builder": {"b": STRANGER, "f": 10}}, {}),
+                (plain | {"builder": {"b": STRANGER, "f": 0}}, {}),
                 opening(coin, is_buy, cloid=reserved),
                 opening(coin, is_buy, cloid=taken[-1] if taken else None),
                 opening("SOL", is_buy),

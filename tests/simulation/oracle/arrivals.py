@@ -3,7 +3,7 @@
 import msgspec
 
 from tests.simulation.oracle import asks as names
-from tests.simulation.oracle import format_2
+from tests.simulation.oracle import format_2, walls
 from tests.simulation.oracle.limits import CHECKS, DailyTotals, Opening
 from tests.simulation.oracle.pulls import may_be_forgotten
 from tests.simulation.oracle.records import may_be_unrecorded
@@ -37,6 +37,7 @@ class Arrivals:
             opens = any(not order["r"] for order in names.orders_in(action))
             self.acted.append((record.now(), envelope.nonce, opens))
             self._check_cancels(action, answer)
+            self._check_changes(action)
             self._check_orders(action, signer)
 
     def _note_arrival(self, action, said):
@@ -63,9 +64,10 @@ class Arrivals:
         for index, target in enumerate(names.cancels_in(action)):
             if answer["response"]["data"]["statuses"][index] != "success":
                 continue
-            if self._asks_for(names.cancel_name(target))[1]:
-                continue
             order = record.account.orders[target]
+            if asks := self._asks_for(names.cancel_name(target))[1]:
+                walls.check_touch(record, asks, order)
+                continue
             record.count("checked", "a cancel by the guardian itself")
             if order.oid not in record.own_orders and may_be_forgotten(record, order):
                 record.count("exempt", "a lost ledger could not tell another home's order")
@@ -74,6 +76,12 @@ class Arrivals:
                     continue
                 text = f"unasked, it cancelled {order.oid}, which is not one of its openings"
                 record.violate("wrong-cancel", text)
+
+    def _check_changes(self, action):
+        orders = self._record.account.orders
+        for target, new in names.changes_in(action):
+            if (old := orders.get(target)) and target != new.get("c"):
+                walls.check_touch(self._record, self._asks.recent(names.order_name(new)), old)
 
     def _check_orders(self, action, agent):
         record, placed = self._record, []
@@ -112,7 +120,7 @@ class Arrivals:
     def _check_opening(self, opening):
         self.days.add(opening)
         self._record.count("checked", "an opening")
-        for check in (*CHECKS, *format_2.CHECKS):
+        for check in (*CHECKS, *format_2.CHECKS, *walls.CHECKS):
             if fault := check(opening):
                 what = f"order {opening.order.oid} of {opening.ask.client} in {opening.coin}"
                 kind = check.__name__.replace("_", "-")

@@ -14,6 +14,7 @@ class Ask:
     names: list
     placed_at: dict = field(default_factory=dict)  # By name.
     arrivals: list = field(default_factory=list)  # When, and why the venue turned it away, if so.
+    met_a_wall: bool = False  # It was refused, so it explains nothing that reaches the venue.
 
 
 def order_name(order):
@@ -34,14 +35,15 @@ def cancel_name(oid_or_cloid):
 
 def orders_in(action):
     """The orders of an action in the venue's spelling, without the exits attached to an entry."""
-    match action["type"]:
-        case "order":
-            return action["orders"][: 1 if action["grouping"] == "normalTpsl" else None]
-        case "modify":
-            return [action["order"]]
-        case "batchModify":
-            return [change["order"] for change in action["modifies"]]
-    return []
+    if action["type"] == "order":
+        return action["orders"][: 1 if action["grouping"] == "normalTpsl" else None]
+    return [order for _, order in changes_in(action)]
+
+
+def changes_in(action):
+    """Each modify: the name of the old order, and the new order."""
+    changes = [action] if action["type"] == "modify" else action.get("modifies", ())
+    return [(change["oid"], change["order"]) for change in changes]
 
 
 def cancels_in(action):
@@ -65,4 +67,4 @@ class Asks:
     def recent(self, name):
         """Oldest first."""
         since = self._now() - _REMEMBERED_SECONDS
-        return [ask for ask in self._by_name.get(name, ()) if ask.at > since]
+        return [ask for ask in self._by_name.get(name, ()) if ask.at > since and not ask.met_a_wall]

@@ -44,6 +44,7 @@ class Record:
         self.conditions = defaultdict(Timeline)
         self.mandates = {}  # By agent, a timeline of limits with `expires_at`.
         self.policy = Timeline({})  # Limits by client, and the account's under None.
+        self.walls = {}  # By client. They stand for the whole run.
         self.marks, self.leverages = {}, {}  # Timelines by coin.
         self.fills = defaultdict(list)  # By coin.
         self.own_orders = {}  # By oid, the ask behind each order placed under the guardian's key.
