@@ -34,6 +34,7 @@ class CountedOrder:
     place: tuple[int, int] | None = None  # The journal entry, and the order's index in it.
     expires_ms: int | None = None
     may_share_cloid: bool = False  # The client chose the cloid, and may have used it before.
+    is_recalled: bool = False  # It had ended and been counted, and a later answer named it again.
 
     left: Decimal  # What may still fill.
     most: Decimal  # The most that can ever have filled.

@@ -122,10 +122,8 @@ class OpenOrders:
         self.end(order, self._clock.now_ms() + MAX_LAG_MS)
 
     def take_update(self, update: OrderUpdate) -> CountedOrder:
-        order, found = (
-            self._recognise(update.order, update.is_live or update.status == "filled"),
-            update.order,
-        )
+        found = update.order
+        order = self._recognise(found, None if update.is_live else update.status)
         if update.status.lower().endswith("rejected"):  # These must not push real orders out.
             names = self.newest_names.get(order.client or "", [])
             names[:] = [name for name in names if name not in (found.oid, found.cloid)]
@@ -140,7 +138,7 @@ class OpenOrders:
     def take_snapshot(self, dex: str, orders: list[VenueOrder]) -> None:
         listed = {found.oid: found for found in orders}
         for found in orders:
-            order = self._recognise(found, True)
+            order = self._recognise(found, None)
             self.doubted.pop(order, None)
             if found.sz < order.left and not order.reduce_only:  # The list carries no time.
                 order.has_filled(order.size - found.sz, self._clock.now_ms() + MAX_LAG_MS)
@@ -173,7 +171,7 @@ class OpenOrders:
                 continue
             # The venue reduces an exit to the position's size, so any fill may have completed it.
             has_fills = order.heard >= order.filled or (order.reduce_only and order.heard)
-            if not order.client or (has_fills and is_explained(order.coin)):
+            if not order.client or order.is_recalled or (has_fills and is_explained(order.coin)):
                 self._drop(order)
             elif order.ended_ms + GAP_MS < reading_ms:
                 unheard = (order.filled if is_explained(order.coin) else order.most) - order.heard
@@ -186,16 +184,17 @@ class OpenOrders:
             by_client[order.client] = by_client.get(order.client, ZERO) + usd
             self.filled_usd = {d: v for d, v in self.filled_usd.items() if d >= at_ms // DAY_MS - 1}
 
-    def _recognise(self, found: VenueOrder, still_counts: bool) -> CountedOrder:
+    def _recognise(self, found: VenueOrder, ended_as: str | None) -> CountedOrder:
         if order := self.named(found.oid):
             return order
         unnamed = (o for o in self.counted if o.oid is None and o.ended_ms is None)
         order = next((o for o in unnamed if o.could_be(found)), None)
         # An earlier try with the same cloid may be what was rejected or cancelled.
-        if order is None or (order.may_share_cloid and not still_counts):
-            client = order.client if order else self.sender_of(found)
-            order = self.add(CountedOrder.seen(found))
-            order.client = client
+        if order is None or (order.may_share_cloid and ended_as not in (None, "filled")):
+            seen = self.add(CountedOrder.seen(found))
+            seen.client = order.client if order else self.sender_of(found)
+            # Its fills came before a restart, perhaps, and will not come again.
+            seen.is_recalled, order = bool(ended_as and not order), seen
         self.name(order, found.oid)
         return order
 
