@@ -169,7 +169,7 @@ async def run_guardian(
             fetch_positions=sync.fetch_positions,
             refresh_missing=sync.refresh_missing,
         )
-        exit_reads = ExitReads(venue.reads, budget, account, supervisor)
+        exit_reads = ExitReads(venue.reads, budget, account, settings.exit_dexes, supervisor)
         signers = Signers(account.address, settings.client_with_address)
         feeds = ClientFeeds(venue.clients, account, supervisor)
         local = LocalAnswers(feeds, account, last_nonce=lambda: ledger.fact("nonce") or 0)

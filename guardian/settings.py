@@ -50,6 +50,11 @@ class OwnerSettings:
         self._files = [(name, str(home.path / name), read) for name, read in readers.items()]
         self.refresh()
 
+    def exit_dexes(self) -> frozenset[str]:
+        """Those that any mandate has listed, even one that was signed a moment ago."""
+        self.refresh()
+        return self.exit_markets.dexes()
+
     def refresh(self) -> None:
         changed = set()
         for name, path, read in self._files:

@@ -6,6 +6,7 @@ query share one request, so a flood of these queries costs no more and fills no 
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -27,10 +28,15 @@ Reply = tuple[int, bytes]
 
 class ExitReads:
     def __init__(
-        self, venue: Venue, budget: Budget, account: Account, supervisor: Supervisor
+        self,
+        venue: Venue,
+        budget: Budget,
+        account: Account,
+        exit_dexes: Callable[[], frozenset[str]],
+        supervisor: Supervisor,
     ) -> None:
         self._venue, self._budget, self._account = venue, budget, account
-        self._supervisor = supervisor
+        self._exit_dexes, self._supervisor = exit_dexes, supervisor
         self._lanes: dict[str, dict[bytes, asyncio.Future[Reply | None]]] = {}  # In turn order.
         self._callers: Counter[str] = Counter()
         self._recent: dict[bytes, tuple[float, Reply]] = {}
@@ -42,10 +48,10 @@ class ExitReads:
         user = {"user": account.address}
         is_ours = str(query.get("user")).lower() == account.address
         if kind == "allMids" or (kind == "clearinghouseState" and is_ours):
-            dex, perps = query.get("dex", ""), account.catalog.by_name if account.catalog else ()
+            dex = query.get("dex", "")
             if dex in ("", *map(dex_of, held)):
                 lane = kind
-            elif dex in map(dex_of, perps):
+            elif isinstance(dex, str) and dex in self._exit_dexes():
                 lane = "no position"
             else:
                 return None

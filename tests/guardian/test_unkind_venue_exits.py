@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
+import requests
 
 from agentkey.clients import CLIENTS
 from guardian.control import ask_guardian
@@ -111,9 +112,12 @@ def test_a_damaged_list_of_clients_at_the_start_still_lets_them_exit(holder, gua
 
 def test_an_exit_on_a_dex_that_was_just_added_needs_no_share_of_the_reads(account):
     bot = account()
-    bot.directly(place(order("400", "0.1", asset=TSLA, tif="Ioc")))
     bot.start(weight_per_minute=300)  # The start spends the 72 that its own reads may take.
     close = place(order("380", "0.1", asset=TSLA, buy=False, exit=True))
     assert bot.tries(close) == "market-not-allowed"
+    query = {"type": "allMids", "dex": "xyz"}
+    eventually(lambda: requests.post(bot.url + "/info", json=query).status_code == 429)
     bot.owner.amend(bot.home, markets="BTC, xyz:TSLA")
+    assert requests.post(bot.url + "/info", json=query).status_code == 200
+    bot.directly(place(order("400", "0.1", asset=TSLA, tif="Ioc")))
     assert bot.tries(close) == "filled"
