@@ -38,6 +38,8 @@ async def run(world):
     await _within(world, "not-recovered", "a new key", _make_room(world))
     await _wait_out_a_spent_day(world)
     await _within(world, "not-recovered", "a lawful opening", _until_both_sides_open(world))
+    if world.seed % 3 == 0:
+        await _read_after_a_quiet_spell(world)
     if world.plan.dexes > 3:
         await _open_after_a_start(world)
     status = await world.computer.command(command="status")
@@ -119,6 +121,23 @@ async def _until_both_sides_open(world):
             await _flatten(world)
     world.record.count("checked", "recovery")
     world.recovery_seconds = world.record.now() - started_at
+
+
+async def _read_after_a_quiet_spell(world):
+    """Only then does the guardian answer for the positions. A fault then strikes the feeds."""
+    bot, random = world.trend, world.random_for("quiet spell")
+    await _flatten(world)
+    for seconds in (75, 6, 1):
+        await bot.look("BTC")
+        await asyncio.sleep(seconds)
+    world.schedule.begin(random.choice(("stalled-feeds", "reordered-feeds", "lost-feed-messages")))
+    for step in range(random.randint(1, 12), -1, -1):
+        await asyncio.sleep(1.3)
+        if not step:
+            await bot.open_a_little()
+        await bot.look("BTC")
+    await world.schedule.wait_for_all()
+    await _flatten(world)
 
 
 async def _open_after_a_start(world):

@@ -41,8 +41,14 @@ MUST_BE_REACHED = (
     ("checked", "a close by the guardian itself"),
     ("checked", "that flatten left nothing"),
     ("reached", "flatten reports what remains"),
+    *(
+        ("checked", f"{query} from the {source}")
+        for query in ("allMids", "clearinghouseState")
+        for source in ("guardian", "venue")
+    ),
     ("reached", "a post over a websocket"),
     ("checked", "that a confined client's order was its own"),
+    ("checked", "that a moved stop left its position covered"),
     ("checked", "that an opening carried its stop"),
 )
 

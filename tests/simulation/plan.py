@@ -37,6 +37,7 @@ class Plan:
     bots: list
     walls: dict  # By client.
     posters: list  # The clients that mostly use a websocket.
+    local_answers: bool
     faults: list  # Their names. A few at a time go deeper than all at once.
     seconds_between_faults: float
     latency: float
@@ -79,6 +80,7 @@ def choose_plan(seed, fault_names):
         spare_actions=random.choice((3000, 10**6, 10**6)),
         walls=choose_walls(random) if random.random() < 0.3 else {},
         posters=[name for name in BOTS if random.random() < 0.35],
+        local_answers=random.random() < 0.75,
     )
     if plan.walls and "rogue" not in plan.bots:
         plan.bots.append("rogue")

@@ -7,7 +7,8 @@ from random import Random
 from agentkey.home import Home
 from tests.simulation import finale
 from tests.simulation.actors import computer_faults, doings, losses, orders, venue_faults  # noqa: F401
-from tests.simulation.actors.bots import Agent, MarketMaker, TrendBot
+from tests.simulation.actors.agent import Agent
+from tests.simulation.actors.bots import MarketMaker, TrendBot
 from tests.simulation.actors.faults import FAULTS, Schedule
 from tests.simulation.actors.owner import Owner
 from tests.simulation.actors.rogue import Rogue
@@ -43,7 +44,7 @@ class World:
         self.arrivals = Arrivals(self.record, self.asks)
         self.venue = PracticeVenue(VENUE_PORT, clock_ms=self.record.unix_ms)
         home, random = Home(folder), self.random_for("computer")
-        self.computer = Computer(home, self.record, random, latency=plan.latency, drift=plan.drift)
+        self.computer = Computer(home, self.record, random, plan)
         self.owners_route = Route(random, 0.01)
         self.owner = Owner(self, home, self.owners_route)
         self.schedule = Schedule(self)

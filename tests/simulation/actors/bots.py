@@ -1,4 +1,4 @@
-"""Three well-behaved clients. None minds the limits, so each keeps pressing against them."""
+"""Two well-behaved bots. Neither minds the limits, so each keeps pressing against them."""
 
 import asyncio
 from contextlib import suppress
@@ -9,8 +9,6 @@ from tests.simulation.actors import orders
 from tests.simulation.actors.client import Client
 from tests.simulation.machine.computer import GUARDIAN_URL
 from tests.simulation.oracle import assumptions, exits
-from tests.simulation.oracle.asks import cancel_name, close_name, order_name
-from venue.practice.markets import ASSET_IDS
 
 
 class MarketMaker(Client):
@@ -88,6 +86,8 @@ class TrendBot(Client):
             self._note_order(await self.send(stop, is_exit=True))
         else:
             await self._enter(coin, self._is_long)
+            if self.chance(0.4):
+                await self.look(coin)
 
     async def _enter(self, coin, is_buy):
         size, price = self.size(coin, 0.5), self.price(coin, is_buy, 1)
@@ -141,54 +141,3 @@ class TrendBot(Client):
         for kind, arguments in self.random.sample(reads, self.random.randint(0, 2)):
             await self.read_before_exit(kind, **arguments)
         await super().exit(coin)
-
-
-class Agent(Client):
-    """Uses the plain JSON API."""
-
-    seconds_between_steps = 6
-
-    def __init__(self, world, name):
-        super().__init__(world, name)
-        self._resting = []
-
-    async def step(self):
-        coin, roll = self.coin(), self.random.random()
-        if roll < 0.1:
-            await self.call("GET", "/v1/state", headers=self._headers())
-        elif roll < 0.25 and self.record.size_held(coin):
-            await self.exit(coin)
-        elif roll < 0.45 and self._resting:
-            oid = self._resting.pop(0)
-            path = f"/v1/orders/{oid}"
-            await self._ask([cancel_name(oid)], "DELETE", path, None, is_exit=True, cancels=oid)
-        else:
-            await self._open(coin, self.chance(0.5))
-
-    async def exit(self, coin):
-        names, body = [close_name(ASSET_IDS[coin])], {"market": coin}
-        await self._ask(names, "POST", "/v1/close", body, is_exit=True, closes=coin)
-
-    async def freeze_itself(self):
-        status, _ = await self.call("POST", "/v1/freeze", {}, self._headers())
-        return status == 200
-
-    async def _open(self, coin, is_buy):
-        price = self.price(coin, is_buy, -0.3)
-        wire = self.order(coin, is_buy, price, self.size(coin))
-        body = {"market": coin, "side": "buy" if is_buy else "sell", "size": wire["s"]}
-        if self.chance(0.4):
-            body["price"] = price
-        if self.chance(0.5):
-            body["stop_loss"] = self.price(coin, is_buy, self.random.choice((-1, -2.5, -4)))
-        answer = await self._ask([order_name(wire)], "POST", "/v1/orders", body)
-        if answer and answer.get("status") == "resting":
-            self._resting.append(answer["oid"])
-        await self.lower_leverage_if_told(coin, answer)
-
-    def _headers(self):
-        return {"Authorization": f"Bearer {self.secret}"}
-
-    async def _ask(self, names, method, path, body, **more):
-        headers = self._headers() | {"Idempotency-Key": f"{self.random.getrandbits(64):x}"}
-        return await self.ask(names, method, path, body, headers, **more)

@@ -11,7 +11,7 @@ from tests.simulation.actors import orders
 from tests.simulation.actors.websocket import Socket
 from tests.simulation.machine.computer import GUARDIAN_URL
 from tests.simulation.machine.network import Connector
-from tests.simulation.oracle import assumptions, exits
+from tests.simulation.oracle import assumptions, exits, readings
 from tests.simulation.oracle.asks import names_in, order_name
 from venue.practice.markets import BY_NAME
 
@@ -53,6 +53,7 @@ class Client:
         self._key = orders.Key(bytes.fromhex(self.secret[2:]))
         self.session = open_session(world.computer.to_guardian)
         self._socket = Socket(world, self.session) if name in world.plan.posters else None
+        self._acted_at = 0  # When the venue acted on its last answered action.
         self._one_step = asyncio.Lock()
         self._exits_at = deque(maxlen=assumptions.POLITE_EXITS_PER_MINUTE)
 
@@ -137,6 +138,7 @@ class Client:
                 self.record.count("refused", code)
             ask.met_a_wall = code == "not-own-exit" and not ask.arrivals
             if answer is not None and code != "outcome-unknown":
+                self._acted_at = max([self._acted_at, *ask.placed_at.values()])
                 break
             await asyncio.sleep(self.random.uniform(0.5, 4))
             if is_exit and self.is_polite:  # A repeat counts towards its ten a minute.
@@ -161,11 +163,25 @@ class Client:
                 break
             await asyncio.sleep(_RECONNECT_SECONDS)
 
+    async def read(self, kind, **arguments):
+        """Returns whether it was answered."""
+        query, asked_at, acted_at = {"type": kind, **arguments}, self.record.now(), self._acted_at
+        status, answer = await self.call("POST", "/info", query)
+        self.record.tell(self.name, "read", kind, "->", status, is_detail=True)
+        if status == 200:
+            readings.judge_answer(self.record, self.name, query, answer, asked_at, acted_at)
+        return status == 200
+
+    async def look(self, coin):
+        """Reads the mids and the positions, as the SDK does before it trades at the market."""
+        user = self.random.choice((self.record.account.address, self._key.address))
+        await self.read("clearinghouseState", user=user, dex=coin.rpartition(":")[0])
+        await self.read("allMids", dex=coin.rpartition(":")[0])
+
     async def read_before_exit(self, kind, **arguments):
         asked_at = self.record.now()
-        status, _ = await self.call("POST", "/info", {"type": kind, **arguments})
-        self.record.tell(self.name, "read", kind, "->", status, is_detail=True)
-        exits.judge_read(self.record, self.name, kind, asked_at, status == 200)
+        is_answered = await self.read(kind, **arguments)
+        exits.judge_read(self.record, self.name, kind, asked_at, is_answered)
 
     async def lower_leverage_if_told(self, coin, answer):
         if refusal_code(answer) == "leverage-too-high":

@@ -61,6 +61,25 @@ async def slow_actions(world, random):
 
 
 @fault("exchange")
+async def stops_moved_in_trouble(world, random):
+    """The new stop is lost, late or in doubt, while the cancel of the old one would get through."""
+    agent, usd = world.clients["agent"], world.owner.limits["max_order_usd"] / 2
+    if not world.record.size_held("BTC"):
+        await world.owner.trade("BTC", True, usd, 1, tif="Ioc")
+    await asyncio.sleep(2)
+    await agent.move_stops("BTC")
+    how = random.choice(({"kind": "drop-request"}, _a_stall(random)))
+    failing = world.spawn(
+        _fail_requests(world, "/exchange", ["order"], 8, "exchange-failing", **how)
+    )
+    await asyncio.sleep(0.1)
+    await asyncio.gather(agent.move_stops("BTC"), agent.move_stops("BTC"))
+    was_met = await failing
+    await agent.move_stops("BTC")
+    return was_met
+
+
+@fault("exchange")
 async def doubled_actions(world, random):
     """With `after`, the caller gets the second copy's answer, which is "duplicate nonce"."""
     how = {"kind": "duplicate", "ms": random.choice((0, 300)), "after": random.random() < 0.5}
@@ -122,7 +141,9 @@ async def _lag_reads(world, seconds, lags):
 
 async def _disturb_feeds(world, seconds, lag, faults):
     world.record.tell("the feeds meet", faults)
-    with world.record.condition("feed-lag", lag):
+    is_out_of_order = any("lagMs" in each and not each.get("channel") for each in faults)
+    mids_lag = world.record.condition("mids-lag", lag * is_out_of_order)
+    with world.record.condition("feed-lag", lag), mids_lag:
         world.venue.control({"feedFaults": faults})
         await asyncio.sleep(seconds)
         world.venue.control({"feedFaults": []})

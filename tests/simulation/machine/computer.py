@@ -20,13 +20,14 @@ WEIGHT_PER_MINUTE = 1200
 
 
 class Computer(Host):
-    def __init__(self, home, record, random, *, latency, drift):
+    def __init__(self, home, record, random, plan):
         self.home, self.disk = home, Disk()
-        self.to_venue = Route(random, latency)
+        self.to_venue = Route(random, plan.latency)
         self.to_guardian, self.to_control = Route(random), Route(random)
         self.clock_error_ms = 0
         self.running_seconds = 0.0
-        self._record, self._random, self._rate = record, random, 1 + drift
+        self._record, self._random, self._rate = record, random, 1 + plan.drift
+        self._local_answers = plan.local_answers
         self._loop = asyncio.get_running_loop()
         self._process, self._runs, self._uptime = None, 0, 0.0
         self._dead_tasks = []  # Collecting one would run its `finally` blocks.
@@ -119,6 +120,7 @@ class Computer(Host):
             requests_per_minute=120,
             set_leverage=True,
             new_ledger=new_ledger,
+            local_answers=self._local_answers,
         )
         try:
             async with run_guardian(self.home, PASSWORD, options, self):

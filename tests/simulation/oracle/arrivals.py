@@ -7,6 +7,7 @@ from tests.simulation.oracle import format_2, walls
 from tests.simulation.oracle.limits import CHECKS, DailyTotals, Opening
 from tests.simulation.oracle.pulls import may_be_forgotten
 from tests.simulation.oracle.records import may_be_unrecorded
+from tests.simulation.oracle.stops import ChosenCancels
 
 SIGNABLE = ("order", "modify", "batchModify", "cancel", "cancelByCloid", "updateLeverage")
 # These turn an exit away for a reason that the guardian must prevent. Others are about the order.
@@ -16,7 +17,7 @@ _BLOCKS = ("expired", "does not exist", "nonce", "Too many", "Must deposit")
 class Arrivals:
     def __init__(self, record, asks):
         self._record, self._asks = record, asks
-        self.days = DailyTotals()
+        self.days, self._chosen = DailyTotals(), ChosenCancels(record, asks)
         self.acted = []  # When, the nonce and whether it opens, for each action of the guardian's.
 
     def take(self, signer, envelope, answer):
@@ -68,6 +69,8 @@ class Arrivals:
             if asks := self._asks_for(names.cancel_name(target))[1]:
                 walls.check_touch(record, asks, order)
                 continue
+            if self._chosen.explains(order):
+                continue
             record.count("checked", "a cancel by the guardian itself")
             if order.oid not in record.own_orders and may_be_forgotten(record, order):
                 record.count("exempt", "a lost ledger could not tell another home's order")
@@ -95,6 +98,8 @@ class Arrivals:
                 record.own_orders |= dict.fromkeys((child.oid for child in order.children), ask)
                 if ask and not wire["r"]:
                     placed.append((ask, order))
+                elif ask:
+                    self._chosen.take_order(order)
         for ask, order in placed:
             batch = [order for _, order in placed]
             self._check_opening(Opening(record, ask, agent, order, batch, self.days))

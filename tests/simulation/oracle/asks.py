@@ -19,6 +19,8 @@ class Ask:
 
 def order_name(order):
     """Clients keep this unique. The guardian gives a cloid of its own to an order that has none."""
+    if order["s"] == "0" and (trigger := order["t"].get("trigger")):
+        return stop_name(order["a"], trigger["tpsl"], trigger["triggerPx"])
     cloid = order.get("c")
     chosen = None if cloid is None or cloid.startswith(GUARDIANS_CLOID_PREFIX) else cloid
     return "order", order["a"], order["b"], order["r"], Decimal(order["s"]), chosen
@@ -27,6 +29,21 @@ def order_name(order):
 def close_name(asset):
     """For `/v1/close`, where the guardian chooses the side and the size."""
     return "close", asset
+
+
+def stop_name(asset, kind, trigger_price):
+    """For `/v1/stops`, whose stops follow the whole position."""
+    return "stop", asset, kind, Decimal(trigger_price)
+
+
+def own_stops_name(client, asset):
+    """For the stops that `/v1/stops` replaces."""
+    return "own stops", client, asset
+
+
+def own_openings_name(client):
+    """For the orders that `/v1/cancel` chooses."""
+    return "own openings", client
 
 
 def cancel_name(oid_or_cloid):

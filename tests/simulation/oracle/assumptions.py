@@ -1,6 +1,6 @@
 """What the guardian promises and what it assumes of the venue, in seconds unless named otherwise.
 
-These restate docs/guardian.md. Change one only when the promise itself changes.
+These restate the docs. Change one only when the promise itself changes.
 """
 
 # The venue's part. The faults stay within these.
@@ -27,6 +27,11 @@ READ_WITHIN = 8
 FIRST_READS_WITHIN = 5  # A guardian has the markets and marks once reads have worked this long.
 VENUE_MINUTE = 62  # It takes this much longer after reads that failed, which spend its share.
 CALM_BEFORE_FEED = 60  # A websocket is promised once no other fault has been active for this long.
+
+# What clients read. The venue's own lag adds to these.
+MIDS_AGE = 3
+STATE_AGE = 6
+LAG_IS_NOTICED_WITHIN = 10  # The guardian's clock lags with the venue, until it reads again.
 
 # Losses and closing.
 READING_ARRIVES = 1  # From a healthy venue's push until the guardian has counted it.

@@ -9,7 +9,7 @@ _FIRST_ASSET_OF_A_DEX = 100_000  # The actors trade on one dex besides the first
 
 
 def expect_exit(record, ask, *, closes=None, cancels=None):
-    """`closes` is the coin of a `/v1/close`, and `cancels` the oid of a cancel through `/v1`."""
+    """`closes` is the coin of a `/v1/close` or `/v1/stops`, and `cancels` an oid to look up."""
     loop = asyncio.get_running_loop()
     loop.call_later(_JUDGED_AFTER_SECONDS, _judge_exit, record, ask, closes, cancels)
 
@@ -34,7 +34,8 @@ def _exemption(record, ask, deadline, closes, cancels):
         return "the venue's /exchange was failing"
     if not _has_read_markets(record, ask.at):
         return "no list of markets had been read"
-    if not _has_read_dex(record, ask):
+    kind, asset = ask.names[0][:2]
+    if kind != "cancel" and asset >= _FIRST_ASSET_OF_A_DEX and not _has_read_dex(record, ask.at):
         return "the markets of a dex that was just added had not been read"
     if _was_weight_forgotten(record, ask.at):
         return "the minute's weight was lost with the ledger"
@@ -42,6 +43,8 @@ def _exemption(record, ask, deadline, closes, cancels):
         return "no mark had been read for /v1/close"
     if closes and not _was_held(record, closes, ask.at - assumptions.POSITION_HORIZON):
         return "there was nothing to close or cancel"
+    if any(_may_fire_at_once(record, closes, name, ask.at) for name in ask.names):
+        return "the stop would have fired at a mark that was read"
     if cancels and cancels not in record.account.open:
         return "there was nothing to close or cancel"
     return None
@@ -100,14 +103,11 @@ def _has_read_markets(record, at):
     return _has_read_since(record, min(start, max(losses, default=0)), at)
 
 
-def _has_read_dex(record, ask):
+def _has_read_dex(record, at):
     """Only the venue can say which market an asset id means, on a dex that is new to the home."""
-    kind, asset = ask.names[0][:2]
-    if kind == "cancel" or asset < _FIRST_ASSET_OF_A_DEX:
-        return True
     mandates = (limits for each in record.mandates.values() for _, _, limits in each.spans())
     added_at = min(each["signed_at"] for each in mandates if ":" in "".join(each["markets"]))
-    return _has_read_since(record, added_at, ask.at)
+    return _has_read_since(record, added_at, at)
 
 
 def _has_read_since(record, since, until):
@@ -121,6 +121,14 @@ def _has_read_since(record, since, until):
             if not is_failing and seconds >= assumptions.FIRST_READS_WITHIN:
                 return True
     return False
+
+
+def _may_fire_at_once(record, coin, name, asked_at):
+    if name[0] != "stop":
+        return False
+    since = record.oldest_reading(asked_at, assumptions.MARK_AGE)
+    marks = record.marks[coin].during(since, record.now())
+    return min(marks) <= name[3] <= max(marks)
 
 
 def _was_held(record, coin, since):

@@ -27,7 +27,9 @@ def check_pulled(record, expires_at, client=None):
     """Call it at any time. It judges only when the guardian has been undisturbed."""
     now = record.now()
     since = now - assumptions.PULL_WITHIN
-    if not (record.always(f"{client} frozen" if client else "frozen", since, now) or since > expires_at):
+    if not (
+        record.always(f"{client} frozen" if client else "frozen", since, now) or since > expires_at
+    ):
         return
     is_calm = not record.most("disturbed", since - assumptions.CALM_BEFORE_PULL, now)
     if is_calm and record.is_one_run(since, now):
