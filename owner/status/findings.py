@@ -127,6 +127,18 @@ def _unexpected_key(home: Home, seen: VenueView) -> Finding | None:
     return None
 
 
+def about_client_keys(home: Home, seen: VenueView) -> Iterator[Finding]:
+    """A bot that cannot find its key at the venue may tell its user to approve it there."""
+    for client in read_clients(home):
+        if seen.lists(client.address):
+            message = (
+                f"the venue lists the secret of client '{client.name}' as an agent, so that client"
+                " can trade without the guardian and its limits"
+            )
+            fix = f"mandate revoke --agent {client.address}"
+            yield Finding("problem", "client-approved", message, fix)
+
+
 def about_ceremonies(home: Home, seen: VenueView | None) -> Iterator[Finding]:
     for file in (state.REVOCATION, state.CEREMONY):
         if ceremony := state.load(home, file):

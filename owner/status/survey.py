@@ -105,6 +105,9 @@ def _describe(
     with findings.noting("mandate rotate"):
         home.require_newest(grant.mandate)
     findings.extend(find.about_key(home, grant, seen, now_ms))
+    if seen:  # A client's approval outlives the home's own key.
+        with findings.noting(find.reset_clients(home)):
+            findings.extend(find.about_client_keys(home, seen))
     policy, running, is_silent = Policy(), None, False
     with findings.noting(find.edit_policy(home), code="bad-policy"):
         policy = read_policy(home)
