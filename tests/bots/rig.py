@@ -1,0 +1,82 @@
+"""Installing a real bot once for all runs, and running it against a guardian."""
+
+import fcntl
+import hashlib
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from owner.setup.bots import bot_lines
+from tests.support.outside import absent, program
+
+HERE = Path(__file__).parent
+
+
+def installed(*commands):
+    """A folder in which these commands have run. A pin that changes gives a new folder."""
+    version = hashlib.sha256(repr(commands).encode()).hexdigest()[:12]
+    folder = Path(tempfile.gettempdir()) / f"mandate-bot-{os.getuid()}-{version}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "installed").exists():
+            for command in commands:
+                subprocess.run(command, cwd=folder, check=True)
+            (folder / "installed").touch()
+    return folder
+
+
+def interpreter(name, check, what):
+    """The program, if it succeeds with the arguments in `check`."""
+    if subprocess.run([path := program(name), *check], capture_output=True).returncode:
+        absent(what)
+    return path
+
+
+def python_with(*installs):
+    """A Python 3.12 in which `uv pip install` has run with each of these lists of arguments."""
+    uv, base = program("uv"), interpreter("python3.12", ["--version"], "Python 3.12")
+    commands = [[uv, "pip", "install", "-q", "-p", "venv", *each] for each in installs]
+    return (
+        installed([uv, "venv", "-q", "--clear", "-p", base, "venv"], *commands) / "venv/bin/python"
+    )
+
+
+def printed(bot, trading):
+    """The lines that `client add --for BOT` prints."""
+    assert trading.url.startswith("http://127.0.0.1:")
+    return bot_lines(bot, trading.terms, trading.url, trading.secret) + "\n"
+
+
+def environment(**more):
+    """Nothing else is inherited, so no proxy or stray key can send the bot elsewhere."""
+    return {"PATH": os.environ["PATH"], **more}
+
+
+def run(command, environment, seconds=60, **more):
+    """All that the bot printed, which is also shown if the test fails."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    try:
+        done = subprocess.run(command, env=environment, timeout=seconds, **pipes, **more)
+    except subprocess.TimeoutExpired as late:
+        print((late.output or b"").decode())
+        raise
+    print(output := done.stdout.decode())
+    assert done.returncode == 0
+    return output
+
+
+def reports(output):
+    """What the bot's script printed on lines of its own, among the bot's log."""
+    lines = (line.partition("REPORT ")[2] for line in output.splitlines())
+    return [json.loads(line) for line in lines if line]
+
+
+def fills(trading):
+    return [(fill["dir"], fill["sz"]) for fill in reversed(trading.at_venue("userFills"))]
+
+
+def prices_placed(trading):
+    return [order["limitPx"] for _, order in sorted(trading.placed().items())]

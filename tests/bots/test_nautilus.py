@@ -1,0 +1,40 @@
+"""NautilusTrader itself, which trades only over the websocket. Needs `python3.12` and `uv`."""
+
+import pytest
+
+from guardian.journal.entries import RequestEntry
+from tests.bots import rig
+
+pytestmark = pytest.mark.soak
+
+
+# Set to Mainnet, it attaches its builder at a fee of 0. The mandate still decides the network.
+@pytest.mark.parametrize(
+    ("trading", "network"), [("own", "MAINNET"), ("sub-account", "TESTNET")], indirect=["trading"]
+)
+def test_nautilus_places_modifies_cancels_is_rejected_and_sees_its_fills(
+    trading, network, tmp_path
+):
+    python = rig.python_with(["nautilus_trader==1.231.0"])
+    lines = rig.printed("nautilus", trading).replace("TESTNET", network)
+    (tmp_path / "printed.py").write_text(lines)
+    output = rig.run([python, rig.HERE / "nautilus_bot.py"], rig.environment(PYTHONPATH=tmp_path))
+    heard = rig.reports(output)
+    assert [name for name, _ in heard] == [
+        "QuoteTick",
+        "OrderAccepted",
+        "OrderUpdated",
+        "QuoteTick",
+        "OrderCanceled",
+        "OrderRejected",
+        "OrderFilled",
+        "OrderFilled",
+    ]
+    assert "order-too-large: the order is worth 196 USD" in output  # The modify.
+    assert "order-too-large: the order is worth 198 USD" in dict(heard)["OrderRejected"]
+    assert rig.prices_placed(trading)[:2] == ["99000.0", "98000.0"]
+    assert len(trading.placed()) == 4
+    assert rig.fills(trading) == [("Open Long", "0.0005"), ("Close Long", "0.0005")]
+    assert trading.at_venue() == []
+    asked = b"".join(bytes(entry.request) for entry in trading.entries(RequestEntry))
+    assert (b'"builder"' in asked) == (network == "MAINNET")
