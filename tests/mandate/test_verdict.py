@@ -482,6 +482,26 @@ def test_the_first_rule_broken_anywhere_in_the_batch_is_named():
     assert rule(place(order(size="1"), order(price="200000"))) == Rule.PRICE_TOO_FAR
 
 
+def test_what_would_pass_covers_every_broken_rule():
+    policy, nearly = Narrowing(max_order_usd=D(60), max_position_usd=D(90)), btc(buys="50")
+    way = verdict(place(order(price="150000")), market=nearly, policy=policy).would_pass
+    steps = {step.remedy: step.value for step in (way, *way.also)}
+    assert steps == {"nearer-price": 106_000, "smaller-order": 40}
+    followed = place(order(price="106000", size="0.00037"))
+    assert isinstance(verdict(followed, market=nearly, policy=policy), Approved)
+
+    # Waiting comes first, and tomorrow's room is no more than the limit.
+    policy = Narrowing(max_daily_notional_usd=D(70))
+    way = verdict(place(), policy=policy, usage=Usage(1, D(70))).would_pass
+    assert (way.remedy, [step.value for step in way.also]) == ("later", [70])
+    assert verdict(place(order(size="1")), unreadable="x").would_pass.remedy == "nothing"
+
+
+def test_a_refusal_prints_money_to_the_cent():
+    refused = verdict(place(), policy=Narrowing(max_daily_loss_usd=D(10)), loss_usd=D("14.976518"))
+    assert "down 14.98 USD" in refused.message and refused.used == D("14.976518")
+
+
 def test_a_refusal_says_whose_limit_and_what_would_pass():
     refused = verdict(
         place(),

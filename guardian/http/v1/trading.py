@@ -1,6 +1,7 @@
 """The routes that place orders, set leverage and freeze the caller."""
 
 from decimal import ROUND_FLOOR, Decimal, localcontext
+from functools import partial
 
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
@@ -30,12 +31,12 @@ from guardian.http.v1.submitting import (
     request_of,
     submit,
 )
-from guardian.http.v1.ways_out import fitted, joined, larger, steps_of
+from guardian.http.v1.ways_out import checked, in_api_terms, larger
 from guardian.journal.entries import RequestEntry
 from guardian.request import Record
 from mandate.actions import Action, UpdateLeverage, orders_of
 from mandate.errors import MandateError
-from mandate.refusal import NOTHING, Refused, Remedy, Rule
+from mandate.refusal import Remedy, Rule
 from mandate.rules import LEAST_ORDER_USD, cents
 from mandate.terms import plain
 
@@ -45,19 +46,20 @@ async def place(call: Call) -> OrderResult:
     await call.fetch_mark(asked.market, EXIT_FETCH_SECONDS if asked.reduce_only else FETCH_SECONDS)
     try:
         if call.query.preview == "true":
-            return await _preview(call, asked)
-        record = await submit(call, lambda: _build(call, asked))
+            entry, record = await _preview(call, asked), None
+        else:
+            record = await submit(call, lambda: _build(call, asked))
+            entry = record.request
     except TooSmall as small:
-        error, held = (
-            await _too_small(call, asked, small),
-            call.access.account.likely_size(asked.market),
-        )
-        if held and (held < 0) == (asked.side == "buy"):
-            error.problem.hint += "; a whole position can be closed however small it is"
-        raise error from None
-    if refused := _refusal(call, asked, record.request):
-        raise from_refusal(refused)
-    return _result(record)
+        raise await _too_small(call, asked, small) from None
+    if refused := entry.refused:
+        way = in_api_terms(refused.would_pass, asked)
+        if not call.is_replay:  # A repeat's answer must not depend on what has happened since.
+            way = await checked(refused.would_pass, asked, partial(_preview, call))
+        raise from_refusal(replace(refused, would_pass=way))
+    if record:
+        return _result(record)
+    return replace(order_result(entry, None), warnings=list(cautions(call, entry)))
 
 
 async def close(call: Call) -> CloseResult:
@@ -79,8 +81,8 @@ async def close(call: Call) -> CloseResult:
     resting, result.warnings = await read_resting(call, asked.market)
     if own := [str(o.oid) for o in resting if o.client == call.client and not o.reduce_only]:
         result.warnings.append(
-            f"your openings {', '.join(own)} still rest, and could open a position again;"
-            " cancel them if they are unwanted"
+            "your openings still rest, and could open a position again;"
+            f" cancel them if they are unwanted: {', '.join(own)}"
         )
     if (filled := Decimal(result.filled_size or result.size)) < result.size:
         result.warnings.append(f"only {plain(filled)} of {result.size} filled; read the state")
@@ -120,39 +122,31 @@ def _slippage(call: Call) -> Decimal:
     return Decimal(call.access.limits(call.client).narrowest["max_slippage_percent"][0])
 
 
-def _refusal(call: Call, asked: OrderRequest, entry: RequestEntry) -> Refused | None:
-    if entry.refused and (perp := call.find_perp(asked.market)):
-        return fitted(entry.refused, entry, asked, perp, _slippage(call))
-    return entry.refused
-
-
-async def _preview(call: Call, asked: OrderRequest) -> OrderResult:
+async def _preview(call: Call, asked: OrderRequest) -> RequestEntry:
     entry = await call.access.preview(request_of(call, lambda: _build(call, asked)))
-    if refused := _refusal(call, asked, entry):
-        raise from_refusal(refused)
     order, held = orders_of(entry.action)[0], call.access.account.likely_size(asked.market)
     # The venue closes a whole position however small. It alone judges a real exit's size, since our
     # reading of the position could be wrong.
-    if order.price * order.size < LEAST_ORDER_USD and order.size < abs(held):
+    if entry.approved and order.price * order.size < LEAST_ORDER_USD and order.size < abs(held):
         mark = mark_for_sizing(call, asked.market, order.price)
         least = least_order(asked, call.perp(asked.market), mark, _slippage(call))
         raise under_minimum(order.price * order.size, least)
-    return replace(order_result(entry, None), warnings=list(cautions(call, entry)))
+    return entry
 
 
 async def _too_small(call: Call, asked: OrderRequest, small: TooSmall) -> ApiError:
-    """Names the least amount, once the verdict has been asked whether that would pass."""
-    enough = replace(asked, size=UNSET, usd=plain(small.least.usd))
-    entry = await call.access.preview(request_of(call, lambda: _build(call, enough)))
-    steps = [larger(small.least)]
-    if refused := _refusal(call, enough, entry):
-        more = steps_of(refused.would_pass)
-        remedies = {step.remedy for step in more}
-        if remedies & {Remedy.NOTHING, Remedy.SMALLER_ORDER}:
-            why = f"{small.message}, and at {cents(small.least.usd)} USD, {refused.message}"
-            return from_refusal(replace(refused, message=why, would_pass=NOTHING))
-        steps = more if Remedy.LARGER_ORDER in remedies else steps + more
-    return with_way_out(from_error(small), joined(steps))
+    way = await checked(larger(small), asked, partial(_preview, call))
+    error = with_way_out(from_error(small), way)
+    if way.remedy is Remedy.NOTHING:  # The caller needs to know what else is wrong.
+        enough = replace(asked, size=UNSET, usd=plain(small.least.usd))
+        if refused := (await _preview(call, enough)).refused:
+            why = f"{small.message}; at {cents(small.least.usd)} USD, {refused.message}"
+            error = from_refusal(replace(refused, message=why, would_pass=way))
+    if (held := call.access.account.likely_size(asked.market)) and (held < 0) == (
+        asked.side == "buy"
+    ):
+        error.problem.hint += "; a whole position can be closed however small it is"
+    return error
 
 
 def _result(record: Record) -> OrderResult:

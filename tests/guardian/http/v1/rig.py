@@ -42,7 +42,8 @@ class Rig:
         return self.call("POST", "/v1/orders?preview=true", body)
 
     def set_policy(self, text):
-        (self.home.path / "policy.toml").write_text(text)
+        (draft := self.home.path.with_name("draft")).write_text(text)
+        draft.replace(self.home.path / "policy.toml")
 
     def fault(self, kind, path="/exchange", **more):
         self.venue.control(faults=[{"path": path, "kind": kind, **more}])

@@ -35,7 +35,7 @@ def test_a_close_lists_what_rests_and_cancel_takes_only_the_callers_openings(rig
     _, refused = rig.call("POST", "/v1/close", {"market": "BTC", "percent": 5})
     assert refused["error"]["hint"].endswith("close a larger part, or all of it")
     closed = rig.ok("POST", "/v1/close", {"market": "BTC", "percent": "50"})
-    assert closed["filled_size"] == "0.00049" and f"openings {mine} still" in closed["warnings"][0]
+    assert closed["filled_size"] == "0.00049" and closed["warnings"][0].endswith(f": {mine}")
     rests = {(order["kind"], order["client"]) for order in closed["resting"]}
     assert rests == {("limit", "llm"), ("limit", "other"), ("stop_loss", "llm")}
 

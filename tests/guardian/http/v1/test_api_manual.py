@@ -7,7 +7,7 @@ from tests.guardian.http.v1.rig import running
 from tests.support.outside import PROJECT, program
 
 MANUAL = (PROJECT / "docs/agent-manual.md").read_text()
-VARIES = {"now", "resets_at", "oid"}
+VARIES = {"now", "at", "resets_at", "oid"}
 
 
 def agrees(shown, real, name=""):
@@ -26,7 +26,7 @@ def agrees(shown, real, name=""):
 def test_every_command_in_the_manual_gets_the_answer_shown(tmp_path):
     program("curl")
     (_, setup), *blocks = re.findall(r"```(\w*)\n(.*?)```", MANUAL, re.DOTALL)
-    assert [kind for kind, _ in blocks] == ["sh", "json"] * 11
+    assert [kind for kind, _ in blocks] == ["sh", "json"] * 16
     oid = "7001"
     with running(tmp_path, set_leverage=False) as rig:
         environment = {"PATH": os.environ["PATH"], "GUARDIAN": rig.url, "SECRET": rig.secret}
@@ -35,7 +35,8 @@ def test_every_command_in_the_manual_gets_the_answer_shown(tmp_path):
             return subprocess.check_output(["sh", "-c", setup + command], env=environment)
 
         for (_, command), (_, answer) in zip(blocks[::2], blocks[1::2], strict=True):
-            shown, real = json.loads(answer), json.loads(shell(command.replace("7001", oid)))
+            shown = json.loads(answer.replace("7001", oid))
+            real = json.loads(shell(command.replace("7001", oid)))
             agrees(shown, real)
             if "oid" in shown:
                 oid = str(real["oid"])

@@ -4,7 +4,7 @@ from collections import Counter
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from guardian.http.v1.schemas import OrderRequest, StopsRequest, convert
@@ -62,8 +62,8 @@ def followed(rig, order, way):
             case remedy:
                 assert remedy == "reduce-only", way
                 order["reduce_only"] = True
-                if "stop_loss" in step["text"]:
-                    del order["stop_loss"]
+    if "without `stop_loss`" in way["text"]:
+        order.pop("stop_loss", None)
     return order
 
 
@@ -81,6 +81,7 @@ def test_a_preview_agrees_and_what_would_pass_passes(tmp_path, examples):
 
         @settings(max_examples=examples, deadline=None, derandomize=True)
         @given(orders(), POLICIES, st.sampled_from([None, "buy", "sell"]))
+        @example(BUY | {"usd": "10.1", "price": "125500"}, {"max-order": "10.05"}, None)
         def check(order, policy, held):
             rig.set_policy('max-order = "1000"\n')
             rig.ok("POST", "/v1/cancel")
@@ -95,7 +96,8 @@ def test_a_preview_agrees_and_what_would_pass_passes(tmp_path, examples):
             preview, real = rig.preview(order), rig.order(order)
             assert _gist(preview) == _gist(real)
             if real[0] != 200 and (way := real[1]["error"]["would_pass"])["remedy"] != "nothing":
-                rig.placed(followed(rig, order, way))
+                status, answer = rig.order(followed(rig, order, way))
+                assert status == 200, (order, policy, held, way, answer)
                 seen.update(step["remedy"] for step in (way, *way.get("also", ())))
                 seen["several"] += "also" in way
 

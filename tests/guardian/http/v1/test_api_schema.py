@@ -17,7 +17,8 @@ from tests.support.owner import ROOMY
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
-    "response_schema_conformance,negative_data_rejection,missing_required_header,ignored_auth"
+    "response_schema_conformance,response_headers_conformance,"
+    "negative_data_rejection,missing_required_header,ignored_auth"
 )
 
 
@@ -63,7 +64,10 @@ def test_schemathesis_finds_no_server_error_or_mismatch(tmp_path, phases, exampl
         rig.placed({"market": "BTC", "side": "buy", "usd": "50", "stop_loss": "90000"})
         oid = rig.state()["open_orders"][0]["oid"]
         known = f'[dictionaries.ids]\nvalues = ["{oid}"]\n[parameters]\n'
-        known += '"path.id" = {dictionary = "ids", probability = 0.3}'
+        known += '"path.id" = {dictionary = "ids", probability = 0.3}\n'
+        known += '"path.name" = {dictionary = "markets", probability = 0.5}\n'
+        known += '"body.market" = {dictionary = "markets", probability = 0.5}\n'
+        known += '[dictionaries.markets]\nvalues = ["BTC", "ETH"]'
         (tmp_path / "schemathesis.toml").write_text(known)
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{rig.url}/openapi.json"]
         command += ["-H", f"Authorization: Bearer {rig.secret}", "--checks", CHECKS, "--seed", "1"]
