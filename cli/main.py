@@ -34,6 +34,8 @@ SECTIONS = {
     "Trading": {
         "guard": ("guard", "Run the guardian."),
         "client": ("clients", "Add, list or remove those who may ask it."),
+        "mcp": ("mcp", "Serve its tools to an AI agent's MCP host."),
+        "skill": ("clients", "Write the Agent Skill, for a model with a shell."),
         "policy": ("controls", "Show or narrow the limits in force."),
         "freeze": ("controls", "Stop all openings at once."),
         "flatten": ("flatten", "Freeze, and close every position and order."),

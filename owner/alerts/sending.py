@@ -26,7 +26,7 @@ _in_use: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 def require_apprise() -> None:
     if find_spec("apprise") is None:
-        hint = "run `pipx install --force '/path/to/the/clone[alerts]'`"
+        hint = "run `pipx install --force '/path/to/the/clone[alerts,mcp]'`"
         raise MandateError("no-apprise", "alerts need Apprise, which is not installed", hint)
 
 

@@ -34,7 +34,7 @@ def build(kind, folder, source=PROJECT):
 
 def test_the_wheel_holds_the_manuals_text_and_the_page(tmp_path):
     wheel = zipfile.ZipFile(build("wheel", tmp_path))
-    assert "_agent_mandate.py" in wheel.namelist()
+    assert {"_agent_mandate.py", "mcp_server/server.py"} <= set(wheel.namelist())
     assert (
         wheel.read("guardian/http/v1/manual.md") == (PROJECT / "docs/agent-manual.md").read_bytes()
     )

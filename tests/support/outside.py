@@ -38,10 +38,13 @@ def program(*names):
     return next(filter(None, map(shutil.which, names)), None) or absent(names[0])
 
 
-@functools.cache
 def node_folder(name, script):
-    """A folder with a shared script and its packages, installed once for all runs and workers."""
-    files = [shared(f"{name}/package.json"), shared(f"{name}/{script}")]
+    return installed_with_npm(name, shared(f"{name}/package.json"), shared(f"{name}/{script}"))
+
+
+@functools.cache
+def installed_with_npm(name, *files):
+    """A folder with these files and their packages, installed once for all runs and workers."""
     version = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
     folder = Path(tempfile.gettempdir()) / f"mandate-{name}-{os.getuid()}-{version}"
     folder.mkdir(mode=0o700, exist_ok=True)

@@ -65,5 +65,5 @@ def test_a_failing_destination_fails_the_test(live, hook):
 def test_without_apprise_one_line_says_how_to_get_it(live, hook, monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
     result = live.run("alerts", "add", stdin=hook.url("a").encode())
-    assert result.status == 1 and result.err.count("\n") == 1 and "[alerts]" in result.err
+    assert result.status == 1 and result.err.count("\n") == 1 and "[alerts,mcp]" in result.err
     add(live, hook.url("a", "http"), "--heartbeat")
