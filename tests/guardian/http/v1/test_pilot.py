@@ -80,7 +80,7 @@ def known_candles(monkeypatch):
         rows = [(day * DAY_MS, c + 1000, c - 1000, c) for day, c in closes.items()]
         rows.append((today * DAY_MS, 150_000, 50_000, 100_000))  # Unfinished, so it must not count.
         return [
-            {"t": t, "h": str(high), "l": str(low), "c": str(close)}
+            {"t": t, "o": str(close), "h": str(high), "l": str(low), "c": str(close), "v": "1"}
             for t, high, low, close in rows
             if interval == "1d" and start_ms <= t <= end_ms
         ]
@@ -149,6 +149,42 @@ def test_the_stop_loss_closes_the_whole_ladder(pilot, known_candles, side, entry
     )
     pilot.rig.venue.control(marks={"BTC": str(int(stop) + (side == "sell") * 2 - 1)})
     assert account()["assetPositions"] == []
+
+
+@pytest.mark.parametrize(
+    ("entry", "stops", "said"),
+    [(99_000, [], "stops: no-position"), (100_100, ["93500"], "stops: done")],
+    ids=["resting", "filled"],
+)
+def test_a_rung_without_its_stop_ends_the_ladder(
+    pilot, known_candles, monkeypatch, entry, stops, said
+):
+    real = daily_pilot.Guardian.call
+
+    def losing_the_stop(self, path, body=None, key=None):
+        if path != "/v1/orders":
+            return real(self, path, body, key)
+        placed = real(self, path, {k: v for k, v in body.items() if k != "stop_loss"}, key)
+        placed["attached"].append({"kind": "stop_loss", "error": "Too many open orders."})
+        return placed
+
+    monkeypatch.setattr(daily_pilot.Guardian, "call", losing_the_stop)
+    report = pilot.run(TRADE | {"entry": entry}, stop_atr=1)
+    assert f"has no stop-loss: Too many open orders.; cancel: done; {said}" in report["reason"]
+    left = [o for o in pilot.rig.state()["open_orders"] if o["kind"] != "take_profit"]
+    assert [order["trigger_price"] for order in left] == stops
+
+
+def test_the_model_is_told_its_fills_and_each_markets_figures(pilot, known_candles):
+    pilot.run(TRADE | {"entry": 100_100})
+    pilot.go_to(0.5)
+    pilot.run({"side": "none"})
+    markets, fills = (pilot.path / "prompt").read_text().splitlines()[1:3]
+    eth = json.loads(markets.partition(": ")[2])["ETH"]
+    assert eth["atr"] == 2200 and eth["funding_percent_per_hour"] is not None
+    assert [(f["market"], f["side"]) for f in json.loads(fills.partition(": ")[2])] == [
+        ("BTC", "buy")
+    ]
 
 
 @pytest.mark.parametrize(
