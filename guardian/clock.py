@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 MAX_LAG_MS = 60_000  # We assume that an answer or push with no timestamp is at most this old.
+_MOST_BEHIND_MS = 3_600_000
 NEVER = float("-inf")
 # Between reports we count a little slowly. A local clock that runs fast would otherwise drift
 # ahead of the venue, until every reading looked old.
@@ -16,6 +17,12 @@ class VenueClock:
         self.elapsed, self.wall_ms = elapsed, wall_ms
         self.reported_ms: int | None = None  # The newest time that the venue itself has given.
         self._base_ms, self._base_at = 0, 0.0
+        self._is_confirmed = False
+
+    def confirm(self, venue_ms: int) -> None:
+        """For a time that is at most `MAX_LAG_MS` old. The time on positions may be older."""
+        self.report(venue_ms)
+        self._is_confirmed = True
 
     def report(self, venue_ms: int) -> None:
         if self.reported_ms is None or venue_ms > self.now_ms():
@@ -26,7 +33,8 @@ class VenueClock:
         """How far the venue's time may be ahead of `now_ms`, or None if it has never reported."""
         if self.reported_ms is None:
             return None
-        return MAX_LAG_MS + min(max(self.wall_ms() - self.now_ms(), 0), 60 * MAX_LAG_MS)
+        behind_ms = self.wall_ms() - self.now_ms() if self._is_confirmed else _MOST_BEHIND_MS
+        return MAX_LAG_MS + min(max(behind_ms, 0), _MOST_BEHIND_MS)
 
     def now_ms(self) -> int:
         if self.reported_ms is None:

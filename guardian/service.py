@@ -46,7 +46,7 @@ from guardian.supervisor import Supervisor
 from guardian.wind_down import WindDown
 from mandate.errors import MandateError
 from mandate.refusal import Rule
-from venue.account import read_state
+from venue.account import read_state, read_time
 from venue.client import Venue
 from venue.urls import is_loopback
 
@@ -212,9 +212,17 @@ def _carry_weight_over(budget: Budget, ledger: Ledger, clock: VenueClock) -> Non
 
 async def _learn_time(venue: Venue, account: Account, *, is_needed: bool) -> None:
     """Reads the venue's time, which a new ledger needs to know which day counts as spent."""
+
+    async def confirm() -> None:
+        with suppress(MandateError):  # It is read again once the guardian runs.
+            account.take_time(await read_time(venue))
+
+    async def read_positions() -> None:
+        account.take_state("", *await read_state(venue, account.address))
+
     try:
         async with asyncio.timeout(None if is_needed else _FIRST_READ_SECONDS):
-            account.take_state("", *await read_state(venue, account.address))
+            await asyncio.gather(confirm(), read_positions())
     except (MandateError, TimeoutError) as error:
         if is_needed:
             raise

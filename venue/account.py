@@ -11,6 +11,7 @@ from venue.errors import VenueUnreachable
 from venue.shapes import (
     AccountState,
     Agent,
+    ExchangeStatus,
     Fill,
     Funding,
     LedgerUpdate,
@@ -36,6 +37,10 @@ async def is_listed(venue: Venue, owner: str, agent: str) -> bool:
 async def read_builder_fee(venue: Venue, owner: str, builder: str) -> int:
     """The approved rate, in tenths of a basis point."""
     return await venue.info("maxBuilderFee", int, user=owner.lower(), builder=builder.lower())
+
+
+async def read_time(venue: Venue) -> int:
+    return (await venue.info("exchangeStatus", ExchangeStatus)).time
 
 
 async def read_state(venue: Venue, account: str, dex: str = "") -> tuple[AccountState, int]:

@@ -53,6 +53,10 @@ class Level(_Shape, frozen=True):
     px: Decimal
 
 
+class ExchangeStatus(_Shape, frozen=True):
+    time: UnixMs
+
+
 class Book(_Shape, frozen=True):
     levels: tuple[list[Level], list[Level]]  # Bids and asks, the best first.
 

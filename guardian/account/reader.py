@@ -62,6 +62,7 @@ class Reader:
             Kind.CATALOG: self._catalog,
             Kind.AGENTS: self._agents,
             Kind.ALLOWANCE: self._allowance,
+            Kind.TIME: self._time,
             Kind.BALANCE: self._balance,
         }
         return self._shared((kind, of), partial(readers[kind], of, self._clock.elapsed()))
@@ -126,6 +127,9 @@ class Reader:
         usdc = await ask.read_spot_usdc(self.venue, user) if self._is_unified else None
         self.account.unified_usd = usdc
         self.account.stamp(Kind.BALANCE, "", asked_at)
+
+    async def _time(self, _: str, __: float) -> None:
+        self.account.take_time(await ask.read_time(self.venue))
 
     async def _marks(self, dex: str, asked_at: float) -> None:
         meta, contexts = await self.venue.info(

@@ -29,6 +29,7 @@ class Kind(StrEnum):
     CATALOG = "markets"
     AGENTS = "agents"
     ALLOWANCE = "allowance"
+    TIME = "time"
     BALANCE = "unified balance"  # No limit depends on it, so it is read only when asked for.
 
 
@@ -45,6 +46,7 @@ MAX_AGE_SECONDS = {
     Kind.CATALOG: 3600,
     Kind.AGENTS: 60,
     Kind.ALLOWANCE: 120,
+    Kind.TIME: 3600,
     Kind.BALANCE: 15,
 }
 FETCH_SECONDS = 2  # The longest that a request waits for a missing reading.
@@ -83,6 +85,10 @@ class Account:
             age_ms = self.clock.now_ms() - self.positions_ms.get(of, 0)
             return age_ms <= MAX_AGE_SECONDS[kind] * 1000
         return self.age(kind, of) <= MAX_AGE_SECONDS[kind]
+
+    def take_time(self, venue_ms: int) -> None:
+        self.clock.confirm(venue_ms)
+        self.stamp(Kind.TIME, "", self.clock.elapsed())
 
     def take_mark(self, coin: str, mark: Decimal | None, at: float) -> None:
         if mark is not None and mark > 0 and self._is_news(Kind.MARK, coin, at):

@@ -116,7 +116,7 @@ class AccountSync:
         unread = {dex for dex in mandated if (Kind.ORDERS, dex) not in self.reader.answered_at}
         dexes = unread | self._settings.mandate.terms.limits.markets.dexes()
         dexes |= {dex_of(order.coin) for order in account.orders.counted if order.client}
-        needed = [(Kind.CATALOG, ""), *self._needed(active, dexes), *gaps]
+        needed = [(Kind.TIME, ""), (Kind.CATALOG, ""), *self._needed(active, dexes), *gaps]
         if self.reader.budget.is_limited:
             needed.append((Kind.ALLOWANCE, ""))
         due = [reading for reading in needed if self._is_due(*reading)]

@@ -23,11 +23,11 @@ def test_actions_use_the_connection_that_was_kept_warm(account, monkeypatch):
     monkeypatch.setattr(aiohttp.ClientSession, "post", noting_the_session)
     monkeypatch.setattr("guardian.service.is_loopback", lambda url: False)
     monkeypatch.setattr(connections, "WARM_SECONDS", 0.05)
-    bot.fault("drop-reply", "/info", type="exchangeStatus", count=2)
+    bot.fault("drop-reply", "/info", type="exchangeStatus", count=4)
     bot.start(weight_per_minute=1200)
-    eventually(lambda: len(warmed()) > 3)  # Two failures do not end it.
+    eventually(lambda: len(warmed()) > 6)  # Failures do not end it.
     assert [bot.tries(LONG), bot.tries(CLOSE)] == ["filled"] * 2
-    assert {session for session, path, _ in used if path == "exchange"} == set(warmed())
+    assert {session for session, path, _ in used if path == "exchange"} == set(warmed()[-1:])
 
 
 def test_the_pause_is_shorter_than_an_idle_connections_life():

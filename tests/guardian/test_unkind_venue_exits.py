@@ -103,6 +103,16 @@ def test_a_start_while_reads_are_12_seconds_behind_signs_no_expired_exit(holder,
     assert holder.tries(CLOSE) == "filled"
 
 
+@pytest.mark.parametrize("gives_time", [True, False])
+def test_late_positions_and_a_slow_local_clock_together_expire_no_exit(holder, guard, gives_time):
+    holder.advance(400_000)
+    holder.venue.control(readLagMs={"clearinghouseState": 200_000}, feeds=False)
+    if not gives_time:
+        holder.fault("status", "/info", status=502, type="exchangeStatus", count=100)
+    guard(holder)
+    assert holder.tries(CLOSE) == "filled"
+
+
 def test_a_damaged_list_of_clients_at_the_start_still_lets_them_exit(holder, guard):
     guard(holder).kill()
     (holder.home.path / CLIENTS).write_text('{"format": "agent-man')
