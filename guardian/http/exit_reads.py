@@ -58,7 +58,8 @@ class ExitReads:
             return lane, _spell(kind, dex=dex, **({} if kind == "allMids" else user))
         if kind == "l2Book" and query.get("nSigFigs") is None:
             coin = query.get("coin")
-            if coin in held or any(order.coin == coin for order in account.orders.live.values()):
+            # An order or a fill may stand for a position that the readings do not show yet.
+            if coin in (*held, *account.fills.markets, *(o.coin for o in account.orders.counted)):
                 return kind if coin in held else "no position", _spell(kind, coin=coin)
         if kind == "orderStatus" and is_ours and isinstance(name := query.get("oid"), int | str):
             name = name.lower() if isinstance(name, str) else name

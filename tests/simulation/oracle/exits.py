@@ -97,6 +97,9 @@ def _start_of_run(record, at):
 def _has_read_markets(record, at):
     """Whether a guardian could read them, in this run or in one whose ledger is still there."""
     start = _start_of_run(record, at)
+    is_early = at < start + assumptions.VENUE_MINUTE
+    if is_early and record.most("ledger-lost", start, start) and record.was_budget_spent(start):
+        return False  # The venue itself refused the first reads, for the weight that was forgotten.
     if not record.most("info-failing", start, record.now()):
         return True  # It can read them now.
     losses = [end for _, end, lost in record.conditions["ledger-lost"].spans() if lost]
