@@ -103,7 +103,7 @@ def _setup(context: Context, uses: Iterable[str], url: str, secret: str, file: P
         else bot_lines(use, context.home.require_current().mandate.terms, url, secret)
         for use in dict.fromkeys(uses)
     ]
-    if secret == PLACEHOLDER and set(uses) & set(BOTS):
+    if any(f'"{PLACEHOLDER}"' in part for part in parts):
         parts.append(f"Put the client's secret in place of {PLACEHOLDER}.")
     if set(uses) & {*HOSTS, "shell"}:
         parts.append(SHELL_WARNING)

@@ -69,6 +69,8 @@ def test_each_bots_lines_name_the_guardian_alone_and_the_default_is_short(live):
     assert exchange["wallet_address"] == live.terms.account
     assert token_hash(exchange["private_key"]) == read_clients(live.home)[1].secret_sha256
     again = live.ok("client", "setup", *uses).out
+    assert "in place of SECRET" in again
+    assert "in place of" not in printed + live.ok("client", "setup", "--for", "shell").out
     assert section(again, "ccxt") == section(printed, "ccxt").replace(
         exchange["private_key"], "SECRET"
     )

@@ -89,3 +89,15 @@ async def test_a_model_that_froze_itself_can_still_get_out(rig):
         await host.ok("set_stops", market="BTC", stop_loss="99000")
         assert (await host.ok("close_position", market="BTC"))["status"] == "filled"
     assert rig.state(secret=rig.other)["can_trade"]
+
+
+async def test_a_confined_model_is_told_what_its_walls_need(rig):
+    others = rig.placed(BUY | {"price": "99000"}, secret=rig.other)["oid"]
+    rig.home.write("policy.toml", b'[clients.llm]\nexits = "own"\nstop-within = "5%"')
+    async with in_process(rig) as host:
+        await host.refused("cancel_orders", id=others)
+        text = await host.refused("preview_order", **BUY)
+        assert text.startswith("stop-required") and "stop" in text.partition("Next:")[2]
+        order = BUY | {"stop_loss": "97000"}
+        await host.ok("place_order", ticket=await host.ticket(**order), **order)
+    assert others in [order["oid"] for order in rig.at_venue()]
