@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import aiohttp
 import msgspec
@@ -10,7 +11,9 @@ from aiohttp import web
 from guardian.budget import Budget, Use
 from guardian.http.exit_reads import ExitReads, Reply
 from guardian.http.local_answers import LocalAnswers
+from guardian.http.market_lists import MarketLists, topic_of
 from guardian.http.port import GROUP
+from guardian.http.shared_feed import Json
 from guardian.http.signers import Signers
 from mandate.errors import MandateError
 from mandate.strict_json import load_json
@@ -45,6 +48,7 @@ class Proxy:
         """`venue` has connections of its own, so a flood here cannot keep an exit waiting."""
         self._venue, self._budget, self._exit_reads = venue, budget, exit_reads
         self._signers, self._local = signers, local
+        self._lists = MarketLists(budget.elapsed) if local else None
         self._waiting = 0
         self._paused_until = 0.0
         self._one_heavy_query = asyncio.Lock()  # Their weight is known only from the answer.
@@ -69,7 +73,7 @@ class Proxy:
                 request[_AGE_MS] = local.age_ms
             return 200, local.body
         try:
-            reply = await self._in_turn(query["type"], msgspec.json.encode(query))
+            reply = await self._in_turn(query)
             if reply[0] == 429 and (needed := self._exit_reads.recognise(query)):
                 if request is not None:
                     request[GROUP] = needed[0]
@@ -78,12 +82,15 @@ class Proxy:
             return refusal(502, "venue-unreachable", why_not_connected(error))
         return reply
 
-    async def _in_turn(self, kind: str, body: bytes) -> Reply:
+    async def _in_turn(self, query: Json) -> Reply:
+        kind, body = query["type"], msgspec.json.encode(query)
         if self._waiting >= MAX_WAITING_QUERIES:
             return refusal(429, "rate-limited", "too many queries at once")
         self._waiting += 1
         try:
             async with asyncio.timeout(self._venue.timeout_seconds):
+                if self._lists and (topic := topic_of(query)):
+                    return await self._lists.answer(topic, partial(self._forward, kind, body))
                 async with self._one_heavy_query if kind in ROWS_PER_WEIGHT else nullcontext():
                     return await self._forward(kind, body)
         finally:

@@ -114,7 +114,7 @@ def test_hummingbot_places_cancels_is_refused_and_sees_its_fills(connect, tradin
     with log.open("w") as file:
         bot = subprocess.Popen(start, cwd=root, env=environment, stdout=file, stderr=file)
     try:
-        eventually(lambda: len(rig.reports(log.read_text())) == 5 or bot.poll() is not None, 180)
+        eventually(lambda: len(rig.reports(log.read_text())) == 5 or bot.poll() is not None, 90)
     finally:
         bot.kill()
         bot.wait()
@@ -132,7 +132,12 @@ def test_hummingbot_places_cancels_is_refused_and_sees_its_fills(connect, tradin
     assert len(trading.placed()) == 3
     assert rig.fills(trading) == [("Open Long", "0.0005"), ("Close Long", "0.0005")]
     assert trading.at_venue("activeAssetData", coin="BTC")["leverage"]["value"] == 2
-    for unwanted in ("OUTSIDE", "Approve this API wallet", trading.secret.removeprefix("0x")):
+    for unwanted in (
+        "OUTSIDE",
+        "rate-limited",
+        "Approve this API wallet",
+        trading.secret.removeprefix("0x"),
+    ):
         assert unwanted not in output
 
 
