@@ -49,7 +49,8 @@ def openapi_document() -> dict[str, Any]:
         if route.key:
             operation["responses"]["200"]["headers"] = {REPLAYED: _REPLAYED_HEADER}
         if route.body:
-            operation["requestBody"] = {"required": True, "content": content(route.body)}
+            is_needed = any(field.required for field in msgspec.structs.fields(route.body))
+            operation["requestBody"] = {"required": is_needed, "content": content(route.body)}
     components["OrderRequest"]["oneOf"] = [{"required": ["size"]}, {"required": ["usd"]}]
     components["StopsRequest"]["anyOf"] = [{"required": [n]} for n in ("stop_loss", "take_profit")]
     return {

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from guardian.http.v1.schemas import Amount
 from guardian.http.v1.table import ROUTES
-from tests.guardian.http.v1.rig import running
+from tests.guardian.http.v1.rig import BUY, running
 from tests.support.owner import ROOMY
 
 CHECKS = (
@@ -49,6 +49,26 @@ def test_orders_in_a_real_market_get_documented_answers_whatever_their_amounts(t
 
         check()
     assert seen == {200, 403, 409}
+
+
+def test_the_answers_of_a_whole_trade_are_as_documented(rig):
+    document = rig.ok("GET", "/openapi.json")
+    oid = rig.placed(BUY | {"stop_loss": "90000"})["oid"]
+    rig.placed(BUY | {"price": "90000"})
+    for method, path, fields in (
+        ("POST", "/v1/stops", {"stop_loss": "95000", "take_profit": "105000"}),
+        ("POST", "/v1/close", {"percent": 50}),
+        ("GET", "/v1/state", None),
+        ("POST", "/v1/cancel", {}),
+        ("GET", "/v1/orders/{id}", None),
+        ("GET", "/v1/markets/{name}?candles=2", None),
+        ("GET", "/v1/fills", None),
+    ):
+        body = None if fields is None else {"market": "BTC"} | fields
+        answer = rig.ok(method, path.format(id=oid, name="BTC"), body)
+        response = document["paths"][path.partition("?")[0]][method.lower()]["responses"]["200"]
+        schema = response["content"]["application/json"]["schema"]
+        jsonschema_rs.validate(schema | {"components": document["components"]}, answer)
 
 
 @pytest.mark.parametrize(
