@@ -9,10 +9,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from decimal import Decimal
 
-from mandate.approvals import agent_approval
 from mandate.errors import MandateError, printable
 from mandate.ethereum import ZERO_ADDRESS
-from mandate.terms import Network
 from owner.conformance.probe import Probe, placing
 from owner.flatten import describe_order, describe_position
 from venue.account import read_agents, read_state
@@ -20,17 +18,10 @@ from venue.catalog import Perp
 from venue.shapes import Answer
 
 _MOST_HELD_USD = 500
-_COOL_DOWN_TRIES = 8
 
 
 async def revoke(probe: Probe, name: str) -> Answer:
-    data = agent_approval(Network.TESTNET, ZERO_ADDRESS, name, None, probe.nonce())
-    body = probe.owner.sign_typed(data).exchange_body()
-    for _ in range(_COOL_DOWN_TRIES):
-        if not (answer := await probe.venue.exchange(body)).says("pending agent removal"):
-            break
-        await asyncio.sleep(1)
-    return answer
+    return await probe.past_cool_down(lambda: probe.approval(ZERO_ADDRESS, name, None))
 
 
 async def what_is_there(probe: Probe) -> list[str]:

@@ -51,7 +51,7 @@ async def _open_with_stop(rig: Rig, probe: Probe) -> None:
 
 async def _require_flattens(rig: Rig, probe: Probe) -> str:
     require(await rig.run(flatten, None, True), rig.context.result)
-    return rig.context.result
+    return rig.context.result.splitlines()[0]
 
 
 async def _flatten(probe: Probe) -> str:

@@ -3,26 +3,23 @@
 import asyncio
 
 from mandate.approvals import agent_approval
-from mandate.errors import MandateError
 from mandate.terms import DAY_MS, Network
-from owner.conformance.check import Check, NotHeld, require
+from owner.conformance.check import Check, require
 from owner.conformance.clean_up import revoke
 from owner.conformance.keys import ThrowawayKey
-from owner.conformance.probe import AGENT_NAME, HOUR_MS, Probe, placing, shown, status_of
+from owner.conformance.probe import (
+    AGENT_NAME,
+    COOLING_DOWN,
+    HOUR_MS,
+    Probe,
+    placing,
+    shown,
+    status_of,
+)
 from venue.account import is_listed, read_agents
-from venue.errors import VenueUnreachable
 
 _TESTNET_VAULT = "0xa15099a30bbf2e68942d6f4c43d70d04faeab0a0"  # The venue's own, HLP.
 _SECOND_NAME = f"{AGENT_NAME}-2"
-
-
-async def _replace_agent(probe: Probe, term_ms: int = HOUR_MS) -> None:
-    try:
-        await probe.new_agent(term_ms)
-    except VenueUnreachable:
-        raise
-    except MandateError as error:
-        raise NotHeld(error.message) from None
 
 
 async def _refusal_of(probe: Probe, key: ThrowawayKey) -> str:
@@ -60,7 +57,7 @@ async def _expired_key(probe: Probe) -> str:
 
 async def _longest_term(probe: Probe) -> str:
     term_ms = 180 * DAY_MS - HOUR_MS
-    await _replace_agent(probe, term_ms)
+    await probe.new_agent(term_ms)
     agents = await read_agents(probe.venue, probe.user)
     ends = [a.valid_until for a in agents if a.address.lower() == probe.agent.address.lower()]
     days = (sum(end or 0 for end in ends) - probe.now_ms()) / DAY_MS
@@ -71,9 +68,25 @@ async def _longest_term(probe: Probe) -> str:
 async def _rotation(probe: Probe) -> str:
     for _ in range(2):
         old = probe.agent
-        await _replace_agent(probe)
+        await probe.new_agent()
         said = await _refusal_of(probe, old)
         await probe.rest()
+    return said
+
+
+async def _cool_down(probe: Probe) -> str:
+    await probe.new_agent()
+    body = probe.approval(
+        (key := ThrowawayKey.random()).address, AGENT_NAME, probe.now_ms() + HOUR_MS
+    )
+    answer = await probe.venue.exchange(body)
+    said = f"an approval just after a rotation got {shown(answer.response)}"
+    if answer.says(COOLING_DOWN):
+        answer = await probe.past_cool_down(lambda: body)
+        said += f", and when it was sent again {shown(answer.response)}"
+    if answer.status == "ok":
+        probe.agent = key
+        await probe.until_listed(key.address)
     return said
 
 
@@ -97,6 +110,7 @@ CHECKS = (
     Check("expired-key", "Does a key still work just after its term?", _expired_key),
     Check("longest-term", "A term of 180 days less an hour is accepted.", _longest_term),
     Check("rotation", "A new key ends the old one at once, twice in a row.", _rotation),
+    Check("cool-down", "Can an approval that came too early be sent again?", _cool_down),
     # It leaves the account without an agent, so it comes last.
     Check("revocation", "Approving the zero address ends the key.", _revocation),
 )

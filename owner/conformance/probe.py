@@ -17,13 +17,14 @@ from owner.conformance.check import NotChecked, NotHeld
 from owner.conformance.keys import ThrowawayKey
 from owner.conformance.transcript import RecordingVenue
 from venue.account import is_listed, look_up_order, read_fills, read_state
-from venue.approving import submit_approval
 from venue.catalog import Catalog, Perp
 from venue.shapes import Answer, AssetData, Fill, OrderUpdate, VenueOrder, itemise
 
 T = TypeVar("T")
 Wire = dict[str, Any]
 AGENT_NAME = "conformance"
+COOLING_DOWN = "pending agent removal"
+_COOL_DOWN_TRIES = 10
 HOUR_MS = 3_600_000
 ORDER_USD = 15  # The venue's minimum is 10.
 
@@ -208,16 +209,28 @@ class Probe:
 
         return (await self.until(read, "no position reading is dated after the fill"))[0]
 
-    async def approve(self, agent: Address, name: str, until_ms: int) -> None:
-        """Approves as a ceremony does, which includes waiting out the venue's cool-down."""
+    def approval(self, agent: Address, name: str, until_ms: int | None) -> Wire:
         self.agent_names.add(name)
         data = agent_approval(Network.TESTNET, agent, name, until_ms, self.nonce())
-        await submit_approval(
-            self.venue,
-            self.user,
-            self.owner.sign_typed(data),
-            lambda: is_listed(self.venue, self.user, agent),
-        )
+        return self.owner.sign_typed(data).exchange_body()
+
+    async def past_cool_down(self, body: Callable[[], Wire]) -> Answer:
+        """The venue refuses approvals for some seconds after an agent was removed."""
+        for _ in range(_COOL_DOWN_TRIES):
+            if not (answer := await self.venue.exchange(body())).says(COOLING_DOWN):
+                break
+            await asyncio.sleep(1)
+        return answer
+
+    async def until_listed(self, agent: Address) -> None:
+        await self.until(lambda: is_listed(self.venue, self.user, agent), "the key is not listed")
+
+    async def approve(self, agent: Address, name: str, until_ms: int) -> None:
+        """Each try is signed afresh, since a refusal may use up its nonce."""
+        answer = await self.past_cool_down(lambda: self.approval(agent, name, until_ms))
+        if answer.status != "ok":
+            raise NotHeld(f"the approval got {shown(answer.response)}")
+        await self.until_listed(agent)
 
     async def new_agent(self, term_ms: int = HOUR_MS) -> None:
         key = ThrowawayKey.random()

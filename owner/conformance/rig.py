@@ -140,9 +140,9 @@ class Rig:
 
 @asynccontextmanager
 async def mandated(probe: Probe, max_loss_usd: str = "20") -> AsyncIterator[Rig]:
-    """The guardian and the owner's tools need a whole minute's request budget to themselves."""
+    """The guardian and the owner's tools have their own clients, so they get most of a minute."""
     venue, names = probe.venue, set(probe.agent_names)
-    await venue.spend(whole := venue.weight_per_minute or 0)
+    await venue.make_room(most := (venue.weight_per_minute or 0) * 6 // 10)
     probe.has_traded = True
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -150,7 +150,7 @@ async def mandated(probe: Probe, max_loss_usd: str = "20") -> AsyncIterator[Rig]
             await rig.ceremony("new", **_LIMITS, markets=probe.perp.name, max_loss_usd=max_loss_usd)
             yield rig
         finally:
-            venue.book(whole)
+            venue.book(most)
             for name in probe.agent_names - names:  # An account has room for three agents.
                 if (await revoke(probe, name)).status == "ok":
                     probe.agent_names.remove(name)

@@ -90,6 +90,8 @@ async def run_checks(
             await checking
         except asyncio.CancelledError:
             report.stopped = MandateError("interrupted", "the run was interrupted")
+        except NotHeld as failure:
+            report.stopped = MandateError("venue-refused", f"no agent was approved: {failure}")
         except MandateError as error:
             report.stopped = error
         finally:

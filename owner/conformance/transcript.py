@@ -37,7 +37,6 @@ class RecordingVenue(Venue):
         self._spent: deque[tuple[float, int]] = deque()
 
     async def spend(self, weight: int) -> None:
-        """A weight above the budget waits for an empty minute, and then fills it."""
         while self.weight_per_minute and self._spent:
             if sum(w for _, w in self._spent) + weight <= self.weight_per_minute * _SHARE:
                 break
@@ -45,9 +44,9 @@ class RecordingVenue(Venue):
             self._spent.popleft()
         self.book(weight)
 
-    async def make_room(self) -> None:
+    async def make_room(self, weight: int = _ONE_CHECK) -> None:
         """Waits before a check, so that the check need not wait with orders at the venue."""
-        await self.spend(_ONE_CHECK)
+        await self.spend(weight)
         self._spent.pop()
 
     def book(self, weight: int) -> None:

@@ -161,6 +161,14 @@ def test_ctrl_c_with_an_order_on_its_way_cleans_up_even_if_pressed_again(cli, ve
     assert held_at(venue, account.address) == []
 
 
+def test_a_cool_down_that_uses_up_nonces_is_noted_and_leaves_no_agent(venue):
+    venue.control(cooldownMs=900)
+    report, address = run(venue, "cool-down")
+    assert report.passed
+    assert held_at(venue, address) == []
+    assert re.search("duplicate nonce|rotation got {", report.results[0].detail)
+
+
 def test_mainnet_is_refused_by_its_name_its_markets_and_the_keys(cli, venue, monkeypatch):
     with mock.patch.dict(OFFICIAL_URLS, {Network.MAINNET: venue.url}):
         cli.fails("mainnet-refused", "conformance")
@@ -194,6 +202,7 @@ def test_mistyped_options_are_named_before_anything_is_sent(cli, venue):
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(1800)
 def test_it_passes_with_the_real_venues_budget_pace_and_cool_down(cli, venue, account):
     venue.control(budget=1200, realPace=True, cooldownMs=5000, latencyMs=200, dexes=260)
     venue.control(readLagMs={"*": 1000}, socketLimits={}, balances={account.address: "120"})
