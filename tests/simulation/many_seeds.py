@@ -58,11 +58,9 @@ def is_short(seed):
 
 
 def with_most_of(event, seeds):
-    """Those whose plan has this fault, or "260-dexes". The fewer others it has, the earlier."""
+    """Those whose plan has this fault or feature. The fewer other faults, the earlier."""
     plans = {seed: choose_plan(seed, list(FAULTS)) for seed in seeds}
-    chosen = (
-        seed for seed, plan in plans.items() if event in (*plan.faults, f"{plan.dexes}-dexes")
-    )
+    chosen = (seed for seed, plan in plans.items() if event in (*plan.faults, *plan.features))
     return sorted(chosen, key=lambda seed: len(plans[seed].faults))
 
 

@@ -46,6 +46,11 @@ class Plan:
     is_unified: bool
     spare_actions: int  # What is left of the account's allowance.
 
+    @property
+    def features(self):
+        has = {"walls": self.walls, "local-answers": self.local_answers}
+        return [f"{self.dexes}-dexes", *filter(has.get, has)]
+
 
 def choose_plan(seed, fault_names):
     random = Random(f"{seed} plan")

@@ -220,6 +220,18 @@ async def lag_positions(world, seconds, lag):
 
 
 @fault("lag")
+async def start_with_two_slow_clocks(world, random):
+    """The computer's clock agrees with the time on the positions, and both are far behind."""
+    computer, late = world.computer, world.spawn(lag_positions(world, 20, 200))
+    computer.clock_error_ms = -200_000
+    world.schedule.begin("restart")
+    await asyncio.sleep(3)
+    await world.prompt_exits(random)
+    await late
+    computer.clock_error_ms = 0
+
+
+@fault("lag")
 async def fills_behind_late_positions(world, random):
     """Only the answers to its own orders tell the guardian that the position has grown."""
     await _clear_the_way(world)
