@@ -68,12 +68,16 @@ async def stops_moved_in_trouble(world, random):
         await world.owner.trade("BTC", True, usd, 1, tif="Ioc")
     await asyncio.sleep(2)
     await agent.move_stops("BTC")
+    # One stop is placed and its answer comes late, when a newer one is already in doubt.
+    late = {"kind": "delay", "ms": 3000, "after": True}
+    first = world.spawn(agent.move_stops("BTC"))
+    await _fail_requests(world, "/exchange", ["order"], 1, "exchange-failing", **late)
     how = random.choice(({"kind": "drop-request"}, _a_stall(random)))
     failing = world.spawn(
         _fail_requests(world, "/exchange", ["order"], 8, "exchange-failing", **how)
     )
     await asyncio.sleep(0.1)
-    await asyncio.gather(agent.move_stops("BTC"), agent.move_stops("BTC"))
+    await asyncio.gather(first, agent.move_stops("BTC"), agent.move_stops("BTC"))
     was_met = await failing
     await agent.move_stops("BTC")
     return was_met

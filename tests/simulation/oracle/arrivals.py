@@ -66,8 +66,9 @@ class Arrivals:
             if answer["response"]["data"]["statuses"][index] != "success":
                 continue
             order = record.account.orders[target]
-            if asks := self._asks_for(names.cancel_name(target))[1]:
-                walls.check_touch(record, asks, order)
+            asks = self._asks_for(names.cancel_name(target))[1]
+            if heard := [ask for ask in asks if not ask.is_unheard]:
+                walls.check_touch(record, heard, order)
                 continue
             if self._chosen.explains(order):
                 continue

@@ -15,6 +15,7 @@ class Ask:
     placed_at: dict = field(default_factory=dict)  # By name.
     arrivals: list = field(default_factory=list)  # When, and why the venue turned it away, if so.
     met_a_wall: bool = False  # It was refused, so it explains nothing that reaches the venue.
+    is_unheard: bool = False  # Each copy so far was sent while no guardian ran.
 
 
 def order_name(order):

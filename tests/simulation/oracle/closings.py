@@ -127,19 +127,23 @@ class Closings:
     def _judge_start(self):
         record, now = self._record, self._record.now()
         record.count("checked", "the start of a close-out")
-        is_due = False
+        # During a rotation either key may be in use, and each key may close out once.
+        is_due, earlier = False, None
         for count in self._profits.in_use(now):
             limit, last = min(self._limits(count, now - 1)), self._last_close_out(count)
             if limit == NO_LIMIT or not count.may_have_lost(float(limit)):
                 continue
-            is_due = True
             if last:
                 is_raised = max(self._limits(count, last.began_at - 1)) > last.limit
                 if not is_raised and is_remembered(record, last.began_at):
-                    record.violate("close-out/twice", f"one began at {last.began_at:.3f} already")
+                    earlier = last
+                    continue
                 last.ended_at = min(last.ended_at, now)
+            is_due = True
             self._all.append(Closing(now, count, limit))
-        if not is_due:
+        if earlier and not is_due:
+            record.violate("close-out/twice", f"one began at {earlier.began_at:.3f} already")
+        elif not is_due:
             record.violate("close-out/early", "no reading can have shown a loss that calls for it")
 
     def _take_healthy_reading(self, count, at):
