@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import click
@@ -47,8 +48,11 @@ _MARGIN = " " * 13
     help="The request weight to spend in a minute. [default: 1200, or no limit on loopback]",
 )
 @click.option(
-    "--clean-up", is_flag=True, help="Only remove all the account's orders, positions and agents."
+    "--clean-up",
+    is_flag=True,
+    help="Only remove the account's named agents, and its orders and positions on the first dex.",
 )
+@click.option("--yes", is_flag=True, help="With --clean-up, ask for no confirmation.")
 @with_context
 def conformance(
     context: Context,
@@ -58,6 +62,7 @@ def conformance(
     patience: int,
     budget: int | None,
     clean_up: bool,
+    yes: bool,
 ) -> int:
     """Check on Testnet what the guardian assumes of the venue, with a throwaway account.
 
@@ -72,7 +77,10 @@ def conformance(
         checks=[] if clean_up else choose_checks(only),
         patience_seconds=patience,
         weight_per_minute=budget or (None if is_loopback(url) else WEIGHT_PER_MINUTE),
+        confirm_removal=partial(_confirm_removal, context, is_confirmed=yes),
     )
+    if clean_up and keystore and not keystore.exists():
+        raise click.UsageError(f"there is no keystore {keystore} to clean up after")
     owner = _account(context, keystore, needs_funds=clean_up or not is_loopback(url))
     context.say(f"Account {owner.address} at {url}\n")
     logging.disable(logging.WARNING)  # The guardian's log would clutter the results.
@@ -100,6 +108,17 @@ def _account(context: Context, keystore: Path | None, *, needs_funds: bool) -> T
     raise MandateError("account-unfunded", message, hint)
 
 
+def _confirm_removal(context: Context, found: list[str], *, is_confirmed: bool) -> None:
+    """The keystore could be that of an account on which a guardian is trading."""
+    context.say("\n".join(["This takes away:", *(f"  {printable(each, 300)}" for each in found)]))
+    if is_confirmed:
+        return
+    if not context.interactive:
+        raise click.UsageError("with no terminal to confirm on, give --yes")
+    if not context.confirm("Go on?", default=False):
+        raise click.Abort
+
+
 def _text(result: Result) -> str:
     is_bad = result.outcome in (Outcome.NOT_HELD, Outcome.ERROR)
     label = result.outcome.replace("-", " ")
@@ -117,6 +136,7 @@ def _summary(report: Report) -> str:
     if report.stopped:
         lines.append(f"Stopped early: {printable(report.stopped.message, 600)}.")
     if not report.left:
-        return "\n".join([*lines, "Cleaned up: the venue shows no order, position or agent."])
+        shown = "no named agent, and no order or position on its first dex"
+        return "\n".join([*lines, f"Cleaned up: the venue shows {shown}."])
     left = [f"  {printable(line, 300)}" for line in report.left]
     return "\n".join([*lines, "NOT cleaned up. Run this again with --clean-up. Left:", *left])

@@ -1,9 +1,11 @@
 """What the venue's websocket pushes, and what it says of leverage."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from decimal import Decimal
 from typing import Any, TypeVar
 
 import msgspec
@@ -26,6 +28,14 @@ class _Mark(msgspec.Struct):
 
 class _States(msgspec.Struct, rename="camel"):
     clearinghouse_states: list[tuple[str, AccountState]]
+
+
+class _Mids(msgspec.Struct):
+    mids: dict[str, Decimal]
+
+
+class _State(msgspec.Struct, rename="camel"):
+    clearinghouse_state: dict[str, Any]
 
 
 class _Pushes:
@@ -102,6 +112,24 @@ async def _positions(probe: Probe) -> str:
     return f"the long of {size} was pushed, with a time"
 
 
+async def _local_mids(probe: Probe) -> str:
+    asked = await probe.venue.info("allMids", dict[str, Decimal])
+    async with _listening(probe, "allMids") as pushes:
+        await pushes.expect("allMids", _Mids, "the same markets", lambda p: set(p.mids) >= {*asked})
+        started = time.monotonic()
+        await pushes.expect("allMids", _Mids, "a second time", lambda _: True)
+    return f"{len(asked)} mids were pushed, and again within {time.monotonic() - started:.1f} s"
+
+
+async def _local_positions(probe: Probe) -> str:
+    asked = await probe.ask(kind := "clearinghouseState", dict[str, Any])
+    async with _listening(probe, kind, user=probe.user) as pushes:
+        await pushes.expect(
+            kind, _State, "the same fields", lambda p: set(p.clearinghouse_state) == {*asked}
+        )
+    return f"the push and the answer both have {', '.join(asked)}"
+
+
 async def _leverage(probe: Probe) -> str:
     value = 2 if (await probe.look_at_market()).leverage.value == 3 else 3
     action = {"type": "updateLeverage", "asset": probe.perp.asset, "isCross": False}
@@ -131,5 +159,7 @@ CHECKS = (
     Check("feed-marks", "The websocket keeps pushing marks.", _marks),
     Check("feed-events", "The websocket pushes order updates and fills.", _events),
     Check("feed-positions", "The websocket pushes positions with their time.", _positions),
+    Check("local-mids", "Pushed mids can stand in for the answer to allMids.", _local_mids),
+    Check("local-positions", "Pushed positions have the answer's fields.", _local_positions),
     Check("feed-leverage", "A change of leverage is read and pushed.", _leverage),
 )

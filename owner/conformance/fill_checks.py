@@ -5,7 +5,7 @@ from decimal import Decimal
 import msgspec
 
 from owner.conformance.check import Check, NotChecked, require
-from owner.conformance.probe import ORDER_USD, Probe, Wire, cannot_set_up, placing, shown, status_of
+from owner.conformance.probe import ORDER_USD, Probe, Wire, cannot_set_up, placing, status_of
 from venue.account import look_up_order, read_equity
 from venue.shapes import Fill, is_error
 
@@ -127,33 +127,6 @@ async def _partial_stop(probe: Probe) -> str:
     return f"a position of {filled} {'keeps its stop' if has_stop else 'is left without a stop'}"
 
 
-async def _fired_stop(probe: Probe, price: Decimal) -> tuple[Wire, Decimal, int]:
-    """A sell stop above the mark fires at once. Gives it, the long that it sells and its oid."""
-    _, held = await probe.trade(True)
-    stop = probe.order(False, price, held, stop_at=probe.price(3), reduce_only=True)
-    match await probe.place(stop):
-        case {"resting": {"oid": int(oid)}} | {"filled": {"oid": int(oid)}}:
-            return stop, held, oid
-        case status:
-            raise NotChecked(f"a stop that would fire at once got {shown(status)}")
-
-
-async def _stop_cloid(probe: Probe) -> str:
-    stop, held, oid = await _fired_stop(probe, probe.price(-5))
-    cloids = {fill.cloid for fill in await probe.fills_of({oid: held})}
-    require(cloids == {stop["c"]}, f"the stop's fills have the cloids {shown(list(cloids))}")
-    return f"order {oid} filled with the cloid {stop['c']}"
-
-
-async def _stop_price(probe: Probe) -> str:
-    stop, held, oid = await _fired_stop(probe, probe.price(2))
-    update = await probe.ended(oid)
-    if update.status != "filled":
-        return f"a stop to sell at {stop['p']} or more ended as {update.status}"
-    price = min(fill.px for fill in await probe.fills_of({oid: held}))
-    return f"a stop to sell at {stop['p']} or more filled at {price}"
-
-
 CHECKS = (
     Check(
         "state-includes-fills",
@@ -165,6 +138,4 @@ CHECKS = (
     Check("partial-cancel", "A cancelled order's sz is what did not fill.", _partial_cancel),
     Check("partial-ioc", "An IOC order that fills in part ends, and says how much.", _partial_ioc),
     Check("partial-stop", "Does a stop outlive its partly filled entry?", _partial_stop),
-    Check("stop-cloid", "A stop keeps its oid and its cloid when it fires.", _stop_cloid),
-    Check("stop-price", "Does its limit price bound a market stop?", _stop_price),
 )

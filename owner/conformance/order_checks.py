@@ -2,7 +2,7 @@
 
 from owner.conformance.check import Check, NotChecked, require
 from owner.conformance.probe import HOUR_MS, Probe, Wire, cannot_set_up, placing, shown, status_of
-from venue.account import look_up_order
+from venue.account import look_up_order, read_time
 from venue.shapes import Allowance, is_error
 
 
@@ -11,6 +11,14 @@ async def _clock(probe: Probe) -> str:
     said = f"the venue's clock is {ahead_ms / 1000:+.1f} s from this computer's"
     require(abs(ahead_ms) < 12 * HOUR_MS, said)
     await probe.position_after(probe.now_ms())
+    return said
+
+
+async def _status_time(probe: Probe) -> str:
+    await probe.set_clock()
+    apart_ms = abs(await read_time(probe.venue) - probe.now_ms())
+    said = f"its time is {apart_ms / 1000:.1f} s from that of a position reading"
+    require(apart_ms < 60_000, said)
     return said
 
 
@@ -131,6 +139,7 @@ async def _price_band(probe: Probe) -> str:
 
 CHECKS = (
     Check("clock", "Position readings carry a time that moves on, within 12 h of ours.", _clock),
+    Check("status-time", "The time in exchangeStatus is right to within 60 s.", _status_time),
     Check("nonce-once", "The venue takes a nonce once.", _nonce_once),
     Check("expiry", "The venue acts before an action's expiry, and never after it.", _expiry),
     Check("rejection", "A rejection means that nothing was placed.", _rejection),

@@ -8,7 +8,14 @@ from urllib.parse import urlsplit
 
 from mandate.errors import MandateError, printable
 from mandate.terms import Network
-from owner.conformance import feed_checks, fill_checks, guardian_checks, key_checks, order_checks
+from owner.conformance import (
+    feed_checks,
+    fill_checks,
+    guardian_checks,
+    key_checks,
+    order_checks,
+    stop_checks,
+)
 from owner.conformance.check import Check, NotChecked, NotHeld, Outcome, Result
 from owner.conformance.clean_up import clean_up, flatten, what_is_there
 from owner.conformance.keys import ThrowawayKey
@@ -22,6 +29,7 @@ CHECKS = (
     *guardian_checks.CHECKS,
     *order_checks.CHECKS,
     *fill_checks.CHECKS,
+    *stop_checks.CHECKS,
     *feed_checks.CHECKS,
     *key_checks.CHECKS,
 )
@@ -36,6 +44,8 @@ class Plan:
     checks: Collection[Check]  # With none, the run only cleans up.
     patience_seconds: float
     weight_per_minute: int | None
+    # Is shown what a run with no checks would take away, and may raise to stop it.
+    confirm_removal: Callable[[list[str]], None] = lambda found: None
 
 
 @dataclass(slots=True)
@@ -106,11 +116,14 @@ async def _prepare(venue: RecordingVenue, owner: ThrowawayKey, plan: Plan) -> Pr
         raise _mainnet(f"{plan.url} lists its markets as Mainnet does")
     probe = Probe(venue, owner, catalog, _perp(catalog, plan.market), plan.patience_seconds)
     await probe.set_clock()
+    found = await what_is_there(probe)
     if not plan.checks:
+        if found:
+            plan.confirm_removal(found)
         return probe
-    if found := await what_is_there(probe):
+    if found:
         message = f"the checks need an empty account, and {owner.address} has {'; '.join(found)}"
-        hint = "name a new file with --keystore, or take all that away with --clean-up"
+        hint = "name a new file with --keystore, or use --clean-up if an earlier run left all that"
         raise MandateError("account-in-use", message, hint)
     if (equity := await read_equity(venue, probe.user)) < NEEDED_USDC:
         message = f"{owner.address} has {equity:.2f} USDC for perps, and needs {NEEDED_USDC}"

@@ -44,12 +44,19 @@ def lose(channel):
 breaks("feed-marks", "has not pushed a mark")(lose("activeAssetCtx"))
 breaks("feed-events", "has not pushed the cancel")(lose("orderUpdates"))
 breaks("feed-positions", "has not pushed the position")(lose("allDexsClearinghouseState"))
+breaks("local-mids", "has not pushed the same markets")(lose("allMids"))
+breaks("local-positions", "has not pushed the same fields")(lose("clearinghouseState"))
 breaks("feed-leverage", "has not pushed the new leverage")(lose("activeAssetData"))
 
 
 @breaks("clock", "from this computer's")
 def a_day_ahead(venue, patch):
     venue.control(advanceMs=DAY_MS)
+
+
+@breaks("status-time", "from that of a position reading")
+def gives_an_old_status(venue, patch):
+    edit_rows(patch, "exchangeStatus", lambda row: row.update(time=row["time"] - 90_000))
 
 
 @breaks("nonce-once", "rests 2 times")
@@ -141,6 +148,17 @@ def edit_status(patch, edit):
 def reports_the_whole_size_as_left(venue, patch):
     venue.control(depth={"ETH": "0.02"})
     edit_status(patch, lambda order: order.update(sz=order["origSz"]))
+
+
+@breaks("stop-moves", "One stop is enough")
+def takes_one_stop_for_a_position(venue, patch):
+    def place(real, state, account, action):
+        if action.grouping == "positionTpsl" and not next(once, False):
+            raise Refused("One stop is enough.")
+        return real(state, account, action)
+
+    once = iter([True])
+    wrap(patch, trading, "place", place)
 
 
 @breaks("stop-cloid", "have the cloids [null]")

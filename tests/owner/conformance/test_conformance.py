@@ -137,8 +137,10 @@ def test_what_cannot_be_removed_is_named_and_clean_up_removes_it_later(cli, venu
     assert len(held_at(venue, account.address)) == 1
     sent = actions(venue)
     assert "buy 0.0038 ETH" in cli.fails("account-in-use", "conformance", *account.flags)
+    assert "--yes" in cli.fails("usage", "conformance", *account.flags, "--clean-up", status=2)
     assert actions(venue) == sent
-    assert "Cleaned up" in cli.ok("conformance", *account.flags, "--clean-up").out
+    text = cli.ok("conformance", *account.flags, "--clean-up", "--yes").text
+    assert "buy 0.0038 ETH" in text and "Cleaned up" in text
     assert held_at(venue, account.address) == []
 
 
@@ -197,6 +199,8 @@ def test_a_missing_keystore_is_made_and_must_be_funded(cli, venue, monkeypatch):
 def test_mistyped_options_are_named_before_anything_is_sent(cli, venue):
     assert "nonce-once" in cli.fails("usage", "conformance", "--only", "nonce", status=2)
     assert "--keystore" in cli.fails("usage", "conformance", "--clean-up", status=2)
+    typo = ("--keystore", cli.folder / "typo.json", "--clean-up")
+    assert "no keystore" in cli.fails("usage", "conformance", *typo, status=2)
     cli.fails("unknown-market", "conformance", "--market", "MATIC")
     assert actions(venue) == []
 
