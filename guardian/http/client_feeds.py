@@ -83,17 +83,21 @@ class ClientFeeds:
         if not is_main and len(self._feeds.keys() - {_MAIN}) >= OTHER_FEEDS:
             message = f"clients follow {OTHER_FEEDS} other users or sets of options at most"
             raise MandateError("rate-limited", message)
-        if self._opened[is_main].total() >= NEW_FEEDS_PER_MINUTE:
+        if not self._take_new_socket(is_main):
             raise MandateError("rate-limited", "too many new sockets to the venue; wait a minute")
-        self._opened[is_main].add(1)
         size = MAIN_FEED_SUBSCRIPTIONS if is_main else OTHER_FEED_SUBSCRIPTIONS
         feed = SharedFeed(self._venue, self._pace, size, ends_when_idle=not is_main)
         self._feeds[name] = feed
         self._supervisor.start("relaying a feed to clients", partial(self._relay, name, feed))
 
+    def _take_new_socket(self, is_main: bool) -> bool:
+        if has_room := self._opened[is_main].total() < NEW_FEEDS_PER_MINUTE:
+            self._opened[is_main].add(1)
+        return has_room
+
     async def _relay(self, name: str, feed: SharedFeed) -> None:
         if self._feeds.get(name) is feed:  # After a failure its listeners are gone.
             try:
-                await feed.run()
+                await feed.run(partial(self._take_new_socket, name == _MAIN))
             finally:
                 del self._feeds[name]

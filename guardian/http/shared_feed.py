@@ -1,6 +1,7 @@
 """One websocket to the venue, whose subscriptions any number of local sockets share."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -13,10 +14,12 @@ from venue.client import Venue
 from venue.feed import PING_SECONDS, open_socket
 
 SNAPSHOT_ROWS = 2000
+RETRY_SECONDS = 10
 # These are events, so an old message must not be replayed to a new listener.
 _EVENTS = ("orderUpdates", "userEvents", "notification")
 _TYPE_OF_CHANNEL = {"user": "userEvents", "activeSpotAssetCtx": "activeAssetCtx"}
 Json = dict[str, Any]
+_Socket = aiohttp.ClientWebSocketResponse[Any]
 Key = tuple[str, ...]  # The type, coin, interval and dex: all that a message tells of its source.
 
 
@@ -84,10 +87,14 @@ class SharedFeed:
                 del self._topics[key]
             self._changed.set()
 
-    async def run(self) -> None:
-        """Closes its listeners when it ends, so that their clients know of the gap."""
+    async def run(self, may_retry: Callable[[], bool]) -> None:
+        """Closes its listeners when it ends, so that their clients know of the gap.
+
+        While the venue takes no socket they wait instead, since their sockets also carry exits.
+        """
         try:
-            await self._listen()
+            if socket := await self._open(may_retry):
+                await self._listen(socket)
         except* (aiohttp.ClientError, OSError):
             pass
         finally:
@@ -95,8 +102,18 @@ class SharedFeed:
                 for listener in topic.listeners:
                     listener.drop()
 
-    async def _listen(self) -> None:
-        socket = await open_socket(self._venue)
+    async def _open(self, may_retry: Callable[[], bool]) -> _Socket | None:
+        """None if every listener has left before the venue took a socket."""
+        may_try = True
+        while self._topics:
+            if may_try:
+                with suppress(aiohttp.ClientError, OSError):
+                    return await open_socket(self._venue)
+            await asyncio.sleep(RETRY_SECONDS)
+            may_try = bool(self._topics) and may_retry()
+        return None
+
+    async def _listen(self, socket: _Socket) -> None:
         async with socket, asyncio.TaskGroup() as tasks:
             hearing = tasks.create_task(self._hear(socket))
             talking = tasks.create_task(self._talk(socket))
@@ -104,7 +121,7 @@ class SharedFeed:
             hearing.cancel()
             talking.cancel()
 
-    async def _talk(self, socket: "aiohttp.ClientWebSocketResponse[Any]") -> None:
+    async def _talk(self, socket: _Socket) -> None:
         while True:
             await self._pace.wait()
             while not (message := self._next_change()):
@@ -131,7 +148,7 @@ class SharedFeed:
                 return {"method": "subscribe", "subscription": topic.subscription}
         return None
 
-    async def _hear(self, socket: "aiohttp.ClientWebSocketResponse[Any]") -> None:
+    async def _hear(self, socket: _Socket) -> None:
         async for message in socket:
             # A greeting, or a message that names no subscription, is not forwarded.
             with suppress(msgspec.DecodeError, RecursionError, LookupError, TypeError):

@@ -17,27 +17,39 @@ from mandate.strict_json import load_json
 
 MAX_SUBSCRIPTIONS_PER_SOCKET = 150
 MAX_UNREAD_BYTES = 4 * 1024 * 1024
+LAST_ANSWERS_SECONDS = 10
 _MAX_MESSAGE_BYTES = MAX_REQUEST_BYTES + 1024  # With the envelope of a post.
 
 
 class _LocalSocket:
-    """A client's websocket. Sending never waits for it, and it is dropped if it falls behind."""
+    """A client's websocket. Sending never waits for it, and it is cut off if it falls behind."""
 
     def __init__(self) -> None:
         self.outbox: asyncio.Queue[str] = asyncio.Queue()
-        self.dropped = asyncio.Event()
+        self.dropped, self.closed = asyncio.Event(), asyncio.Event()
+        self.poster = Poster(self.send, self.closed)
         self.listeners: dict[Listener, None] = {self: None}  # One more for each signer it follows.
         self._unread_bytes = 0
 
     def send(self, text: str) -> None:
         if self._unread_bytes > MAX_UNREAD_BYTES:
-            self.drop()
-        elif not self.dropped.is_set():
+            self.closed.set()
+        elif not self.closed.is_set():
             self._unread_bytes += len(text)
             self.outbox.put_nowait(text)
 
     def drop(self) -> None:
         self.dropped.set()
+
+    async def close_once_dropped(self) -> None:
+        """A feed has ended, but the client must still learn what became of its posts."""
+        await self.dropped.wait()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_ANSWERS_SECONDS):
+                while self.poster.tasks:
+                    await self.poster.finish()
+                    await self.outbox.join()
+        self.closed.set()
 
     async def write(self, socket: web.WebSocketResponse) -> None:
         with suppress(OSError):
@@ -45,7 +57,7 @@ class _LocalSocket:
                 await socket.send_str(text := await self.outbox.get())
                 self._unread_bytes -= len(text)
                 self.outbox.task_done()
-        self.drop()
+        self.closed.set()
 
 
 class Websockets:
@@ -59,16 +71,15 @@ class Websockets:
             return response(refusal(400, "malformed", "this is a websocket"))
         await socket.prepare(request)
         self._locals.append(local := _LocalSocket())
-        poster = Poster(local.send, local.dropped)
         try:
             async with asyncio.TaskGroup() as tasks:
-                reading = tasks.create_task(self._read(socket, local, poster))
-                writing = tasks.create_task(local.write(socket))
-                await local.dropped.wait()
-                reading.cancel()
-                writing.cancel()
+                work = self._read(socket, local), local.write(socket), local.close_once_dropped()
+                running = [tasks.create_task(each) for each in work]
+                await local.closed.wait()
+                for task in running:
+                    task.cancel()
         finally:
-            local.drop()
+            local.closed.set()
             self._locals.remove(local)
             for listener in local.listeners:
                 self._feeds.leave_all(listener)
@@ -78,31 +89,29 @@ class Websockets:
                 await socket.close(drain=False)
         if transport:
             transport.abort()  # A plain close would wait for ever to send what is unread.
-        await poster.finish()
+        await local.poster.finish()
         return socket
 
     async def close_all(self, _: web.Application) -> None:
         for local in self._locals:
-            local.drop()
+            local.closed.set()
 
-    async def _read(
-        self, socket: web.WebSocketResponse, local: _LocalSocket, poster: Poster
-    ) -> None:
+    async def _read(self, socket: web.WebSocketResponse, local: _LocalSocket) -> None:
         with suppress(OSError):
             async for message in socket:
                 if message.type is WSMsgType.TEXT:
                     try:
-                        self._obey(local, poster, message.data)
+                        self._obey(local, message.data)
                     except MandateError as error:
                         local.send(frame("error", f"{error.code}: {error.message}"))
                 await asyncio.sleep(0)  # A burst of messages takes turns with other clients.
                 await local.outbox.join()  # A client that asks must read the replies.
-        local.drop()
+        local.closed.set()
 
-    def _obey(self, local: _LocalSocket, poster: Poster, text: str) -> None:
+    def _obey(self, local: _LocalSocket, text: str) -> None:
         match load_json(text, "the message", _MAX_MESSAGE_BYTES):
             case {"method": "post", **rest}:
-                self._posts.take(poster, rest.get("id"), rest.get("request"))
+                self._posts.take(local.poster, rest.get("id"), rest.get("request"))
             case _ if len(text) > MAX_QUERY_BYTES:
                 message = f"only a post may be larger than {MAX_QUERY_BYTES // 1024} KiB"
                 raise MandateError("malformed", message)

@@ -123,6 +123,26 @@ def test_an_unknown_outcome_is_answered_only_once_it_is_known(bot, socket, monke
     assert [oid_of(socket.answer()[2])] == list(bot.placed())
 
 
+def test_a_post_is_answered_before_a_lost_feed_closes_its_socket(bot, socket):
+    eventually(lambda: socket.ask("subscribe", type="orderUpdates", user=bot.terms.account))
+    bot.venue.control(faults=[{"path": "/exchange", "kind": "delay", "ms": 700, "after": True}])
+    socket.send(1, bot.request(place()))
+    eventually(bot.placed)
+    bot.venue.control(feeds=False)
+    frames = [json.loads(text) for text in iter(socket.raw.recv, "")]
+    assert [frame["data"]["id"] for frame in frames if frame["channel"] == "post"] == [1]
+
+
+def test_exits_pass_while_the_venue_takes_no_socket_and_the_feed_follows(bot, socket, monkeypatch):
+    monkeypatch.setattr("guardian.http.shared_feed.RETRY_SECONDS", 0.5)
+    assert outcome(bot.send(LONG)) == "filled"
+    bot.venue.control(feeds=False)
+    assert socket.ask("subscribe", type="allMids") == []
+    assert outcome(socket.post(bot.request(CLOSE))) == "filled"
+    bot.venue.control(feeds=True)
+    assert [socket.receive()[0] for _ in range(2)] == ["subscriptionResponse", "allMids"]
+
+
 def test_every_action_may_be_sent_with_sorted_keys(bot):
     def send(action):
         return bot.post(sort_keys(bot.request(action)))

@@ -39,6 +39,9 @@ class Socket:
             if self._socket is None:
                 self._socket = await self._session.ws_connect(GUARDIAN_URL + "/ws")
                 self._world.spawn(self._listen())
+                # As real bots do, so that this socket depends on one to the venue.
+                updates = {"type": "orderUpdates", "user": self._world.record.account.address}
+                await self._socket.send_json({"method": "subscribe", "subscription": updates})
             return self._socket
 
     async def _listen(self):
