@@ -41,6 +41,17 @@ def why_not_connected(error: BaseException) -> str:
     )
 
 
+async def _no_redirected_socket(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """`ws_connect` has no setting for this, and would follow a redirect even to plain HTTP."""
+    response = await send(request)
+    if "Upgrade" in request.headers and 300 <= response.status < 400:
+        response.close()
+        raise aiohttp.ClientConnectionError("the venue redirected its websocket")
+    return response
+
+
 class Venue:
     def __init__(
         self,
@@ -63,6 +74,7 @@ class Venue:
             connector=self._connector(),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None),
+            middlewares=(_no_redirected_socket,),
         )
         return self
 

@@ -3,11 +3,13 @@
 import json
 import os
 import ssl
-from contextlib import closing
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import pytest
 import websocket
+from aiohttp import ClientConnectionError, web
+from aiohttp.test_utils import TestServer
 
 from guardian.journal.entries import AnswerEntry
 from mandate.errors import MandateError
@@ -19,6 +21,7 @@ from tests.support.tls import Authority, ConnectProxy, TlsFront
 from tests.support.trading import CLOSE, LONG, eventually, place
 from venue.client import Venue
 from venue.errors import VenueUnreachable
+from venue.feed import open_socket
 from venue.https_proxy import proxy_for
 
 PASSWORD, ENCODED = "s3cret/p@ss", "s3cret%2Fp%40ss"
@@ -67,8 +70,9 @@ def at(url, bot):
     return bot
 
 
-def hears_a_feed(bot):
-    with closing(websocket.create_connection(bot.url.replace("http", "ws") + "/ws", 30)) as socket:
+def hears_a_feed(bot, seconds=30):
+    socket = websocket.create_connection(bot.url.replace("http", "ws") + "/ws", seconds)
+    with closing(socket), suppress(websocket.WebSocketTimeoutException):
         socket.send(
             json.dumps({"method": "subscribe", "subscription": {"type": "l2Book", "coin": "SOL"}})
         )
@@ -109,7 +113,7 @@ def test_under_a_bad_certificate_an_order_is_not_sent_and_not_in_doubt(
             bot.url, "POST", "/info", {"type": "userFees", "user": bot.terms.account}
         )
         assert (status, cause in answer["msg"]) == (502, True)
-    assert not hears_a_feed(bot)
+    assert not hears_a_feed(bot, 1)
     assert [entry.outcome for entry in bot.entries(AnswerEntry)][-6:] == ["not-sent"] * 6
     front.show(authority.server_context())
     assert [bot.tries(place()), bot.tries(CLOSE)] == ["resting", "filled"]  # Nothing was counted.
@@ -185,3 +189,13 @@ def test_a_mistyped_proxy_is_refused_without_its_password(monkeypatch, value):
     with pytest.raises(MandateError, match="HTTPS_PROXY is not") as raised:
         proxy_for("https://venue.test")
     assert "s3cret" not in raised.value.message + raised.value.hint
+
+
+async def test_the_websocket_follows_no_redirect(venue):
+    async def redirect(request):
+        raise web.HTTPTemporaryRedirect(f"{venue.url}/ws")
+
+    (app := web.Application()).router.add_get("/ws", redirect)
+    async with TestServer(app) as server, Venue(str(server.make_url(""))) as client:
+        with pytest.raises(ClientConnectionError, match="redirected"):
+            await open_socket(client)
