@@ -1,7 +1,9 @@
 # Freqtrade beside the guardian. docs/containers.md gives the steps.
 name: mandate
 
-x-confined: &confined
+x-ours: &ours
+  build: ../..
+  image: agent-mandate:local # One image, so that an upgrade reaches both services.
   init: true
   read_only: true
   tmpfs: [/tmp]
@@ -10,8 +12,7 @@ x-confined: &confined
 
 services:
   guardian:
-    <<: *confined
-    build: ../..
+    <<: *ours
     command:
       - guard
       - --set-leverage
@@ -26,8 +27,7 @@ services:
 
   # The owner's commands: docker compose run --rm owner status
   owner:
-    <<: *confined
-    build: ../..
+    <<: *ours
     command: [status]
     profiles: [owner]
     healthcheck: { disable: true }
@@ -45,6 +45,8 @@ services:
       - --db-url=sqlite:////freqtrade/user_data/trades.sqlite
       - --strategy=${STRATEGY:-YourStrategy}
     restart: unless-stopped
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
     depends_on:
       guardian: { condition: service_healthy }
     volumes:
