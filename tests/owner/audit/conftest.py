@@ -42,7 +42,7 @@ def _take_profit(trading):
     trading.order(usd="50", price="90000", take_profit="110000")  # Rests until the freeze.
     trading.venue.control(marks={"ETH": "4250"})
     trading.venue.control(marks={"ETH": "4000"})
-    assert trading.order(409, usd="5")["error"]["sent"]  # Under the venue's minimum.
+    assert trading.order(409, usd="50", price="101000", post_only=True)["error"]["sent"]
 
 
 def _policy(trading):

@@ -80,5 +80,5 @@ def _a_lost_reply_and_refusals(week):
     eventually(lambda: b'"settled"' in week.export().read_bytes())
     week.order(403, usd="150", reason="All in.")
     week.order(403, usd="200")
-    week.order(409, usd="5")
+    week.order(409, market="ETH", usd="20", price="4100", post_only=True)
     week.as_bot({"type": MARKUP})

@@ -225,7 +225,7 @@ def test_journal_lines_read_as_trades(week):
         ": filled 0.0004 at 100000",
         "reduce-only (stop at 97000)",
         ": no answer yet, so it may have been done",
-        ": rejected by the venue: Order must have minimum value",
+        ": rejected by the venue: Post only order would have",
         "refused: order-too-large",
     ):
         assert words in text
