@@ -80,7 +80,8 @@ TOOLS = (
         "get_state",
         "Read all that a decision needs: whether you can trade and why not, your limits and what"
         " is left of them today, equity, profit, positions, open orders with their stops, and each"
-        " allowed market's mark and leverage. Call it first. Pass any `warning` on to the owner.",
+        " allowed market's mark and leverage. Call it first. Pass any `warning` on to the owner. A"
+        " stop with `awaits_fill` protects nothing until its opening has filled in full.",
         flat_schema(),
         _get("/v1/state", schemas.NoQuery),
         reads_only=True,
@@ -90,7 +91,7 @@ TOOLS = (
         "Read one market: its mark, best bid and ask, funding, 24-hour change, lot and least"
         " order. For a price history, give `candles` and `interval`.",
         flat_schema(schemas.MarketPath, schemas.MarketQuery),
-        _get("/v1/markets/{name}", schemas.MarketQuery, schemas.MarketPath),
+        _get("/v1/markets/{market}", schemas.MarketQuery, schemas.MarketPath),
         reads_only=True,
     ),
     Tool(
@@ -135,7 +136,8 @@ TOOLS = (
         "cancel_orders",
         "With `id`, cancel that one order, which may be a stop. With `market`, cancel your resting"
         " openings in that market. With neither, cancel your resting openings in every market."
-        " Without `id`, stops stay. Positions stay open.",
+        " An opening's attached stops go with it, even if it has filled in part. Other stops stay,"
+        " and positions stay open.",
         flat_schema(schemas.OrderPath, schemas.CancelRequest, optional=("id",)),
         _cancel,
     ),
@@ -167,8 +169,9 @@ TOOLS = (
     Tool(
         "freeze",
         "Stop your own openings, if you are confused or think that you are being misled. You cannot"
-        " undo this: only the owner can. Your positions stay open, and you can still close them,"
-        " move stops and cancel orders.",
+        " undo this: only the owner can. Your resting openings are cancelled, with the stops that"
+        " are attached to them. Your positions stay open, and you can still close them, move stops"
+        " and cancel orders.",
         flat_schema(schemas.FreezeRequest),
         _post("/v1/freeze", schemas.FreezeRequest),
     ),

@@ -88,6 +88,8 @@ def setup(context: Context, uses: tuple[str, ...], secret_file: Path | None) -> 
         raise click.UsageError("an MCP host needs --secret-file")
     path = secret_file and secret_file.expanduser().absolute()
     text = _setup(context, uses, _guardian_url(context), PLACEHOLDER, path)
+    if path and not path.exists():
+        text += f"\n\nThere is no file {printable(str(path))} yet. Save the client's secret there."
     context.done({"setup": text}, text)
 
 

@@ -26,6 +26,10 @@ from owner.controls import (
     unfreeze_one,
 )
 
+_STOPS_GO_WITH_OPENINGS = (
+    "A cancelled opening takes its attached stops with it, even if it has filled in part."
+    " Other stops stay."
+)
 _client_option = click.option("--client", metavar="NAME", help="For this client alone.")
 
 
@@ -119,6 +123,7 @@ def freeze(context: Context, client: str | None) -> int:
         "The guardian is cancelling its resting openings."
         if is_guarded
         else "No guardian answered, so any openings still rest at the venue, and can fill.",
+        _STOPS_GO_WITH_OPENINGS,
         "Positions stay open. `mandate flatten` cancels the orders and closes the positions.",
     ]
     context.done({"frozen": True, "guardianRunning": is_guarded}, "\n".join(lines))
@@ -142,7 +147,8 @@ def _freeze_client(context: Context, name: str) -> int:
         )
     elif resting == 0:
         lines.append("None of its openings rests at the venue.")
-    lines.append(f"Positions and stops stay. `mandate unfreeze --client {name}` lifts the freeze.")
+    lines.append(_STOPS_GO_WITH_OPENINGS)
+    lines.append(f"Positions stay open. `mandate unfreeze --client {name}` lifts the freeze.")
     result = {"frozen": True, "client": name, "guardianRunning": reply is not None}
     context.done(result | {"resting": resting, "unattributed": unattributed}, "\n".join(lines))
     return int(bool(resting or unattributed))

@@ -29,10 +29,11 @@ class CountedOrder:
     since_ms: int
     tpsl: Literal["tp", "sl"] | None = None  # Whether a trigger takes a profit or stops a loss.
     oid: int | None = None  # None until the venue has named it.
-    # These four are set if the order went through this guardian.
+    # These five are set if the order went through this guardian.
     client: str | None = None
     place: tuple[int, int] | None = None  # The journal entry, and the order's index in it.
     expires_ms: int | None = None
+    is_attached: bool = False  # It is an exit that waits for the first order of its group to fill.
     may_share_cloid: bool = False  # The client chose the cloid, and may have used it before.
     is_recalled: bool = False  # It had ended and been counted, and a later answer named it again.
 
@@ -54,6 +55,7 @@ class CountedOrder:
         market = entry.situation.markets[order.asset]
         assert market is not None  # An approved action's markets are all known.
         is_generated = (order.cloid or "").startswith(CLOID_PREFIX)
+        is_group = isinstance(entry.action, Place) and entry.action.grouping == "normalTpsl"
         return cls(
             coin=market.name,
             is_buy=order.is_buy,
@@ -67,6 +69,7 @@ class CountedOrder:
             client=entry.client,
             place=(seq, index),
             expires_ms=entry.expires_after_ms,
+            is_attached=is_group and index > 0,
             may_share_cloid=not (isinstance(entry.action, Place) and is_generated),
             left=order.size,
             most=order.size,
@@ -93,6 +96,11 @@ class CountedOrder:
     def is_unshown(self) -> bool:
         """Whether this opening may add to a position beyond what the readings show."""
         return not self.reduce_only and self.most > self.shown
+
+    @property
+    def only_answered(self) -> Decimal:
+        """The size that has filled, and that neither a listed fill nor a reading shows yet."""
+        return max(self.filled - max(self.heard, self.shown), ZERO)
 
     def value_usd(self, mark: Decimal) -> tuple[Decimal, Decimal]:
         """What may still fill, and what may have filled without showing in a position reading."""

@@ -64,6 +64,15 @@ class OpenOrders:
     def unended(self) -> list[CountedOrder]:
         return [order for order in self.counted if order.ended_ms is None]
 
+    def waiting_stops(self) -> dict[str | None, CountedOrder]:
+        """By the cloid of each attached exit, the order that must first fill in full."""
+        ours = {order.place: order for order in self.unended() if order.place}
+        return {
+            order.cloid: ours[seq, 0]
+            for (seq, _), order in ours.items()
+            if order.is_attached and (seq, 0) in ours
+        }
+
     def awaits_fills(self, since_ms: int) -> bool:
         """Whether a reading includes a fill of a newer order of ours that is not listed yet."""
         ours = (order for order in self.counted if order.client and order.since_ms >= since_ms)

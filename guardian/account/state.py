@@ -162,11 +162,14 @@ class Account:
         later = (f for f in self.fills.later_fills() if f.coin == coin and f.time >= reading_ms)
         size = (held.szi if held else ZERO) + sum(fill.change for fill in later)
         ours = (o for o in self.orders.counted if o.coin == coin and not o.reduce_only)
-        more = sum(
-            max(o.filled - max(o.heard, o.shown), ZERO) * (1 if o.is_buy else -1) for o in ours
-        )
+        more = sum(o.only_answered * (1 if o.is_buy else -1) for o in ours)
         # The venue reduces a close that is larger than the position.
         return size + more if size * more >= 0 else size
+
+    def unshown_exits(self, coin: str, is_buy: bool) -> Decimal:
+        """What exits are known to have closed, which `likely_size` may still include."""
+        exits = (o for o in self.orders.counted if o.coin == coin and o.reduce_only)
+        return sum((o.only_answered for o in exits if o.is_buy == is_buy), ZERO)
 
     def mark(self, coin: str) -> Decimal | None:
         return self._marks[coin] if self.is_fresh(Kind.MARK, coin) else None

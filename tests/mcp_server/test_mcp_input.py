@@ -22,7 +22,7 @@ from tests.support.outside import PROJECT
 SECRET = "0x" + "ab" * 32
 GOOD = {
     "get_state": {},
-    "get_market": {"name": "BTC"},
+    "get_market": {"market": "BTC"},
     "preview_order": BUY,
     "place_order": BUY | {"ticket": "t"},
     "get_order": {"id": "1"},
@@ -92,8 +92,8 @@ async def test_a_wrong_value_is_named_with_what_it_may_be(shared_rig):
             ("close_position", {"market": "BTC"}, "no-position"),
             ("set_stops", {"market": "BTC"}, "`stop_loss`, `take_profit` or both"),
             ("get_order", {"id": "../state"}, "`id` must be"),
-            ("get_market", {"name": "BTC", "interval": "2h"}, '"1h"'),
-            *(("get_market", {"name": dots}, "get_state") for dots in (".", "..")),
+            ("get_market", {"market": "BTC", "interval": "2h"}, '"1h"'),
+            *(("get_market", {"market": dots}, "get_state") for dots in (".", "..")),
         ):
             text = await host.refused(tool, **arguments)
             assert said in text and len(text) < 600, text
@@ -104,7 +104,7 @@ async def test_quotes_and_unset_arguments_as_models_send_them(shared_rig):
     async with in_process(shared_rig) as host:
         clean, typed = [await host.ok("preview_order", **BUY | more) for more in ({}, loose)]
         assert clean | {"ticket": ""} == typed | {"ticket": ""}
-        assert len((await host.ok("get_market", name="BTC", candles="2"))["candles"]) == 2
+        assert len((await host.ok("get_market", market="BTC", candles="2"))["candles"]) == 2
         assert "no argument `stoploss`" in await host.refused("preview_order", **BUY, stoploss=None)
 
 

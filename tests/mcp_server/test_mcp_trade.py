@@ -17,7 +17,7 @@ async def whole_trade(host, rig):
 
     state = await host.ok("get_state")
     assert (state["can_trade"], state["client"], state["positions"]) == (True, "llm", [])
-    market = await host.ok("get_market", name="BTC", candles=3, interval="1h")
+    market = await host.ok("get_market", market="BTC", candles=3, interval="1h")
     assert (market["mark"], len(market["candles"])) == ("100000", 3)
 
     order = {"market": "BTC", "side": "buy", "size": "0.0008", "stop_loss": "95000"}

@@ -89,6 +89,9 @@ class OpenOrder(msgspec.Struct, kw_only=True):
     size: Annotated[Decimal, Meta(description="What is left of it.")]
     whole_position: Annotated[bool, Meta(description="Whether its size follows the position's.")]
     trigger_price: Decimal | None
+    awaits_fill: Annotated[
+        bool, Meta(description="Whether it is a stop that cannot fire until its opening is filled.")
+    ]
     reduce_only: bool
     oid: int
     cloid: str | None
@@ -129,7 +132,7 @@ class Attached(msgspec.Struct):
     kind: Literal["take_profit", "stop_loss"]
     trigger_price: Decimal | None
     cloid: str | None
-    error: Annotated[str | None, Meta(description="Set if the venue rejected this one.")]
+    error: Annotated[str | None, Meta(description="Set if this one was not placed.")]
 
 
 class OrderResult(msgspec.Struct, kw_only=True):
@@ -219,6 +222,10 @@ class FillsPage(msgspec.Struct):
 class Done(msgspec.Struct):
     status: Literal["done"] = "done"
     sent: bool = True
+
+
+class CancelledOne(Done):
+    warnings: Warnings = []
 
 
 class JournalItem(msgspec.Struct):

@@ -6,16 +6,17 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from guardian.account.counted_order import CountedOrder
-from guardian.http.v1.answers import CancelResult, Done
+from guardian.http.v1.answers import CancelledOne, CancelResult
 from guardian.http.v1.call import Call
 from guardian.http.v1.results import ApiError, each_status, error_text, statuses_of
 from guardian.http.v1.submitting import submit, was_judged
 from guardian.http.v1.views import order_name, venue_order
 from mandate.actions import MAX_BATCH, Action, ByCloid, ByOid, Cancel, CancelByCloid, targets_of
 from mandate.errors import MandateError
+from mandate.terms import plain
 
 
-async def cancel(call: Call) -> Done:
+async def cancel(call: Call) -> CancelledOne:
     # The venue is asked last: a flood of queries may have spent the share that pays for that.
     orders, name = call.access.account.orders, order_name(call)
     known = orders.find(name) or next((o for o in orders.doubted if o.cloid == name), None)
@@ -27,8 +28,9 @@ async def cancel(call: Call) -> Done:
             return CancelByCloid((ByCloid(asset, str(name)),))
         return Cancel((ByOid(asset, order.oid),))
 
+    with_stops = set(orders.waiting_stops().values())
     statuses_of(await submit(call, build))
-    return Done()
+    return CancelledOne(warnings=_left_uncovered(with_stops, [order.oid or name]))
 
 
 async def cancel_openings(call: Call) -> CancelResult:
@@ -38,7 +40,20 @@ async def cancel_openings(call: Call) -> CancelResult:
         own = (o for o in call.access.account.orders.unended() if o.client == call.client)
         return [order for order in own if not order.reduce_only and market in (None, order.coin)]
 
-    return await cancel_each(call, own_openings)
+    with_stops = set(call.access.account.orders.waiting_stops().values())
+    result = await cancel_each(call, own_openings)
+    result.warnings += _left_uncovered(with_stops, result.cancelled)
+    return result
+
+
+def _left_uncovered(with_stops: set[CountedOrder], cancelled: list[int | str]) -> list[str]:
+    """The venue cancels an opening's stops with it, even if a part of it has filled."""
+    return sorted(
+        f"{plain(order.filled)} of order {order.oid} had filled, and its stops are cancelled with"
+        f" it; set new stops on the position in {order.coin}"
+        for order in with_stops
+        if order.filled and (order.oid in cancelled or order.cloid in cancelled)
+    )
 
 
 async def cancel_each(call: Call, choose: Callable[[], list[CountedOrder]]) -> CancelResult:

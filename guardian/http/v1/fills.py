@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from guardian.http.v1.answers import FillsPage, FillView, OrderView
 from guardian.http.v1.call import Call
-from guardian.http.v1.resting import as_counted, order_view
+from guardian.http.v1.resting import as_counted, order_views
 from guardian.http.v1.results import tidy
 from guardian.http.v1.schemas import FillsQuery
 from guardian.http.v1.views import venue_order
@@ -59,7 +59,7 @@ async def order(call: Call) -> OrderView:
             if (size := sum(fill.sz for fill in rows)) and (size >= filled or found.reduce_only):
                 filled, usd = size, sum((fill.sz * fill.px for fill in rows), usd)
     return OrderView(
-        **asdict(order_view(call, as_counted(found), update.status)),
+        **asdict(order_views(call, [as_counted(found)], update.status)[0]),
         filled_size=tidy(filled),
         average_price=tidy(round(usd / filled, 8)) if usd else None,
     )

@@ -19,7 +19,7 @@ _MINUTES = {"1m": 1, "5m": 5, "15m": 15, "1h": 60, "4h": 240, "1d": 1440}
 
 
 async def market(call: Call) -> Market:
-    access, account, perp = call.access, call.access.account, call.perp(call.path.name)
+    access, account, perp = call.access, call.access.account, call.perp(call.path.market)
     name, warnings = perp.name, []
     is_known = account.context(name) and account.mark(name)
     _, book, candles = await asyncio.gather(

@@ -1,6 +1,7 @@
 """Shows open orders, and reads back from the venue which of them still rest."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import replace
 
 from guardian.account.counted_order import CountedOrder
@@ -17,7 +18,14 @@ UNREAD = "the venue's open orders could not be read back, so `resting` is as las
 _KINDS: dict[str | None, OrderKind] = {"sl": "stop_loss", "tp": "take_profit", None: "trigger"}
 
 
-def order_view(call: Call, order: CountedOrder, status: str = "open") -> OpenOrder:
+def order_views(
+    call: Call, orders: Iterable[CountedOrder], status: str = "open"
+) -> list[OpenOrder]:
+    waiting = call.access.account.orders.waiting_stops()
+    return [_view(call, order, status, order.cloid in waiting) for order in orders]
+
+
+def _view(call: Call, order: CountedOrder, status: str, awaits_fill: bool) -> OpenOrder:
     is_whole = order.reduce_only and not order.size
     left = order.left
     if is_whole and status == "open":
@@ -32,6 +40,7 @@ def order_view(call: Call, order: CountedOrder, status: str = "open") -> OpenOrd
         size=tidy(left),
         whole_position=is_whole,
         trigger_price=tidy(order.trigger_price),
+        awaits_fill=awaits_fill,
         reduce_only=order.reduce_only,
         oid=order.oid or 0,
         cloid=order.cloid,
@@ -56,4 +65,4 @@ async def read_resting(call: Call, market: str) -> tuple[list[OpenOrder], list[s
         orders, warnings = list(map(as_counted, listed)), []
     except (MandateError, TimeoutError):
         orders, warnings = list(account.orders.live.values()), [UNREAD]
-    return [order_view(call, order) for order in orders if order.coin == market], warnings
+    return order_views(call, (order for order in orders if order.coin == market)), warnings

@@ -28,6 +28,7 @@ _STATUS = {
     "outcome-unknown": 504,
 }
 STATUSES = sorted({*_STATUS.values(), 409})
+_NEEDS_A_FULL_FILL = "the order filled only in part, so this was not placed; set it on the position"
 
 
 class ApiError(Exception):
@@ -140,6 +141,10 @@ def order_result(entry: RequestEntry, statuses: list[Any] | None) -> OrderResult
     for index, child in enumerate(exits, 1):
         stop = stop_view(child, statuses[index] if statuses else None)
         result.attached.append(stop if statuses else replace(stop, cloid=None))
+    if (filled := Decimal(result.filled_size or order.size)) < order.size:
+        result.warnings.append(f"only {plain(filled)} of {order.size} filled; read the state")
+        for stop in result.attached:
+            stop.error = stop.error or _NEEDS_A_FULL_FILL
     return result
 
 

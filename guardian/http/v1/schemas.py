@@ -195,7 +195,7 @@ class OrderPath(_Strict, frozen=True):
 
 
 class MarketPath(_Strict, frozen=True):
-    name: MarketName
+    market: MarketName
 
 
 T = TypeVar("T", bound=msgspec.Struct)

@@ -35,7 +35,7 @@ ROUTES = (
     Route("GET", "/v1/state", "All that a decision needs", views.state, answers.State),
     Route(
         "GET",
-        "/v1/markets/{name}",
+        "/v1/markets/{market}",
         "One market's prices, funding and least order, and candles on request",
         market_data.market,
         answers.Market,
@@ -66,7 +66,7 @@ ROUTES = (
         "/v1/orders/{id}",
         "Cancel an order",
         cancelling.cancel,
-        answers.Done,
+        answers.CancelledOne,
         path_type=schemas.OrderPath,
         key="optional",
         is_exit=lambda call: True,

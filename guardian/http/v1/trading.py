@@ -68,8 +68,10 @@ async def close(call: Call) -> CloseResult:
 
     def build() -> Action:
         held = position()
+        # Too large a guess is harmless for the whole position, but would close too large a part.
+        gone = call.access.account.unshown_exits(asked.market, held < 0) if asked.share < 1 else 0
         with localcontext(rounding=ROUND_FLOOR):
-            size = plain(abs(held) * asked.share)
+            size = plain((abs(held) - gone if gone < abs(held) else abs(held)) * asked.share)
         side: Side = "sell" if held > 0 else "buy"
         try:
             return _build(call, OrderRequest(asked.market, side, size=size, reduce_only=True))
@@ -78,14 +80,13 @@ async def close(call: Call) -> CloseResult:
             raise
 
     result = _result(await submit(call, build))
-    resting, result.warnings = await read_resting(call, asked.market)
+    resting, unread = await read_resting(call, asked.market)
+    result.warnings += unread
     if own := [str(o.oid) for o in resting if o.client == call.client and not o.reduce_only]:
         result.warnings.append(
             "your openings still rest, and could open a position again;"
             f" cancel them if they are unwanted: {', '.join(own)}"
         )
-    if (filled := Decimal(result.filled_size or result.size)) < result.size:
-        result.warnings.append(f"only {plain(filled)} of {result.size} filled; read the state")
     return CloseResult(**asdict(result), resting=resting)
 
 

@@ -8,7 +8,7 @@ from guardian.account.state import FETCH_SECONDS, Kind
 from guardian.clock import NEVER
 from guardian.http.v1 import answers
 from guardian.http.v1.call import Call
-from guardian.http.v1.resting import order_view
+from guardian.http.v1.resting import order_views
 from guardian.http.v1.results import tidy
 from guardian.journal.entries import (
     AnswerEntry,
@@ -86,7 +86,7 @@ async def state(call: Call) -> answers.State:
         equity_usd=tidy(account.total_equity_usd()),
         profit_usd=tidy(access.profit_usd()),
         positions=_positions(call),
-        open_orders=[order_view(call, order) for order in account.orders.live.values()],
+        open_orders=order_views(call, account.orders.live.values()),
         markets={perp.name: _market_view(call, perp) for perp in perps},
     )
 

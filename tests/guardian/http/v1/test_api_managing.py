@@ -3,9 +3,12 @@
 import json
 from urllib.request import ProxyHandler, Request, build_opener
 
+import pytest
+
 from guardian.journal.reading import ledger_path, stored_rows
 from owner.journal import entry_line
 from tests.guardian.http.v1.rig import BUY, failure
+from tests.support.trading import eventually
 
 RESTING = BUY | {"price": "90000"}
 
@@ -51,6 +54,38 @@ def test_a_close_lists_what_rests_and_cancel_takes_only_the_callers_openings(rig
     rig.fault("nonsense", "/info", type="frontendOpenOrders", count=1)
     closed = rig.ok("POST", "/v1/close", {"market": "BTC"})
     assert closed["status"] == "filled" and "could not be read back" in closed["warnings"][0]
+
+
+def test_a_market_order_that_fills_in_part_says_that_it_has_no_stop(rig):
+    rig.venue.control(depth={"BTC": "0.0002"})
+    placed = rig.placed(BUY | {"stop_loss": "90000"}, key="k")
+    assert (placed["filled_size"], rig.at_venue()) == ("0.0002", [])
+    assert placed["warnings"] == ["only 0.0002 of 0.00049 filled; read the state"]
+    assert "was not placed" in placed["attached"][0]["error"]
+    assert rig.placed(BUY | {"stop_loss": "90000"}, key="k") == placed
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_the_stop_of_a_partly_filled_opening_is_not_shown_as_cover(rig, by_id):
+    def stops():
+        return {o["trigger_price"]: o["awaits_fill"] for o in rig.state()["open_orders"]}
+
+    rig.placed(BUY | {"usd": "20", "stop_loss": "70000"})
+    oid = rig.placed(RESTING | {"stop_loss": "80000"})["oid"]
+    rig.venue.control(fill=[{"user": rig.owner.address, "oid": oid, "size": "0.0003"}])
+    eventually(lambda: stops() == {None: False, "70000": False, "80000": True})
+    eventually(lambda: "0.00025" in [order["size"] for order in rig.state()["open_orders"]])
+    done = rig.ok("DELETE", f"/v1/orders/{oid}") if by_id else rig.ok("POST", "/v1/cancel")
+    assert done["status"] == "done" and done["warnings"][0].startswith(f"0.0003 of order {oid}")
+    assert [order["triggerPx"] for order in rig.at_venue()] == ["70000.0"]
+
+
+def test_two_quick_halves_leave_a_quarter_though_the_readings_lag(rig):
+    rig.placed({"market": "BTC", "side": "buy", "size": "0.0008"})
+    eventually(lambda: rig.state()["positions"])
+    rig.venue.control(readLagMs={"*": 3000}, feedFaults=[{"lagMs": 3000}])
+    halves = [rig.ok("POST", "/v1/close", {"market": "BTC", "percent": 50}) for _ in range(2)]
+    assert [half["filled_size"] for half in halves] == ["0.0004", "0.0002"]
 
 
 def test_fills_are_the_callers_own_and_newest_first_also_after_a_restart(rig):

@@ -61,11 +61,11 @@ def test_the_answers_of_a_whole_trade_are_as_documented(rig):
         ("GET", "/v1/state", None),
         ("POST", "/v1/cancel", {}),
         ("GET", "/v1/orders/{id}", None),
-        ("GET", "/v1/markets/{name}?candles=2", None),
+        ("GET", "/v1/markets/{market}?candles=2", None),
         ("GET", "/v1/fills", None),
     ):
         body = None if fields is None else {"market": "BTC"} | fields
-        answer = rig.ok(method, path.format(id=oid, name="BTC"), body)
+        answer = rig.ok(method, path.format(id=oid, market="BTC"), body)
         response = document["paths"][path.partition("?")[0]][method.lower()]["responses"]["200"]
         schema = response["content"]["application/json"]["schema"]
         jsonschema_rs.validate(schema | {"components": document["components"]}, answer)
@@ -85,7 +85,7 @@ def test_schemathesis_finds_no_server_error_or_mismatch(tmp_path, phases, exampl
         oid = rig.state()["open_orders"][0]["oid"]
         known = f'[dictionaries.ids]\nvalues = ["{oid}"]\n[parameters]\n'
         known += '"path.id" = {dictionary = "ids", probability = 0.3}\n'
-        known += '"path.name" = {dictionary = "markets", probability = 0.5}\n'
+        known += '"path.market" = {dictionary = "markets", probability = 0.5}\n'
         known += '"body.market" = {dictionary = "markets", probability = 0.5}\n'
         known += '[dictionaries.markets]\nvalues = ["BTC", "ETH"]'
         (tmp_path / "schemathesis.toml").write_text(known)
