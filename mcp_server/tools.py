@@ -33,6 +33,9 @@ closes all or a percent of it. These and cancel_orders are exits, which pass eve
 openings do not.
 - Positions and orders are the whole account's. Some may be the owner's or another client's, so \
 leave alone what you did not open.
+- A `price` in an answer is the worst that the order may fill at, so a stop's is 10% past its \
+trigger. All under `headroom` is what is still allowed. `profit_usd` is what this key has made, \
+after fees and funding. What a refusal says would pass fits every limit, not only the one it names.
 - Amounts are decimal strings, such as "50". Market names are exact: BTC, kPEPE, xyz:TSLA."""
 
 
@@ -98,7 +101,8 @@ TOOLS = (
         "preview_order",
         "Judge an order without placing it, and get the `ticket` that place_order needs. Give"
         " either `usd` or `size`, not both. Without `price` the order trades at the market, and the"
-        " answer's `price` is the worst that it may fill at. Give `stop_loss` to protect the"
+        " answer's `price` is the worst that it may fill at. `usd` is sized at that price, and"
+        " `counted_usd` is the most that the order takes from today's headroom. Give `stop_loss` to protect the"
         " position from the start. Read the answer's `warnings`. To shrink or close a position, use"
         " close_position instead: an order on the other side counts as an opening unless it is"
         " `reduce_only`.",
@@ -146,7 +150,7 @@ TOOLS = (
         "Close a position at the market, or with `percent` a part of it. No ticket is needed. Each"
         " call closes that percent of what is then left, so call get_state before you repeat one."
         " The answer lists the orders that still rest, and an opening among them could reopen the"
-        " position.",
+        " position. Stops from set_stops follow what is left.",
         flat_schema(schemas.CloseRequest),
         _post("/v1/close", schemas.CloseRequest),
         is_idempotent=False,
