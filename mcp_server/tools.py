@@ -102,10 +102,10 @@ TOOLS = (
         "Judge an order without placing it, and get the `ticket` that place_order needs. Give"
         " either `usd` or `size`, not both. Without `price` the order trades at the market, and the"
         " answer's `price` is the worst that it may fill at. `usd` is sized at that price, and"
-        " `counted_usd` is the most that the order takes from today's headroom. Give `stop_loss` to protect the"
-        " position from the start. Read the answer's `warnings`. To shrink or close a position, use"
-        " close_position instead: an order on the other side counts as an opening unless it is"
-        " `reduce_only`.",
+        " `counted_usd` is the most that the order takes from today's headroom. Give `stop_loss`"
+        " to protect the position from the start. Read the answer's `warnings`. To shrink or close"
+        " a position, use close_position instead: an order on the other side counts as an opening"
+        " unless it is `reduce_only`.",
         flat_schema(schemas.OrderRequest),
         preview_order,
         reads_only=True,
