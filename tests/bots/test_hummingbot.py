@@ -18,7 +18,7 @@ from tests.support.trading import eventually
 
 EXAMPLE = PROJECT / "examples/hummingbot"
 INSTALLS = (
-    # The wheel's tag asks for glibc 2.39, but it uses nothing newer than 2.36.
+    # The wheel's tag asks for glibc 2.39, but 2.36 will do. It does need the libstdc++ of GCC 13.
     ["hummingbot==20260922", "--python-platform", f"{platform.machine()}-manylinux_2_39"],
     # It depends on msgpack-python 0.5.6, whose encoding of a cloid is not the venue's.
     ["msgpack==1.1.2"],
