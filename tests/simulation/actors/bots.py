@@ -9,6 +9,7 @@ from tests.simulation.actors import orders
 from tests.simulation.actors.client import Client
 from tests.simulation.machine.computer import GUARDIAN_URL
 from tests.simulation.oracle import assumptions, exits
+from tests.simulation.oracle.records import may_be_unrecorded
 
 
 class MarketMaker(Client):
@@ -107,6 +108,10 @@ class TrendBot(Client):
             case {"response": {"data": {"statuses": [{"resting": order} | {"filled": order}, *_]}}}:
                 self._last_oid, self._last_oid_at = order["oid"], self.record.now()
 
+    def _was_last_order_unrecorded(self):
+        order = self.record.account.orders[self._last_oid]
+        return may_be_unrecorded(self.record, (order.placed_ms - self.record.epoch_ms) / 1000)
+
     def _stop(self, coin, is_long, size):
         away = self.random.choice((0.5, 2))
         price, trigger = (
@@ -136,7 +141,7 @@ class TrendBot(Client):
         if self.record.fills[coin] and self.record.fills[coin][-1].at < self.record.now() - 30:
             reads += [("l2Book", {"coin": coin})] * bool(self.record.size_held(coin))
         is_forgotten = self.record.most("ledger-lost", self._last_oid_at, self.record.now())
-        if self._last_oid and not is_forgotten:
+        if self._last_oid and not (is_forgotten or self._was_last_order_unrecorded()):
             reads.append(("orderStatus", {"user": user, "oid": self._last_oid}))
         for kind, arguments in self.random.sample(reads, self.random.randint(0, 2)):
             await self.read_before_exit(kind, **arguments)
