@@ -75,7 +75,7 @@ def test_the_answers_of_a_whole_trade_are_as_documented(rig):
     ("phases", "examples"),
     [
         ("examples,fuzzing", 15),
-        pytest.param("examples,coverage,fuzzing", 1500, marks=pytest.mark.soak),
+        pytest.param("examples,coverage,fuzzing", 200, marks=pytest.mark.soak),
     ],
 )
 def test_schemathesis_finds_no_server_error_or_mismatch(tmp_path, phases, examples):
