@@ -17,7 +17,7 @@ from guardian.journal.reading import ledger_path, stored_rows, verify_chain
 from mandate.actions import orders_of
 from mandate.terms import DAY_MS
 from tests.support.guardians import guardian_process
-from tests.support.trading import cancel, order, outcome, place
+from tests.support.trading import cancel, eventually, order, outcome, place
 
 CALLERS, KILLS_A_DAY = 8, 5
 ORDERS, NOTIONAL, POSITION = 100, 4500, 4400
@@ -47,9 +47,14 @@ def test_no_order_is_unrecorded_doubled_or_over_a_limit(account, kills):
             ThreadPoolExecutor(CALLERS) as pool,
         ):
             bot.url = process.url
+            busy_at = len(told) + CALLERS
             callers = pool.map(keep_asking, range(CALLERS))
-            time.sleep(chance.uniform(0.02, 0.25))
-            process.kill()
+            try:
+                if kill % 4:  # The other kills come while it is still reading the account.
+                    eventually(lambda busy_at=busy_at: len(told) > busy_at)
+                time.sleep(chance.uniform(0.02, 0.25))
+            finally:
+                process.kill()
             list(callers)
         placed |= bot.placed()
         resting = bot.at_venue()
@@ -64,6 +69,7 @@ def test_no_order_is_unrecorded_doubled_or_over_a_limit(account, kills):
     recorded = {(each.cloid, each.price) for action in approved for each in orders_of(action)}
     at_venue = [(each["cloid"], Decimal(each["limitPx"])) for each in placed.values()]
     assert set() < set(at_venue) <= recorded
+    assert len(placed) > kills
     times_placed = Counter(price for _, price in at_venue)
     assert max(times_placed.values()) == 1
     # An order that was cancelled before its outcome was learned is told as an error.
