@@ -1,6 +1,7 @@
 """Which perp each asset id stands for."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import cached_property
 
@@ -43,12 +44,23 @@ async def read_dexes(venue: Venue) -> list[str]:
     return [dex.name if dex else "" for dex in await venue.info("perpDexs", list[Dex | None])]
 
 
-async def read_catalog(venue: Venue, wanted: Collection[str]) -> Catalog:
-    dexes, perps = await read_dexes(venue), {}
+@dataclass(slots=True)
+class CatalogDraft:
+    """The answers so far. A reading that was cut short goes on from here."""
+
+    dexes: list[str] = field(default_factory=list)
+    metas: dict[str, Meta] = field(default_factory=dict)
+
+
+async def read_catalog(
+    venue: Venue, wanted: Collection[str], draft: CatalogDraft | None = None
+) -> Catalog:
+    draft, perps = draft or CatalogDraft(), {}
+    dexes = draft.dexes = draft.dexes or await read_dexes(venue)
     for position, dex in enumerate(dexes):
         if dex not in wanted:
             continue
-        meta = await venue.info("meta", Meta, dex=dex)
+        meta = draft.metas[dex] = draft.metas.get(dex) or await venue.info("meta", Meta, dex=dex)
         # Delisted perps keep their place, so they are numbered too.
         first = 100_000 + 10_000 * position if position else 0
         for asset, listing in enumerate(meta.universe, first):

@@ -16,14 +16,14 @@ from mandate.errors import MandateError
 from mandate.markets import dex_of
 from mandate.terms import DAY_MS
 from venue import account as ask
-from venue.catalog import read_catalog
+from venue.catalog import CatalogDraft, read_catalog
 from venue.client import Venue
 from venue.shapes import Allowance, AssetContext, AssetData, Fill, Meta, OrderUpdate, VenueOrder
 
 log = logging.getLogger(__name__)
 _FEW_DEXES = 16  # Mainnet has 11, and each can be asked. Testnet has hundreds.
 _LOOK_UPS_PER_MINUTE = 40  # So that a lost batch cannot spend what the other readings need.
-
+_DRAFT_SECONDS = 300  # How long the parts of an unfinished list of markets are kept.
 _MODE_SECONDS = 300  # An account's mode seldom changes, and weighs ten times its balance.
 
 
@@ -43,6 +43,7 @@ class Reader:
         self.answered_at: dict[Hashable, float] = {}  # When the last one that succeeded began.
         self.catalog_dexes: frozenset[str] = frozenset()
         self._urgent, self._dexes_tried = urgent, self.catalog_dexes
+        self._draft, self._draft_at = CatalogDraft(), NEVER
         self._running: dict[Hashable, asyncio.Task[None]] = {}
         self._look_ups = Window(self._clock.elapsed)
         self._complained_at = NEVER
@@ -106,9 +107,14 @@ class Reader:
         # refused. Later tries are, or a failing venue would make them spend the exits' reserve.
         is_new = known and not wanted <= {*map(dex_of, known.by_name)} | self._dexes_tried
         self._dexes_tried = wanted
-        self.account.catalog = await read_catalog(self._urgent if is_new else self.venue, wanted)
-        self.catalog_dexes = wanted
-        self.account.stamp(Kind.CATALOG, "", asked_at)
+        # The list takes several requests. If each try began again, the tries alone could spend the
+        # share of the budget, and none would ever finish.
+        if asked_at - self._draft_at > _DRAFT_SECONDS:
+            self._draft, self._draft_at = CatalogDraft(), asked_at
+        venue = self._urgent if is_new else self.venue
+        self.account.catalog = await read_catalog(venue, wanted, self._draft)
+        self.account.stamp(Kind.CATALOG, "", self._draft_at)
+        self.catalog_dexes, self._draft_at = wanted, NEVER
 
     async def _agents(self, _: str, asked_at: float) -> None:
         agents = await ask.read_agents(self.venue, self._settings.mandate.terms.owner)

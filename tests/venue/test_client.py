@@ -9,7 +9,7 @@ from tests.support.practice import FAULTS, Practice
 from venue import client
 from venue.account import is_listed, read_agents
 from venue.approving import submit_approval
-from venue.catalog import read_catalog
+from venue.catalog import CatalogDraft, read_catalog
 from venue.client import Venue
 from venue.errors import VenueUnreachable
 from venue.urls import parse_venue_url
@@ -101,6 +101,23 @@ async def test_an_approval_of_two_days_is_not_sent(practice, venue):
     with pytest.raises(MandateError) as refusal:
         await approve(venue, owner := Owner(), approval(practice, owner, age_ms=2 * 86_400_000))
     assert refusal.value.code == "approval-too-old"
+
+
+async def test_a_list_of_markets_that_was_cut_short_goes_on_where_it_stopped(practice):
+    draft, paid = CatalogDraft(), []
+
+    def pay(kind):
+        if paid[-1:] != ["refused"]:
+            paid.append("refused")
+            raise MandateError("rate-limited", "no room")
+        paid.append(kind)
+
+    async with Venue(practice.url, before_read=pay) as venue:
+        for _ in range(3):
+            with pytest.raises(MandateError):
+                await read_catalog(venue, {"", "xyz"}, draft)
+        assert "xyz:TSLA" in (await read_catalog(venue, {"", "xyz"}, draft)).by_name
+    assert paid[1::2] == ["perpDexs", "meta", "meta"]
 
 
 async def test_assets_are_numbered_as_the_venue_does(venue):
