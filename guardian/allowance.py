@@ -1,6 +1,6 @@
 """Shares out what the venue allows one account: its actions, and its open orders."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from guardian.shares import RESERVE_PERCENT, Window, is_fair
@@ -8,6 +8,7 @@ from guardian.shares import RESERVE_PERCENT, Window, is_fair
 MAX_OPEN_ORDERS = 1000  # With this many, the venue rejects even a reduce-only order.
 _RESERVED_ORDERS = MAX_OPEN_ORDERS * RESERVE_PERCENT // 100
 _FIRST_ALLOWANCE = 10_000  # The reserve stops growing here, or a busy account's would be huge.
+_UNREAD_ACTIONS_PER_MINUTE = 250  # For each client. The largest batch fits, with some to spare.
 
 
 class Actions:
@@ -17,6 +18,7 @@ class Actions:
         self._cap: int | None = None
         self._used = 0
         self._recent = Window(elapsed)
+        self._before_reading: defaultdict[str, Window] = defaultdict(lambda: Window(elapsed))
         self._common: Counter[str] = Counter()
         self._reserve: Counter[str] = Counter()
 
@@ -35,8 +37,8 @@ class Actions:
 
     def fits_common(self, client: str, items: int, open_orders: int) -> bool:
         """One action stays back for each open order, so that all of them can be cancelled."""
-        if self._cap is None:
-            return True
+        if self._cap is None:  # Little may be left, so a flood must wait for the first reading.
+            return self._before_reading[client].total() + items <= _UNREAD_ACTIONS_PER_MINUTE
         unspent_reserve = max(self._reserve_size() - self._reserve.total(), 0)
         left = self._cap - self._used - open_orders - unspent_reserve
         return is_fair(self._common[client], items, left)
@@ -49,6 +51,8 @@ class Actions:
     def count(self, client: str, items: int, from_reserve: int) -> None:
         self._used += items
         self._recent.add(items)
+        if self._cap is None:
+            self._before_reading[client].add(items)
         self._common[client] += items - from_reserve
         self._reserve[client] += from_reserve
 

@@ -45,6 +45,7 @@ def test_the_exits_that_a_client_can_count_on(clients, exits):
 
 def test_a_market_makers_openings_stop_before_its_cancels():
     rig, openings = Rig(clients=1), 0
+    rig.budget.take_allowance(0, 10_000)
     for tick in range(6000):
         rig.now = tick / 30
         if rig.passes(OPENING):
@@ -86,6 +87,13 @@ def test_waiting_gives_a_loop_no_more_actions_and_trading_keeps_others_going():
         used, cap = used + 20, cap + 30
         rig.budget.take_allowance(used, cap)
         used += sum(rig.passes(CLOSE, client="loop") for _ in range(100))
+
+
+def test_a_flood_waits_until_the_allowance_has_been_read():
+    rig = Rig(clients=2, weight=10**6)
+    assert (rig.takes(CLOSE, client="loop", items=200), rig.passes(CLOSE)) == (1, True)
+    rig.budget.take_allowance(0, 10_000)
+    assert rig.passes(CLOSE, client="loop", items=200)
 
 
 def test_a_reading_that_lags_gives_no_action_back():
