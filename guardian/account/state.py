@@ -161,6 +161,9 @@ class Account:
         held, reading_ms = self.position(coin), self.positions_ms.get(dex_of(coin), 0)
         later = (f for f in self.fills.later_fills() if f.coin == coin and f.time >= reading_ms)
         size = (held.szi if held else ZERO) + sum(fill.change for fill in later)
+        # After a restart, a lagging reading can be older than the last one that the ledger holds.
+        if reading_ms < self.fills.last_reading_ms.get(dex_of(coin), 0):
+            size = self.fills.size_by_fills(coin) or size
         ours = (o for o in self.orders.counted if o.coin == coin and not o.reduce_only)
         more = sum(o.only_answered * (1 if o.is_buy else -1) for o in ours)
         # The venue reduces a close that is larger than the position.

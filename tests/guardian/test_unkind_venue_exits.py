@@ -113,6 +113,28 @@ def test_late_positions_and_a_slow_local_clock_together_expire_no_exit(holder, g
     assert holder.tries(CLOSE) == "filled"
 
 
+@pytest.mark.parametrize("was_seen", [True, False])
+def test_a_close_finds_a_position_that_lagging_readings_lack_after_a_restart(account, was_seen):
+    bot = account().start()
+    bot.advance(400_000)
+    if was_seen:
+        bot.directly(LONG)
+        eventually(lambda: bot.api("/v1/state").get("positions"))
+    bot.stop()
+    if not was_seen:
+        bot.directly(LONG)
+    bot.venue.control(readLagMs={"clearinghouseState": 200_000}, feeds=False)
+    assert bot.start().api("/v1/close", {"market": "BTC"}).get("filled_size") == "0.001"
+
+
+def test_a_close_by_the_json_api_waits_for_the_first_list_of_markets(holder, guard, background):
+    holder.fault("delay", "/info", type="meta", ms=1500, count=1)
+    starting = background(guard, holder)
+    holder.url = eventually(lambda: ask_guardian(holder.home, {"command": "status"}))["url"]
+    assert holder.api("/v1/close", {"market": "BTC"}).get("filled_size") == "0.001"
+    starting.result().kill()
+
+
 def test_a_damaged_list_of_clients_at_the_start_still_lets_them_exit(holder, guard):
     guard(holder).kill()
     (holder.home.path / CLIENTS).write_text('{"format": "agent-man')

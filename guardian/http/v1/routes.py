@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from guardian.account.state import FETCH_SECONDS, Kind
 from guardian.http.access import Access
 from guardian.http.v1.answers import Failure
 from guardian.http.v1.call import Call, Info
@@ -54,6 +55,8 @@ def add_routes(
                 if (window := windows[call.client]).total() >= requests_per_minute:
                     return _too_often(requests_per_minute, window.seconds_until_room())
                 window.add(1)
+            if access.account.catalog is None and route.is_exit(call):  # Just after a first start.
+                await access.fetch([(Kind.CATALOG, "")], FETCH_SECONDS)
             response = json_response(await route.handler(call))
         except (MandateError, ApiError) as error:
             response = error_response(error)
