@@ -142,6 +142,7 @@ class Client:
                 self.record.count("refused", code)
             ask.met_a_wall = code == "not-own-exit" and not ask.arrivals
             if answer is not None and code != "outcome-unknown":
+                ask.was_turned_away = bool(code) and not ask.arrivals
                 self._acted_at = max([self._acted_at, *ask.placed_at.values()])
                 break
             await asyncio.sleep(self.random.uniform(0.5, 4))

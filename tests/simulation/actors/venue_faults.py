@@ -135,6 +135,9 @@ async def failing_reads(world, random):
 
 async def _lag_reads(world, seconds, lags):
     undated = max(lag for kind, lag in lags.items() if kind != "clearinghouseState")
+    # The set-up cuts the allowance as no venue does, so no read may show it from before that.
+    if lags.get("*", 0) > world.record.now() - 1:
+        lags = lags | {"userRateLimit": 0}
     world.record.tell("reads lag by", lags)
     dated = world.record.condition("position-lag", lags.get("clearinghouseState", 0))
     with world.record.condition("read-lag", undated), dated:

@@ -12,6 +12,7 @@ from tests.simulation.oracle.stops import ChosenCancels
 SIGNABLE = ("order", "modify", "batchModify", "cancel", "cancelByCloid", "updateLeverage")
 # These turn an exit away for a reason that the guardian must prevent. Others are about the order.
 _BLOCKS = ("expired", "does not exist", "nonce", "Too many", "Must deposit")
+_LONGEST_WAY_SECONDS = 90  # Three tries by the client, and the longest delay of an action.
 
 
 class Arrivals:
@@ -49,15 +50,15 @@ class Arrivals:
 
     def _asks_for(self, name):
         """The name under which this was asked for, and the asks."""
-        found = self._asks.recent(name)
+        found = self._asks.heard(name)
         if name[0] == "order" and name[3] and name[5] is None:
-            if all(name in ask.placed_at for ask in found):
+            if all(name in ask.placed_at or ask.was_turned_away for ask in found):
                 close = names.close_name(name[1])
-                if closes := self._asks.recent(close):
+                if closes := self._asks.heard(close):
                     return close, closes
         elif name[0] == "cancel" and (order := self._record.account.orders.get(name[1])):
             other = order.oid if isinstance(name[1], str) else order.spec.c
-            found = found + self._asks.recent(names.cancel_name(other))
+            found = found + self._asks.heard(names.cancel_name(other))
         return name, found
 
     def _check_cancels(self, action, answer):
@@ -67,8 +68,8 @@ class Arrivals:
                 continue
             order = record.account.orders[target]
             asks = self._asks_for(names.cancel_name(target))[1]
-            if heard := [ask for ask in asks if not ask.is_unheard]:
-                walls.check_touch(record, heard, order)
+            if asks := [ask for ask in asks if self._may_still_arrive(ask)]:
+                walls.check_touch(record, asks, order)
                 continue
             if self._chosen.explains(order):
                 continue
@@ -80,6 +81,11 @@ class Arrivals:
                     continue
                 text = f"unasked, it cancelled {order.oid}, which is not one of its openings"
                 record.violate("wrong-cancel", text)
+
+    def _may_still_arrive(self, ask):
+        """A guardian forgets what its last run was asked, though that may still be on its way."""
+        now = self._record.now()
+        return now - ask.at < _LONGEST_WAY_SECONDS or self._record.is_one_run(ask.at, now)
 
     def _check_changes(self, action):
         orders = self._record.account.orders

@@ -15,6 +15,7 @@ class Ask:
     placed_at: dict = field(default_factory=dict)  # By name.
     arrivals: list = field(default_factory=list)  # When, and why the venue turned it away, if so.
     met_a_wall: bool = False  # It was refused, so it explains nothing that reaches the venue.
+    was_turned_away: bool = False  # The guardian said that it had not sent it.
     is_unheard: bool = False  # Each copy so far was sent while no guardian ran.
 
 
@@ -86,3 +87,6 @@ class Asks:
         """Oldest first."""
         since = self._now() - _REMEMBERED_SECONDS
         return [ask for ask in self._by_name.get(name, ()) if ask.at > since and not ask.met_a_wall]
+
+    def heard(self, name):
+        return [ask for ask in self.recent(name) if not ask.is_unheard]
