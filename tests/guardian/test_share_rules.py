@@ -45,7 +45,7 @@ def test_the_exits_that_a_client_can_count_on(clients, exits):
 
 def test_a_market_makers_openings_stop_before_its_cancels():
     rig, openings = Rig(clients=1), 0
-    rig.budget.take_allowance(0, 10_000)
+    rig.budget.take_allowance(0, 10**6)
     for tick in range(6000):
         rig.now = tick / 30
         if rig.passes(OPENING):
