@@ -6,7 +6,6 @@ from decimal import Decimal
 
 import msgspec
 
-from guardian.account.state import Kind
 from guardian.http.v1.call import REPLAYED, Call
 from guardian.request import Record, Request
 from mandate.actions import Action
@@ -15,7 +14,6 @@ from mandate.markets import dex_of
 from mandate.refusal import Rule
 
 EXIT_FETCH_SECONDS = 1  # An exit goes out after this long, on what is known by then.
-_FILLS_REST_SECONDS = 15  # So that a loop of closes cannot spend the guardian's share of reads.
 
 
 def request_of(call: Call, build: Callable[[], Action]) -> Request:
@@ -60,10 +58,6 @@ async def read_position(call: Call, market: str) -> Callable[[], Decimal]:
             ),
             call.fetch_mark(perp.name, EXIT_FETCH_SECONDS),
         )
-        # While the positions lag, only the fills can show one that is new.
-        is_unknown = not is_current and not account.likely_size(perp.name)
-        if is_unknown and account.age(Kind.FILLS) > _FILLS_REST_SECONDS:
-            await call.access.fetch([(Kind.FILLS, "")], EXIT_FETCH_SECONDS)
 
     def size() -> Decimal:
         if held := account.likely_size(call.perp(market).name):
