@@ -131,9 +131,9 @@ class Client:
             exits.expect_exit(self.record, ask, **target)
         runs_met = 0
         for _ in range(3):
-            sent_at, ask.is_unheard = self.record.now(), False
+            ask.sent_at, ask.is_unheard = self.record.now(), False
             _, answer = await self.call(method, path, body, headers)
-            runs_met += self.record.most("run", sent_at, self.record.now())
+            runs_met += self.record.most("run", ask.sent_at, self.record.now())
             ask.is_unheard = not runs_met
             shown = body.get("action", body) if body else ""
             self.record.tell(self.name, "asked", path, shown, "->", answer, is_detail=True)

@@ -24,11 +24,12 @@ def connect_oracle(record):
         return build(*arguments)
 
     def logged(line):
-        record.closings.hear(line.getMessage().partition(":")[0])
+        record.closings.hear(line.getMessage())
         return True
 
     account_views.all_clearinghouses = pushed
-    logging.getLogger("guardian.closing").addFilter(logged)
+    for name in ("guardian.closing", "guardian.settings"):
+        logging.getLogger(name).addFilter(logged)
 
 
 async def read_profit(world):

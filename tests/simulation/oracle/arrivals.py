@@ -3,7 +3,7 @@
 import msgspec
 
 from tests.simulation.oracle import asks as names
-from tests.simulation.oracle import format_2, walls
+from tests.simulation.oracle import assumptions, format_2, walls
 from tests.simulation.oracle.limits import CHECKS, DailyTotals, Opening
 from tests.simulation.oracle.pulls import may_be_forgotten
 from tests.simulation.oracle.records import may_be_unrecorded
@@ -12,7 +12,7 @@ from tests.simulation.oracle.stops import ChosenCancels
 SIGNABLE = ("order", "modify", "batchModify", "cancel", "cancelByCloid", "updateLeverage")
 # These turn an exit away for a reason that the guardian must prevent. Others are about the order.
 _BLOCKS = ("expired", "does not exist", "nonce", "Too many", "Must deposit")
-_LONGEST_WAY_SECONDS = 90  # Three tries by the client, and the longest delay of an action.
+_HELD_UP_SECONDS = 60  # The longest delay of an action, and the tries before the last.
 
 
 class Arrivals:
@@ -84,8 +84,10 @@ class Arrivals:
 
     def _may_still_arrive(self, ask):
         """A guardian forgets what its last run was asked, though that may still be on its way."""
-        now = self._record.now()
-        return now - ask.at < _LONGEST_WAY_SECONDS or self._record.is_one_run(ask.at, now)
+        record, now = self._record, self._record.now()
+        is_held_up = record.most("exchange-failing", ask.at, now)
+        way = _HELD_UP_SECONDS if is_held_up else assumptions.READ_WITHIN
+        return now - ask.sent_at < way or record.is_one_run(ask.sent_at, now)
 
     def _check_changes(self, action):
         orders = self._record.account.orders

@@ -14,6 +14,7 @@ class Ask:
     names: list
     placed_at: dict = field(default_factory=dict)  # By name.
     arrivals: list = field(default_factory=list)  # When, and why the venue turned it away, if so.
+    sent_at: float = 0  # When it was last sent.
     met_a_wall: bool = False  # It was refused, so it explains nothing that reaches the venue.
     was_turned_away: bool = False  # The guardian said that it had not sent it.
     is_unheard: bool = False  # Each copy so far was sent while no guardian ran.
@@ -78,7 +79,7 @@ class Asks:
         self._now, self._by_name = clock, {}
 
     def add(self, client, names):
-        ask = Ask(client, self._now(), names)
+        ask = Ask(client, self._now(), names, sent_at=self._now())
         for name in names:
             self._by_name[name] = [*self.recent(name), ask]
         return ask

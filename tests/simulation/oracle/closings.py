@@ -29,11 +29,14 @@ class Closings:
         self._record, self._profits, self._all = record, record.profits, []
         self._profits.on_healthy_reading = self._take_healthy_reading
         self._close_came_at = {}  # By coin.
+        self._agent = None  # The key that the guardian says it is using.
 
-    def hear(self, event):
-        """An event of the guardian's log."""
-        now = self._record.now()
-        if event == "close-out-began":
+    def hear(self, line):
+        """A line of the guardian's log."""
+        now, event = self._record.now(), line.partition(":")[0]
+        if event.startswith("judging by mandate"):
+            self._agent = line.rpartition(" ")[2].lower()
+        elif event == "close-out-began":
             self._judge_start()
         elif event in ("close-out-done", "close-out-stopped"):
             counts = self._profits.in_use(now - assumptions.EXIT_LIFE)
@@ -127,24 +130,17 @@ class Closings:
     def _judge_start(self):
         record, now = self._record, self._record.now()
         record.count("checked", "the start of a close-out")
-        # During a rotation either key may be in use, and each key may close out once.
-        is_due, earlier = False, None
-        for count in self._profits.in_use(now):
-            limit, last = min(self._limits(count, now - 1)), self._last_close_out(count)
-            if limit == NO_LIMIT or not count.may_have_lost(float(limit)):
-                continue
-            if last:
-                is_raised = max(self._limits(count, last.began_at - 1)) > last.limit
-                if not is_raised and is_remembered(record, last.began_at):
-                    earlier = last
-                    continue
-                last.ended_at = min(last.ended_at, now)
-            is_due = True
-            self._all.append(Closing(now, count, limit))
-        if earlier and not is_due:
-            record.violate("close-out/twice", f"one began at {earlier.began_at:.3f} already")
-        elif not is_due:
+        count = self._profits.of(self._agent)
+        limit, last = min(self._limits(count, now - 1)), self._last_close_out(count)
+        is_due = limit != NO_LIMIT and count.may_have_lost(float(limit))
+        if count not in self._profits.in_use(now) or not is_due:
             record.violate("close-out/early", "no reading can have shown a loss that calls for it")
+        if last:
+            is_raised = max(self._limits(count, last.began_at - 1)) > last.limit
+            if not is_raised and is_remembered(record, last.began_at):
+                record.violate("close-out/twice", f"one began at {last.began_at:.3f} already")
+            last.ended_at = min(last.ended_at, now)
+        self._all.append(Closing(now, count, limit))
 
     def _take_healthy_reading(self, count, at):
         record, last = self._record, self._last_close_out(count, before=at)
