@@ -22,7 +22,7 @@ _LIGHTEST_QUERY = "exchangeStatus"
 @dataclass(frozen=True, slots=True)
 class Connections:
     actions: Venue
-    urgent: Venue  # For a rotation and a new dex. Its reads are charged, but never refused.
+    urgent: Venue  # For a rotation or an exit. Its reads are charged, but never refused.
     reads: Venue  # The guardian's own.
     clients: Venue  # Look-ups and feeds for clients, paid from their share.
     queries: Venue  # Clients' `/info` queries, which the proxy charges itself.

@@ -167,6 +167,7 @@ async def run_guardian(
             account=account,
             fetch=sync.fetch,
             fetch_positions=sync.fetch_positions,
+            fetch_positions_for_exit=sync.fetch_positions_for_exit,
             refresh_missing=sync.refresh_missing,
         )
         exit_reads = ExitReads(venue.reads, budget, account, settings.exit_dexes, supervisor)

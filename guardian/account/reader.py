@@ -101,6 +101,17 @@ class Reader:
             self._running[key] = self._supervisor.start("reading the venue", run, once=True)
         return self._running[key]
 
+    def read_positions_for_exit(self, dex: str) -> asyncio.Task[None]:
+        """Takes a turn among the reads before an exit, so it needs no share of the budget."""
+
+        async def read() -> None:
+            await self.budget.exit_reads.wait()
+            self.account.take_state(
+                dex, *await ask.read_state(self._urgent, self.account.address, dex)
+            )
+
+        return self._shared((Kind.POSITIONS, dex), read)
+
     async def _catalog(self, _: str, asked_at: float) -> None:
         wanted, known = self._settings.exit_markets.dexes() | {""}, self.account.catalog
         # Exits on a dex that a mandate has just added need this read, so its first try is never

@@ -17,9 +17,8 @@ from mandate.markets import dex_of
 MAX_WATCHED_MARKETS = 220  # Each takes up to two of the 1000 subscriptions of an IP address.
 _ACTIVE_SECONDS = 60
 _LOOK_UPS_AT_ONCE = 10
-_ON_DEMAND_READS = (
-    30  # Of positions, in a minute, so that no client can spend the guardian's share.
-)
+# Of positions, in a minute, so that no client can spend the guardian's share or fill the turns.
+_ON_DEMAND_READS, _READS_FOR_EXITS = 30, 10
 _FEED_SECONDS = 0.25  # How long a fill that the feed should bring is waited for.
 # Other readings are renewed when three quarters of their life has passed.
 _RENEWED_AT_SECONDS = {Kind.POSITIONS: 6, Kind.CATALOG: 600}
@@ -37,7 +36,7 @@ class AccountSync:
         self.feed = AccountFeeds(reader.venue, self.account)
         self._used_at: dict[str, float] = {}
         self._subscribed: object = None
-        self._on_demand = Window(self._elapsed)
+        self._on_demand, self._for_exits = Window(self._elapsed), Window(self._elapsed)
 
     def use(self, coin: str) -> None:
         """Keeps this market's mark and leverage fresh for the next minute."""
@@ -77,6 +76,18 @@ class AccountSync:
                 self._on_demand.add(1)
                 await self.fetch([(Kind.POSITIONS, dex)], deadline - self._elapsed())
         return current()
+
+    async def fetch_positions_for_exit(self, dex: str, seconds: float) -> bool:
+        """Like `fetch_positions` from now, also when the guardian's share of reads is spent."""
+        since = self._elapsed()
+        if await self.fetch_positions(dex, since, seconds):
+            return True
+        is_answered = self.reader.answered_at.get((Kind.POSITIONS, dex), NEVER) >= since
+        left = since + seconds - self._elapsed()
+        if not is_answered and left > 0 and self._for_exits.total() < _READS_FOR_EXITS:
+            self._for_exits.add(1)
+            await asyncio.wait([self.reader.read_positions_for_exit(dex)], timeout=left)
+        return await self.fetch_positions(dex, since, 0)
 
     async def refresh_missing(self, coins: list[str], *more: asyncio.Task[None]) -> None:
         """Fetches what a request in these markets lacks, waiting two seconds at most."""

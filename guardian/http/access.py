@@ -35,4 +35,5 @@ class Access:
     # Fresh reads from the venue. The last argument of the first two is a timeout in seconds.
     fetch: Callable[[list[tuple[Kind, str]], float], Awaitable[None]]
     fetch_positions: Callable[[str, float, float], Awaitable[bool]]
+    fetch_positions_for_exit: Callable[[str, float], Awaitable[bool]]
     refresh_missing: Callable[[list[str]], Awaitable[None]]

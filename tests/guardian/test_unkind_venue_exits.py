@@ -135,6 +135,17 @@ def test_a_close_by_the_json_api_waits_for_the_first_list_of_markets(holder, gua
     starting.result().kill()
 
 
+def test_a_close_reads_its_position_though_the_guardians_share_of_reads_is_spent(account):
+    bot = account()
+    bot.venue.control(feeds=False)
+    bot.start(weight_per_minute=300)
+    eventually(lambda: bot.api("/v1/close", {"market": "BTC"})["error"]["code"] == "no-position")
+    for _ in range(7):  # Each takes a reading, and the last of the share goes.
+        bot.api("/v1/close", {"market": "BTC"})
+    bot.directly(LONG)
+    eventually(lambda: bot.api("/v1/close", {"market": "BTC"}).get("filled_size") == "0.001", 8)
+
+
 def test_a_damaged_list_of_clients_at_the_start_still_lets_them_exit(holder, guard):
     guard(holder).kill()
     (holder.home.path / CLIENTS).write_text('{"format": "agent-man')

@@ -53,9 +53,7 @@ async def read_position(call: Call, market: str) -> Callable[[], Decimal]:
     account, is_current = call.access.account, False
     if perp := call.find_perp(market):
         is_current, _ = await asyncio.gather(
-            call.access.fetch_positions(
-                dex_of(perp.name), account.clock.elapsed(), EXIT_FETCH_SECONDS
-            ),
+            call.access.fetch_positions_for_exit(dex_of(perp.name), EXIT_FETCH_SECONDS),
             call.fetch_mark(perp.name, EXIT_FETCH_SECONDS),
         )
 
