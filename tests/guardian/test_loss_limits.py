@@ -105,7 +105,9 @@ def test_a_close_out_keeps_the_stop_after_a_start_that_cannot_read_the_positions
     eventually(lambda: "close-out-began" in events(bot))
     bot.stop()
     blind = {"path": "/info", "kind": "nonsense", "type": "clearinghouseState", "count": 1000}
-    bot.venue.control(feeds=False, faults=[blind])
+    # The ledger holds the position, so it sends closes. Those fail, and a cancel would not.
+    no_close = {"path": "/exchange", "kind": "status", "status": 503, "type": "order", "count": 99}
+    bot.venue.control(feeds=False, faults=[blind, no_close])
     bot.start()
     time.sleep(2)  # The close-out goes on a second after a start.
     assert [each["reduceOnly"] for each in bot.at_venue()] == [True]

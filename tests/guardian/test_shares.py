@@ -101,7 +101,8 @@ def test_a_loop_of_closes_cannot_spend_the_guardians_own_reads(limited):
     deadline = time.monotonic() + 2
     while time.monotonic() < deadline:
         assert bot.api("/v1/close", {"market": "ETH"})["error"]["code"] in NOT_CLOSED
-    assert asked(bot, "clearinghouseState") - before <= 32  # 30, and its regular readings.
+    # 30 from its share, 10 that take turns among the reads before an exit, and its regular ones.
+    assert asked(bot, "clearinghouseState") - before <= 42
     bot.secret = first
     assert bot.tries(place()) == "resting"
 
