@@ -32,7 +32,7 @@ class Access:
     newest_entries: Callable[[int], list[tuple[int, bytes]]]
     profit_usd: Callable[[], Decimal | None]
     account: Account
-    # Fresh reads from the venue. The last argument of the first two is a timeout in seconds.
+    # Fresh reads from the venue. The last argument of each `fetch` is a timeout in seconds.
     fetch: Callable[[list[tuple[Kind, str]], float], Awaitable[None]]
     fetch_positions: Callable[[str, float, float], Awaitable[bool]]
     fetch_positions_for_exit: Callable[[str, float], Awaitable[bool]]
