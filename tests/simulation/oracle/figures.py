@@ -1,5 +1,7 @@
 """The amounts that a figure may have, when the moment that it describes is not known exactly."""
 
+from bisect import bisect_left, bisect_right
+
 CENT = 0.01
 
 
@@ -41,6 +43,10 @@ class Figures:
 
     def near(self, other, shift):
         """The parts that are within a cent of `other` plus `shift`."""
-        theirs = [(low + shift - CENT, high + shift + CENT) for low, high in other.ranges]
-        shared = ((max(a, c), min(b, d)) for a, b in self.ranges for c, d in theirs)
-        return Figures((low, high) for low, high in shared if low <= high)
+        lows = [low + shift - CENT for low, _ in other.ranges]
+        highs = [high + shift + CENT for _, high in other.ranges]
+        return Figures(
+            (max(low, lows[i]), min(high, highs[i]))
+            for low, high in self.ranges
+            for i in range(bisect_left(highs, low), bisect_right(lows, high))
+        )

@@ -5,6 +5,7 @@ had. Each figure that the guardian shows must fit one of them, and rules out the
 """
 
 import asyncio
+from bisect import insort
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class Count:
 
     def __init__(self, record, results, agent, since):
         self._record, self._results, self.agent, self.since = record, results, agent, since
-        self._stages, self._seen = [], []
+        self._stages, self._seen, self._worst_first = [], [], []
 
     def stages(self):
         coins = self._stages[-1].coins if self._stages else frozenset()
@@ -61,13 +62,14 @@ class Count:
         return stages[-1]
 
     def see(self, dated_from, loss):
-        self._seen.append(Seen(dated_from, self._record.now(), loss))
+        self._seen.append(seen := Seen(dated_from, self._record.now(), loss))
+        insort(self._worst_first, seen, key=lambda each: -each.loss)
 
     def worst_seen(self, known_by, dated_from=float("-inf")):
         """Of the readings that a restart cannot have lost."""
-        seen = (s for s in self._seen if s.known_at < known_by and s.dated_from >= dated_from)
-        for each in sorted(seen, key=lambda each: -each.loss):
-            if is_remembered(self._record, each.known_at):
+        for each in self._worst_first:
+            is_in_time = each.known_at < known_by and each.dated_from >= dated_from
+            if is_in_time and is_remembered(self._record, each.known_at):
                 return each.loss
         return float("-inf")
 
