@@ -156,6 +156,9 @@ class Account:
     def position(self, coin: str) -> Position | None:
         return self.positions.get(dex_of(coin), {}).get(coin)
 
+    def has_fresh_position(self, coin: str) -> bool:
+        return self.is_fresh(Kind.POSITIONS, dex_of(coin))
+
     def likely_size(self, coin: str) -> Decimal:
         """For closing a position: the reading, with the fills that it may not include yet."""
         held, reading_ms = self.position(coin), self.positions_ms.get(dex_of(coin), 0)
@@ -169,6 +172,12 @@ class Account:
         # The venue reduces a close that is larger than the position.
         return size + more if size * more >= 0 else size
 
+    def most_held(self, coin: str, is_long: bool) -> Decimal:
+        """The size on this side, if every opening that no reading includes has filled."""
+        orders = (o for o in self.orders.counted if o.coin == coin and o.is_buy == is_long)
+        likely = max(self.likely_size(coin) * (1 if is_long else -1), ZERO)
+        return likely + sum(order.most - order.shown for order in orders if order.is_unshown)
+
     def unshown_exits(self, coin: str, is_buy: bool) -> Decimal:
         """What exits are known to have closed, which `likely_size` may still include."""
         exits = (o for o in self.orders.counted if o.coin == coin and o.reduce_only)
@@ -176,6 +185,14 @@ class Account:
 
     def mark(self, coin: str) -> Decimal | None:
         return self._marks[coin] if self.is_fresh(Kind.MARK, coin) else None
+
+    def exit_mark(self, coin: str) -> Decimal | None:
+        """What bounds an exit's price. A mark carries no time, so the position must bear it out."""
+        mark, held = self.mark(coin), self.position(coin)
+        if not (mark and self.has_fresh_position(coin)):
+            return None
+        more_lenient = min if held and held.szi > 0 else max
+        return more_lenient(mark, held.mark) if held and held.mark else mark
 
     def last_mark(self, coin: str) -> Decimal | None:
         """The newest mark, however old. An exit has to go out even if none is fresh."""

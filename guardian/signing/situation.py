@@ -110,7 +110,7 @@ class SituationBuilder:
             situation,
             taken_cloids=taken,
             foreign_orders=foreign,
-            markets=self._markets(action),
+            markets=self._markets(action, opens),
             other_positions_usd=elsewhere_usd,
             clock_error_ms=self.account.clock.error_ms(),
             request_nonce=request.nonce,
@@ -247,14 +247,18 @@ class SituationBuilder:
         perps = self.account.catalog.perps if self.account.catalog else {}
         return [perps[asset] for asset in dict.fromkeys(assets_of(action)) if asset in perps]
 
-    def _markets(self, action: Action) -> dict[int, MarketReading | None]:
+    def _markets(self, action: Action, opens: bool) -> dict[int, MarketReading | None]:
         if self.account.catalog is None:
             return dict.fromkeys(assets_of(action))
         targets, markets = [change.oid for change in changes_of(action)], self._perps(action)
         for perp in markets:
             if perp.name in self.settings.exit_markets:
                 self.sync.use(perp.name)
-        return {perp.asset: self.account.market(perp, targets) for perp in markets}
+        readings = {perp.asset: self.account.market(perp, targets) for perp in markets}
+        return {
+            asset: read if opens else replace(read, mark=self.account.exit_mark(read.name))
+            for asset, read in readings.items()
+        }
 
     def _may_be_taken(self, cloid: str, freed: FreedCloids) -> bool:
         sender = self._ledger.sender_of(cloid)

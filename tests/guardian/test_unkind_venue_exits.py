@@ -10,12 +10,14 @@ import pytest
 import requests
 
 from agentkey.clients import CLIENTS
+from guardian.account.state import MAX_AGE_SECONDS, Kind
 from guardian.control import ask_guardian
 from guardian.service import SEND_SECONDS
 from tests.support.owner import PASSWORD
 from tests.support.trading import CLOSE, LONG, TSLA, eventually, order, place
 
 CLOSE_PART = place(order("95000", "0.0003", buy=False, exit=True, tif="Ioc"))
+CLOSE_AFTER_A_GAP = place(order("66500", "0.001", buy=False, exit=True, tif="Ioc"))
 
 
 @pytest.fixture
@@ -125,6 +127,67 @@ def test_a_close_finds_a_position_that_lagging_readings_lack_after_a_restart(acc
         bot.directly(LONG)
     bot.venue.control(readLagMs={"clearinghouseState": 200_000}, feeds=False)
     assert bot.start().api("/v1/close", {"market": "BTC"}).get("filled_size") == "0.001"
+
+
+def fill_unseen(bot, monkeypatch, mark):
+    """Quotes both sides. Then the reads stand still, and a move of the mark fills one quote."""
+    bot.start()
+    for quote in (order("99000", "0.0005"), order("101000", "0.0004", buy=False)):
+        assert bot.tries(place(quote)) == "resting"
+    bot.venue.control(freezeInfo=True)
+    bot.venue.control(marks={"BTC": mark})
+    monkeypatch.setitem(MAX_AGE_SECONDS, Kind.POSITIONS, -1)
+
+
+@pytest.mark.parametrize(
+    ("mark", "side", "size"), [("98900", "sell", "0.0005"), ("101100", "buy", "0.0004")]
+)
+def test_a_close_finds_a_fill_that_no_reading_shows(account, monkeypatch, mark, side, size):
+    fill_unseen(bot := account(), monkeypatch, mark)
+    half = bot.api("/v1/close", {"market": "BTC", "percent": "50"})
+    assert (half["error"]["code"], half["error"]["sent"]) == ("stale-data", False)
+    closed = bot.api("/v1/close", {"market": "BTC"}, key="all")
+    assert (closed["side"], closed["filled_size"], closed["attached"]) == (side, size, [])
+    assert bot.api("/v1/close", {"market": "BTC"}, key="all")["oid"] == closed["oid"]
+    assert bot.api("/v1/close", {"market": "BTC"})["error"]["code"] == "venue-rejected"
+    bot.venue.control(freezeInfo=False)
+    assert bot.at_venue("clearinghouseState")["assetPositions"] == []
+
+
+@pytest.mark.parametrize(
+    ("mark", "stop", "side"),
+    [
+        ("98900", {"stop_loss": "95000"}, "A"),
+        ("101100", {"stop_loss": "105000"}, "B"),
+        ("101100", {"take_profit": "95000"}, "B"),
+    ],
+)
+def test_a_stop_covers_a_fill_that_no_reading_shows(account, monkeypatch, mark, stop, side):
+    fill_unseen(bot := account(), monkeypatch, mark)
+    answer = bot.api("/v1/stops", {"market": "BTC"} | stop)
+    assert answer["status"] == "partial"
+    assert "the position could not be read" in answer["warnings"][0]
+    bot.venue.control(freezeInfo=False)
+    assert [o["side"] for o in bot.at_venue("frontendOpenOrders") if o["isTrigger"]] == [side]
+
+
+def test_an_old_mark_does_not_bound_an_exit_once_the_position_shows_a_gap(holder):
+    holder.venue.control(feeds=False)
+    holder.start().api("/v1/state")
+    assert holder.tries(CLOSE_AFTER_A_GAP) == "price-too-far"
+    holder.venue.control(marks={"BTC": "70000"})
+    # This reads the position, but not the mark, which is still fresh.
+    assert holder.api("/v1/stops", {"market": "BTC", "stop_loss": "200000"})["error"]
+    assert holder.tries(CLOSE_AFTER_A_GAP) == "filled"
+
+
+def test_no_mark_bounds_an_exit_while_the_positions_are_old(holder, monkeypatch):
+    holder.start().api("/v1/state")
+    assert holder.tries(CLOSE_AFTER_A_GAP) == "price-too-far"
+    holder.venue.control(freezeInfo=True)
+    holder.venue.control(marks={"BTC": "70000"})
+    monkeypatch.setitem(MAX_AGE_SECONDS, Kind.POSITIONS, -1)
+    assert holder.tries(CLOSE_AFTER_A_GAP) == "filled"
 
 
 def test_a_close_by_the_json_api_waits_for_the_first_list_of_markets(holder, guard, background):

@@ -6,6 +6,7 @@ and no lock keeps an exit waiting.
 """
 
 from collections.abc import Callable
+from decimal import Decimal
 
 from msgspec.structs import replace
 
@@ -17,22 +18,24 @@ from guardian.http.v1.resting import read_resting
 from guardian.http.v1.results import ApiError, each_status, rejection, stop_view
 from guardian.http.v1.schemas import StopsRequest
 from guardian.http.v1.sizing import build_stops
-from guardian.http.v1.submitting import mark_for_sizing, read_position, submit
+from guardian.http.v1.submitting import mark_for_sizing, possible_positions, read_position, submit
 from mandate.actions import Action, orders_of
 from mandate.errors import MandateError
 
 _OLD_STOPS_STAY = "your earlier stops stay"
+_SIDE_UNREAD = "the position could not be read, so your prices decided its side; read the state"
 
 
 async def set_stops(call: Call) -> StopsResult:
     asked: StopsRequest = call.body
     position = await read_position(call, asked.market)
+    possible = possible_positions(call, asked.market)
 
     def build() -> Action:
-        is_long = position() > 0
-        return build_stops(
-            asked, call.perp(asked.market), mark_for_sizing(call, asked.market), is_long
-        )
+        sides = {size > 0 for size in possible} or {position() > 0}
+        mark = mark_for_sizing(call, asked.market)
+        is_long = sides.pop() if len(sides) == 1 else _suits_a_long(asked, mark)
+        return build_stops(asked, call.perp(asked.market), mark, is_long)
 
     record = await submit(call, build)
     try:
@@ -44,6 +47,7 @@ async def set_stops(call: Call) -> StopsResult:
     if all(stop.error for stop in stops):
         raise rejection(statuses[0], f"{_OLD_STOPS_STAY}; read the state again")
     warnings = [f"the {s.kind} was rejected, so your earlier one stays" for s in stops if s.error]
+    warnings += [_SIDE_UNREAD] if len(possible) > 1 else []
     placed = {s.cloid for s, status in zip(stops, statuses, strict=True) if status and not s.error}
     rests = await _confirmation(call, placed)
     cancelled: list[int | str] = []
@@ -71,6 +75,12 @@ async def set_stops(call: Call) -> StopsResult:
         resting=resting,
         warnings=warnings + unread,
     )
+
+
+def _suits_a_long(asked: StopsRequest, mark: Decimal) -> bool:
+    if asked.stop_loss:
+        return Decimal(asked.stop_loss) < mark
+    return Decimal(asked.take_profit or 0) > mark
 
 
 async def _confirmation(call: Call, placed: set[str | None]) -> Callable[[CountedOrder], bool]:

@@ -74,6 +74,15 @@ async def read_position(call: Call, market: str) -> Callable[[], Decimal]:
     return size
 
 
+def possible_positions(call: Call, market: str) -> list[Decimal]:
+    """The largest long and short that orders may have built unseen. Empty if a reading is fresh."""
+    account = call.access.account
+    if account.has_fresh_position(market):
+        return []
+    sizes = (account.most_held(market, is_long=True), -account.most_held(market, is_long=False))
+    return [size for size in sizes if size]
+
+
 def mark_for_sizing(call: Call, market: str, otherwise: Decimal = Decimal(0)) -> Decimal:
     """An opening sized at an old mark is refused by the verdict. An exit must go out regardless."""
     if mark := call.access.account.last_mark(market) or otherwise:

@@ -2,6 +2,7 @@
 
 from decimal import ROUND_FLOOR, Decimal, localcontext
 from functools import partial
+from typing import Any
 
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
@@ -27,6 +28,7 @@ from guardian.http.v1.sizing import TooSmall, build_order, least_order, under_mi
 from guardian.http.v1.submitting import (
     EXIT_FETCH_SECONDS,
     mark_for_sizing,
+    possible_positions,
     read_position,
     request_of,
     submit,
@@ -34,7 +36,7 @@ from guardian.http.v1.submitting import (
 from guardian.http.v1.ways_out import checked, in_api_terms, larger
 from guardian.journal.entries import RequestEntry
 from guardian.request import Record
-from mandate.actions import Action, UpdateLeverage, orders_of
+from mandate.actions import Action, Place, UpdateLeverage, orders_of, with_orders
 from mandate.errors import MandateError
 from mandate.refusal import Remedy, Rule
 from mandate.rules import LEAST_ORDER_USD, cents
@@ -58,7 +60,7 @@ async def place(call: Call) -> OrderResult:
             way = await checked(refused.would_pass, asked, partial(_preview, call))
         raise from_refusal(replace(refused, would_pass=way))
     if record:
-        return _result(record)
+        return _result(entry, each_status(record))
     return replace(order_result(entry, None), warnings=list(cautions(call, entry)))
 
 
@@ -67,19 +69,18 @@ async def close(call: Call) -> CloseResult:
     position = await read_position(call, asked.market)
 
     def build() -> Action:
+        if asked.share == 1 and (possible := possible_positions(call, asked.market)):
+            # The venue cuts one close to the true position, and rejects one on the wrong side.
+            closes = (_build_close(call, size > 0, abs(size)) for size in possible)
+            return Place(tuple(orders_of(each)[0] for each in closes), "na")
         held = position()
         # Too large a guess is harmless for the whole position, but would close too large a part.
         gone = call.access.account.unshown_exits(asked.market, held < 0) if asked.share < 1 else 0
         with localcontext(rounding=ROUND_FLOOR):
-            size = plain((abs(held) - gone if gone < abs(held) else abs(held)) * asked.share)
-        side: Side = "sell" if held > 0 else "buy"
-        try:
-            return _build(call, OrderRequest(asked.market, side, size=size, reduce_only=True))
-        except TooSmall as small:
-            small.hint = "close a larger part, or all of it"
-            raise
+            size = (abs(held) - gone if gone < abs(held) else abs(held)) * asked.share
+        return _build_close(call, held > 0, size)
 
-    result = _result(await submit(call, build))
+    result = _result(*_on_the_true_side(await submit(call, build)))
     resting, unread = await read_resting(call, asked.market)
     result.warnings += unread
     if own := [str(o.oid) for o in resting if o.client == call.client and not o.reduce_only]:
@@ -119,6 +120,26 @@ def _build(call: Call, asked: OrderRequest) -> Action:
     return build_order(asked, perp, mark, _slippage(call))
 
 
+def _build_close(call: Call, is_long: bool, size: Decimal) -> Action:
+    side: Side = "sell" if is_long else "buy"
+    try:
+        return _build(
+            call, OrderRequest(call.body.market, side, size=plain(size), reduce_only=True)
+        )
+    except TooSmall as small:
+        small.hint = "close a larger part, or all of it"
+        raise
+
+
+def _on_the_true_side(record: Record) -> tuple[RequestEntry, list[Any]]:
+    """Of a close that was sent for both sides, only the order that met the position is reported."""
+    entry, statuses = record.request, each_status(record)
+    errors = [error_text(status) or "" for status in statuses]
+    index = errors.index(min(errors, key=lambda said: (bool(said), "Reduce only" in said)))
+    action = with_orders(entry.action, (orders_of(entry.action)[index],))
+    return replace(entry, action=action), [statuses[index]]
+
+
 def _slippage(call: Call) -> Decimal:
     return Decimal(call.access.limits(call.client).narrowest["max_slippage_percent"][0])
 
@@ -150,10 +171,9 @@ async def _too_small(call: Call, asked: OrderRequest, small: TooSmall) -> ApiErr
     return error
 
 
-def _result(record: Record) -> OrderResult:
-    statuses = each_status(record)
+def _result(entry: RequestEntry, statuses: list[Any]) -> OrderResult:
     if (said := error_text(statuses[0])) is None:
-        return order_result(record.request, statuses)
-    if "minimum value" in said and orders_of(record.request.action)[0].reduce_only:
+        return order_result(entry, statuses)
+    if "minimum value" in said and orders_of(entry.action)[0].reduce_only:
         raise rejection(statuses[0], "nothing changed; close a larger part, or all of it")
     raise rejection(statuses[0])
