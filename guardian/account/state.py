@@ -156,9 +156,6 @@ class Account:
     def position(self, coin: str) -> Position | None:
         return self.positions.get(dex_of(coin), {}).get(coin)
 
-    def has_fresh_position(self, coin: str) -> bool:
-        return self.is_fresh(Kind.POSITIONS, dex_of(coin))
-
     def likely_size(self, coin: str) -> Decimal:
         """For closing a position: the reading, with the fills that it may not include yet."""
         held, reading_ms = self.position(coin), self.positions_ms.get(dex_of(coin), 0)
@@ -187,9 +184,9 @@ class Account:
         return self._marks[coin] if self.is_fresh(Kind.MARK, coin) else None
 
     def exit_mark(self, coin: str) -> Decimal | None:
-        """What bounds an exit's price. A mark carries no time, so the position must bear it out."""
+        """For an exit's price. A mark carries no time, so a fresh position must bear it out."""
         mark, held = self.mark(coin), self.position(coin)
-        if not (mark and self.has_fresh_position(coin)):
+        if not (mark and self.is_fresh(Kind.POSITIONS, dex_of(coin))):
             return None
         more_lenient = min if held and held.szi > 0 else max
         return more_lenient(mark, held.mark) if held and held.mark else mark

@@ -3,6 +3,7 @@
 What one client can do to another's exits is in test_shares.py and http/.
 """
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -12,6 +13,7 @@ import requests
 from agentkey.clients import CLIENTS
 from guardian.account.state import MAX_AGE_SECONDS, Kind
 from guardian.control import ask_guardian
+from guardian.http.v1 import position
 from guardian.service import SEND_SECONDS
 from tests.support.owner import PASSWORD
 from tests.support.trading import CLOSE, LONG, TSLA, eventually, order, place
@@ -136,7 +138,7 @@ def fill_unseen(bot, monkeypatch, mark):
         assert bot.tries(place(quote)) == "resting"
     bot.venue.control(freezeInfo=True)
     bot.venue.control(marks={"BTC": mark})
-    monkeypatch.setitem(MAX_AGE_SECONDS, Kind.POSITIONS, -1)
+    monkeypatch.setattr(position, "_OLD_SECONDS", -1)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +151,7 @@ def test_a_close_finds_a_fill_that_no_reading_shows(account, monkeypatch, mark, 
     closed = bot.api("/v1/close", {"market": "BTC"}, key="all")
     assert (closed["side"], closed["filled_size"], closed["attached"]) == (side, size, [])
     assert bot.api("/v1/close", {"market": "BTC"}, key="all")["oid"] == closed["oid"]
-    assert bot.api("/v1/close", {"market": "BTC"})["error"]["code"] == "venue-rejected"
+    assert "no position on that side" in bot.api("/v1/close", {"market": "BTC"})["error"]["hint"]
     bot.venue.control(freezeInfo=False)
     assert bot.at_venue("clearinghouseState")["assetPositions"] == []
 
@@ -169,6 +171,24 @@ def test_a_stop_covers_a_fill_that_no_reading_shows(account, monkeypatch, mark, 
     assert "the position could not be read" in answer["warnings"][0]
     bot.venue.control(freezeInfo=False)
     assert [o["side"] for o in bot.at_venue("frontendOpenOrders") if o["isTrigger"]] == [side]
+
+
+@pytest.mark.parametrize(("percent", "filled"), [("100", "0.0015"), ("50", "0.0005")])
+def test_a_close_warns_of_a_reading_that_has_stood_still(holder, percent, filled):
+    assert holder.start().tries(place(order("99000", "0.0005"))) == "resting"
+    holder.venue.control(freezeInfo=True)
+    holder.venue.control(marks={"BTC": "98900"})
+    time.sleep(2.2)  # The reading is then old for a close, and still fresh for the limits.
+    closed = holder.api("/v1/close", {"market": "BTC", "percent": percent})
+    assert closed["filled_size"] == filled
+    assert any("could not be read afresh" in warning for warning in closed["warnings"])
+
+
+def test_a_close_is_priced_by_the_position_that_it_has_just_read(holder):
+    holder.venue.control(feeds=False)
+    holder.start().api("/v1/state")
+    holder.venue.control(marks={"BTC": "70000"})
+    assert holder.api("/v1/close", {"market": "BTC"}).get("filled_size") == "0.001"
 
 
 def test_an_old_mark_does_not_bound_an_exit_once_the_position_shows_a_gap(holder):

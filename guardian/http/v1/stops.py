@@ -14,27 +14,26 @@ from guardian.account.counted_order import CountedOrder
 from guardian.http.v1.answers import OpenOrder, StopsResult
 from guardian.http.v1.call import Call
 from guardian.http.v1.cancelling import cancel_each
+from guardian.http.v1.position import read_position
 from guardian.http.v1.resting import read_resting
 from guardian.http.v1.results import ApiError, each_status, rejection, stop_view
 from guardian.http.v1.schemas import StopsRequest
 from guardian.http.v1.sizing import build_stops
-from guardian.http.v1.submitting import mark_for_sizing, possible_positions, read_position, submit
+from guardian.http.v1.submitting import mark_for_sizing, submit
 from mandate.actions import Action, orders_of
 from mandate.errors import MandateError
 
 _OLD_STOPS_STAY = "your earlier stops stay"
-_SIDE_UNREAD = "the position could not be read, so your prices decided its side; read the state"
 
 
 async def set_stops(call: Call) -> StopsResult:
     asked: StopsRequest = call.body
     position = await read_position(call, asked.market)
-    possible = possible_positions(call, asked.market)
 
     def build() -> Action:
-        sides = {size > 0 for size in possible} or {position() > 0}
-        mark = mark_for_sizing(call, asked.market)
-        is_long = sides.pop() if len(sides) == 1 else _suits_a_long(asked, mark)
+        sizes, mark = position.largest_sizes(), mark_for_sizing(call, asked.market)
+        # If it can be on either side, the prices decide. The venue rejects a stop on the wrong one.
+        is_long = sizes[0] > 0 if len(sizes) == 1 else _suits_a_long(asked, mark)
         return build_stops(asked, call.perp(asked.market), mark, is_long)
 
     record = await submit(call, build)
@@ -47,7 +46,7 @@ async def set_stops(call: Call) -> StopsResult:
     if all(stop.error for stop in stops):
         raise rejection(statuses[0], f"{_OLD_STOPS_STAY}; read the state again")
     warnings = [f"the {s.kind} was rejected, so your earlier one stays" for s in stops if s.error]
-    warnings += [_SIDE_UNREAD] if len(possible) > 1 else []
+    warnings += position.warnings
     placed = {s.cloid for s, status in zip(stops, statuses, strict=True) if status and not s.error}
     rests = await _confirmation(call, placed)
     cancelled: list[int | str] = []
@@ -123,6 +122,6 @@ def _not_listed(kind: str, resting: list[OpenOrder]) -> str:
     why = (
         "a later call may have replaced it"
         if any(o.kind == kind for o in resting)
-        else "it may have fired"
+        else "it may have fired, or the list may be old"
     )
     return f"the venue does not list the new {kind}: {why}; read the state"

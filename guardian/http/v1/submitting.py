@@ -1,6 +1,5 @@
 """Hands a call's action to the same pipeline, verdict and journal as `/exchange`."""
 
-import asyncio
 from collections.abc import Callable
 from decimal import Decimal
 
@@ -10,7 +9,6 @@ from guardian.http.v1.call import REPLAYED, Call
 from guardian.request import Record, Request
 from mandate.actions import Action
 from mandate.errors import MandateError
-from mandate.markets import dex_of
 from mandate.refusal import Rule
 
 EXIT_FETCH_SECONDS = 1  # An exit goes out after this long, on what is known by then.
@@ -48,43 +46,11 @@ async def submit(call: Call, build: Callable[[], Action]) -> Record:
     return record
 
 
-async def read_position(call: Call, market: str) -> Callable[[], Decimal]:
-    """Reads afresh. The result gives the size, negative if short, or raises if there is none."""
-    account, is_current = call.access.account, False
-    if perp := call.find_perp(market):
-        is_current, _ = await asyncio.gather(
-            call.access.fetch_positions_for_exit(dex_of(perp.name), EXIT_FETCH_SECONDS),
-            call.fetch_mark(perp.name, EXIT_FETCH_SECONDS),
-        )
-
-    def size() -> Decimal:
-        if held := account.likely_size(call.perp(market).name):
-            return held
-        # A caller that is told "no position" stops trying to exit, so that answer needs a fresh
-        # reading.
-        if not is_current:
-            hint = "try again, or send a reduce-only order with a size"
-            raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
-        hint = "nothing to do"
-        own = (order for order in account.orders.unended() if order.client == call.client)
-        if any(order.coin == market and not order.reduce_only for order in own):
-            hint = "an opening of yours still rests there; cancel it if it is unwanted"
-        raise MandateError("no-position", f"there is no position in {market}", hint)
-
-    return size
-
-
-def possible_positions(call: Call, market: str) -> list[Decimal]:
-    """The largest long and short that orders may have built unseen. Empty if a reading is fresh."""
-    account = call.access.account
-    if account.has_fresh_position(market):
-        return []
-    sizes = (account.most_held(market, is_long=True), -account.most_held(market, is_long=False))
-    return [size for size in sizes if size]
-
-
-def mark_for_sizing(call: Call, market: str, otherwise: Decimal = Decimal(0)) -> Decimal:
+def mark_for_sizing(
+    call: Call, market: str, otherwise: Decimal = Decimal(0), *, closes: bool = False
+) -> Decimal:
     """An opening sized at an old mark is refused by the verdict. An exit must go out regardless."""
-    if mark := call.access.account.last_mark(market) or otherwise:
+    account = call.access.account
+    if mark := (closes and account.exit_mark(market)) or account.last_mark(market) or otherwise:
         return mark
     raise MandateError(Rule.STALE_DATA, f"no mark for {market}", "try again later")

@@ -11,6 +11,7 @@ from guardian.account.state import FETCH_SECONDS, Kind
 from guardian.http.v1.answers import CloseResult, Done, Frozen, OrderResult
 from guardian.http.v1.call import Call
 from guardian.http.v1.cautions import cautions
+from guardian.http.v1.position import read_position
 from guardian.http.v1.resting import read_resting
 from guardian.http.v1.results import (
     ApiError,
@@ -28,8 +29,6 @@ from guardian.http.v1.sizing import TooSmall, build_order, least_order, under_mi
 from guardian.http.v1.submitting import (
     EXIT_FETCH_SECONDS,
     mark_for_sizing,
-    possible_positions,
-    read_position,
     request_of,
     submit,
 )
@@ -41,6 +40,8 @@ from mandate.errors import MandateError
 from mandate.refusal import Remedy, Rule
 from mandate.rules import LEAST_ORDER_USD, cents
 from mandate.terms import plain
+
+_NOT_HELD = "Reduce only order would increase position"
 
 
 async def place(call: Call) -> OrderResult:
@@ -69,20 +70,19 @@ async def close(call: Call) -> CloseResult:
     position = await read_position(call, asked.market)
 
     def build() -> Action:
-        if asked.share == 1 and (possible := possible_positions(call, asked.market)):
-            # The venue cuts one close to the true position, and rejects one on the wrong side.
-            closes = (_build_close(call, size > 0, abs(size)) for size in possible)
+        if asked.share == 1:
+            # The venue cuts a close to the true position, and rejects one on the wrong side.
+            closes = (_build_close(call, size > 0, abs(size)) for size in position.largest_sizes())
             return Place(tuple(orders_of(each)[0] for each in closes), "na")
-        held = position()
-        # Too large a guess is harmless for the whole position, but would close too large a part.
-        gone = call.access.account.unshown_exits(asked.market, held < 0) if asked.share < 1 else 0
+        held = position.size()
+        gone = call.access.account.unshown_exits(asked.market, held < 0)
         with localcontext(rounding=ROUND_FLOOR):
             size = (abs(held) - gone if gone < abs(held) else abs(held)) * asked.share
         return _build_close(call, held > 0, size)
 
     result = _result(*_on_the_true_side(await submit(call, build)))
     resting, unread = await read_resting(call, asked.market)
-    result.warnings += unread
+    result.warnings += position.warnings + unread
     if own := [str(o.oid) for o in resting if o.client == call.client and not o.reduce_only]:
         result.warnings.append(
             "your openings still rest, and could open a position again;"
@@ -116,7 +116,7 @@ async def freeze(call: Call) -> Frozen:
 
 def _build(call: Call, asked: OrderRequest) -> Action:
     perp = call.perp(asked.market)
-    mark = mark_for_sizing(call, perp.name, Decimal(asked.price or 0))
+    mark = mark_for_sizing(call, perp.name, Decimal(asked.price or 0), closes=asked.reduce_only)
     return build_order(asked, perp, mark, _slippage(call))
 
 
@@ -135,7 +135,7 @@ def _on_the_true_side(record: Record) -> tuple[RequestEntry, list[Any]]:
     """Of a close that was sent for both sides, only the order that met the position is reported."""
     entry, statuses = record.request, each_status(record)
     errors = [error_text(status) or "" for status in statuses]
-    index = errors.index(min(errors, key=lambda said: (bool(said), "Reduce only" in said)))
+    index = errors.index(min(errors, key=lambda said: (bool(said), _NOT_HELD in said)))
     action = with_orders(entry.action, (orders_of(entry.action)[index],))
     return replace(entry, action=action), [statuses[index]]
 
@@ -176,4 +176,6 @@ def _result(entry: RequestEntry, statuses: list[Any]) -> OrderResult:
         return order_result(entry, statuses)
     if "minimum value" in said and orders_of(entry.action)[0].reduce_only:
         raise rejection(statuses[0], "nothing changed; close a larger part, or all of it")
+    if _NOT_HELD in said:
+        raise rejection(statuses[0], "there is no position on that side; read the state")
     raise rejection(statuses[0])

@@ -1,0 +1,63 @@
+"""What is known of the position that a close or a stop is meant for."""
+
+import asyncio
+from dataclasses import dataclass
+from decimal import Decimal
+
+from guardian.account.state import Kind
+from guardian.http.v1.call import Call
+from guardian.http.v1.submitting import EXIT_FETCH_SECONDS
+from mandate.errors import MandateError
+from mandate.markets import dex_of
+from mandate.refusal import Rule
+
+_OLD_SECONDS = 2  # By the venue's own time on a reading.
+_WAS_OLD = "the position could not be read afresh, so this went by older readings; read the state"
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    call: Call
+    market: str
+    is_answered: bool  # The venue has just given a reading that is fresh enough for the limits.
+    is_old: bool  # An order may well have filled since the reading.
+
+    @property
+    def warnings(self) -> list[str]:
+        return [_WAS_OLD] if self.is_old else []
+
+    def size(self) -> Decimal:
+        """Negative if short. Raises if there is no position."""
+        account, market = self.call.access.account, self.call.perp(self.market).name
+        if held := account.likely_size(market):
+            return held
+        # A caller that is told "no position" stops trying to exit, so that answer needs a fresh
+        # reading.
+        if not self.is_answered or self._unseen_sizes():
+            hint = "try again, or send a reduce-only order with a size"
+            raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
+        hint = "nothing to do"
+        own = (order for order in account.orders.unended() if order.client == self.call.client)
+        if any(order.coin == market and not order.reduce_only for order in own):
+            hint = "an opening of yours still rests there; cancel it if it is unwanted"
+        raise MandateError("no-position", f"there is no position in {market}", hint)
+
+    def largest_sizes(self) -> list[Decimal]:
+        """One for each side that the position can be on. Raises if there is none."""
+        return self._unseen_sizes() or [self.size()]
+
+    def _unseen_sizes(self) -> list[Decimal]:
+        most_held = self.call.access.account.most_held
+        sizes = (most_held(self.market, is_long=True), -most_held(self.market, is_long=False))
+        return [size for size in sizes if size and self.is_old]
+
+
+async def read_position(call: Call, market: str) -> Held:
+    is_answered, dex = False, dex_of(market)
+    if call.find_perp(market):
+        is_answered, _ = await asyncio.gather(
+            call.access.fetch_positions_for_exit(dex, EXIT_FETCH_SECONDS),
+            call.fetch_mark(market, EXIT_FETCH_SECONDS),
+        )
+    is_old = call.access.account.age(Kind.POSITIONS, dex) > _OLD_SECONDS
+    return Held(call, market, is_answered, is_old)
