@@ -22,6 +22,8 @@ MUST_BE_REACHED = (
     ("reached", "a power cut loses a commit"),
     ("checked", "an opening"),
     ("checked", "an exit"),
+    ("checked", "the size of a close"),
+    ("checked", "that a refused request was not sent"),
     ("checked", "a read before an exit"),
     ("checked", "a websocket beside a hog"),
     ("checked", "a cancel by the guardian itself"),

@@ -1,10 +1,12 @@
 """A well-behaved client of the plain JSON API."""
 
 import asyncio
+from decimal import Decimal
 
 from tests.simulation.actors.client import Client
 from tests.simulation.oracle import asks as names
-from venue.practice.markets import ASSET_IDS
+from tests.simulation.oracle import exits
+from venue.practice.markets import ASSET_IDS, BY_NAME
 
 
 class Agent(Client):
@@ -31,7 +33,11 @@ class Agent(Client):
 
     async def exit(self, coin, **more):
         asked, body = [names.close_name(ASSET_IDS[coin])], {"market": coin, **more}
-        await self._ask(asked, "POST", "/v1/close", body, is_exit=True, closes=coin)
+        asked_at = self.record.now()
+        answer = await self._ask(asked, "POST", "/v1/close", body, is_exit=True, closes=coin)
+        if answer and answer.get("cloid"):
+            lot, share = BY_NAME[coin].lot, Decimal(body.get("percent", 100)) / 100
+            exits.judge_close_size(self.record, coin, asked_at, answer, share, lot)
 
     async def move_stops(self, coin):
         asset, is_long = ASSET_IDS[coin], self.record.size_held(coin) > 0

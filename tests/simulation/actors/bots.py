@@ -143,6 +143,8 @@ class TrendBot(Client):
         is_forgotten = self.record.most("ledger-lost", self._last_oid_at, self.record.now())
         if self._last_oid and not (is_forgotten or self._was_last_order_unrecorded()):
             reads.append(("orderStatus", {"user": user, "oid": self._last_oid}))
+        elif self._last_oid:
+            self.record.count("exempt", "no journal held the order that a bot would ask about")
         for kind, arguments in self.random.sample(reads, self.random.randint(0, 2)):
             await self.read_before_exit(kind, **arguments)
         await super().exit(coin)

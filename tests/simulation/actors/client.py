@@ -12,7 +12,7 @@ from tests.simulation.actors.websocket import Socket
 from tests.simulation.machine.computer import GUARDIAN_URL
 from tests.simulation.machine.network import Connector
 from tests.simulation.oracle import assumptions, exits, readings
-from tests.simulation.oracle.asks import names_in, order_name
+from tests.simulation.oracle.asks import names_in, order_name, take_refusal
 from venue.practice.markets import BY_NAME
 
 PATIENCE_SECONDS = 10  # As in the usual client libraries.
@@ -130,11 +130,11 @@ class Client:
             self._exits_at.append(ask.at)
             exits.expect_exit(self.record, ask, **target)
         runs_met = 0
-        for _ in range(3):
-            ask.sent_at, ask.is_unheard = self.record.now(), False
+        for copy in range(3):
+            ask.sent_at, ask.is_void = self.record.now(), False
             _, answer = await self.call(method, path, body, headers)
             runs_met += self.record.most("run", ask.sent_at, self.record.now())
-            ask.is_unheard = not runs_met
+            ask.is_void = not runs_met
             shown = body.get("action", body) if body else ""
             self.record.tell(self.name, "asked", path, shown, "->", answer, is_detail=True)
             code = refusal_code(answer)
@@ -143,6 +143,8 @@ class Client:
             ask.met_a_wall = code == "not-own-exit" and not ask.arrivals
             if answer is not None and code != "outcome-unknown":
                 ask.was_turned_away = bool(code) and not ask.arrivals
+                if copy == 0 and code not in (None, "venue-rejected", "not-placed"):
+                    take_refusal(self.record, ask)
                 self._acted_at = max([self._acted_at, *ask.placed_at.values()])
                 break
             await asyncio.sleep(self.random.uniform(0.5, 4))

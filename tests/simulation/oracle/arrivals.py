@@ -50,15 +50,15 @@ class Arrivals:
 
     def _asks_for(self, name):
         """The name under which this was asked for, and the asks."""
-        found = self._asks.heard(name)
+        found = self._asks.standing(name)
         if name[0] == "order" and name[3] and name[5] is None:
             if all(name in ask.placed_at or ask.was_turned_away for ask in found):
                 close = names.close_name(name[1])
-                if closes := self._asks.heard(close):
+                if closes := self._asks.standing(close):
                     return close, closes
         elif name[0] == "cancel" and (order := self._record.account.orders.get(name[1])):
             other = order.oid if isinstance(name[1], str) else order.spec.c
-            found = found + self._asks.heard(names.cancel_name(other))
+            found = found + self._asks.standing(names.cancel_name(other))
         return name, found
 
     def _check_cancels(self, action, answer):

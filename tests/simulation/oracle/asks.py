@@ -17,7 +17,7 @@ class Ask:
     sent_at: float = 0  # When it was last sent.
     met_a_wall: bool = False  # It was refused, so it explains nothing that reaches the venue.
     was_turned_away: bool = False  # The guardian said that it had not sent it.
-    is_unheard: bool = False  # Each copy so far was sent while no guardian ran.
+    is_void: bool = False  # No guardian ran to hear any copy, or it refused the only one.
 
 
 def order_name(order):
@@ -74,6 +74,14 @@ def names_in(action):
     return [*map(order_name, orders_in(action)), *map(cancel_name, cancels_in(action))]
 
 
+def take_refusal(record, ask):
+    """The guardian says that it did not send the only copy. An opening's name is unique."""
+    ask.is_void = True
+    record.count("checked", "that a refused request was not sent")
+    if placed := [name for name in ask.placed_at if name[0] == "order" and not name[3]]:
+        record.violate("unasked", f"{ask.client} was refused {placed[0]}, and it was placed")
+
+
 class Asks:
     def __init__(self, clock):
         self._now, self._by_name = clock, {}
@@ -89,5 +97,5 @@ class Asks:
         since = self._now() - _REMEMBERED_SECONDS
         return [ask for ask in self._by_name.get(name, ()) if ask.at > since and not ask.met_a_wall]
 
-    def heard(self, name):
-        return [ask for ask in self.recent(name) if not ask.is_unheard]
+    def standing(self, name):
+        return [ask for ask in self.recent(name) if not ask.is_void]

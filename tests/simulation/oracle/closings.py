@@ -45,6 +45,8 @@ class Closings:
                     coins = closing.count.stages()[0].coins
                     self._judge_flat("close-out/not-flat", coins, closing.began_at)
                     self._record.count("checked", "the end of a close-out")
+                elif event == "close-out-done":
+                    self._record.count("exempt", "a close-out ended around a rotation")
                 closing.ended_at = now
 
     def begin_flatten(self, markets):

@@ -1,6 +1,7 @@
 """Exits pass: a polite client's exit reaches the venue in time, and its reads are answered."""
 
 import asyncio
+from decimal import Decimal
 
 from tests.simulation.oracle import assumptions
 
@@ -50,6 +51,18 @@ def _exemption(record, ask, deadline, closes, cancels):
     return None
 
 
+def judge_close_size(record, coin, asked_at, answer, share, lot):
+    """If the position had long been the same, `/v1/close` sent that share of it, or warned."""
+    order = record.account.orders[answer["cloid"]]
+    since = record.oldest_reading(asked_at, assumptions.POSITION_HORIZON)
+    first = next(iter(record.fills_since(coin, since)), None)
+    is_warned = any("could not be read afresh" in each for each in answer["warnings"])
+    if first and first.oid == order.oid and not is_warned:
+        record.count("checked", "the size of a close")
+        if Decimal(order.spec.s) != (due := abs(first.before) * share // lot * lot):
+            record.violate("wrong-close", f"order {order.oid} is for {order.spec.s}, not {due}")
+
+
 def judge_read(record, client, what, asked_at, is_answered):
     """Call it when the answer has come, or the time for it is up."""
     now = record.now()
@@ -75,6 +88,8 @@ def judge_feed(record, client, asked_at, has_heard):
         record.count("checked", "a websocket beside a hog")
     elif record.is_one_run(asked_at, now) and not others:
         record.violate("feed-blocked", f"{client} subscribed at {asked_at:.3f}, and heard nothing")
+    else:
+        record.count("exempt", "a websocket met another fault")
 
 
 def _was_weight_forgotten(record, at):
