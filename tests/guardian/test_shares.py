@@ -42,15 +42,16 @@ def asked(bot, kind):
 
 
 @pytest.fixture
-def limited(account):
-    """Starts with a position, two other clients, and these controls on the venue."""
+def limited(account, guard):
+    """Starts a process, with a position, two other clients, and these controls on the venue."""
 
     def start(allowance=10**9, **controls):
         bot = account(**ROOMY)
         others = [add_client(bot.home, name) for name in ("second", "third")]
         allowances = {bot.terms.account: {"cap": allowance}}
         bot.venue.control(budget=1200, allowances=allowances, **controls)
-        assert bot.start(weight_per_minute=1200).tries(LONG) == "filled"
+        guard(bot, "--budget", "1200")
+        assert bot.tries(LONG) == "filled"
         if allowance < 10**9:
             eventually(lambda: asked(bot, "userRateLimit"))
         return bot, others

@@ -14,11 +14,12 @@ def ask(bot, kind, **arguments):
 
 
 @pytest.fixture
-def bot(account):
-    """It holds BTC, and its order `bot.oid` rests in ETH."""
+def bot(account, guard):
+    """Its guardian is a process. It holds BTC, and its order `bot.oid` rests in ETH."""
     bot = account()
     bot.venue.control(budget=1200)
-    assert bot.start(weight_per_minute=1200, local_answers=False).tries(LONG) == "filled"
+    guard(bot, "--budget", "1200", "--no-local-answers")
+    assert bot.tries(LONG) == "filled"
     bot.oid = oid_of(bot.send(place(order("3900", "0.01", asset=ETH))))
     assert bot.api("/v1/state")["positions"]
     return bot

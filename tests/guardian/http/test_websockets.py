@@ -46,15 +46,17 @@ def connect(bot):
     bot.venue.control(socketLimits={})
     with ExitStack() as stack:
 
-        def connect(url=bot.url, **options):
-            client = Client(url, **options)
+        def connect(**options):
+            client = Client(bot.url, **options)
             stack.callback(client.link.shutdown)
             return client
 
         yield connect
 
 
-def test_many_sockets_share_one_and_each_gets_only_what_it_asked_for(bot, connect):
+def test_many_sockets_share_one_and_each_gets_only_what_it_asked_for(bot, guard, connect):
+    bot.stop()
+    guard(bot)
     bot.venue.control(socketLimits={"connections": 2})
     coins = ["BTC", "ETH"] * 20
     clients = [connect() for _ in coins]
@@ -136,18 +138,19 @@ def test_a_flood_of_subscriptions_gives_way_to_others(bot, connect, monkeypatch)
     assert earlier.next("allMids")["mids"]
 
 
-def test_a_client_that_stops_reading_is_dropped_and_stalls_nobody(bot, connect, monkeypatch):
-    monkeypatch.setattr(websockets, "MAX_UNREAD_BYTES", 100_000)
+def test_a_client_that_stops_reading_is_dropped_and_stalls_nobody(bot, guard, connect):
+    bot.stop()
+    guard(bot)
     deaf = connect(sockopt=[(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)])
     reading, user = connect(), bot.terms.account
     for _ in range(2):
         assert bot.directly(place(*place()["orders"] * 100))["status"] == "ok"
     for client in (deaf, reading):
         client.subscribe("openOrders", user=user)
-    for _ in range(120):  # About 8 MB, which is more than the kernel holds.
+    for _ in range(200):  # About 13 MB, which is more than the kernel and the guardian hold.
         bot.venue.control(marks={"ETH": "4000"})
         assert len(reading.next("openOrders")["orders"]) == 200
-    assert len(list(deaf.frames())) < 120
+    assert len(list(deaf.frames())) < 200
 
 
 def test_sockets_close_when_the_venues_does_and_new_ones_work(bot, connect):
