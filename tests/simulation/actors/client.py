@@ -7,6 +7,7 @@ from contextlib import suppress
 import aiohttp
 import msgspec
 
+from mandate.refusal import Rule
 from tests.simulation.actors import orders
 from tests.simulation.actors.websocket import Socket
 from tests.simulation.machine.computer import GUARDIAN_URL
@@ -17,6 +18,7 @@ from venue.practice.markets import BY_NAME
 
 PATIENCE_SECONDS = 10  # As in the usual client libraries.
 _RECONNECT_SECONDS = 0.05
+_MEAN_UNSENT = {*map(str, Rule), "rate-limited", "venue-unreachable", "no-position", "bad-trigger"}
 _POSTS = {"/exchange": "action", "/info": "info"}
 
 
@@ -143,7 +145,7 @@ class Client:
             ask.met_a_wall = code == "not-own-exit" and not ask.arrivals
             if answer is not None and code != "outcome-unknown":
                 ask.was_turned_away = bool(code) and not ask.arrivals
-                if copy == 0 and code not in (None, "venue-rejected", "not-placed"):
+                if copy == 0 and code in _MEAN_UNSENT:
                     take_refusal(self.record, ask)
                 self._acted_at = max([self._acted_at, *ask.placed_at.values()])
                 break
