@@ -135,7 +135,7 @@ class Client:
         for copy in range(3):
             ask.sent_at, ask.is_void = self.record.now(), False
             _, answer = await self.call(method, path, body, headers)
-            runs_met += self.record.most("run", ask.sent_at, self.record.now())
+            runs_met += self.record.most("process", ask.sent_at, self.record.now())
             ask.is_void = not runs_met
             shown = body.get("action", body) if body else ""
             self.record.tell(self.name, "asked", path, shown, "->", answer, is_detail=True)

@@ -63,6 +63,7 @@ class Computer(Host):
         self._stop_asked = asyncio.Event()
         self._record.tell("the guardian starts" + " with --new-ledger" * new_ledger)
         self._record.set("run", self._runs)
+        self._record.set("process", 1)
         context = copy_context()
         context.run(PROCESS.set, self._process)
         self._main = self._loop.create_task(self._guard(new_ledger), context=context)
@@ -81,6 +82,7 @@ class Computer(Host):
             return
         self._record.tell("the guardian's process ends")
         self._record.set("run", 0)
+        self._record.set("process", 0)
         self._process, process.is_dead = None, True
         self.running_seconds += self._loop.time() - self._started_at
         self._dead_tasks.append(asyncio.all_tasks(self._loop))

@@ -35,8 +35,9 @@ class Violation(NamedTuple):
 class Record:
     """`conditions` holds, by name, whatever the actors switch on and off.
 
-    "run" numbers the guardian's runs, and is 0 while it is down. "read-lag", "feed-lag" and
-    "latency" are in seconds. The others count the faults or settings that are active.
+    "run" numbers the guardian's runs, and is 0 from when it is asked to stop. "process" is 1 until
+    it has ended. "read-lag", "feed-lag" and "latency" are in seconds. The others count the faults
+    or settings that are active.
     """
 
     def __init__(self, clock, epoch_ms, on_violation):
