@@ -49,12 +49,13 @@ class Checkpoint:
         self._catalog = account.catalog
         if saved := ledger.load(self._name, Saved):
             self._saved_seq, account.fills = saved.seq, saved.fills
-            account.orders.newest_names = saved.newest_names
             account.orders.filled_usd, account.profit = saved.filled_usd, saved.profit
             for order in saved.orders:
                 account.orders.add(order)
                 if order.oid is None and order.ended_ms is None:
                     account.orders.doubted[order] = None
+            # This comes last, because adding an old order counts it among the newest.
+            account.orders.newest_names = saved.newest_names
         else:  # Today's fills were not counted, so all that was placed today may have filled.
             day = account.clock.now_ms() // DAY_MS
             placed = ledger.usage(account.address, day).items()

@@ -18,7 +18,7 @@ from venue.shapes import Fill, OrderUpdate, VenueOrder
 
 _REMEMBERED = 5000
 FilledUsd = dict[int, dict[str, Decimal]]  # The fills of our openings, by day and by client.
-_NAMES_PER_CLIENT = 40
+_NAMES_PER_CLIENT = 400  # An oid and a cloid for each of 200 orders.
 
 
 class OpenOrders:

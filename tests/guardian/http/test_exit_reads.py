@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.guardians import call
-from tests.support.trading import ETH, LONG, eventually, oid_of, order, place
+from tests.support.trading import ETH, LONG, cancel, eventually, oid_of, order, place
 
 
 def ask(bot, kind, **arguments):
@@ -46,6 +46,22 @@ def test_they_are_answered_past_the_clients_share_and_no_others_are(bot):
         ask(bot, "allMids", dex=[]),
     ]
     assert {status for status, _ in others} == {429}
+
+
+def test_after_a_restart_a_bot_can_ask_about_the_oldest_of_its_last_200_orders(account, guard):
+    bot = account(max_daily_orders=1000)
+    first_run = guard(bot)
+    assert bot.tries(LONG) == "filled"
+    oid = oid_of(bot.send(place()))
+    assert bot.tries(cancel(oid)) == "success"
+    for count in (40, 40, 40, 40, 39):
+        bot.send(place(*[order("110000", buy=False, exit=True)] * count))
+    assert len(bot.at_venue()) == 199
+    first_run.terminate()
+    first_run.wait()
+    guard(bot, "--budget", "1200", "--no-local-answers")
+    spend_the_share(bot)
+    assert ask(bot, "orderStatus", oid=oid)[0] == 200
 
 
 def test_a_flood_of_one_of_them_leaves_the_others_their_turn(bot):
