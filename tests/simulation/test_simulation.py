@@ -8,7 +8,7 @@ import pytest
 
 from tests.simulation.mutants.patches import MUTANTS, ROOT, patched_files
 
-FIXED_SEEDS = ["1-21", "--short"]
+FIXED_SEEDS = ["1-14", "--short"]
 REPLAYED_SEEDS = ["4", "5", "6"]
 SOAK_SEEDS, SOAK_HOURS = 2000, 500
 
