@@ -30,7 +30,7 @@ def test_the_fixed_seeds_find_no_violation_and_replay_exactly():
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(4 * 3600)  # It takes about two hours of one core.
+@pytest.mark.timeout(4 * 3600)  # It takes one to two hours of one core.
 def test_the_soak_finds_no_violation():
     summary = simulate(f"1-{SOAK_SEEDS}")
     print(json.dumps({name: value for name, value in summary.items() if name != "heads"}, indent=1))
