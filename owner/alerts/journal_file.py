@@ -23,6 +23,9 @@ class JournalFile:
                 return entry
         raise sqlite3.DatabaseError("its first entry is missing")
 
+    def replaces_a_lost_one(self) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM facts WHERE name = 'spent_at_ms'").fetchone())
+
     def head(self) -> tuple[int, bytes]:
         seq, digest = self._db.execute("SELECT max(seq), hash FROM journal").fetchone()
         return seq, digest

@@ -79,7 +79,7 @@ class JournalWatch:
         self._exits: OrderedDict[int, RequestEntry] = OrderedDict()  # Those not answered yet.
         self._failed_exits: dict[str, tuple[int, Alert]] = {}  # By market, with the time.
         self.began_ms = 0
-        self.is_readable = True
+        self.is_readable, self.replaces_a_lost_one = True, False
 
     def read(self, now_ms: int) -> None:
         try:
@@ -111,7 +111,7 @@ class JournalWatch:
         seq = state.journal_seq
         if not self.began_ms:  # The venue will show again some orders from before this start.
             seq = min(seq, journal.last_seq_before(state.venue_checked_ms - MINUTE_MS))
-        self.began_ms = beginning.at_ms
+        self.began_ms, self.replaces_a_lost_one = beginning.at_ms, journal.replaces_a_lost_one()
         while page := journal.after(seq, _PAGE):
             for seq, entry in page:
                 self._sent.take(beginning.ledger_id, seq, entry)

@@ -154,6 +154,8 @@ class Strangers:
             return False
         if not journal.is_readable or placed.seen_ms < journal.began_ms:
             return True
+        if journal.replaces_a_lost_one and not placed.row:
+            return True  # A fill alone does not say when its order was placed.
         if placed.seen_ms < (self._started_ms or 0):
             # An earlier run may have sent it on a full disk, when this process could save nothing
             # either. Only an exit is ever sent without a record.
@@ -172,7 +174,9 @@ class Strangers:
             text = f"{what}, and the journal lacks it. {_IF_NOT_YOU}"
             title = "A trade was made around the guardian"
             alert = Alert("urgent", "unrecorded-order", title, text, _REVOKE, placed.coin[:40])
-        self._outbox.tell_once(f"order {placed.oid}", alert)
+        # A warning about a fill must not silence the alert that its order's row may yet bring.
+        kind = "fill of" if is_doubtful and not placed.row else "order"
+        self._outbox.tell_once(f"{kind} {placed.oid}", alert)
 
     def _tell_liquidation(self, key: str, text: str) -> None:
         alert = Alert("urgent", "liquidated", "A position was liquidated", text, STATUS)

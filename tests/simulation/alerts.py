@@ -19,6 +19,7 @@ from unittest import mock
 import aiohttp
 
 from guardian.host import Host
+from guardian.journal.file import LEDGER
 from mandate.approvals import AGENT_SCHEMA, Signed
 from owner.alerts.delivery import Transport
 from owner.alerts.destinations import add_destination
@@ -231,6 +232,45 @@ async def mishaps(world, alerts):
         "a lost record": await urgent_after(exit_whose_record_is_lost()),
         "a missed exit": await urgent_after(an_exit_that_misses()),
         "a liquidation": await urgent_after(liquidation()),
+    }
+
+
+async def lost_ledger(world, alerts):
+    """After a new ledger has begun, the alerts see fills whose orders they cannot look up."""
+    computer, urgent_after = world.computer, alerts.urgent_after
+
+    async def an_old_order_fills():
+        world.venue.control({"marks": {"BTC": str(round(world.mark("BTC") * Decimal("0.94")))}})
+
+    async def a_thief_trades():
+        price = orders.price_near("ETH", world.mark("ETH"), 1)
+        order = orders.order("ETH", True, price, Decimal("0.01"), tif="Ioc")
+        await world.owner.act(orders.place(order | {"c": "0x" + "7" * 32}))
+
+    async def a_thief_trades_while_stopped():
+        await alerts.stop()
+        await a_thief_trades()
+        alerts.start()
+
+    async def reads_are_paid_again():
+        alerts.is_hung = False
+
+    await bot_order(world, percent=-4, tif="Gtc")
+    await asyncio.sleep(600)
+    await alerts.stop()
+    computer.kill()
+    for path in computer.home.path.glob(f"{LEDGER}*"):
+        path.unlink()
+    computer.start(new_ledger=True)
+    await asyncio.sleep(3)
+    alerts.start()
+    await asyncio.sleep(10)
+    alerts.is_hung = True  # No read can be paid for, so only the feed speaks.
+    return {
+        "an old order fills": await urgent_after(an_old_order_fills()),
+        "a thief trades": await urgent_after(a_thief_trades()),
+        "only the thief's fill is seen": await urgent_after(a_thief_trades_while_stopped()),
+        "its order is seen too": await urgent_after(reads_are_paid_again()),
     }
 
 

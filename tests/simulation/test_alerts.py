@@ -53,6 +53,18 @@ def test_mishaps_are_not_taken_for_theft():
     assert "max-order from 500 USD to 600 USD" in texts["limit-widened"]
 
 
+def test_an_order_of_a_lost_ledger_is_not_taken_for_theft_when_it_fills():
+    result, sent = story("lost_ledger")
+    assert result == {
+        "an old order fills": [],
+        "a thief trades": ["unrecorded-order"],
+        "only the thief's fill is seen": [],
+        "its order is seen too": ["unrecorded-order"],
+    }
+    in_doubt = [text for _, code, text in sent if code == "unchecked-order"]
+    assert {"BTC" in text for text in in_doubt} == {True, False}  # The old order, and the thief's.
+
+
 def test_the_heartbeat_beats_only_while_an_exit_could_pass():
     result, sent = story("heartbeat")
     assert result == {"frozen": 3, "hung": 0, "well again": 3, "key replaced": 0}
