@@ -85,9 +85,9 @@ async def _run_child(command: list[str], variables: dict[str, str]) -> None:
         if status := await child.wait():
             raise subprocess.CalledProcessError(status, "alerts")
     except asyncio.CancelledError:
-        try:
-            await asyncio.wait_for(child.communicate(GOODBYE), 5)
-        except TimeoutError:
+        farewell = asyncio.create_task(child.communicate(GOODBYE))
+        await asyncio.wait([farewell], timeout=5)
+        if child.returncode is None:
             child.kill()
         raise
 

@@ -194,7 +194,8 @@ async def run_guardian(
         obey = Commands(home, url, situations, ledger, rotation, closing, supervisor, budget).obey
         await enter(control.serving(host, home, obey))
         with suppress(TimeoutError):
-            await asyncio.wait_for(pipeline.openings_allowed.wait(), _START_SECONDS)
+            async with asyncio.timeout(_START_SECONDS):
+                await pipeline.openings_allowed.wait()
         reasons = map(situations.stoppages(GUARDIAN).get, _EXITS_ONLY)
         yield Running(url, settings.mandate.terms.agent, next(filter(None, reasons), None), obey)
 

@@ -79,7 +79,8 @@ class Feed:
                 await socket.send_json({"method": "subscribe", "subscription": dict(subscription)})
                 sent += 1
             try:
-                await asyncio.wait_for(self._more_wanted.wait(), PING_SECONDS)
+                async with asyncio.timeout(PING_SECONDS):
+                    await self._more_wanted.wait()
             except TimeoutError:
                 await socket.send_json({"method": "ping"})
 

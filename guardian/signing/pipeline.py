@@ -154,7 +154,8 @@ class SigningPipeline:
         try:
             if not self.openings_allowed.is_set() and _has_opening(request):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.openings_allowed.wait(), _HOLD_SECONDS)
+                    async with asyncio.timeout(_HOLD_SECONDS):
+                        await self.openings_allowed.wait()
                 self._settings.refresh()
             return await self._judge_record_sign_send(request)
         finally:

@@ -24,7 +24,8 @@ async def unseal_newest(home: Home, password: str, venue: Venue) -> tuple[Grant,
     # Wait for a slow venue only if no key can be unsealed without its answer.
     for seconds in (_LOOK_SECONDS, None):
         try:
-            await asyncio.wait_for(promote_if_listed(home, venue), seconds)
+            async with asyncio.timeout(seconds):
+                await promote_if_listed(home, venue)
         except (MandateError, TimeoutError) as error:
             log.warning("a pending key was left as it is: %s", str(error) or "the venue is slow")
         if seconds and home.has(PENDING):

@@ -50,7 +50,8 @@ async def send(destination: Destination, alert: Alert) -> bool:
     # A thread of its own, which a destination that hangs can keep without holding up another.
     threading.Thread(target=_notify, args=(destination.url, alert, result), daemon=True).start()
     try:
-        return await asyncio.wait_for(asyncio.wrap_future(result), SEND_SECONDS)
+        async with asyncio.timeout(SEND_SECONDS):
+            return await asyncio.wrap_future(result)
     except TimeoutError:
         return False
 

@@ -188,7 +188,8 @@ class Stage:
         # A long poll, because a browser may delay a background tab's timers by a minute.
         if revision == self._revision:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _LONGEST_POLL_S)
+                async with asyncio.timeout(_LONGEST_POLL_S):
+                    await self._changed.wait()
         if self._view["kind"] == "end":
             self.end_seen.set()
         return {**self._view, "phone": self._phone, "turn": self.turn, "revision": self._revision}

@@ -131,5 +131,6 @@ async def test_a_cancelled_call_is_seen_through(rig):
         placing.cancel()
         await host.ok("get_state")  # By now the server has read the cancellation.
         release.set()
-        await asyncio.wait_for(retried.wait(), 30)
+        async with asyncio.timeout(30):
+            await retried.wait()
     assert rig.sent() == 1

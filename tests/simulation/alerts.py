@@ -100,7 +100,8 @@ class Alerts(Host):
             transport = protocol._transport
             try:
                 transport.write(json.dumps(request).encode() + b"\n")
-                return json.loads(await asyncio.wait_for(reader.readline(), 3))
+                async with asyncio.timeout(3):
+                    return json.loads(await reader.readline())
             finally:
                 transport.close()
         return None

@@ -37,7 +37,8 @@ async def feed_of(replies):
             assert not running.done()
         finally:
             running.cancel()
-            await asyncio.wait([running])
+            await asyncio.wait([running], timeout=20)
+        assert running.cancelled()
 
 
 @pytest.mark.parametrize("answers_pings", [True, False])
@@ -48,3 +49,11 @@ async def test_a_silent_socket_is_replaced(monkeypatch, answers_pings):
         second = asyncio.ensure_future(sockets.get())
         await asyncio.wait([second], timeout=1.5 if answers_pings else 20)
         assert second.cancel() == answers_pings
+
+
+async def test_it_stops_when_cancelled_just_after_a_new_subscription():
+    heard = asyncio.Event()
+    async with feed_of(lambda _: heard.set() or []) as (feed, _):
+        feed.subscribe("allMids")
+        await heard.wait()
+        feed.subscribe("l2Book", coin="BTC")

@@ -168,11 +168,12 @@ def test_ccxt_watches_and_unwatches(bot):
         urls["ws"] = {"public": bot.url.replace("http", "ws") + "/ws"}
         options = {"sandboxMode": True, "fetchMarkets": {"types": ["swap"]}}
         settings = {"urls": {"api": urls, "test": urls}, "options": options}
-        async with ccxt.pro.hyperliquid({**settings, "enableRateLimit": False}) as exchange:
+        settings["enableRateLimit"] = False
+        async with ccxt.pro.hyperliquid(settings) as exchange, asyncio.timeout(20):
             book = await exchange.watch_order_book("BTC/USDC:USDC")
             best_bid = book["bids"][0][0]
             await exchange.un_watch_order_book("BTC/USDC:USDC")
             return best_bid, await exchange.watch_ohlcv("ETH/USDC:USDC")
 
-    best_bid, candles = asyncio.run(asyncio.wait_for(watch(), 20))
+    best_bid, candles = asyncio.run(watch())
     assert (99_000 < best_bid <= 100_000, candles[-1][4]) == (True, 4000)

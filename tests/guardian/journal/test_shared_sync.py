@@ -57,7 +57,11 @@ def disk(tmp_path):
 
 
 def run(work):
-    return asyncio.run(asyncio.wait_for(work, 30))
+    async def in_time():
+        async with asyncio.timeout(30):
+            return await work
+
+    return asyncio.run(in_time())
 
 
 async def together(*callers):

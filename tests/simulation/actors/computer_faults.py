@@ -19,7 +19,8 @@ async def _awkward_moment(world, random):
     else:
         world.on_action = moment.set
     with suppress(TimeoutError):
-        await asyncio.wait_for(moment.wait(), 10)
+        async with asyncio.timeout(10):
+            await moment.wait()
     world.on_action = None
     if pause := random.choice((0, 0, world.plan.latency + 0.01, 0.3, 1)):
         await asyncio.sleep(pause)

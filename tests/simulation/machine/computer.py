@@ -108,7 +108,8 @@ class Computer(Host):
         transport = protocol._transport
         try:
             transport.write(json.dumps(request).encode() + b"\n")
-            return json.loads(await asyncio.wait_for(reader.readline(), 60))
+            async with asyncio.timeout(60):
+                return json.loads(await reader.readline())
         except (OSError, ValueError):
             return None
         finally:
