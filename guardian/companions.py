@@ -85,8 +85,9 @@ async def _run_child(command: list[str], variables: dict[str, str]) -> None:
         if status := await child.wait():
             raise subprocess.CalledProcessError(status, "alerts")
     except asyncio.CancelledError:
-        farewell = asyncio.create_task(child.communicate(GOODBYE))
-        await asyncio.wait([farewell], timeout=5)
+        with suppress(TimeoutError, asyncio.CancelledError):
+            async with asyncio.timeout(5):
+                await child.communicate(GOODBYE)
         if child.returncode is None:
             child.kill()
         raise
