@@ -85,6 +85,7 @@ async def _run_child(command: list[str], variables: dict[str, str]) -> None:
         if status := await child.wait():
             raise subprocess.CalledProcessError(status, "alerts")
     except asyncio.CancelledError:
+        # However this wait ends, even by a second cancellation, the child must not outlive it.
         with suppress(TimeoutError, asyncio.CancelledError):
             async with asyncio.timeout(5):
                 await child.communicate(GOODBYE)

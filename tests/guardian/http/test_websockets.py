@@ -169,7 +169,7 @@ def test_ccxt_watches_and_unwatches(bot):
         options = {"sandboxMode": True, "fetchMarkets": {"types": ["swap"]}}
         settings = {"urls": {"api": urls, "test": urls}, "options": options}
         settings["enableRateLimit"] = False
-        async with ccxt.pro.hyperliquid(settings) as exchange, asyncio.timeout(20):
+        async with asyncio.timeout(20), ccxt.pro.hyperliquid(settings) as exchange:
             book = await exchange.watch_order_book("BTC/USDC:USDC")
             best_bid = book["bids"][0][0]
             await exchange.un_watch_order_book("BTC/USDC:USDC")
