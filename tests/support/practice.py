@@ -7,6 +7,7 @@ import threading
 from contextlib import closing
 
 from venue.practice.server import PracticeVenue
+from venue.practice.traffic import LOG_LENGTH
 
 FAULTS = [
     {"kind": "drop-reply"},
@@ -68,8 +69,10 @@ class Practice:
         return self.post("/practice", settings)
 
     def requests(self):
-        """The newest requests, oldest first."""
-        return json.loads(self.send("GET", "/practice")[1])["requests"]
+        """Every request so far, oldest first. A count taken from part of them would be wrong."""
+        log = json.loads(self.send("GET", "/practice")[1])["requests"]
+        assert len(log) < LOG_LENGTH, "the venue's log is full, so its oldest requests may be gone"
+        return log
 
     def sdk(self, private_key, account_address=None, vault_address=None, perp_dexs=None):
         """The official SDK. Without `account_address`, the key is made known as an owner's."""

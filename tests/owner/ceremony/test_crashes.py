@@ -9,6 +9,7 @@ from tests.owner.rig import BUILDER, FEE, fault, rest_an_order
 from tests.support.cli import LIMITS, Cli
 from tests.support.guardians import guardian_process, guardian_thread, sdk
 from tests.support.owner import PASSWORD, Owner
+from tests.support.trading import eventually
 
 
 class RanToItsEnd(Exception):
@@ -96,8 +97,7 @@ def test_a_guardian_killed_in_the_swap_starts_again_on_the_new_key(live, owner, 
     live.ceremony("rotate", owner, "--offline")
     fault(venue, "/exchange", "delay", ms=3000, after=True, type="approveAgent")
     with guardian_process(live.home) as guardian, live.start("submit", *live.password) as submit:
-        while listed() == old:
-            pass
+        eventually(lambda: listed() != old)
         guardian.kill()
         assert submit.wait() == 1
         assert "mandate submit" in submit.text

@@ -103,6 +103,16 @@ def test_fault_without_a_count_lasts_until_replaced(venue):
     assert venue.send("POST", "/info", MIDS)[0] == 200
 
 
+def test_the_log_keeps_the_newest_2000_requests_and_no_test_counts_from_a_full_one(venue):
+    venue.info("meta")
+    for _ in range(2000):
+        venue.send("POST", "/info", MIDS)
+    log = json.loads(venue.send("GET", "/practice")[1])["requests"]
+    assert [entry["type"] for entry in log] == ["allMids"] * 2000
+    with pytest.raises(AssertionError, match="log is full"):
+        venue.requests()
+
+
 def test_budget_and_log(venue, owner):
     venue.control(budget=83)
     owner.ask("userRole")
