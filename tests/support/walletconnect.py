@@ -24,7 +24,10 @@ _ONE_PROCESS = {
         "const line of createInterface({ input: process.stdin })) {"
         ' mode = line.split(" ")[0]; await kit.pair({ uri: line.split(" ")[1] }); }'
     ),
-    "const core = ": "say({ address: key.address });\nconst core = ",
+    'kit.on("session_proposal"': (
+        "say({ address: key.address, client: await core.crypto.getClientId() });"
+        ' kit.on("session_proposal"'
+    ),
 }
 
 
@@ -46,7 +49,8 @@ class PhoneApp:
             stdout=subprocess.PIPE,
             text=True,
         )
-        self.address = json.loads(self._process.stdout.readline())["address"]
+        hello = json.loads(self._process.stdout.readline())
+        self.address, self._client = hello["address"], hello["client"]
         self._said, self._news = [], queue.Queue()
         threading.Thread(target=self._listen, daemon=True).start()
         return self
@@ -84,7 +88,20 @@ class PhoneApp:
             if call["params"].get("tag") == 1108 and acts:
                 await acts.pop()(socket)
 
-        return mock.patch.object(self.relay, "answer", answer_then_act)
+        return self.answering_us(answer_then_act)
+
+    def answering_us(self, answer):
+        """In this block, `answer` takes our calls to the relay.
+
+        The wallet's calls are served as usual. It may still be ending an earlier test's session,
+        and a bad answer to that stalls it for the later tests.
+        """
+        usual = self.relay.answer
+
+        def choose(who, socket, call):
+            return (usual if who == self._client else answer)(who, socket, call)
+
+        return mock.patch.object(self.relay, "answer", choose)
 
     def _listen(self):
         for line in self._process.stdout:

@@ -163,7 +163,7 @@ def test_a_relay_that_refuses_us_points_to_the_project_id(cli, app, new, way, mo
 
     if way == "HTTP 401":  # The stand-in relay accepts any project id, but checks the token.
         monkeypatch.setattr("signer.walletconnect.relay.relay_token", lambda *_: "no-token")
-    with mock.patch.object(app.relay, "answer", answer):
+    with app.answering_us(answer):
         line = cli.fails("relay-refused", *new)
     assert way in line and "--project-id" in line
     assert cli.findings() == {"ceremony-under-way": "mandate new"}
@@ -189,7 +189,7 @@ def test_a_bad_relay_message_is_a_clear_error(cli, app, new, frame, cause):
     async def answer(who, socket, call):
         await socket.send_str(frame(call["params"]["topic"]))
 
-    with mock.patch.object(app.relay, "answer", answer):
+    with app.answering_us(answer):
         assert cause in cli.fails("bad-relay-message", *new)
     assert cli.findings() == {"ceremony-under-way": "mandate new"}
 
