@@ -1,4 +1,5 @@
 import decimal
+import time
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,21 @@ from tests.support.practice import Practice
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+DAY_S, DAY_SETTLED_S = 86_400, 15
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # So that the wait is outside the test's time limit.
+def pytest_runtest_protocol(item):
+    """A test that would run across midnight UTC waits until the new day has begun.
+
+    The daily limits start again at midnight, and the audit allows for lag in a day's first seconds.
+    """
+    needs_s = 900 if item.get_closest_marker("soak") else 60
+    wait_s = (DAY_SETTLED_S - time.time()) % DAY_S
+    if wait_s < needs_s + DAY_SETTLED_S:
+        time.sleep(wait_s)
+    return (yield)
 
 
 @pytest.fixture(autouse=True)

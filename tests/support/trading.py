@@ -10,7 +10,6 @@ from hyperliquid.utils.signing import sign_l1_action
 
 from agentkey.clients import add_client
 from guardian.journal.reading import entry_of, ledger_path, stored_rows
-from mandate.terms import DAY_MS
 from tests.support.guardians import MANDATE, call, guardian_thread
 from tests.support.owner import Owner
 
@@ -81,10 +80,6 @@ class Trading:
         self.home = self.owner.make_home(folder / "home", venue.url, **limits)
         self.terms = self.home.require_current().mandate.terms
         self.secret, self._ahead_ms = add_client(self.home, "bot"), 0
-        self.advance(-self.now_ms() % DAY_MS + 3_600_000 if self._near_midnight() else 0)
-
-    def _near_midnight(self):
-        return -self.now_ms() % DAY_MS < 900_000
 
     def now_ms(self):
         return time.time_ns() // 1_000_000 + self._ahead_ms
