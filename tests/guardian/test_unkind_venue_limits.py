@@ -8,6 +8,7 @@ import pytest
 
 from guardian.journal.entries import AnswerEntry, EventEntry, RequestEntry
 from mandate.actions import Cancel
+from mandate.terms import DAY_MS
 from tests.support.trading import (
     BTC,
     LONG,
@@ -146,7 +147,9 @@ def test_a_modify_cannot_restore_what_has_filled_unseen(account, guard):
 
 
 def test_a_gap_in_the_fills_is_booked_and_told_until_the_fills_turn_up(account, guard):
-    guard(bot := account(max_daily_loss_usd="50", **LARGE))
+    bot = account(max_daily_loss_usd="50", **LARGE)
+    bot.advance(DAY_MS - bot.now_ms() % DAY_MS + 3_600_000)  # So that all of it is on one day.
+    guard(bot)
     assert judged(bot, BUY_900) == "filled"
     assert judged(bot, SMALL) == "resting"
     hide_fills(bot)
