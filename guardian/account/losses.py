@@ -11,7 +11,7 @@ from guardian.account.profit import Profit
 from guardian.account.state import Account, Kind
 from guardian.journal.writer import Ledger
 from guardian.settings import OwnerSettings
-from mandate.markets import dex_of
+from mandate.markets import Markets, dex_of
 from mandate.refusal import Rule
 from mandate.terms import DAY_MS, plain
 
@@ -34,6 +34,11 @@ class LossCount:
         self._account, self._settings, self._ledger, self.save = account, settings, ledger, save
         self._known_at = account.clock.elapsed()
         account.on_reading = self.update
+
+    @property
+    def markets(self) -> Markets:
+        """The counted markets."""
+        return self._settings.key_markets
 
     def is_lost(self) -> bool:
         """After a lost ledger nobody knows what this key had lost, until the owner signs again."""

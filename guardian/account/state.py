@@ -66,6 +66,7 @@ class Account:
         self.unified_usd: Decimal | None = None  # If set, it takes the place of them all.
         self.agents: set[str] = set()
         self.on_gap: Callable[[Gap], None] = lambda gap: None
+        self.on_new_fills: Callable[[list[Fill]], None] = lambda fills: None
         self.on_reading: Callable[[], None] = lambda: None
         self._marks: dict[str, Decimal] = {}
         self._contexts: dict[str, AssetContext] = {}
@@ -139,7 +140,8 @@ class Account:
         return by_dex if self.unified_usd is None else self.unified_usd
 
     def take_fills(self, fills: Iterable[Fill]) -> None:
-        self.orders.take_fills(self.fills.take(fills))
+        self.orders.take_fills(new := self.fills.take(fills))
+        self.on_new_fills(new)
         for dex in self.positions:
             self._explain(dex)
         self.on_reading()

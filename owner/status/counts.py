@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,6 +14,7 @@ from guardian.account.profit import Profit
 from guardian.journal import file as ledger_file
 from guardian.journal.usage import read_usage
 from mandate.errors import MandateError
+from mandate.markets import Markets
 from mandate.terms import DAY_MS, Terms
 
 
@@ -39,6 +41,20 @@ def read_profit(home: Home) -> Profit | None:
     except MandateError:
         return None
     return saved.profit if saved and saved.profit.baselines else None
+
+
+class Carried(NamedTuple):
+    """What the next mandate of this home starts with, unless it follows a revocation."""
+
+    loss_usd: Decimal
+    daily_loss_usd: Decimal
+    markets: Markets
+
+
+def read_carried(home: Home, now_ms: int) -> Carried | None:
+    if (profit := read_profit(home)) is None:
+        return None
+    return Carried(profit.worst_loss_usd, profit.daily_loss_usd(now_ms), profit.markets)
 
 
 def saved_use(saved: Saved | None, terms: Terms, now_ms: int) -> dict[str, Decimal]:
