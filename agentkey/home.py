@@ -35,6 +35,8 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     last_listed: Address | None = None  # The newest key that was read back from the venue.
     revoked: tuple[Address, ...] = ()
     ledger_id: str | None = None  # Kept here so that a lost ledger is not taken for a first start.
+    # The mandate that `new` made after a revocation. Only there does the loss begin afresh.
+    fresh_nonce: int = 0
 
 
 def new_identity(owner: Address, network: Network) -> Identity:
