@@ -9,6 +9,7 @@ from eth_account import Account
 
 from agentkey.home import IDENTITY, Home, new_identity, read_grant
 from agentkey.seal import UNSAFE_COST_FOR_TESTS, seal_new_key
+from agentkey.sharing import share_markets
 from mandate import Limits, Markets, Network, Terms
 from mandate.approvals import Signed, agent_approval, fee_approval
 from mandate.ethereum import Signature
@@ -83,12 +84,17 @@ class Owner:
         home.stage(grant)
         return grant
 
-    def make_home(self, path, venue_url=None, **changes):
-        """A home with a current key, which the venue lists if one is named."""
+    def make_home(self, path, venue_url=None, *, shared=False, **changes):
+        """A home with a current key, which the venue lists if one is named.
+
+        With `shared`, the owner can trade in the mandate's markets without freezing the home.
+        """
         home = Home(path)
         home.save(IDENTITY, new_identity(self.address, Network.TESTNET))
         home.update_identity(venue_url=venue_url)
         grant = self.stage_key(home, **changes)
+        if shared:
+            share_markets(home, grant.mandate.terms.limits.markets)
         if venue_url is None:
             home.promote(grant)
             return home
