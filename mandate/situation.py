@@ -85,6 +85,7 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     # For `Walls.own_exits`: each oid or cloid in the request that may name another's order. If
     # None, every order that it cancels or modifies may be another's.
     foreign_orders: tuple[int | str, ...] | None = None
+    own_markets: Markets | None = None
 
 
 def order_value(

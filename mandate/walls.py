@@ -34,4 +34,5 @@ class Walls(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return shown
 
 
-NO_WALLS = Walls()
+DEFAULT_WALLS = Walls()
+NO_WALLS = Walls(own_exits=False)

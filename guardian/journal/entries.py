@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from mandate.actions import CLOID_PREFIX, Action
-from mandate.refusal import Refused
+from mandate.refusal import Refused, Rule
 from mandate.situation import Situation, Usage
 from mandate.verdict import Approved
 from venue.shapes import Answer
@@ -43,7 +43,7 @@ class RequestEntry(_Entry, frozen=True, kw_only=True, tag="request"):
     account: str  # The account whose daily totals it counts towards, in lower case.
     key: str | None  # The idempotency key, which identifies a repeat of this request.
     request: msgspec.Raw  # As the client asked, less its signature.
-    action: Action  # As judged, cloids included.
+    action: Action  # As approved and sent, or as refused. Every order has its cloid.
     vault_address: str | None
     mandate: int
     limits: msgspec.Raw  # For people; a replay derives them from the mandate and the situation.
@@ -53,6 +53,14 @@ class RequestEntry(_Entry, frozen=True, kw_only=True, tag="request"):
     nonce: int | None
     expires_after_ms: int | None
     rules: int = 1  # The version that judged it.
+    original: Action | None = None  # As it came to the verdict, if that approved another action.
+
+    @property
+    def obstacle(self) -> Rule | None:
+        """The rule that kept the request, or some of its cancels, from the venue."""
+        if self.refused:
+            return self.refused.rule
+        return Rule.NOT_OWN_EXIT if self.situation.foreign_orders else None
 
     def usage(self, indexes: list[int] | None = None) -> Usage:
         """What its openings count for, or only those at `indexes`."""
