@@ -121,6 +121,28 @@ class CancelByCloid(Tagged):
     f: bool = False
 
 
+class Retracement(Part):
+    pct: Annotated[str, Meta(pattern=r"^[0-9]{1,3}(\.[0-9]{1,4})?%\Z")] | None = None
+    px: Number | None = None
+
+    def __post_init__(self) -> None:
+        if (self.pct is None) == (self.px is None):
+            raise ValueError("a retracement is either a percentage or a price")
+
+
+class TrailingStop(Tagged):
+    asset: Uint
+    is_buy: bool
+    sz: Number
+    reduce_only: bool
+    retracement: Retracement
+    activation_px: Number | None
+
+
+class ScheduleCancel(Tagged):
+    time: Uint | None = None
+
+
 class UpdateLeverage(Tagged):
     asset: Uint
     is_cross: bool
@@ -180,6 +202,7 @@ class ApproveBuilderFee(Approval):
 
 
 Trade = Place | Modify | BatchModify | Cancel | CancelByCloid | UpdateLeverage
+Automatic = TrailingStop | ScheduleCancel
 Housekeeping = CreateSubAccount | SubAccountTransfer | VaultTransfer | SetReferrer | Noop
 
 
@@ -190,7 +213,7 @@ class WireSignature(Part):
 
 
 class Envelope(Part):
-    action: Trade | Housekeeping | ApproveAgent | ApproveBuilderFee
+    action: Trade | Automatic | Housekeeping | ApproveAgent | ApproveBuilderFee
     nonce: Uint
     signature: WireSignature
     vault_address: HexAddress | None = None

@@ -4,12 +4,14 @@ from decimal import Decimal
 
 from venue.practice.actions import Kind, Limit, OrderSpec
 from venue.practice.markets import ASSET_IDS, Market
-from venue.practice.state import Account, Event, Order, Position, Report, State
+from venue.practice.state import Account, Event, Order, Position, Report, State, Timer
 from venue.practice.wire import NOBODY, ZERO, Json, show, to_micros
 
 TAKER_RATE = Decimal("0.00045")
 MAKER_RATE = Decimal("0.00015")
 BUILDER_UNIT = Decimal("0.00001")
+TRIGGER_SLIPPAGE = Decimal("0.1")
+MARK_INTERVAL_MS = 3000
 
 
 def crosses(order: Order, mark: Decimal) -> bool:
@@ -64,10 +66,16 @@ def admit(state: State, account: Account, order: Order) -> None:
 def activate(state: State, account: Account, order: Order) -> None:
     order.awaits_parent = False
     if order.spec.r:
-        if not closable(account, order):
+        if order.parent and not closable(account, order):
             return end(state, account, order, "reduceOnlyCanceled")
         account.open_exits.setdefault(order.market.name, {})[order.oid] = order
-    return _match(state, account, order, is_taker=True)
+    if not order.awaits_trigger:
+        _take(state, account, order)
+    elif _is_reached(order, state.marks[order.market.name]):
+        # Only an update of the mark fires a trigger, and one comes even if the price is still.
+        due_ms = state.now_ms() + MARK_INTERVAL_MS
+        state.timers.append(Timer(due_ms, lambda: _fire_if_reached(state, account, order)))
+    return None
 
 
 def end(state: State, account: Account, order: Order, status: str) -> None:
@@ -85,11 +93,19 @@ def end(state: State, account: Account, order: Order, status: str) -> None:
 
 
 def move_mark(state: State, coin: str, mark: Decimal) -> None:
+    state.mark_history.note(coin, state.now_ms(), state.marks[coin], mark)
     state.marks[coin] = mark
     for account in state.accounts.values():
         for order in list(account.open.values()):
-            if order.market.name == coin and order.oid in account.open and not order.awaits_parent:
-                _match(state, account, order, is_taker=False)
+            if order.market.name != coin or order.awaits_parent:
+                continue
+            if order.awaits_trigger:
+                if order.trail:
+                    order.trigger_price = order.trail.follow(mark)
+                    _revise(state, order, order.reports[-1].status, _describe(order))
+                _fire_if_reached(state, account, order)
+            elif crosses(order, mark) and order.oid in account.open:
+                fill(state, account, order, state.depths.get(coin), is_taker=False)
 
 
 def _fires_above(order: Order) -> bool:
@@ -97,18 +113,53 @@ def _fires_above(order: Order) -> bool:
     return trigger is not None and order.spec.b == (trigger.tpsl == "sl")
 
 
-def _match(state: State, account: Account, order: Order, *, is_taker: bool) -> None:
-    mark, trigger = state.marks[order.market.name], order.spec.t.trigger
-    if trigger and order.awaits_trigger:
-        level = Decimal(trigger.trigger_px)
-        if mark < level if _fires_above(order) else mark > level:
-            return
-        report(state, account, order, "triggered")
-        order.awaits_trigger, is_taker = False, True
-        if not trigger.is_market:
-            report(state, account, order, "open")
-    if (trigger and trigger.is_market) or crosses(order, mark):
-        fill(state, account, order, state.depths.get(order.market.name), is_taker=is_taker)
+def _is_reached(order: Order, mark: Decimal) -> bool:
+    if not order.trigger_price:  # A trailing stop that is not active yet.
+        return False
+    return mark >= order.trigger_price if _fires_above(order) else mark <= order.trigger_price
+
+
+def _fire_if_reached(state: State, account: Account, order: Order) -> None:
+    mark = state.marks[order.market.name]
+    if not (order.awaits_trigger and _is_reached(order, mark) and order.oid in account.open):
+        return None
+    report(state, account, order, "triggered")
+    order.awaits_trigger = False
+    if order.spec.r:
+        if not (room := closable(account, order)):
+            return end(state, account, order, "reduceOnlyCanceled")
+        order.size, order.asked_size = min(order.size or room, room), order.asked_size or room
+    if not is_immediate(order):
+        report(state, account, order, "open")
+        return _take(state, account, order)
+    slipped = mark - order.trigger_price if order.spec.b else order.trigger_price - mark
+    if slipped > order.trigger_price * TRIGGER_SLIPPAGE:
+        return end(state, account, order, "canceled")
+    return fill(state, account, order, state.depths.get(order.market.name), is_taker=True)
+
+
+def _take(state: State, account: Account, order: Order) -> None:
+    """Matches a limit order that has just reached the book."""
+    if crosses(order, state.marks[order.market.name]):
+        fill(state, account, order, state.depths.get(order.market.name), is_taker=True)
+    if order.spec.r and order.oid in account.open:
+        _displace_older_exits(state, account, order)
+
+
+def _resting_exits(account: Account, market: Market) -> list[Order]:
+    """The reduce-only orders on the book, oldest first. A waiting trigger is not on the book."""
+    exits = account.open_exits.get(market.name, {})
+    return [order for order in exits.values() if not order.awaits_trigger]
+
+
+def _displace_older_exits(state: State, account: Account, newest: Order) -> None:
+    older = [order for order in _resting_exits(account, newest.market) if order is not newest]
+    excess = sum((order.size for order in older), newest.size) - closable(account, newest)
+    for order in older:
+        if excess <= 0:
+            break
+        excess -= order.size
+        end(state, account, order, "reduceOnlyCanceled")
 
 
 def fill(
@@ -117,9 +168,6 @@ def fill(
     """Fills up to `most` of an open order: a taker at the mark, a maker at its own price."""
     if not has_margin(state, account, order):
         return end(state, account, order, "marginCanceled")
-    if order.spec.r:
-        room = closable(account, order)
-        order.size = min(order.size or room, room)
     before = account.position(order.market).size
     if size := order.size if most is None else min(most, order.size):
         record_fill(state, account, _settle(state, account, order, size, is_taker))
@@ -132,7 +180,7 @@ def fill(
     elif size:
         # As at the venue, a partial fill pushes no order update and leaves `orderStatus` as it was.
         _revise(state, order, order.reports[-1].status, _describe(order))
-    _cancel_stranded_exits(state, account, order.market, before)
+    _fit_exits(state, account, order.market, before)
     for child in () if order.size else order.children:
         if child.oid in account.open:
             activate(state, account, child)
@@ -143,14 +191,14 @@ def market_order(state: State, market: Market, is_buy: bool, size: Decimal) -> O
     """An order that the venue itself makes, and that no order history shows."""
     mark, kind = state.marks[market.name], Kind(Limit("Ioc"))
     spec = OrderSpec(ASSET_IDS[market.name], is_buy, show(mark), show(size), False, kind)
-    return Order(state.next_id(), market, spec, mark, size, state.now_ms())
+    return Order(state.next_id(), market, spec, mark, size, state.now_ms(), size)
 
 
 def trade_at_mark(state: State, account: Account, order: Order) -> Json:
     """Trades all of a `market_order`, and returns the fill for the caller to record."""
     before = account.position(order.market).size
     row = _settle(state, account, order, order.size, is_taker=True)
-    _cancel_stranded_exits(state, account, order.market, before)
+    _fit_exits(state, account, order.market, before)
     return row
 
 
@@ -160,10 +208,18 @@ def record_fill(state: State, account: Account, row: Json) -> None:
     state.on_fill(account.address, row)
 
 
-def _cancel_stranded_exits(state: State, account: Account, market: Market, before: Decimal) -> None:
-    if before * account.position(market).size <= 0:
-        for stranded in account.open_exits.pop(market.name, {}).values():
-            end(state, account, stranded, "reduceOnlyCanceled")
+def _fit_exits(state: State, account: Account, market: Market, before: Decimal) -> None:
+    """Ends or cuts the reduce-only orders after a fill that closed, flipped or shrank `before`."""
+    after = account.position(market).size
+    if before and before * after <= 0:
+        for order in list(account.open_exits.get(market.name, {}).values()):
+            if not closable(account, order):
+                end(state, account, order, "reduceOnlyCanceled")
+    elif abs(after) < abs(before):
+        for order in _resting_exits(account, market):
+            if order.size > abs(after):
+                order.size = abs(after)
+                _revise(state, order, order.reports[-1].status, _describe(order))
 
 
 def _settle(state: State, account: Account, order: Order, traded: Decimal, is_taker: bool) -> Json:
@@ -231,8 +287,11 @@ def _describe(order: Order) -> Json:
         kind = "Take Profit" if trigger.tpsl == "tp" else "Stop"
         kind, condition = f"{kind} {'Market' if trigger.is_market else 'Limit'}", "Triggered"
     if trigger and order.awaits_trigger:
-        level = show(Decimal(trigger.trigger_px))
+        level = show(order.trigger_price)
         condition = f"Price {'above' if _fires_above(order) else 'below'} {trigger.trigger_px}"
+    if order.trail:
+        kind = "Trailing Stop Market"
+        condition = order.trail.condition() if order.awaits_trigger else condition
     return {
         "coin": order.market.name,
         "side": "B" if order.spec.b else "A",
@@ -247,7 +306,7 @@ def _describe(order: Order) -> Json:
         "isPositionTpsl": order.follows_position,
         "reduceOnly": order.spec.r,
         "orderType": kind,
-        "origSz": show(order.size + order.filled),
+        "origSz": show(order.asked_size),
         "tif": limit.tif if limit else None,
         "cloid": order.spec.c,
     }

@@ -9,7 +9,7 @@ from mandate.errors import MandateError, printable
 from venue.practice import access, book, info
 from venue.practice.feeds import HISTORY_FEEDS, STATE_FEEDS
 from venue.practice.markets import BY_DEX, BY_NAME, FIRST_DEXES, MAX_DEXES
-from venue.practice.prices import PricePath
+from venue.practice.prices import Bps, PricePath
 from venue.practice.sockets import FeedFault, SocketLimits
 from venue.practice.state import Order, State
 from venue.practice.traffic import Fault
@@ -53,6 +53,9 @@ class Controls(Struct, forbid_unknown_fields=True, rename="camel"):
     liquidation: bool | None = None
     allowances: dict[HexAddress, Allowance] = {}
     open_order_limit: Uint | UnsetType | None = UNSET
+    oracles: dict[str, Amount | None] = {}
+    oracle_band_bps: Bps | None = None
+    post_only_ms: Delay | None = None
     unified: dict[HexAddress, bool] = {}
     dexes: Annotated[int, Meta(ge=len(FIRST_DEXES), le=MAX_DEXES)] | None = None
     read_lag_ms: dict[str, Delay] | None = None
@@ -101,15 +104,17 @@ def _check_markets(state: State, controls: Controls) -> None:
     for coin in (
         *controls.marks,
         *controls.depth,
+        *controls.oracles,
         *(controls.funding or ()),
         *(controls.price_path.coins if controls.price_path else ()),
         *(twap.coin for twap in controls.twaps),
     ):
         if coin not in BY_NAME or BY_NAME[coin].dex not in dexes:
             raise bad_control(f"there is no market named {coin}")
-    for coin, mark in controls.marks.items():
-        if not Decimal(mark):
-            raise bad_control(f"the mark of {coin} must be above zero")
+    for name, prices in (("mark", controls.marks), ("oracle price", controls.oracles)):
+        for coin, price in prices.items():
+            if price and not Decimal(price):
+                raise bad_control(f"the {name} of {coin} must be above zero")
 
 
 def _check_sizes(state: State, controls: Controls) -> None:
@@ -150,11 +155,18 @@ def _apply_rules(state: State, controls: Controls) -> None:
             state.marks.setdefault(market.name, Decimal(market.first_mark))
     if controls.cooldown_ms is not None:
         state.cooldown_ms = controls.cooldown_ms
-    for coin, depth in controls.depth.items():
-        if depth is None:
-            state.depths.pop(coin, None)
-        else:
-            state.depths[coin] = Decimal(depth)
+    if controls.advance_ms < 0:
+        state.mark_history.rewind(state.now_ms())
+    for held, asked in ((state.depths, controls.depth), (state.oracles, controls.oracles)):
+        for coin, amount in asked.items():
+            if amount is None:
+                held.pop(coin, None)
+            else:
+                held[coin] = Decimal(amount)
+    if controls.oracle_band_bps is not None:
+        state.oracle_band_bps = controls.oracle_band_bps
+    if controls.post_only_ms is not None:
+        state.post_only_until_ms = controls.post_only_ms and state.now_ms() + controls.post_only_ms
     if controls.funding is not None:
         state.funding_rates = {coin: Decimal(rate) for coin, rate in controls.funding.items()}
     if controls.liquidation is not None:

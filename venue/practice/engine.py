@@ -21,6 +21,7 @@ class Engine:
         self._past = Past(state)
         self._frozen: State | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._alarm: asyncio.TimerHandle | None = None
 
     @contextmanager
     def change(self) -> Iterator[None]:
@@ -29,12 +30,16 @@ class Engine:
         state.stopped_at_ms = state.now_ms()
         try:
             funding.pay_if_due(state)
+            if state.timers:
+                self._run_due_timers()
             yield
             if state.liquidates:
                 liquidation.sweep(state)
             self._past.record(state)
         finally:
             state.stopped_at_ms = None
+        if state.timers:
+            self._wake_for_timers()
         self._publish_events()
 
     def freeze(self, is_frozen: bool) -> None:
@@ -69,6 +74,25 @@ class Engine:
     def stop(self) -> None:
         for task in self._tasks.values():
             task.cancel()
+        if self._alarm:
+            self._alarm.cancel()
+
+    def _run_due_timers(self) -> None:
+        now, timers = self.state.now_ms(), self.state.timers
+        self.state.timers = [timer for timer in timers if timer.due_ms > now]
+        for timer in timers:
+            if timer.due_ms <= now:
+                timer.work()
+
+    def _wake_for_timers(self) -> None:
+        def wake() -> None:
+            with self.change():  # Every change begins by running the timers that are due.
+                pass
+
+        if self._alarm:
+            self._alarm.cancel()
+        wait_ms = min(timer.due_ms for timer in self.state.timers) - self.state.now_ms()
+        self._alarm = asyncio.get_running_loop().call_later(max(1, wait_ms) / 1000, wake)
 
     def _publish_events(self) -> None:
         if self._frozen is None and self.state.events:

@@ -70,6 +70,10 @@ def _act(state: State, account: Account, envelope: Envelope) -> Json:
             status = trading.modify(state, account, actions.Change(oid, order), always)
             if "error" in status:
                 raise Refused(status["error"])
+        case actions.TrailingStop():
+            return {"type": action.type, "data": {"oid": trading.trail(state, account, action)}}
+        case actions.ScheduleCancel(at_ms):
+            trading.schedule_cancel(state, account, at_ms)
         case actions.UpdateLeverage():
             trading.update_leverage(state, account, action)
         case actions.ApproveAgent():

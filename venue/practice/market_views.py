@@ -81,7 +81,7 @@ def context(state: State, market: Market) -> Json:
         "dayNtlVlm": "50000000.0",
         "dayBaseVlm": show(round(50_000_000 / mark, 0)),
         "premium": None if market.delisted else "0.0",
-        "oraclePx": show(mark),
+        "oraclePx": show(state.oracles.get(market.name, mark)),
         "markPx": show(mark),
         "midPx": None if market.delisted else show(mark),
         "impactPxs": None if market.delisted else [show(mark), show(mark)],
@@ -133,25 +133,35 @@ def _drift_ppm(market: Market, at_ms: int) -> int:
 
 
 def candles(state: State, market: Market, interval: str, start_ms: int, end_ms: int) -> list[Json]:
-    """The same for the same mark, whenever asked. The candle under way closes at the mark."""
-    span, now, mark = INTERVALS_MS[interval], state.now_ms(), state.marks[market.name]
-    wick_ppm, volume = 200 * isqrt(span // MINUTE_MS), show(round(span / (2 * mark), 4))
+    """Drawn from the marks that the venue had. Before it started, they wave around the first."""
+    span, now, history = INTERVALS_MS[interval], state.now_ms(), state.mark_history
+    first_mark = Decimal(market.first_mark)
+    wick_ppm, volume = 200 * isqrt(span // MINUTE_MS), show(round(span / (2 * first_mark), 4))
 
-    def price(ppm: int) -> str:
-        return show(_on_tick(market, mark + (mark * ppm).scaleb(-6)))
+    def invented(ppm: int) -> Decimal:
+        return _on_tick(market, first_mark + (first_mark * ppm).scaleb(-6))
+
+    def prices(opens_ms: int, closes_ms: int) -> list[Decimal]:
+        if closes_ms < history.since_ms:
+            first, last = _drift_ppm(market, opens_ms), _drift_ppm(market, closes_ms)
+            wicks = (min(first, last) - wick_ppm, max(first, last) + wick_ppm)
+            return [invented(ppm) for ppm in (first, *wicks, last)]
+        marks = history.during(market.name, opens_ms, closes_ms, state.marks[market.name])
+        if opens_ms < history.since_ms:
+            return [invented(_drift_ppm(market, opens_ms)), *marks]
+        return marks
 
     def candle(opens_ms: int) -> Json:
-        first = _drift_ppm(market, opens_ms)
-        last = _drift_ppm(market, opens_ms + span) if opens_ms + span <= now else 0
+        seen = prices(opens_ms, opens_ms + span)
         return {
             "t": opens_ms,
             "T": opens_ms + span - 1,
             "s": market.name,
             "i": interval,
-            "o": price(first),
-            "c": price(last),
-            "h": price(max(first, last) + wick_ppm),
-            "l": price(min(first, last) - wick_ppm),
+            "o": show(seen[0]),
+            "c": show(seen[-1]),
+            "h": show(max(seen)),
+            "l": show(min(seen)),
             "v": volume,
             "n": span // 1000,
         }

@@ -14,6 +14,7 @@ from venue.practice import controls, exchange, info
 from venue.practice.actions import Envelope, UpdateLeverage
 from venue.practice.engine import Engine
 from venue.practice.feeds import Feeds
+from venue.practice.mark_history import MarkHistory
 from venue.practice.signing import signer_of
 from venue.practice.sockets import DelayQueue, Network
 from venue.practice.state import State
@@ -41,7 +42,7 @@ class PracticeVenue:
     def __init__(
         self, port: int = DEFAULT_PORT, *, clock_ms: Callable[[], int] = _wall_clock_ms
     ) -> None:
-        self.state = State(clock_ms)
+        self.state = State(clock_ms, mark_history=MarkHistory(clock_ms()))
         self.on_action: Callable[[str | None, Envelope, Json], None] = lambda *_: None
         self._port = port
         self._network = Network()

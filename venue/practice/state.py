@@ -6,13 +6,17 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from venue.practice.actions import OrderSpec
+from venue.practice.mark_history import MarkHistory
 from venue.practice.markets import BY_NAME, FIRST_DEXES, FIRST_MARKETS, Market
 from venue.practice.rows import Rows
+from venue.practice.trailing import Trail
 from venue.practice.wire import ZERO, Json
 
 OPENING_BALANCE = Decimal(100_000)
 DEFAULT_LEVERAGE = 20
 AMPLE_ACTIONS = 1_000_000_000
+OPEN_ORDER_LIMIT = 1000
+ORACLE_BAND_BPS = 200  # Undocumented. Testnet has refused a trade 2.5% from the oracle.
 
 
 class Leverage(NamedTuple):
@@ -49,10 +53,13 @@ class Order:
     price: Decimal
     size: Decimal  # What is left to fill.
     placed_ms: int
+    asked_size: Decimal  # Its `origSz`, which stays when the venue cuts a reduce-only order.
     filled: Decimal = ZERO
     builder_rate: int = 0  # Tenths of a basis point.
     follows_position: bool = False
     awaits_trigger: bool = False
+    trigger_price: Decimal = ZERO
+    trail: Trail | None = None
     parent: "Order | None" = None
     awaits_parent: bool = False
     children: tuple["Order", ...] = ()
@@ -81,6 +88,7 @@ class Account:
     free_actions: int = AMPLE_ACTIONS  # Its allowance, apart from what its volume has earned.
     actions_used: int = 0
     last_action_ms: int = 0
+    cancel_all_at_ms: int | None = None
     funding_paid: dict[str, Decimal] = field(default_factory=dict)  # By coin.
     agents: dict[str, Agent] = field(default_factory=dict)  # By name; "" is the unnamed slot.
     agent_removed_ms: int | None = None
@@ -146,6 +154,11 @@ class Account:
         return next(reversed(self.open_by_cloid.get(oid_or_cloid, {}).values()), None)
 
 
+class Timer(NamedTuple):
+    due_ms: int
+    work: Callable[[], None]
+
+
 class Event(NamedTuple):
     feed: str
     user: str | None
@@ -172,7 +185,12 @@ class State:
     funding_rates: dict[str, Decimal] = field(default_factory=dict)
     funded_hour: int = 0
     liquidates: bool = False
-    open_order_limit: int | None = None
+    open_order_limit: int | None = OPEN_ORDER_LIMIT
+    oracles: dict[str, Decimal] = field(default_factory=dict)  # By coin; no entry is the mark.
+    oracle_band_bps: int = ORACLE_BAND_BPS
+    post_only_until_ms: int = 0
+    timers: list[Timer] = field(default_factory=list)
+    mark_history: MarkHistory = field(default_factory=lambda: MarkHistory(0))
     revision: int = 0  # Counts the reports on orders.
     cooldown_ms: int = 0
     clock_offset_ms: int = 0

@@ -69,8 +69,10 @@ def test_children_wait_until_their_parent_has_filled_in_full(venue, owner):
     family = [owner.spec(), owner.spec("sell", "99000", r=True, tp="99000")]
     oid = owner.act("order", orders=family, grouping="normalTpsl")[0]["resting"]["oid"]
     fill(venue, owner, oid, "0.004")
+    venue.control(advanceMs=3000)
     assert owner.positions() == {"BTC": "0.004"}
     fill(venue, owner, oid, "0.006")
+    venue.control(advanceMs=3000)
     assert (owner.positions(), owner.ask("openOrders")) == ({}, [])
 
 

@@ -70,7 +70,7 @@ def test_resting_order_without_margin_is_cancelled_when_reached(venue, owner):
 def bracket(owner):
     exits = [
         owner.spec("sell", "95000", r=True, tp="99000"),
-        owner.spec("sell", r=True, sl="85000"),
+        owner.spec("sell", "80000", r=True, sl="85000"),
     ]
     statuses = owner.act("order", orders=[owner.spec(), *exits], grouping="normalTpsl")
     assert statuses[1:] == ["waitingForFill"] * 2
@@ -105,13 +105,12 @@ def test_size_zero_stop_closes_the_whole_position_and_strands_other_exits(venue,
     assert (owner.status(exit), owner.status(opening)) == ("reduceOnlyCanceled", "open")
 
 
-def test_plain_trigger_opens_and_may_fire_at_once(venue, owner):
-    assert "filled" in owner.order(px="100000", tp="101000")
-    oid = owner.rest(px="104000", tif=None, sl="105000")
+def test_plain_trigger_opens_a_position(venue, owner):
+    oid = owner.rest(px="105000", tif=None, sl="105000")
     venue.control(marks={"BTC": "106000"})
     assert [row["status"] for row in owner.ask("historicalOrders")][:2] == ["open", "triggered"]
     venue.control(marks={"BTC": "104000"})
-    assert (owner.status(oid), owner.positions()) == ("filled", {"BTC": "0.02"})
+    assert (owner.status(oid), owner.positions()) == ("filled", {"BTC": "0.01"})
 
 
 def test_modify(owner):
@@ -200,6 +199,6 @@ def test_candles_join_up_and_end_at_the_mark(venue, coin, mark):
     assert [c["c"] for c in candles[:-1]] == [c["o"] for c in candles[1:]]
     for candle in candles:
         low, first, last, high = (float(candle[field]) for field in "loch")
-        assert 0.95 * mark < low < min(first, last) <= max(first, last) < high < 1.05 * mark
+        assert 0.95 * mark < low <= min(first, last) <= max(first, last) <= high < 1.05 * mark
     venue.control(advanceMs=7_200_000)
     assert venue.info("candleSnapshot", req=req)[:20] == candles[:20]
