@@ -8,6 +8,7 @@ from mandate.limits import Narrowing
 from mandate.markets import Markets
 from mandate.situation import Exposure, Leverage, MarketReading, Situation, Usage, order_value
 from mandate.terms import DAY_MS
+from mandate.walls import NO_WALLS
 from owner.rehearse.timeline import ZERO, Sent, Start
 from venue.shapes import Fill, Funding
 
@@ -92,6 +93,15 @@ class Account:
             term_loss_usd=round(self.term_loss_usd, 6),
             other_positions_usd=self._positions_usd - market.larger_side_usd,
             filled_or_open_usd=self._filled_usd + self._open_usd,
+            count_is_lost=False,
+            client_frozen=False,
+            clock_error_ms=0,
+            request_nonce=None,
+            request_expires_ms=None,
+            own_cloids=frozenset(),
+            walls=NO_WALLS,
+            foreign_orders=(),
+            own_markets=None,
         )
 
     def learn_mark(self, sent: Sent) -> None:
