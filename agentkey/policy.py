@@ -9,7 +9,7 @@ from agentkey.clients import GUARDIAN
 from agentkey.home import Home
 from mandate.errors import MandateError, printable
 from mandate.limits import LIMITS, NAME_OF_FLAG, Narrowing
-from mandate.walls import NO_WALLS, WALL_KEYS, Walls
+from mandate.walls import DEFAULT_WALLS, NO_WALLS, WALL_KEYS, Walls
 
 POLICY = "policy.toml"
 VERSION = 1
@@ -26,13 +26,14 @@ class Policy:
     account: Narrowing = _NO_NARROWING
     clients: Mapping[str, Narrowing] = field(default_factory=dict)
     walls: Mapping[str, Walls] = field(default_factory=dict)
+    default_walls: Walls = DEFAULT_WALLS
 
     def of_client(self, name: str | None) -> Narrowing:
         return self.clients.get(name or "", _NO_NARROWING)
 
     def walls_of(self, name: str | None) -> Walls:
         """No section can wall in the guardian, which must be able to cancel and close anything."""
-        return NO_WALLS if name == GUARDIAN else self.walls.get(name or "", NO_WALLS)
+        return NO_WALLS if name == GUARDIAN else self.walls.get(name or "", self.default_walls)
 
     def strays(self, clients: Iterable[str]) -> list[str]:
         """A warning for each section that names none of `clients`, as a misspelt one would."""
@@ -51,7 +52,7 @@ def read_policy(home: Home) -> Policy:
         raise MandateError("bad-policy", f"{home.path / POLICY}: {fault}", hint) from None
 
 
-def parse_policy(text: str) -> Policy:
+def parse_policy(text: str, default_walls: Walls = DEFAULT_WALLS) -> Policy:
     if not text.strip():  # What a crash, or an editor halfway through saving, leaves behind.
         raise ValueError("it is empty")
     table = tomllib.loads(text, parse_float=str)
@@ -60,20 +61,19 @@ def parse_policy(text: str) -> Policy:
     sections = table.pop("clients", {})
     if not isinstance(sections, dict) or not all(isinstance(s, dict) for s in sections.values()):
         raise ValueError("each client needs a section such as [clients.NAME]")
-    walls = {name.lower(): _take_walls(section) for name, section in sections.items()}
+    walls = {name.lower(): _take_walls(each, default_walls) for name, each in sections.items()}
     clients = {name.lower(): _narrowing(section) for name, section in sections.items()}
     if len(clients) != len(sections):
         raise ValueError("two sections name the same client")
-    return Policy(text, _narrowing(table), clients, walls)
+    return Policy(text, _narrowing(table), clients, walls, default_walls)
 
 
 def _key(written: str) -> str:
     return written.lower().replace("_", "-")
 
 
-def _take_walls(section: dict[str, Any]) -> Walls:
+def _take_walls(section: dict[str, Any], walls: Walls) -> Walls:
     """Removes the walls' keys from a client's section."""
-    walls = NO_WALLS
     for key in WALL_KEYS:
         if len(spellings := [written for written in section if _key(written) == key]) > 1:
             raise ValueError(f"{key} is set twice")

@@ -18,7 +18,7 @@ from mandate.markets import Markets, dex_of
 from mandate.narrowing import Narrowing
 from mandate.refusal import Rule
 from mandate.terms import Limits
-from mandate.walls import NO_WALLS, WALL_KEYS
+from mandate.walls import DEFAULT_WALLS, WALL_KEYS
 from owner.context import at_venue
 
 
@@ -40,12 +40,12 @@ def read_limits(flags: Mapping[str, Any], url: str | None = None) -> dict[str, A
 
 
 def read_walls(typed: Mapping[str, str | None]) -> dict[str, str | None]:
-    """The walls that were given, as the policy spells them. None takes one down."""
+    """The walls that were given, as the policy spells them. None restores the default."""
     walls = {}
     for key in WALL_KEYS:
         try:
             if (text := typed[key]) is not None:
-                walls[key] = NO_WALLS.setting(key, text).shown().get(key)
+                walls[key] = DEFAULT_WALLS.setting(key, text).shown().get(key)
         except MandateError as error:
             raise MandateError(error.code, f"--{key}: {error.message}", error.hint) from None
     return walls
@@ -73,10 +73,6 @@ def policy_notes(home: Home, limits: Limits, found: Policy) -> list[str]:
     if home.is_frozen():
         notes.append("The home is frozen: nothing opens.")
     notes += (f"Client {name} is frozen: it opens nothing." for name in read_frozen_clients(home))
-    for name, section in found.clients.items():
-        if found.walls_of(name).own_exits and section.markets is None:
-            note = f"Client {name} has no markets of its own, so it can still close any position."
-            notes.append(printable(f"{note} Set --markets for it."))
     return notes
 
 
