@@ -42,7 +42,7 @@ _BEYOND_LOOPBACK = (
     help="A host name that clients call the guardian by. May be repeated.",
 )
 @password_option
-@click.option("--set-leverage", is_flag=True, help="Lower each market that is above the limit.")
+@click.option("--set-leverage", is_flag=True, hidden=True, expose_value=False)  # In stored units.
 @click.option("--new-ledger", is_flag=True, help="Replace a lost ledger; today counts as spent.")
 @click.option(
     "--budget",

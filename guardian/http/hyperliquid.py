@@ -59,15 +59,14 @@ def signed_request(access: Access, sent: object) -> Request:
         hint = "sign with the secret from `mandate client add`"
         raise MandateError("unknown-client", "the signer is no client of this guardian", hint)
 
-    # The canonical hash names the request, so that a copy with its keys moved is not a second
-    # order. Earlier releases journaled the hash of the action as it was sent.
-    key, *older = (f"{client} signed {each[:16].hex()}" for each in hashes)
+    # The canonical hash names the request, so a copy with its keys moved is not a second order.
+    key = f"{client} signed {hashes[0][:16].hex()}"
     return Request(
         client=client,
         asked=msgspec.json.encode(msgspec.structs.replace(envelope, signature=None)),
         build=lambda: parse_action(envelope.action),
         vault_address=vault,
-        idempotency_key=next(filter(access.record_of, older), key),
+        idempotency_key=key,
         nonce=envelope.nonce,
         expires_ms=envelope.expires_after,
     )

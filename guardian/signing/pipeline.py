@@ -12,11 +12,12 @@ from guardian.clock import NEVER
 from guardian.journal.entries import AnswerEntry, Outcome, RequestEntry
 from guardian.journal.recent import RecentSends
 from guardian.journal.writer import Ledger
-from guardian.request import DONE, UNKNOWN, UNKNOWN_EXIT, Record, Request
+from guardian.request import DONE, UNKNOWN, UNKNOWN_EXIT, Record, Request, act
 from guardian.signing.in_flight import InFlight
+from guardian.signing.leverage import Cuts, LeverageCuts, after_cuts, cuts_for
 from guardian.signing.situation import FreedCloids, SituationBuilder
 from guardian.supervisor import Supervisor
-from mandate.actions import orders_of
+from mandate.actions import Action, orders_of
 from mandate.errors import MandateError
 from mandate.narrowing import describe_limits
 from mandate.refusal import Refused, Rule
@@ -51,11 +52,16 @@ class SigningPipeline:
         self.openings_allowed = asyncio.Event()  # Cleared during the start and a rotation.
         self._under_way: dict[str, asyncio.Event] = {}  # By idempotency key.
         self._settling: dict[int, asyncio.Future[Record]] = {}  # By the request's entry.
+        self._cuts = LeverageCuts(self._set_leverage, supervisor, self._account.clock.elapsed)
 
     async def _judge_record_sign_send(self, request: Request) -> Record:
         # 1. Judge. There is no `await` between the verdict and the count in step 2, so two orders
         # cannot both use what is left of a limit.
-        entry = await self.preview(request)
+        entry, cuts = await self._verdict(request, may_cut=True)
+        if entry.approved and cuts:  # That approval assumed a leverage which the venue lacks.
+            await self._cuts.make(cuts)
+            self._settings.refresh()
+            entry, _ = await self._verdict(request, may_cut=False)
         if (approved := entry.approved) is None or entry.nonce is None:
             return self._ledger.append_request(entry)
         if not approved.needs_sending:
@@ -104,19 +110,8 @@ class SigningPipeline:
 
     async def preview(self, request: Request) -> RequestEntry:
         """The verdict, as an entry that is not recorded yet."""
-        freed: FreedCloids = {}
-        # Once one rule has its reading, a later rule may turn out to lack another.
-        for _ in range(2):
-            entry = self._judge(request, freed)
-            rule = entry.refused.rule if entry.refused else None
-            if not rule or not await self._situations.fetch_for_refusal(
-                request.build(), rule, freed
-            ):
-                return entry
-            self._settings.refresh()
-            if rule in (Rule.STALE_DATA, Rule.NOT_OWN_EXIT):
-                break
-        return self._judge(request, freed)
+        entry, _ = await self._verdict(request, may_cut=True)
+        return entry
 
     def resume(self, records: list[Record]) -> None:
         """After a start, counts what an earlier run sent, and settles what it never heard about."""
@@ -162,22 +157,42 @@ class SigningPipeline:
             self._under_way.pop(key, None)
             done.set()
 
-    def _judge(self, request: Request, freed: FreedCloids) -> RequestEntry:
-        mandate = self._settings.mandate
-        limits = describe_limits(self._settings.limits(request.client))
+    async def _verdict(self, request: Request, *, may_cut: bool) -> tuple[RequestEntry, Cuts]:
+        """With `may_cut`, it judges as if the cuts in leverage that it returns had been made."""
+        freed: FreedCloids = {}
+        # Once one rule has its reading, a later rule may turn out to lack another.
+        for _ in range(2):
+            entry, cuts = self._judge(request, freed, may_cut)
+            rule = entry.obstacle
+            if not rule or not await self._situations.fetch_for_refusal(
+                request.build(), rule, freed
+            ):
+                return entry, cuts
+            self._settings.refresh()
+            if rule in (Rule.STALE_DATA, Rule.NOT_OWN_EXIT):
+                break
+        return self._judge(request, freed, may_cut)
+
+    def _judge(
+        self, request: Request, freed: FreedCloids, may_cut: bool
+    ) -> tuple[RequestEntry, Cuts]:
+        mandate, limits = self._settings.mandate, self._settings.limits(request.client)
         action, situation = self._situations.of_request(request, freed)
+        cuts = cuts_for(action, situation, limits.narrowest["max_leverage"][0]) if may_cut else {}
+        situation = after_cuts(situation, cuts)
         verdict = judge(action, request.vault_address, mandate, situation)
         approved = verdict if isinstance(verdict, Approved) else None
-        return RequestEntry(
+        entry = RequestEntry(
             at_ms=situation.now_ms,
             client=request.client,
             account=self._account.address,
             key=request.idempotency_key,
             request=msgspec.Raw(request.asked),
-            action=action,
+            action=approved.action if approved else action,
+            original=action if approved and approved.action != action else None,
             vault_address=request.vault_address,
             mandate=mandate.terms.nonce,
-            limits=msgspec.Raw(msgspec.json.encode(limits)),
+            limits=msgspec.Raw(msgspec.json.encode(describe_limits(limits))),
             situation=situation,
             approved=approved,
             refused=verdict if isinstance(verdict, Refused) else None,
@@ -185,6 +200,10 @@ class SigningPipeline:
             expires_after_ms=approved.expires_ms if approved else None,
             rules=RULES_VERSION,
         )
+        return entry, cuts
+
+    async def _set_leverage(self, action: Action) -> Answer:
+        return await act(self.submit, self._settings.mandate.terms, action, "set-leverage")
 
     def _next_nonce(self, now_ms: int) -> int:
         last: int = self._ledger.fact("nonce") or 0

@@ -31,7 +31,7 @@ def guard(tmp_path):
     with (log := tmp_path / "guard.log").open("a") as errors, ExitStack() as stack:
 
         def start(trading, *flags):
-            process = guardian_process(trading.home, "--set-leverage", *flags, stderr=errors)
+            process = guardian_process(trading.home, *flags, stderr=errors)
             process = stack.enter_context(process)
             trading.url = process.url
             return process

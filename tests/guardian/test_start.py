@@ -40,7 +40,7 @@ def test_it_logs_what_it_lowered_and_the_terms_end_and_stops_cleanly(account):
         process.terminate()
         log = process.stderr.read()
     assert process.returncode == 0
-    assert "lowered BTC from 20x to 3x" in log
+    assert "lowered the leverage of BTC to 3x" in log
     assert "days; run `mandate rotate`" in log
     assert bot.secret[2:] not in log and PASSWORD not in log
 
@@ -58,5 +58,6 @@ def test_it_leaves_no_core_file(account):
 def test_a_budget_too_small_to_lower_leverage_does_not_stop_it(account, monkeypatch, caplog):
     monkeypatch.setattr("guardian.budget.action_weight", lambda count: 1200)
     bot = account().start(weight_per_minute=1200)
-    assert "BTC stays at 20x: rate-limited" in caplog.text
+    assert bot.tries(LONG) == "leverage-too-high"
+    assert "could not lower the leverage of BTC to 3x: rate-limited" in caplog.text
     assert bot.tries(CLOSE) == "error"  # The venue's own: there is no position.

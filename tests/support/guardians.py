@@ -21,8 +21,8 @@ MANDATE = str(Path(sys.executable).with_name("mandate"))
 
 @contextmanager
 def guardian_thread(home, password=PASSWORD, **settings):
-    """Yields the URL. Leverage is lowered at the start unless `set_leverage=False`."""
-    defaults = {"weight_per_minute": None, "requests_per_minute": None, "set_leverage": True}
+    """Yields the URL."""
+    defaults = {"weight_per_minute": None, "requests_per_minute": None}
     options = Options(venue_url=home.identity().venue_url, **{"port": 0, **defaults, **settings})
     started, stop, ended = Future(), Future(), Future()
 

@@ -49,19 +49,6 @@ def test_a_sell_priced_at_one_dollar_is_worth_the_mark(account):
     assert bot.tries(place(order("10", "1", buy=False))) == "order-too-large"
 
 
-def test_a_market_left_at_20x_is_named_and_opens_nothing(account, caplog):
-    bot = account().start(set_leverage=False)
-    assert "BTC is at 20x, above the limit of 3x" in caplog.text
-    assert "ETH is at 20x" in caplog.text
-    tried = [bot.tries(action) for action in (place(), leverage(4), leverage(3), place())]
-    assert tried == ["leverage-too-high", "leverage-too-high", "ok", "resting"]
-
-
-def test_leverage_raised_behind_the_guardians_back_is_noticed(bot):
-    bot.directly(leverage(4))
-    eventually(lambda: bot.tries(place(order(size="0.00011"))) == "leverage-too-high")
-
-
 def test_a_modify_that_grows_an_order_is_judged_as_a_new_one(account):
     bot = account(max_position_usd="100").start()
     oid = oid_of(bot.send(place(order(size="0.0005"))))
@@ -83,7 +70,7 @@ def test_a_modify_that_the_venue_may_reject_lends_no_room_to_its_batch(account):
 
 
 def test_a_repeated_high_leverage_is_never_sent_and_so_undoes_no_cut(account):
-    bot = account().start(set_leverage=False)
+    bot = account().start()
     assert bot.tries(leverage(20)) == "ok"
     assert bot.api("/v1/leverage", {"market": "BTC", "leverage": 20})["sent"] is False
     assert [each for each in bot.venue.requests() if each["type"] == "updateLeverage"] == []
@@ -266,7 +253,7 @@ def test_without_feeds_it_trades_on_cached_reads(venue, account):
 
 def test_repeats_of_a_high_leverage_cannot_fill_the_disk(account, monkeypatch):
     monkeypatch.setattr("guardian.journal.writer._REFUSAL_BYTES_PER_MINUTE", 5000)
-    bot = account().start(set_leverage=False)
+    bot = account().start()
     assert {bot.tries(leverage(20)) for _ in range(20)} == {"ok"}
     assert 0 < len(bot.entries(RequestEntry)) < 6
     assert bot.command("audit", "--offline").returncode == 0

@@ -28,7 +28,7 @@ def test_every_command_in_the_manual_gets_the_answer_shown(tmp_path):
     (_, setup), *blocks = re.findall(r"```(\w*)\n(.*?)```", MANUAL, re.DOTALL)
     assert [kind for kind, _ in blocks] == ["sh", "json"] * 16
     oid = "7001"
-    with running(tmp_path, set_leverage=False) as rig:
+    with running(tmp_path) as rig:
         environment = {"PATH": os.environ["PATH"], "GUARDIAN": rig.url, "SECRET": rig.secret}
 
         def shell(command):

@@ -36,7 +36,7 @@ class Pilot:
         """The start of the venue's next day, and `days` on."""
         into_day = self.rig.venue.control()["time"] % DAY_MS
         self.rig.venue.control(advanceMs=int(DAY_MS * (1 + days)) - into_day)
-        self.rig.restart(set_leverage=False)
+        self.rig.restart()
 
     def prepare(self, *answers, **charter):
         for number, answer in enumerate(answers, self.asked() + 1):
@@ -66,7 +66,7 @@ class Pilot:
 
 @pytest.fixture
 def pilot(tmp_path, capsys, monkeypatch):
-    with running(tmp_path, ROOMY | {"max_order_usd": "50000"}, set_leverage=False) as rig:
+    with running(tmp_path, ROOMY | {"max_order_usd": "50000"}) as rig:
         yield Pilot(rig, tmp_path, capsys, monkeypatch)
 
 

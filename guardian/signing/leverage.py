@@ -1,0 +1,74 @@
+"""Lowers a market's leverage for an opening that needs it. The venue's default is up to 20x."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from guardian.supervisor import Supervisor
+from mandate.actions import Action, UpdateLeverage, orders_of
+from mandate.errors import printable
+from mandate.situation import Leverage, MarketReading, Situation
+from venue.shapes import Answer
+
+log = logging.getLogger(__name__)
+WAIT_SECONDS = 3  # The longest that an opening waits for a lower leverage.
+RETRY_SECONDS = 5
+Cuts = dict[UpdateLeverage, MarketReading]  # Each with its market, as read before the cut.
+
+
+def cuts_for(action: Action, situation: Situation, limit: int) -> Cuts:
+    """What must change at the venue before the action's openings are within `limit`."""
+    opened = (order.asset for order in orders_of(action) if not order.reduce_only)
+    return {
+        UpdateLeverage(asset, market.leverage.is_cross, limit): market
+        for asset in opened
+        if (market := situation.markets.get(asset))
+        and market.leverage
+        and market.leverage.value > limit
+    }
+
+
+def after_cuts(situation: Situation, cuts: Cuts) -> Situation:
+    lowered: Mapping[int, MarketReading | None] = {
+        cut.asset: replace(market, leverage=Leverage(cut.leverage, cut.is_cross))
+        for cut, market in cuts.items()
+    }
+    return replace(situation, markets={**situation.markets, **lowered})
+
+
+class LeverageCuts:
+    """Openings that need the same cut share one request, and a cut that failed rests a while."""
+
+    def __init__(
+        self,
+        send: Callable[[Action], Awaitable[Answer]],
+        supervisor: Supervisor,
+        elapsed: Callable[[], float],
+    ) -> None:
+        self._send, self._supervisor, self._elapsed = send, supervisor, elapsed
+        self._running: dict[UpdateLeverage, asyncio.Task[None]] = {}
+        self._retry_at: dict[UpdateLeverage, float] = {}
+
+    async def make(self, cuts: Cuts) -> None:
+        """Whether they worked is left to the next verdict, which reads the leverage again."""
+        for cut, market in cuts.items():
+            if cut not in self._running and self._retry_at.get(cut, 0) <= self._elapsed():
+                work = partial(self._make, cut, printable(market.name))
+                self._running[cut] = self._supervisor.start("lowering leverage", work, once=True)
+        if running := [self._running[cut] for cut in cuts if cut in self._running]:
+            await asyncio.wait(running, timeout=WAIT_SECONDS)
+
+    async def _make(self, cut: UpdateLeverage, name: str) -> None:
+        try:
+            answer = await self._send(cut)
+        finally:
+            del self._running[cut]
+        if answer.status == "ok":
+            log.info("lowered the leverage of %s to %dx", name, cut.leverage)
+        else:
+            self._retry_at[cut] = self._elapsed() + RETRY_SECONDS
+            why = printable(str(answer.response))
+            log.warning("could not lower the leverage of %s to %dx: %s", name, cut.leverage, why)
