@@ -1,4 +1,4 @@
-"""The home that release a072ea1 made, and venues that stand where its venue stood."""
+"""The homes that earlier releases made, and venues that stand where their venues stood."""
 
 import json
 import shutil
@@ -8,21 +8,42 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.outside import PROJECT
 
-RELEASE = PROJECT / "tests/samples/release-a072ea1"
 YEAR_MS = 365 * 86_400_000
 
 
-def frozen(name):
-    return json.loads((RELEASE / f"{name}.json").read_text())
+class Release:
+    def __init__(self, commit):
+        self.folder = PROJECT / f"tests/samples/release-{commit}"
+        self.journal = self.folder / "journal.jsonl"
+
+    def read(self, name):
+        return json.loads((self.folder / f"{name}.json").read_text())
+
+    def copy_home(self, home, venue_url):
+        """The copy differs only in its venue's address, since each test has its own port."""
+        shutil.copytree(self.folder / "home", home)
+        for path in (home, *home.rglob("*")):
+            path.chmod(0o700 if path.is_dir() else 0o600)  # Git does not keep these.
+        identity = json.loads((home / "home.json").read_text())
+        (home / "home.json").write_text(json.dumps(identity | {"venueUrl": venue_url}))
 
 
-def copy_home(home, venue_url):
-    """The copy differs only in its venue's address, since each test has its own port."""
-    shutil.copytree(RELEASE / "home", home)
-    for path in (home, *home.rglob("*")):
-        path.chmod(0o700 if path.is_dir() else 0o600)  # Git does not keep these.
-    identity = json.loads((home / "home.json").read_text())
-    (home / "home.json").write_text(json.dumps(identity | {"venueUrl": venue_url}))
+def assert_holds(now, then, path="$"):
+    """`now` has all that `then` had. It may have more fields."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert key in now, f"{path}.{key} is gone"
+            assert_holds(now[key], value, f"{path}.{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), path
+        for index, value in enumerate(then):
+            assert_holds(now[index], value, f"{path}[{index}]")
+    else:
+        assert now == then, path
+
+
+def actions_at(venue):
+    return [request for request in venue.requests() if request["path"] == "/exchange"]
 
 
 def set_clock(venue, now_ms):

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from tests.promises.release import RELEASE, answering, copy_home, frozen, set_clock
+from tests.promises.release import Release, actions_at, answering, assert_holds, set_clock
 from tests.support.cli import Cli
 from tests.support.guardians import call, guardian_process
 
-FACTS = frozen("facts")
+RELEASE = Release("a072ea1")
+FACTS = RELEASE.read("facts")
 SECRETS = FACTS["secrets"]
 # The release turned these away unjudged and kept no answer to repeat, so it promised only the code.
 UNJUDGED = ("reserved-cloid", "bad-nonce", "request-expired", "action-not-allowed")
@@ -19,7 +20,7 @@ def cli(tmp_path, venue):
     """A copy of the home, and a venue that lists its key on the day on which it was made."""
     cli = Cli(tmp_path, venue.url)
     cli.password_file.write_text(FACTS["password"])
-    copy_home(cli.home.path, venue.url)
+    RELEASE.copy_home(cli.home.path, venue.url)
     set_clock(venue, FACTS["nowMs"])
     assert venue.post("/exchange", FACTS["approval"])["status"] == "ok"
     return cli
@@ -30,26 +31,8 @@ def guarding(cli):
     return guardian_process(cli.home, *flags, password=FACTS["password"])
 
 
-def assert_holds(now, then, path="$"):
-    """`now` has all that `then` had. It may have more fields."""
-    if isinstance(then, dict):
-        for key, value in then.items():
-            assert key in now, f"{path}.{key} is gone"
-            assert_holds(now[key], value, f"{path}.{key}")
-    elif isinstance(then, list):
-        assert len(now) == len(then), path
-        for index, value in enumerate(then):
-            assert_holds(now[index], value, f"{path}[{index}]")
-    else:
-        assert now == then, path
-
-
-def actions_at(venue):
-    return [request for request in venue.requests() if request["path"] == "/exchange"]
-
-
 def recorded_venue():
-    history = frozen("history")
+    history = RELEASE.read("history")
     return answering(lambda query: next(h["answer"] for h in history if h["query"] == query))
 
 
@@ -59,13 +42,13 @@ def test_the_mandate_clients_policy_and_journal_read_as_they_did(cli):
     assert_holds(cli.json("policy", "show"), FACTS["policy"])
     assert cli.json("journal", "--verify")["entries"] == FACTS["audit"]["journal"]["entries"]
     cli.ok("journal", "--export", exported := cli.folder / "journal.jsonl")
-    assert exported.read_bytes() == (RELEASE / "journal.jsonl").read_bytes()
+    assert exported.read_bytes() == RELEASE.journal.read_bytes()
     assert "order-too-large" in cli.ok("journal", "--refused").out
 
 
 def test_the_home_and_its_export_audit_clean_against_the_venues_history(cli):
     expected = {key: value for key, value in FACTS["audit"].items() if key != "notes"}
-    exported = "--journal", RELEASE / "journal.jsonl", "--owner", FACTS["owner"]
+    exported = "--journal", RELEASE.journal, "--owner", FACTS["owner"]
     with recorded_venue() as url:
         assert_holds(cli.json("audit", "--venue-url", url), expected)
         assert_holds(cli.json("audit", "--venue-url", url, *exported), expected)
@@ -86,7 +69,7 @@ def test_a_guardian_goes_on_with_the_same_counters_and_repeats(cli, venue):
             assert_holds(journal, FACTS["journals"][client])
 
         sent = actions_at(venue)
-        for first in frozen("requests"):
+        for first in RELEASE.read("requests"):
             request = first["method"], first["path"], first["body"]
             status, answer = call(guardian.url, *request, secret=SECRETS["llm"], key=first["key"])
             assert status == first["status"], first["what"]
