@@ -121,7 +121,6 @@ class Computer(Host):
             port=GUARDIAN_PORT,
             weight_per_minute=WEIGHT_PER_MINUTE,
             requests_per_minute=120,
-            set_leverage=True,
             new_ledger=new_ledger,
             local_answers=self._local_answers,
         )
