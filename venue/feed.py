@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,13 @@ import aiohttp
 import msgspec
 
 from venue.client import MAX_ANSWER_BYTES, Venue, why_not_connected
+from venue.weights import VENUE_MINUTE_SECONDS
 
 PING_SECONDS = 10  # The venue closes a connection that is silent for a minute.
 MAX_RECONNECT_SECONDS = 10
+# The venue allows an IP address 30 new sockets a minute. The guardian has one such feed and its
+# alerts process another, and the clients' feeds may open 16.
+NEW_SOCKETS_PER_MINUTE = 6
 log = logging.getLogger(__name__)
 Subscription = tuple[tuple[str, str], ...]
 
@@ -39,6 +44,7 @@ class Feed:
         self._venue, self._on_message, self._on_connect = venue, on_message, on_connect
         self._wanted: list[Subscription] = []
         self._more_wanted = asyncio.Event()
+        self._opened_at: deque[float] = deque(maxlen=NEW_SOCKETS_PER_MINUTE)
         self.connected = False
 
     def subscribe(self, kind: str, **arguments: str) -> None:
@@ -63,7 +69,11 @@ class Feed:
             pause = min(pause * 2, MAX_RECONNECT_SECONDS)
 
     async def _listen(self) -> None:
+        now = asyncio.get_running_loop().time
+        if len(self._opened_at) == NEW_SOCKETS_PER_MINUTE:
+            await asyncio.sleep(self._opened_at[0] + VENUE_MINUTE_SECONDS - now())
         socket = await open_socket(self._venue)
+        self._opened_at.append(now())
         async with socket, asyncio.TaskGroup() as tasks:
             talking = tasks.create_task(self._talk(socket))
             async for frame in socket:

@@ -1,6 +1,8 @@
 """What requests cost against the venue's limit for one IP address."""
 
 WEIGHT_PER_MINUTE = 1200
+OWNER_WEIGHT_PER_MINUTE = 400  # The most that the owner's commands take of it.
+VENUE_MINUTE_SECONDS = 62  # The venue counts a request when it arrives, a little after we do.
 _LIGHT = {
     "allMids",
     "clearinghouseState",
@@ -27,10 +29,21 @@ ROWS_PER_WEIGHT = {
     "userTwapSliceFillsByTime": 20,
     "validatorStats": 20,
 }
+_MOST_ROWS = {"candleSnapshot": 5000, "userFunding": 500}
+_MOST_ROWS_OF_OTHERS = 2000
 
 
 def info_weight(kind: str) -> int:
     return 2 if kind in _LIGHT else 60 if kind == "userRole" else 20
+
+
+def rows_weight(kind: str, rows: int) -> int:
+    return rows // ROWS_PER_WEIGHT[kind] if kind in ROWS_PER_WEIGHT else 0
+
+
+def most_weight(kind: str) -> int:
+    """What a read costs if it gets the longest answer that the venue gives."""
+    return info_weight(kind) + rows_weight(kind, _MOST_ROWS.get(kind, _MOST_ROWS_OF_OTHERS))
 
 
 def action_weight(batch_length: int) -> int:

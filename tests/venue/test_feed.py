@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from guardian.http.client_feeds import NEW_FEEDS_PER_MINUTE
 from venue import feed as feed_module
 from venue.client import Venue
 from venue.feed import Feed
@@ -49,6 +50,27 @@ async def test_a_silent_socket_is_replaced(monkeypatch, answers_pings):
         second = asyncio.ensure_future(sockets.get())
         await asyncio.wait([second], timeout=1.5 if answers_pings else 20)
         assert second.cancel() == answers_pings
+
+
+async def test_a_venue_that_keeps_hanging_up_is_not_asked_for_too_many_sockets(monkeypatch):
+    pauses, sleep = asyncio.Queue(), asyncio.sleep
+
+    async def hurry(seconds):
+        if seconds > feed_module.MAX_RECONNECT_SECONDS:
+            pauses.put_nowait(seconds)
+            await asyncio.Event().wait()
+        await sleep(0)
+
+    monkeypatch.setattr(asyncio, "sleep", hurry)
+    async with feed_of(lambda _: []) as (_, sockets):
+        for _ in range(feed_module.NEW_SOCKETS_PER_MINUTE):
+            socket = await sockets.get()
+            await socket.send_str('{"channel": "pong"}')
+            await socket.close()
+        assert 30 < await pauses.get() <= 62
+        assert sockets.empty()
+    # The guardian's feed, the alerts process's, and the two kinds of feed for clients.
+    assert 2 * feed_module.NEW_SOCKETS_PER_MINUTE + 2 * NEW_FEEDS_PER_MINUTE < 30
 
 
 async def test_it_stops_when_cancelled_just_after_a_new_subscription():
