@@ -14,14 +14,20 @@ from guardian.allowance import Actions, OrderSlots
 from guardian.shares import RESERVE_PERCENT, Pace, Window, is_fair
 from mandate.actions import MAX_BATCH, assets_of
 from mandate.errors import MandateError
-from venue.weights import WEIGHT_PER_MINUTE, action_weight, info_weight
+from venue.weights import (
+    OWNER_WEIGHT_PER_MINUTE,
+    VENUE_MINUTE_SECONDS,
+    WEIGHT_PER_MINUTE,
+    action_weight,
+    info_weight,
+)
 
 _GUARDIAN = "guardian"  # No client may have this name.
-VENUE_MINUTE_SECONDS = 62  # The venue counts a request when it arrives, a little after we do.
 # Percentages of the IP address's weight. Reads before an exit have 10, the reserve 8, and 2 are
 # spare.
 _OWN_READS_PERCENT, _COMMON_PERCENT = 24, 56
 _REPORTED_WEIGHT = 20  # Each report is written to disk, so small charges are gathered first.
+_OWNER_ASKS_AGAIN_SECONDS = 3  # A command that has not asked again by then has ended.
 
 
 class Use(Enum):
@@ -30,6 +36,7 @@ class Use(Enum):
     OWN_READS = "the guardian's reads"
     CLIENT_READS = "clients' reads"  # They are unsigned, so all of them are one party.
     ALERT_READS = "the reads of the alerts process"
+    OWNER_READS = "the reads of the owner's commands"
     KEEPING_WARM = "keeping a connection open for exits"
     RESENDS = "resends"
     EARLIER_RUN = "an earlier run"  # The venue's minute does not begin again at a restart.
@@ -56,6 +63,7 @@ class Budget:
         self._parties = 2
         self.on_spent: Callable[[int], None] = lambda total: None  # Of the last minute.
         self._unreported = 0
+        self._owner_wants, self._owner_waits_until = 0, 0.0
         window = partial(Window, elapsed, VENUE_MINUTE_SECONDS)
         self._common = window()
         self._spent: defaultdict[str | Use, Window] = defaultdict(window)
@@ -91,6 +99,19 @@ class Budget:
             self.charge(use, weight)
         return fits or not self.is_limited
 
+    def take_for_owner(self, weight: int) -> bool:
+        """Like `take`. After a refusal, the heavy users of the pool leave room for the next try."""
+        if self._spent[Use.OWNER_READS].total() + weight > OWNER_WEIGHT_PER_MINUTE:
+            return False
+        is_paid = self.take(Use.OWNER_READS, weight)
+        self._owner_wants = 0 if is_paid else weight
+        self._owner_waits_until = self.elapsed() + _OWNER_ASKS_AGAIN_SECONDS
+        return is_paid
+
+    def give_back_for_owner(self, weight: int, paid_at: float) -> None:
+        self._spent[Use.OWNER_READS].give_back(weight, paid_at)
+        self._common.give_back(weight, paid_at)
+
     def pay_for_read(self, use: Use, kind: str) -> None:
         if not self.take(use, info_weight(kind)):
             message = "these reads have used their share of the venue's request budget"
@@ -113,14 +134,20 @@ class Budget:
 
         self.charge(Use.RESENDS, action_weight(len(assets_of(request["action"]))))
 
-    def _fits_common(self, party: str | Use, weight: int) -> bool:
+    def _fits_common(self, party: str | Use, weight: int, *, is_exit: bool = False) -> bool:
+        own = self._spent[party].total()
         left = self._limit * _COMMON_PERCENT // 100 - self._common.total()
-        return is_fair(self._spent[party].total(), weight, left)
+        # A bot that polls without pause never leaves enough for a page of history.
+        yields = 0 < self._owner_wants < own and party is not Use.OWNER_READS and not is_exit
+        if yields and self.elapsed() < self._owner_waits_until:
+            left -= self._owner_wants
+        return is_fair(own, weight, left)
 
     def _pay_weight(self, demand: Demand) -> None:
         client, weight = demand.client, action_weight(demand.items)
         # An opening leaves room for the largest exit, so a client's openings stop first.
-        if self._fits_common(client, weight + (0 if demand.is_exit else action_weight(MAX_BATCH))):
+        needed = weight + (0 if demand.is_exit else action_weight(MAX_BATCH))
+        if self._fits_common(client, needed, is_exit=demand.is_exit):
             return self.charge(client, weight)
         drawn = self._reserves[client].total()
         share = self._limit * RESERVE_PERCENT // 100 // self._parties

@@ -1,4 +1,4 @@
-"""Starts and answers the alerts process, and notifies systemd's watchdog."""
+"""The processes beside the guardian: the alerts process, the owner's commands and systemd."""
 
 import asyncio
 import logging
@@ -57,6 +57,16 @@ def answer_alerts(
         "ledgerId": ledger.fact("id"),
         "newest": [(seq, body.decode()) for seq, body in ledger.newest(request.get("newest", 0))],
     }
+
+
+def answer_weight(request: dict[str, Any], budget: Budget) -> dict[str, Any]:
+    """One of the owner's commands pays for a read, or gives back what its answer did not use."""
+    if not budget.is_limited:
+        return {}
+    if "giveBack" in request:
+        budget.give_back_for_owner(request["giveBack"], request["paidAt"])
+        return {}
+    return {"paidAt": budget.elapsed(), "isPaid": budget.take_for_owner(request["take"])}
 
 
 async def _run_alerts(home: Home, venue_url: str) -> None:

@@ -1,6 +1,7 @@
 """The rules by which clients share anything scarce, and the meters that those rules need."""
 
 import asyncio
+from bisect import insort
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -39,6 +40,11 @@ class Window:
     def add(self, amount: int) -> None:
         self._spent.append((self._elapsed(), amount))
         self._total = self.total() + amount
+
+    def give_back(self, amount: int, added_at: float) -> None:
+        """Takes back part of what was added at `added_at` or just after it."""
+        insort(self._spent, (added_at, -amount))
+        self._total -= amount
 
     def total(self) -> int:
         horizon = self._elapsed() - self._seconds

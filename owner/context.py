@@ -54,6 +54,23 @@ def at_venue(
     return asyncio.run(run())
 
 
+def read_at_venue(
+    context: Context,
+    url: str,
+    work: Callable[Concatenate["Venue", P], Awaitable[T]],
+    *args: P.args,
+    **more: P.kwargs,
+) -> T:
+    """For reads that can wait. Unlike `at_venue`, it never spends the weight that exits need."""
+    from owner.reads import PayingVenue  # Slow to import.
+
+    async def run() -> T:
+        async with PayingVenue(url, context.home, context.warn) as venue:
+            return await work(venue, *args, **more)
+
+    return asyncio.run(run())
+
+
 def summary(terms: Terms) -> dict[str, Any]:
     names = {"owner": terms.owner, "account": terms.account, "agent": terms.agent}
     return {**names, "network": terms.network, "terms": terms.message()}

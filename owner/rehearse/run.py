@@ -1,6 +1,5 @@
 """A rehearsal from start to end: which account, which limits, and the guided `new`'s offer."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,7 +12,7 @@ from mandate.markets import Markets
 from mandate.terms import Network, iso_time
 from owner.ceremony.choose import closes_at_max_loss, format_for
 from owner.ceremony.pairing import load_pairing
-from owner.context import Context, at_venue
+from owner.context import Context, read_at_venue
 from owner.controls import read_limits
 from owner.rehearse.reading import Record, has_history, read_record
 from owner.rehearse.replay import Outcome, replay
@@ -37,7 +36,7 @@ class RehearsalOptions:
 
 
 def run_rehearsal(context: Context, options: RehearsalOptions) -> tuple[Rehearsal, dict[str, str]]:
-    """The result, and which account it is about. It needs no key, and writes nothing."""
+    """The result, and which account it is about. It needs no key."""
     identity = context.home.find_identity()
     if options.owner:
         owner = parse_address(options.owner.strip())
@@ -61,7 +60,7 @@ def run_rehearsal(context: Context, options: RehearsalOptions) -> tuple[Rehearsa
     closes = closes_at_max_loss(given, options.at_max_loss, terms.limits if terms else None)
     version = format_for(given, terms.format if terms else 1 if given else 2)
     named = (_named(terms.limits, terms.format) if terms else {}) | given
-    record = asyncio.run(read_record(url, account, max(options.since_ms, 0), context.warn))
+    record = read_at_venue(context, url, read_record, account, max(options.since_ms, 0))
     if options.since_ms > (now_ms := record.history.read_at_ms):
         raise MandateError("usage", f"--since is after the venue's time, {iso_time(now_ms)}")
     about = {"account": account, "network": network, "url": url}
@@ -99,7 +98,7 @@ def rehearse(record: Record, named: Mapping[str, Any], version: int, *, closes: 
 def offer(context: Context, url: str, account: Address, limits: Limits) -> None:
     """Offers to try limits of format 2 on the account's history, if it has one."""
     try:
-        if not at_venue(url, has_history, account):
+        if not read_at_venue(context, url, has_history, account):
             return
     except MandateError:
         return
@@ -107,7 +106,7 @@ def offer(context: Context, url: str, account: Address, limits: Limits) -> None:
     if not context.confirm(question, default=True):
         return
     try:
-        record = asyncio.run(read_record(url, account, 0, context.warn))
+        record = read_at_venue(context, url, read_record, account, 0)
         text = rehearse(record, _named(limits, 2), 2, closes=limits.closes_at_max_loss).short_text()
     except Exception as error:  # A rehearsal is only advice, so no fault in it may end a ceremony.
         text = f"The rehearsal failed, which does not affect the mandate: {printable(str(error))}"

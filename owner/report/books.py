@@ -1,9 +1,6 @@
 """The venue's books for one account: its fills, its funding and its open positions."""
 
-import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from owner.audit.mandates import Mandates
 from venue.account import read_fills, read_funding, read_state, read_twap_fills
@@ -11,10 +8,6 @@ from venue.catalog import read_dexes
 from venue.client import Venue
 from venue.history import History, PastUpdate
 from venue.shapes import Funding, Position
-
-WEIGHT_PER_MINUTE = 400  # A third of the IP address's, which a running guardian needs for exits.
-_WEIGHT_PER_READ = _ROWS_PER_WEIGHT = 20
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,30 +17,11 @@ class Books:
     positions: list[Position]
 
 
-class PacedVenue(Venue):
-    """Waits for a minute whenever its reads have used a minute's weight."""
-
-    def __init__(self, url: str, warn: Callable[[str], None]) -> None:
-        super().__init__(url)
-        self._warn, self._weight = warn, 0
-
-    async def info(self, kind: str, shape: type[T], **arguments: Any) -> T:
-        if self._weight >= WEIGHT_PER_MINUTE:
-            self._warn("The history is long. Waiting a minute, to stay in the venue's rate limit.")
-            await asyncio.sleep(60)
-            self._weight = 0
-        answer = await super().info(kind, shape, **arguments)
-        if isinstance(answer, list):  # A position's state weighs next to nothing.
-            self._weight += _WEIGHT_PER_READ + len(answer) // _ROWS_PER_WEIGHT
-        return answer
-
-
 async def read_books(venue: Venue, mandates: Mandates, since_ms: int) -> dict[str, Books]:
     """By account, for each that a mandate names."""
-    async with venue:
-        named = {""}.union(*(terms.limits.markets.dexes() for terms in mandates))
-        dexes = [dex for dex in await read_dexes(venue) if dex in named]
-        return {user: await _read_one(venue, user, dexes, since_ms) for user in mandates.accounts}
+    named = {""}.union(*(terms.limits.markets.dexes() for terms in mandates))
+    dexes = [dex for dex in await read_dexes(venue) if dex in named]
+    return {user: await _read_one(venue, user, dexes, since_ms) for user in mandates.accounts}
 
 
 async def _read_one(venue: Venue, account: str, dexes: list[str], since_ms: int) -> Books:

@@ -1,6 +1,5 @@
 """A report from start to end. It needs no password and no running guardian."""
 
-import asyncio
 from pathlib import Path
 
 from agentkey.clients import GUARDIAN, require_client
@@ -12,9 +11,9 @@ from mandate.terms import spell_time
 from owner.audit import report as audit
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
-from owner.context import Context
+from owner.context import Context, read_at_venue
 from owner.report.activity import Activity, senders_of
-from owner.report.books import Books, PacedVenue, read_books
+from owner.report.books import Books, read_books
 from owner.report.money import add_loss_floors, add_money, add_positions
 from owner.report.result import Report, Sender
 from venue.choice import url_to_look_at
@@ -40,9 +39,9 @@ def run_report(
     if until_ms is not None and until_ms <= since_ms:
         message = f"--until must be after the period's start, {spell_time(since_ms)}"
         raise MandateError("usage", f"{message}; a date means 00:00 UTC of that day")
-    venue = PacedVenue(url_to_look_at(context.named_url, identity, identity.network), context.warn)
+    url = url_to_look_at(context.named_url, identity, identity.network)
     # The venue comes first: a running guardian records an order before it sends it.
-    books = asyncio.run(read_books(venue, mandates, since_ms))
+    books = read_at_venue(context, url, read_books, mandates, since_ms)
     report = build_report(mandates, books, ledger, since_ms, until_ms, client)
     if home.has(SPARE_LEDGER):
         text = f"Exits sent while the ledger was unusable are in {SPARE_LEDGER}."

@@ -134,3 +134,25 @@ def test_without_a_limit_everything_passes():
     rig.budget.take_allowance(10, 10)
     assert rig.takes(OPENING, resting=1, open_orders=1000) == 1500
     assert rig.budget.take(Use.CLIENT_READS, 5000)
+
+
+def test_the_owners_reads_get_a_turn_beside_a_flood_and_leave_the_reserve_alone():
+    rig, spent, pages = Rig(clients=8), [], []
+    for rig.now in range(300):
+        for _ in range(5):
+            spent += [(rig.now, 2)] * rig.budget.take(Use.CLIENT_READS, 2)
+        if rig.now >= 62 and rig.budget.take_for_owner(120):
+            spent.append((rig.now, 120))
+            pages.append(rig.now)
+        assert sum(weight for at, weight in spent if at > rig.now - 62) <= 1200 * 0.56
+    assert pages[0] < 62 + 30 and len(pages) >= 7
+
+
+def test_weight_that_the_owner_gives_back_is_free_at_once_and_only_once():
+    rig = Rig(clients=1)
+    assert [rig.budget.take_for_owner(120) for _ in range(4)] == [True, True, True, False]
+    rig.now = 30
+    rig.budget.give_back_for_owner(100, paid_at=0)
+    assert [rig.budget.take_for_owner(140), rig.budget.take_for_owner(2)] == [True, False]
+    rig.now = 62
+    assert [rig.budget.take_for_owner(261), rig.budget.take_for_owner(260)] == [False, True]

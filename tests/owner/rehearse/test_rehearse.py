@@ -1,6 +1,5 @@
 """`mandate rehearse` on an owner's own trading, and on recorded kinds of fills."""
 
-import asyncio
 import shlex
 import time
 from decimal import Decimal
@@ -9,10 +8,11 @@ from unittest import mock
 import msgspec
 import pytest
 
+from agentkey.home import Home
 from mandate.limits import LIMITS
 from mandate.markets import dex_of
 from mandate.terms import DAY_MS, iso_time
-from owner.rehearse import offer, reading
+from owner.rehearse import offer
 from owner.rehearse.reading import Record
 from owner.rehearse.run import rehearse
 from owner.rehearse.tightest import as_flags
@@ -132,8 +132,13 @@ def test_bad_input_is_refused_by_name(cli, command):
         assert (result.status, cause in result.err) == (2, True), result.text
 
 
-def test_the_offer_asks_only_with_a_history_and_never_raises(venue, owner, wallet):
-    context, chosen = mock.Mock(), limits(max_loss_usd="60")
+def test_the_offer_asks_only_with_a_history_and_never_raises(venue, owner, wallet, tmp_path):
+    context, chosen = (
+        mock.Mock(
+            home=Home(tmp_path),
+        ),
+        limits(max_loss_usd="60"),
+    )
     offer(context, venue.url, owner.address, chosen)
     assert context.mock_calls == []
     wallet.market_open("BTC", True, 0.009)
@@ -146,19 +151,6 @@ def test_the_offer_asks_only_with_a_history_and_never_raises(venue, owner, walle
     venue.control(faults=[])
     offer(context, venue.url, owner.address, chosen)
     assert context.warn.call_count == 0
-
-
-def test_it_pauses_between_heavy_reads_of_the_official_venue(venue, owner, monkeypatch):
-    async def read(pauses):
-        async with reading.PacedVenue(venue.url, pauses.append) as paced:
-            for _ in range(41):
-                await paced.info("historicalOrders", list, user=owner.address)
-        return len(pauses)
-
-    monkeypatch.setattr(reading, "PAUSE_SECONDS", 0)
-    assert asyncio.run(read([])) == 0
-    monkeypatch.setattr(reading, "OFFICIAL_URLS", {"testnet": venue.url})
-    assert asyncio.run(read([])) == 2
 
 
 def record_of(fills, twap_fills=(), funding=(), delisted=()):

@@ -1,4 +1,3 @@
-import asyncio
 import shutil
 import tracemalloc
 from dataclasses import replace
@@ -12,6 +11,7 @@ from benchmarks.report import grow
 from guardian.journal.reading import ledger_path
 from mandate.terms import DAY_MS
 from owner.audit.mandates import Mandates
+from owner.context import at_venue
 from owner.report import books as venue_books
 from owner.report.page import as_html
 from owner.report.run import build_report
@@ -37,8 +37,7 @@ def total(rows, name):
 def read(week):
     """The week's mandates, and the venue's books of its account."""
     mandates = Mandates(week.address, week.home.archive())
-    venue = venue_books.PacedVenue(week.venue.url, pytest.fail)
-    return mandates, asyncio.run(venue_books.read_books(venue, mandates, 0))
+    return mandates, at_venue(week.venue.url, venue_books.read_books, mandates, 0)
 
 
 def test_a_week_agrees_with_the_venues_own_books(week):
@@ -159,17 +158,6 @@ def test_a_history_that_the_venue_has_cut_is_named(week, read, monkeypatch):
     paid = (row.delta.usdc for row in book.funding if row.time > kept[0].time)
     assert report.funding_usd == sum(paid) != sum(row.delta.usdc for row in book.funding)
     assert any(line.startswith("\nWarning") and "only to" in line for line in as_lines(report))
-
-
-async def test_a_long_history_is_read_slowly_enough_to_leave_room_for_exits(week, monkeypatch):
-    waits, said, sleep = [], [], asyncio.sleep
-    monkeypatch.setattr(asyncio, "sleep", lambda s: waits.append(s) or sleep(0 if s == 60 else s))
-    async with venue_books.PacedVenue(week.venue.url, said.append) as venue:
-        before = week.venue.control()["weight"]
-        while not said:
-            used = week.venue.control()["weight"] - before
-            await venue.info("userFills", list, user=week.address)
-    assert (used, waits.count(60)) == (venue_books.WEIGHT_PER_MINUTE, 1)
 
 
 def test_memory_does_not_grow_with_the_journal(week, read, tmp_path):
