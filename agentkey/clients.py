@@ -15,7 +15,8 @@ from mandate.ethereum import Address
 CLIENTS = "clients.json"
 _COPY = "clients-copy.json"  # Lets the clients exit while clients.json is damaged.
 GUARDIAN = "guardian"  # The name under which the guardian's own actions are journaled.
-MAX_CLIENTS = 100
+MAX_CLIENTS = 8  # The request budget keeps room for the exits of this many.
+_REMOVED_NAMES = 200
 CLIENT_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
 
 
@@ -25,9 +26,12 @@ class Client(msgspec.Struct, frozen=True, rename="camel"):
     secret_sha256: str  # Recognises it as a bearer token.
 
 
-class _ClientsFile(msgspec.Struct):
+class _ClientsFile(msgspec.Struct, omit_defaults=True):
     format: Literal["agent-mandate-clients/1"]
     clients: list[Client]
+    # A removed client's section of the policy is no misspelling. It stays, so that a client that is
+    # added again for a new secret does not lose its limits.
+    removed: list[str] = []
 
 
 def token_hash(secret: str) -> str:
@@ -45,6 +49,11 @@ def parse_client_name(text: str) -> str:
 def read_clients(home: Home, name: str = CLIENTS) -> list[Client]:
     stored = home.load(name, _ClientsFile)
     return stored.clients if stored else []
+
+
+def read_removed(home: Home) -> list[str]:
+    stored = home.load(CLIENTS, _ClientsFile)
+    return stored.removed if stored else []
 
 
 def read_copy(home: Home) -> list[Client]:
@@ -68,7 +77,11 @@ def add_client(home: Home, name: str) -> str:
             hint = f"for a new secret, first run `mandate client remove {name}`"
             raise MandateError("client-exists", f"there is already a client called {name}", hint)
         if len(clients) >= MAX_CLIENTS:
-            raise MandateError("too-large", f"a home has {MAX_CLIENTS} clients at most")
+            message = (
+                f"this home has {len(clients)} clients, and exits are promised for {MAX_CLIENTS}"
+            )
+            hint = "remove one with `mandate client remove NAME`, or use another home and account"
+            raise MandateError("too-large", message, hint)
         _save(home, [*clients, Client(name, AgentKey(secret).address, token_hash(secret.hex()))])
     return "0x" + secret.hex()
 
@@ -86,5 +99,7 @@ def require_client(home: Home, name: str) -> None:
 
 
 def _save(home: Home, clients: list[Client]) -> None:
-    home.save(CLIENTS, _ClientsFile("agent-mandate-clients/1", clients))
+    before = [*read_removed(home), *(client.name for client in read_clients(home))]
+    removed = [name for name in before if all(client.name != name for client in clients)]
+    home.save(CLIENTS, _ClientsFile("agent-mandate-clients/1", clients, removed[-_REMOVED_NAMES:]))
     keep_copy(home, clients)

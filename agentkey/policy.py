@@ -1,23 +1,34 @@
 """`policy.toml`: local limits, for the account and for each client, that can only narrow."""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentkey.clients import GUARDIAN
+from agentkey.clients import GUARDIAN, read_clients, read_removed
 from agentkey.home import Home
 from mandate.errors import MandateError, printable
 from mandate.limits import LIMITS, NAME_OF_FLAG, Narrowing
+from mandate.markets import Markets, dex_of
 from mandate.walls import DEFAULT_WALLS, NO_WALLS, WALL_KEYS, Walls
 
 POLICY = "policy.toml"
+# The policy as it was last set or in force. Without it, a vanished file would read as no limits.
+POLICY_COPY = "policy-copy.toml"
 VERSION = 1
 _NO_NARROWING = Narrowing()
 _NEW_FILE = f"""\
 # Local limits. They narrow the signed mandate and cannot widen it. Edits apply at once.
 version = {VERSION}
 """
+
+
+class PolicyFault(MandateError):
+    """Damage whose message holds no path, so that a client may be told of it."""
+
+    def __init__(self, fault: str, hint: str) -> None:
+        super().__init__("bad-policy", f"{POLICY} {fault}", hint)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,21 +46,64 @@ class Policy:
         """No section can wall in the guardian, which must be able to cancel and close anything."""
         return NO_WALLS if name == GUARDIAN else self.walls.get(name or "", self.default_walls)
 
+    def market_names(self) -> set[str]:
+        lists = (section.markets for section in (self.account, *self.clients.values()))
+        return {name for markets in lists if markets for name in markets.items()}
+
     def strays(self, clients: Iterable[str]) -> list[str]:
         """A warning for each section that names none of `clients`, as a misspelt one would."""
         names = sorted(self.clients.keys() - clients)
         return [f"[clients.{printable(n, 40)}] names no client, so it limits nobody" for n in names]
 
 
-def read_policy(home: Home) -> Policy:
-    if (data := home.read(POLICY)) is None:
+def read_policy(home: Home, name: str = POLICY) -> Policy:
+    if (data := home.read(name)) is None:
+        if home.has(POLICY_COPY):
+            hint = f"copy {POLICY_COPY} to {POLICY} in the home, or run `mandate policy clear`"
+            raise PolicyFault("has vanished", hint)
         return Policy()
     try:
         return parse_policy(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         fault = "it is not UTF-8" if isinstance(error, UnicodeError) else printable(str(error), 300)
-        hint = "nothing opens until you mend or delete it"
-        raise MandateError("bad-policy", f"{home.path / POLICY}: {fault}", hint) from None
+        hint = "nothing opens until you mend it, or run `mandate policy clear`"
+        raise MandateError("bad-policy", f"{home.path / name}: {fault}", hint) from None
+
+
+def read_policy_copy(home: Home) -> Policy:
+    with suppress(MandateError, OSError):
+        return read_policy(home, POLICY_COPY)
+    return Policy()
+
+
+def keep_policy_copy(home: Home, policy: Policy) -> None:
+    """It does not sync, since an exit may be waiting. The guardian's ledger holds the text too."""
+    if policy.text is not None and read_policy_copy(home).text != policy.text:
+        with suppress(OSError):  # A full disk must not keep a policy out of force.
+            (draft := home.path / f".{POLICY_COPY}.new").touch(mode=0o600)
+            draft.write_bytes(policy.text.encode())
+            draft.replace(home.path / POLICY_COPY)
+
+
+def require_known_clients(home: Home, policy: Policy) -> None:
+    """If a misspelt section were ignored, its owner would believe that it is enforced."""
+    try:
+        known = {*read_removed(home), *(client.name for client in read_clients(home))}
+    except MandateError:  # That damage stops openings by itself.
+        return
+    for name in (printable(name, 40) for name in sorted(policy.clients.keys() - known)):
+        hint = f"correct the name, add that client, or run `mandate policy clear --client {name}`"
+        raise PolicyFault(f"has a section [clients.{name}], which names no client", hint)
+
+
+def require_known_markets(policy: Policy, dexes: Collection[str], perps: Collection[str]) -> None:
+    """`dexes` are all that the venue has, and `perps` those of the dexes that have been read."""
+    read = {dex_of(perp) for perp in perps}
+    for name in sorted(policy.market_names()):
+        (dex,) = (markets := Markets.of([name])).dexes()
+        if dex not in dexes or (markets.names and dex in read and name not in perps):
+            hint = "correct it in the file, or with `mandate policy set --markets`"
+            raise PolicyFault(f"names '{printable(name, 40)}', which the venue does not list", hint)
 
 
 def parse_policy(text: str, default_walls: Walls = DEFAULT_WALLS) -> Policy:
@@ -124,4 +178,27 @@ def edit_policy(home: Home, client: str | None, changes: Mapping[str, Any]) -> N
                 table.pop(key, None)
             else:
                 table[key] = value if name in WALL_KEYS else LIMITS[name].show(value)
-        home.write(POLICY, tomlkit.dumps(document).encode())
+        _write(home, tomlkit.dumps(document))
+
+
+def clear_policy(home: Home, client: str | None) -> None:
+    """Removes one section, or every local limit, even from a file that is damaged or gone."""
+    import tomlkit
+
+    with home.editing():
+        if client is None:
+            _write(home, _NEW_FILE)
+            return
+        document = tomlkit.parse(read_policy(home).text or _NEW_FILE)
+        sections = document.get("clients", {})
+        if (written := next((name for name in sections if name.lower() == client), None)) is None:
+            message = f"the policy has no section [clients.{printable(client, 40)}]"
+            raise MandateError("unknown-client", message, "`mandate policy show` lists them")
+        del sections[written]
+        document.setdefault("version", VERSION)  # An empty file would be damage.
+        _write(home, tomlkit.dumps(document))
+
+
+def _write(home: Home, text: str) -> None:
+    home.write(POLICY, text.encode())
+    home.write(POLICY_COPY, text.encode())

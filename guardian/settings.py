@@ -8,33 +8,69 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from agentkey.clients import CLIENTS, Client, keep_copy, read_clients, read_copy, token_hash
+import msgspec
+
+from agentkey.clients import (
+    CLIENTS,
+    GUARDIAN,
+    Client,
+    keep_copy,
+    read_clients,
+    read_copy,
+    token_hash,
+)
 from agentkey.frozen_clients import BY_ITSELF, FROZEN_CLIENTS, freeze_client, read_frozen_clients
 from agentkey.home import CURRENT, FROZEN, Home
-from agentkey.policy import POLICY, Policy, parse_policy, read_policy
+from agentkey.policy import (
+    POLICY,
+    POLICY_COPY,
+    PolicyFault,
+    keep_policy_copy,
+    parse_policy,
+    read_policy,
+    read_policy_copy,
+    require_known_clients,
+    require_known_markets,
+)
+from agentkey.sharing import shared_markets
 from guardian.clock import VenueClock
 from guardian.journal.entries import MandateEntry
 from guardian.journal.writer import Ledger
 from mandate.errors import MandateError
+from mandate.markets import Markets
 from mandate.narrowing import Layers, layers_of
+from mandate.permission import ACCOUNT, Bounds, bounds_of, narrowed_since, widest_of
 from mandate.refusal import Rule
 from mandate.verification import Mandate
+from venue.catalog import Catalog
 
 log = logging.getLogger(__name__)
 _TIMESTAMP_GRAIN_NS = 20_000_000
+STOPPING = "the guardian is stopping"
+WIDEST = "widest-limits/1"  # In the ledger: the widest under which an opening may still rest.
 
 
 class OwnerSettings:
-    def __init__(self, home: Home, mandate: Mandate, ledger: Ledger, clock: VenueClock) -> None:
+    def __init__(
+        self,
+        home: Home,
+        mandate: Mandate,
+        ledger: Ledger,
+        clock: VenueClock,
+        catalog: Callable[[], Catalog | None] = lambda: None,
+    ) -> None:
         self._home, self._ledger, self._clock = home, ledger, clock
+        self._find_catalog, self._catalog = catalog, catalog()
         self.mandate = mandate  # The last authentic one, which exits go on using whatever happens.
         self.exit_markets = mandate.terms.limits.markets
         self.key_markets = mandate.terms.limits.markets  # Of every mandate of this key.
-        self.policy = Policy()
-        # A client's walls must stand even if the policy was damaged while no guardian ran.
+        # The last sound policy stays in force, even if the file was damaged while no guardian ran.
+        self.policy = read_policy_copy(home)
         with suppress(ValueError, RecursionError):
             self.policy = parse_policy(str(ledger.fact("last_policy") or ""))
-        self.frozen = False
+        self.frozen = self.is_stopping = False
+        self._bounds: Bounds = {}
+        self._widest = ledger.load(WIDEST, Bounds) or {}
         self.frozen_clients: dict[str, str] = {}  # Who froze each.
         self._client_by_address: dict[str, str] = {}
         self._client_by_token_hash: dict[str, str] = {}
@@ -42,8 +78,8 @@ class OwnerSettings:
         self._stamps: dict[str, object] = {}
         readers: dict[str, Callable[[], None]] = {
             CURRENT: self._read_mandate,
-            POLICY: self._read_policy,
             CLIENTS: self._read_clients,
+            POLICY: self._read_policy,
             FROZEN: self._read_frozen,
             FROZEN_CLIENTS: self._read_frozen_clients,
         }
@@ -57,6 +93,9 @@ class OwnerSettings:
 
     def refresh(self) -> None:
         changed = set()
+        if (catalog := self._find_catalog()) is not self._catalog:
+            self._catalog = catalog
+            self._stamps.pop(POLICY, None)
         for name, path, read in self._files:
             stamp = _stamp(path)
             if name in self._stamps and stamp == self._stamps[name]:
@@ -69,12 +108,27 @@ class OwnerSettings:
             except (MandateError, OSError) as error:
                 # Clients read this one, and are told neither paths nor contents.
                 self._problems[name] = f"{name} cannot be used ({getattr(error, 'code', 'io')})"
+                if isinstance(error, PolicyFault):
+                    self._problems[name] = f"{error.message}; the owner must {error.hint}"
                 if name == CLIENTS and not self._client_by_address:
                     self._problems[name] += ", so no caller is known, even for exits"
                 self._note(name, "unreadable", str(error))
-        if (POLICY in changed or CLIENTS in changed) and not self._problems:
-            for stray in self.policy.strays(self._client_by_address.values()):
-                log.warning("%s", stray)
+        if CURRENT in changed or POLICY in changed:
+            sections = (ACCOUNT, *self.policy.clients)
+            self._bounds = bounds_of({name: self.limits(name) for name in sections})
+            self._keep_widest(widest_of(self._widest, self._bounds))
+
+    def narrowed(self) -> Bounds:
+        """The limits on size that an opening which is still resting may never have been held to."""
+        return narrowed_since(self._widest, self._bounds)
+
+    def settle_narrowing(self) -> None:
+        """Call this once every resting opening is known to fit the limits in force."""
+        self._keep_widest(self._bounds)
+
+    def is_removed(self, client: str) -> bool:
+        is_listed = client == GUARDIAN or client in self._client_by_address.values()
+        return not is_listed and CLIENTS not in self._problems
 
     def client_with_address(self, address: str) -> str | None:
         self.refresh()
@@ -92,7 +146,15 @@ class OwnerSettings:
         each = [self.limits(name).each for name in ("", *self.policy.clients)]
         return any(limits["max_daily_loss_usd"] or limits["max_loss_usd"] for limits in each)
 
+    def shared_markets(self) -> Markets:
+        """Where the owner trades too. A damaged file shares nothing."""
+        with suppress(MandateError, OSError):
+            return shared_markets(self._home)
+        return Markets()
+
     def problem(self) -> str | None:
+        if self.is_stopping:
+            return STOPPING
         return next(iter(self._problems.values()), None)
 
     def limits(self, client: str) -> Layers:
@@ -152,12 +214,27 @@ class OwnerSettings:
             log.info("judging by mandate %d, agent %s", nonce, mandate.terms.agent)
 
     def _read_policy(self) -> None:
-        self.policy = read_policy(self._home)
+        if not self._home.has(POLICY_COPY):  # The ledger alone may know that there was a policy.
+            keep_policy_copy(self._home, self.policy)
+        found = read_policy(self._home)
+        if found.text is None and self.policy.text is not None:  # No copy could be written.
+            raise PolicyFault("has vanished", "restore it, or run `mandate policy clear`")
+        require_known_clients(self._home, found)
+        if self._catalog:
+            require_known_markets(found, self._catalog.dexes, self._catalog.by_name)
+        self.policy = found
+        keep_policy_copy(self._home, found)
         if self._ledger.fact("last_policy") != self.policy.text:
             self._ledger.set_fact("last_policy", self.policy.text)
         self._note(POLICY, "policy", self.policy.text)
 
+    def _keep_widest(self, bounds: Bounds) -> None:
+        if bounds != self._widest:
+            self._widest = bounds
+            self._ledger.set_fact(WIDEST, msgspec.json.encode(bounds, order="sorted"))
+
     def _read_clients(self) -> None:
+        self._stamps.pop(POLICY, None)  # Its sections must name these clients.
         try:
             clients = read_clients(self._home)
         except MandateError:

@@ -1,23 +1,29 @@
-"""Cancels the guardian's resting openings once openings are no longer allowed."""
+"""Cancels the guardian's resting openings once they are no longer allowed, and at a clean stop."""
 
 import asyncio
 import logging
-from itertools import islice
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import partial
 
 from agentkey.clients import GUARDIAN
-from guardian.account.counted_order import CountedOrder
-from guardian.account.state import Account
+from guardian.account.counted_order import ZERO, CountedOrder
+from guardian.account.state import Account, Kind
 from guardian.request import Submit, act
 from guardian.signing.situation import SituationBuilder
 from mandate.actions import MAX_BATCH, ByOid, Cancel
-from mandate.refusal import Rule
-from mandate.terms import DAY_MS, MINUTE_MS
+from mandate.errors import printable
+from mandate.permission import Holdings, Opening, Standing, to_cancel
+from mandate.situation import order_value
+from mandate.terms import DAY_MS, MINUTE_MS, plain
 from mandate.verification import term_warning
 
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.5
+STOP_SECONDS = 6  # An opening that left just before the stop has its answer within 5 s.
 _LONGEST_PAUSE_SECONDS = 30
 _READ_BACK_TICKS = 24
+_READING_SECONDS = 15  # After a narrowing, how long old readings get the benefit of the doubt.
 
 
 async def openings_left(account: Account, client: str) -> dict[str, int]:
@@ -37,13 +43,31 @@ class WindDown:
         self._settings, self._account = situations.settings, situations.account
         self._warned: tuple[int, int, bool] | None = None
         self._retries: dict[int, tuple[float, float]] = {}  # By oid: when next, and the pause.
+        self._trusted_at = self._account.clock.elapsed()
 
     async def run(self) -> None:
+        """Each order is cancelled again and again, until the venue shows that it has ended."""
         while True:
             self._settings.refresh()
             self._warn_daily()
-            await self._pull_openings()
+            await self._cancel(self._choose())
             await asyncio.sleep(TICK_SECONDS)
+
+    async def stop(self) -> list[str]:
+        """Refuses openings from now on and cancels ours. Returns a line for all that stays open."""
+        self._settings.is_stopping = True
+        self._retries.clear()
+        try:
+            async with asyncio.timeout(STOP_SECONDS):
+                while True:
+                    await self._cancel(dict.fromkeys(self._openings(), "guardian-stopping"))
+                    # After a lost ledger, only the venue's list shows which openings are ours.
+                    if not self._openings() and (self._is_read() or not self._losses.is_lost()):
+                        break
+                    await asyncio.sleep(TICK_SECONDS / 10)
+        except TimeoutError:
+            log.warning("the venue has not shown every opening ended")
+        return self._still_open()
 
     def _warn_daily(self) -> None:
         terms, now_ms = self._settings.mandate.terms, self._account.clock.now_ms()
@@ -53,44 +77,93 @@ class WindDown:
             if warning := term_warning(terms, now_ms):
                 log.warning("%s; run `mandate rotate`%s", warning, " or `mandate revoke`" * ended)
 
-    async def _pull_openings(self) -> None:
-        """Each order is cancelled again and again, until the venue shows that it has ended."""
+    def _openings(self) -> list[CountedOrder]:
+        """Ours, resting or in flight, oldest first."""
+        unended, reach = self._account.orders.unended(), self._settings.exit_markets
+        ours = (o for o in unended if o.client and not o.reduce_only and o.coin in reach)
+        return sorted(ours, key=lambda order: (order.since_ms, order.place or (0, 0)))
+
+    def _choose(self) -> dict[CountedOrder, str]:
+        narrowed, is_read = self._settings.narrowed(), self._is_read()
+        if is_read or not narrowed:
+            self._trusted_at = self._account.clock.elapsed()
+        stops = self._attached_stops()
+        orders = {self._as_value(order, stops): order for order in self._openings()}
+        standings = {client: self._standing(client) for client in {o.client for o in orders}}
+        going = to_cancel(list(orders), standings, narrowed, self._holdings())
+        if narrowed and not going and (is_read or not (orders or self._losses.is_lost())):
+            self._settings.settle_narrowing()
+        return {orders[opening]: reason for opening, reason in going.items()}
+
+    def _is_read(self) -> bool:
+        account, dexes = self._account, self._settings.mandate.terms.limits.markets.dexes()
+        listed = dexes.intersection(account.catalog.dexes) if account.catalog else dexes
+        return all(account.is_fresh(k, d) for d in listed for k in (Kind.POSITIONS, Kind.ORDERS))
+
+    def _standing(self, client: str) -> Standing:
+        settings, clock, losses = self._settings, self._account.clock, self._losses.to_act()
+        last_ms = settings.mandate.terms.expires_ms - MINUTE_MS
+        is_timed = clock.reported_ms is not None  # The local clock alone may be wrong.
+        return Standing(
+            limits=settings.limits(client),
+            is_removed=settings.is_removed(client),
+            is_frozen=settings.frozen or client in settings.frozen_clients,
+            term_has_ended=is_timed and clock.now_ms() >= last_ms,
+            loss_usd=losses.term_usd,
+            daily_loss_usd=losses.today_usd if is_timed else None,
+            count_is_lost=self._losses.is_lost(),
+        )
+
+    def _holdings(self) -> Holdings:
+        account, markets = self._account, self._settings.mandate.terms.limits.markets
+        held = {coin for positions in account.positions.values() for coin in positions}
+        coins = (c for c in held | {o.coin for o in account.orders.counted} if c in markets)
+        usd = {coin: account.likely_size(coin) * (account.last_mark(coin) or 0) for coin in coins}
+        is_trusted = account.clock.elapsed() - self._trusted_at < _READING_SECONDS
+        return Holdings(
+            positions_usd=usd if is_trusted else None,
+            filled_usd=account.orders.filled_usd.get(account.clock.now_ms() // DAY_MS, {}),
+        )
+
+    def _attached_stops(self) -> dict[tuple[int, int] | None, list[Decimal]]:
+        """The triggers of the stop-losses, by the place of the opening that they wait for."""
+        stops: dict[tuple[int, int] | None, list[Decimal]] = {}
+        for order in self._account.orders.unended():
+            if order.is_attached and order.place and order.tpsl == "sl" and order.trigger_price:
+                stops.setdefault((order.place[0], 0), []).append(order.trigger_price)
+        return stops
+
+    def _as_value(
+        self, order: CountedOrder, stops: Mapping[tuple[int, int] | None, list[Decimal]]
+    ) -> Opening:
+        mark = self._account.last_mark(order.coin) or order.price
+        leverage = self._account.leverages.get(order.coin)
+        away = partial(_percent_worse, order.trigger_price or order.price)
+        to_stops = (away(trigger, not order.is_buy) for trigger in stops.get(order.place, ()))
+        return Opening(
+            client=order.client or GUARDIAN,
+            market=order.coin,
+            is_buy=order.is_buy,
+            left_usd=order_value(order.is_buy, order.price, order.left, order.trigger_price, mark),
+            leverage=leverage.value if leverage else None,
+            through_percent=away(order.price, order.is_buy),
+            stop_percent=min(to_stops, default=None),
+        )
+
+    async def _cancel(self, reasons: Mapping[CountedOrder, str]) -> None:
+        """An order in flight waits for its oid, because a cloid may name another order too."""
         catalog, live = self._account.catalog, self._account.orders.live
         self._retries = {oid: retry for oid, retry in self._retries.items() if oid in live}
-        ours = {oid: order for oid, order in live.items() if self._is_our_opening(order)}
-        reasons = {c: self._reason_to_pull(c or "") for c in {o.client for o in ours.values()}}
-        due = (
-            (ByOid(catalog.by_name[order.coin].asset, oid), reason)
-            for oid, order in ours.items()
-            if catalog and (reason := reasons[order.client]) and self._is_due(oid)
-        )
-        if batch := list(islice(due, MAX_BATCH)):
-            cancels, why = tuple(cancel for cancel, _ in batch), batch[0][1]
-            log.info("cancelling %d resting openings: %s", len(cancels), why)
-            await act(self._submit, self._settings.mandate.terms, Cancel(cancels), why)
-
-    def _is_our_opening(self, order: CountedOrder) -> bool:
-        catalog = self._account.catalog
-        is_listed = catalog is not None and order.coin in catalog.by_name
-        is_ours = order.client is not None and order.coin in self._settings.exit_markets
-        return is_listed and is_ours and not order.reduce_only
-
-    def _reason_to_pull(self, client: str) -> Rule | None:
-        settings, clock = self._settings, self._account.clock
-        if settings.frozen or client in settings.frozen_clients:
-            return Rule.FROZEN
-        if clock.reported_ms is None:  # Never cancel on the local clock alone, which may be wrong.
-            return None
-        if clock.now_ms() >= settings.mandate.terms.expires_ms - MINUTE_MS:
-            return Rule.MANDATE_EXPIRED
-        limits = settings.limits(client).narrowest
-        (daily, _), (term, _) = limits["max_daily_loss_usd"], limits["max_loss_usd"]
-        if daily is None and term is None:
-            return None
-        losses = self._losses.to_act()
-        if term and ((losses.term_usd or 0) >= term or self._losses.is_lost()):
-            return Rule.LOSS_LIMIT_REACHED
-        return Rule.DAILY_LOSS_REACHED if daily and (losses.today_usd or 0) >= daily else None
+        due: dict[str, list[ByOid]] = {}
+        for order, reason in reasons.items():
+            perp = catalog.by_name.get(order.coin) if catalog else None
+            if perp and order.oid is not None and self._is_due(order.oid):
+                due.setdefault(reason, []).append(ByOid(perp.asset, order.oid))
+        for reason, cancels in due.items():
+            log.info("cancelling %d resting openings: %s", len(cancels), reason)
+            for start in range(0, len(cancels), MAX_BATCH):
+                batch = Cancel(tuple(cancels[start : start + MAX_BATCH]))
+                await act(self._submit, self._settings.mandate.terms, batch, reason)
 
     def _is_due(self, oid: int) -> bool:
         now, (due_at, pause) = self._account.clock.elapsed(), self._retries.get(oid, (0, 1))
@@ -98,3 +171,29 @@ class WindDown:
             return False
         self._retries[oid] = now + pause, min(pause * 2, _LONGEST_PAUSE_SECONDS)
         return True
+
+    def _still_open(self) -> list[str]:
+        account, markets, openings = self._account, self._losses.markets, self._openings()
+        lines = [f"an opening that was NOT cancelled, and can fill: {_show(o)}" for o in openings]
+        for coin in account.coins_held(markets):
+            if size := account.likely_size(coin):
+                lines.append(f"a {'long' if size > 0 else 'short'} of {plain(abs(size))} {coin}")
+        for order in account.orders.unended():
+            if order.coin in markets and order not in openings:
+                kind = "an exit" if order.reduce_only else "an opening that was not sent from here"
+                lines.append(f"{kind}: {_show(order)}")
+        if not self._is_read():
+            lines.append("perhaps more, since there is no fresh reading of the account")
+        return [printable(line, 200) for line in lines]
+
+
+def _percent_worse(reference: Decimal, price: Decimal, is_buy: bool) -> Decimal:
+    return (price / reference - 1) * (100 if is_buy else -100) if reference else ZERO
+
+
+def _show(order: CountedOrder) -> str:
+    size = plain(order.left) if order.size else "the position in"
+    what = f"{'buy' if order.is_buy else 'sell'} {size} {order.coin}"
+    if order.trigger_price is None:
+        return f"{what} at {plain(order.price)}"
+    return f"{what} if the mark reaches {plain(order.trigger_price)}"

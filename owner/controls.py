@@ -6,10 +6,10 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from agentkey.clients import read_clients, read_copy, require_client
+from agentkey.clients import read_copy, remove_client, require_client
 from agentkey.frozen_clients import BY_OWNER, freeze_client, read_frozen_clients, unfreeze_client
 from agentkey.home import FROZEN, IDENTITY, Home
-from agentkey.policy import POLICY, Policy, read_policy
+from agentkey.policy import Policy, read_policy, require_known_clients, require_known_markets
 from guardian.control import ask_guardian
 from mandate import loose
 from mandate.errors import MandateError, printable
@@ -65,11 +65,36 @@ def _checked_markets(text: str, url: str) -> Markets:
     return markets
 
 
+def read_narrowing(home: Home, flags: Mapping[str, Any], url: str) -> dict[str, Any]:
+    """The limits that were given for the policy. One that the mandate would override is refused."""
+    signed, given = home.require_current().mandate.terms.limits, read_limits(flags)
+    if markets := given.get("markets"):
+        spelled = {name.lower(): name for name in signed.markets.names}  # So kpepe finds kPEPE.
+        given["markets"] = markets = Markets.of(spelled.get(m.lower(), m) for m in markets.items())
+        if markets <= signed.markets and not markets.names <= signed.markets.names:
+            given["markets"] = read_limit("markets", flags["markets"], url)  # Under `all perps`.
+    for fault in _beyond(signed, Narrowing(**given)):
+        hint = "the policy can only narrow; sign a wider mandate with `mandate amend`"
+        raise MandateError("bad-limit", fault, hint)
+    return given
+
+
+def require_sound_policy(home: Home, policy: Policy, url: str | None) -> None:
+    """Raises for damage that only the clients, or the venue at `url`, reveal."""
+    from venue.catalog import read_catalog  # Slow to import, and `freeze` must be quick.
+
+    require_known_clients(home, policy)
+    names, catalog = policy.market_names(), None
+    if url and not names <= set(home.require_current().mandate.terms.limits.markets.items()):
+        with suppress(MandateError):  # A guardian checks them by its own list.
+            catalog = at_venue(url, read_catalog, Markets.of(names).dexes())
+    if catalog:
+        require_known_markets(policy, catalog.dexes, catalog.by_name)
+
+
 def policy_notes(home: Home, limits: Limits, found: Policy) -> list[str]:
     sections = (found.account, *found.clients.values())
-    notes = [note for section in sections for note in _beyond(limits, section)]
-    strays = found.strays(known.name for known in read_clients(home))
-    notes += (f"{home.path / POLICY}: {stray}." for stray in strays)
+    notes = [f"{fault}, which still holds." for each in sections for fault in _beyond(limits, each)]
     if home.is_frozen():
         notes.append("The home is frozen: nothing opens.")
     notes += (f"Client {name} is frozen: it opens nothing." for name in read_frozen_clients(home))
@@ -77,12 +102,12 @@ def policy_notes(home: Home, limits: Limits, found: Policy) -> list[str]:
 
 
 def _beyond(limits: Limits, section: Narrowing) -> Iterator[str]:
-    """A note for each local limit that is wider than the signed one, such as a misspelt market."""
+    """Describes each local limit that is wider than the signed one."""
     for name, limit in LIMITS.items():
         value, signed = getattr(section, name), getattr(limits, name)
         if value is not None and limit.is_wider(value, signed):
             wanted, holds = f"{limit.flag} of {limit.show(value)}", limit.show(signed)
-            yield f"{wanted} goes beyond the mandate's {holds}, which still holds."
+            yield f"{wanted} goes beyond the mandate's {holds}"
 
 
 def held_by_policy(home: Home, limits: Limits) -> list[str]:
@@ -114,13 +139,13 @@ def close_out_warning(home: Home, max_loss_usd: Decimal) -> str | None:
     with suppress(MandateError):
         ask_guardian(home, {"command": "status"})  # It saves its count before it answers.
     profit = read_profit(home)
-    if not (terms.limits.closes_at_max_loss and profit and profit.agent == terms.agent):
+    if not (terms.limits.closes_at_max_loss and profit):
         return None
     if profit.close_out or profit.worst_loss_usd < max_loss_usd:
         return None
     return (
-        f"This key's loss has already reached {profit.worst_loss_usd:,.2f} USD. Under this limit"
-        f" a running guardian closes every position in {profit.markets} at once, yours too."
+        f"The loss has already reached {profit.worst_loss_usd:,.2f} USD. Under this limit"
+        f" a running guardian closes every position in {profit.markets} at once."
     )
 
 
@@ -129,7 +154,7 @@ def unfreeze_home(home: Home) -> dict[str, str] | None:
     home.remove(FROZEN)
     with suppress(MandateError, OSError):
         if running := ask_guardian(home, {"command": "status"}):
-            return dict(running.get("stoppages", {}))
+            return dict(running["stoppages"])
     return None
 
 
@@ -145,7 +170,8 @@ def freeze_home(home: Home) -> bool:
         message = "this home is frozen, but its key is handed over and that guardian is not"
         raise MandateError("handed-over", message, "run `mandate freeze` on the other machine")
     with suppress(MandateError, OSError):
-        return Rule.FROZEN in (ask_guardian(home, {"command": "status"}) or {}).get("stoppages", ())
+        if running := ask_guardian(home, {"command": "status"}):
+            return Rule.FROZEN in running["stoppages"]
     return False
 
 
@@ -164,12 +190,19 @@ def freeze_one(home: Home, name: str) -> dict[str, Any] | None:
     return reply if reply and "resting" in reply else None
 
 
+def shut_out(home: Home, name: str) -> int | None:
+    """Removes a client. Returns how many of its openings still rest, or None with no guardian."""
+    remove_client(home, name)
+    return (_ask_about(home, name) or {}).get("resting")
+
+
 def unfreeze_one(home: Home, name: str) -> dict[str, str] | None:
     """What still stops the client's openings, by its code, or None if no guardian answered."""
     if name not in read_frozen_clients(home):  # A removed client may still be frozen.
         require_client(home, name)
     unfreeze_client(home, name)
-    return (_ask_about(home, name) or {}).get("clientStoppages")
+    reply = _ask_about(home, name)
+    return reply["clientStoppages"] if reply else None
 
 
 def _ask_about(home: Home, name: str) -> dict[str, Any] | None:

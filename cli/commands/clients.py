@@ -9,12 +9,12 @@ from agentkey.clients import (
     add_client,
     parse_client_name,
     read_clients,
-    remove_client,
 )
 from cli.context import FILE, FOLDER, Context, password_option, with_context
 from guardian.control import ask_guardian
 from mandate.errors import printable
 from mcp_server.settings import DEFAULT_URL
+from owner.controls import shut_out
 from owner.setup.bots import BOTS, DEFAULT_BOTS, PLACEHOLDER, bot_lines
 from owner.setup.hosts import HOSTS, SHELL_WARNING, host_lines
 from owner.setup.secret_file import add_client_with_file, default_secret_file
@@ -124,10 +124,20 @@ def list_(context: Context) -> None:
 @client.command()
 @click.argument("name")
 @with_context
-def remove(context: Context, name: str) -> None:
-    """Shut a client out at once. Its resting orders stay."""
-    remove_client(context.home, name := parse_client_name(name))
-    context.done({"removed": name}, f"Removed '{name}'. Its resting orders stay.")
+def remove(context: Context, name: str) -> int:
+    """Shut a client out at once, and cancel its resting openings. Its exits stay.
+
+    Its section of the policy stays too, and applies if a client of that name is added again.
+    """
+    resting = shut_out(context.home, name := parse_client_name(name))
+    openings = "None of its openings rests at the venue."
+    if resting is None:
+        openings = "No guardian answered. The next one cancels any openings that it has left."
+    elif resting:
+        openings = f"{resting} of its openings have not ended yet. The guardian keeps trying."
+    text = f"Removed '{name}'. {openings} Its positions and exits stay."
+    context.done({"removed": name}, text)
+    return int(bool(resting))
 
 
 @click.command()

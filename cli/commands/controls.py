@@ -9,7 +9,7 @@ from agentkey.clients import (
     require_client,
 )
 from agentkey.frozen_clients import read_frozen_clients
-from agentkey.policy import edit_policy, read_policy
+from agentkey.policy import clear_policy, edit_policy, read_policy
 from cli.context import Context, limit_options, password_option, with_context
 from mandate.errors import MandateError, printable
 from mandate.limits import NAME_OF_FLAG
@@ -20,11 +20,13 @@ from owner.controls import (
     freeze_home,
     freeze_one,
     policy_notes,
-    read_limits,
+    read_narrowing,
     read_walls,
+    require_sound_policy,
     unfreeze_home,
     unfreeze_one,
 )
+from venue.choice import url_to_look_at
 
 _STOPS_GO_WITH_OPENINGS = (
     "A cancelled opening takes its attached stops with it, even if it has filled in part."
@@ -52,7 +54,8 @@ def show(context: Context, client: str | None) -> None:
 @click.option(
     "--exits",
     metavar="own|any",
-    help="With own, the client cancels only its own orders and closes only in its own markets.",
+    help="With own, the default, the client cancels only its own orders and closes only where it"
+    " could open. With any, it can cancel or close anything, also what is yours.",
 )
 @click.option(
     "--stop-within", metavar="PERCENT", help="Each opening of the client needs a stop this near."
@@ -65,10 +68,14 @@ def show(context: Context, client: str | None) -> None:
 )
 @with_context
 def set_(context: Context, client: str | None, unset: tuple[str, ...], **flags: Any) -> None:
-    """Narrow limits for the account, or for one client."""
+    """Narrow limits for the account, or for one client.
+
+    The guardian cancels each resting opening that the new limits do not allow.
+    """
     context.home.require_current()
     client = _known_client(context, client)
-    changes = {NAME_OF_FLAG.get(flag, flag): None for flag in unset} | read_limits(flags)
+    changes = {NAME_OF_FLAG.get(flag, flag): None for flag in unset}
+    changes |= read_narrowing(context.home, flags, _venue_url(context))
     changes |= read_walls({EXITS: flags["exits"], STOP_WITHIN: flags["stop_within"]})
     if client is None and (walls := [key for key in WALL_KEYS if key in changes]):
         raise click.UsageError(f"{walls[0]} is set for one client, so give --client NAME")
@@ -80,7 +87,30 @@ def set_(context: Context, client: str | None, unset: tuple[str, ...], **flags: 
         if context.interactive and not context.confirm("Set it all the same?", default=False):
             raise MandateError("declined", "the policy was not changed", "choose a higher limit")
     edit_policy(context.home, client, changes)
-    _show(context, client)
+    _show_changed(context, client)
+
+
+@policy.command()
+@click.option("--client", metavar="NAME", help="Only this section, even if it names no client.")
+@with_context
+def clear(context: Context, client: str | None) -> None:
+    """Remove every local limit, so that only the mandate applies."""
+    context.home.require_current()
+    clear_policy(context.home, client and client.strip().lower())
+    _show_changed(context, None)
+
+
+def _venue_url(context: Context) -> str:
+    identity = context.home.identity()
+    return url_to_look_at(context.named_url, identity, identity.network)
+
+
+def _show_changed(context: Context, client: str | None) -> None:
+    try:
+        _show(context, client)
+    except MandateError as error:
+        message = f"the change is saved, but it is not in force and nothing opens: {error.message}"
+        raise MandateError(error.code, message, error.hint) from None
 
 
 def _known_client(context: Context, client: str | None) -> str | None:
@@ -91,7 +121,7 @@ def _known_client(context: Context, client: str | None) -> str | None:
 
 def _show(context: Context, client: str | None) -> None:
     home, terms = context.home, context.home.require_current().mandate.terms
-    found = read_policy(home)
+    require_sound_policy(home, found := read_policy(home), _venue_url(context))
 
     def describe(name: str | None) -> dict[str, dict[str, str]]:
         return describe_limits(
@@ -122,7 +152,7 @@ def freeze(context: Context, client: str | None) -> int:
         "Frozen: nothing opens, and exits pass. The key still works; `mandate revoke` ends it.",
         "The guardian is cancelling its resting openings."
         if is_guarded
-        else "No guardian answered, so any openings still rest at the venue, and can fill.",
+        else "No guardian answered. After a crash, openings still rest at the venue and can fill.",
         _STOPS_GO_WITH_OPENINGS,
         "Positions stay open. `mandate flatten` cancels the orders and closes the positions.",
     ]
