@@ -15,7 +15,9 @@ from mandate import loose
 from mandate.errors import MandateError, printable
 from mandate.markets import Markets
 from mandate.terms import plain
+from owner.ceremony.checks import local_ms
 from owner.context import Context, at_venue
+from owner.status.counts import read_carried
 from venue.account import read_state
 from venue.catalog import read_catalog, read_dexes
 from venue.choice import settle_url
@@ -25,6 +27,7 @@ from venue.urls import is_loopback
 from venue.weights import WEIGHT_PER_MINUTE
 
 _LAST_ROUND_SECONDS = 45  # How long after its deadline the guardian may still be working.
+_PREVIEW_SECONDS = 2  # The longest that showing what is open may delay the close.
 _READ_BACK_PAUSES = (0, 1, 2, 4)  # Our own read may lag behind the guardian's.
 _ORDERS_LAG = "Its list of orders can lag by up to a minute, so run this again then to be sure."
 
@@ -32,7 +35,7 @@ _ORDERS_LAG = "Its list of orders can lag by up to a minute, so run this again t
 @dataclass(frozen=True, slots=True)
 class _Reach:
     account: str
-    markets: Markets  # Those that this key's mandates have listed.
+    markets: Markets  # The counted markets.
     exit_markets: Markets  # Those in which it may exit, which includes earlier keys' markets.
 
 
@@ -88,14 +91,18 @@ def flatten(context: Context, markets: str | None = None, yes: bool = False) -> 
     except MandateError:
         running, is_silent = None, True
     reach, url = _reach(home, running), _venue_url(context, running)
-    chosen = reach.markets if markets is None else _choose(markets, reach.exit_markets, url)
+    chosen = reach.markets if markets is None else _choose(markets, reach.exit_markets)
+    needs_password = not (running or is_silent)
+    if yes:  # Bots could go on opening for as long as a read of the venue takes.
+        _freeze(context, needs_password=needs_password)
+    if markets is not None and not chosen.names <= reach.exit_markets.names:
+        chosen = _as_listed(context, markets, chosen, url)
     if not reach.markets <= chosen:
         context.say("The freeze stops every market, and cancels the guardian's openings in all.")
-    _show_and_ask(context, url, reach.account, chosen, yes=yes)
-    if not (running or is_silent):  # A mistyped password should not leave the home frozen.
-        home.require_current().check_password(context.password.existing())
-    with suppress(MandateError, OSError):  # A full disk must not keep the positions open.
-        home.freeze()
+    _show(context, url, reach.account, chosen, _PREVIEW_SECONDS if yes else None)
+    if not yes:
+        _confirm(context)
+        _freeze(context, needs_password=needs_password)
     if is_silent:
         raise _unanswered(home)
     context.say("Freezing, cancelling the openings and closing the positions.")
@@ -107,6 +114,13 @@ def flatten(context: Context, markets: str | None = None, yes: bool = False) -> 
     reply = reply or _without_guardian(context, url, request)
     found = _read_back(url, reach.account, chosen, reply["remains"])
     return _report(context, found, chosen, reply)
+
+
+def _freeze(context: Context, *, needs_password: bool) -> None:
+    if needs_password:  # No guardian runs, and a mistyped password should not leave it frozen.
+        context.home.require_current().check_password(context.password.existing())
+    with suppress(MandateError, OSError):  # A full disk must not keep the positions open.
+        context.home.freeze()
 
 
 def _unanswered(home: Home) -> MandateError:
@@ -121,8 +135,8 @@ def _venue_url(context: Context, running: dict[str, Any] | None) -> str:
     try:
         return settle_url(context.named_url, context.home)
     except MandateError:
-        if running and (url := running.get("venueUrl")) and context.named_url in (None, url):
-            return str(url)
+        if running and context.named_url in (None, running["venueUrl"]):
+            return str(running["venueUrl"])
         raise
 
 
@@ -130,9 +144,6 @@ def _reach(home: Home, running: dict[str, Any] | None) -> _Reach:
     """A running guardian remembers its mandates, even if their files are damaged by now."""
     if running is None:
         return _reach_on_file(home)
-    if "markets" not in running:
-        message = "the running guardian is of an earlier version, which cannot flatten"
-        raise MandateError("guardian-running", message, "stop it, and run this again")
     markets, exit_markets = Markets.of(running["markets"]), Markets.of(running["exitMarkets"])
     return _Reach(running["account"], markets, exit_markets)
 
@@ -144,34 +155,48 @@ def _reach_on_file(home: Home) -> _Reach:
     except MandateError as error:
         hint = f"nothing was closed, so use Hyperliquid's app if it is urgent; {error.hint}"
         raise MandateError(error.code, error.message, hint) from None
-    this_keys = reachable = terms.limits.markets
+    carried = read_carried(home, local_ms())
+    counted = reachable = terms.limits.markets | (carried.markets if carried else Markets())
     for old in (mandate.terms for mandate in home.readable_archive()):
         reachable |= old.limits.markets
-        this_keys |= old.limits.markets if old.agent == terms.agent else Markets()
-    return _Reach(terms.account, this_keys, reachable)
+        if carried is None and old.agent == terms.agent:  # No ledger says that these are flat.
+            counted |= old.limits.markets
+    return _Reach(terms.account, counted, reachable)
 
 
-def _choose(typed: str, reachable: Markets, url: str) -> Markets:
+def _choose(typed: str, reachable: Markets) -> Markets:
     spelled = {name.lower(): name for name in reachable.names}  # So that kpepe finds kPEPE.
     chosen = Markets.of(spelled.get(item.lower(), item) for item in loose.markets(typed).items())
     if not chosen <= reachable:
         message = f"the key reaches only {reachable}, and --markets names {printable(str(chosen))}"
         raise MandateError("market-not-allowed", message, "close other markets with your wallet")
-    if chosen.names <= reachable.names:
-        return chosen
-    # `all perps` covers any name, and a misspelt market would always be found flat.
-    return loose.markets(typed, at_venue(url, read_catalog, chosen.dexes()).by_name)
+    return chosen
 
 
-def _show_and_ask(context: Context, url: str, account: str, markets: Markets, *, yes: bool) -> None:
+def _as_listed(context: Context, typed: str, chosen: Markets, url: str) -> Markets:
+    """`all perps` covers any name, and a misspelt market would always be found flat."""
     try:
-        found = at_venue(url, read_holdings, account, markets).lines()
+        return loose.markets(typed, at_venue(url, read_catalog, chosen.dexes()).by_name)
+    except MandateError as error:
+        frozen = ", and the home is frozen" if context.home.is_frozen() else ""
+        message = f"{error.message}; nothing was closed{frozen}"
+        raise MandateError(error.code, message, error.hint) from None
+
+
+def _show(context: Context, url: str, account: str, markets: Markets, seconds: int | None) -> None:
+    async def read(venue: Venue) -> Holdings:
+        async with asyncio.timeout(seconds):
+            return await read_holdings(venue, account, markets)
+
+    try:
+        found = at_venue(url, read).lines()
         text = f"This freezes the home and ends all of this in {markets}, whoever made it:"
         context.say("\n  ".join([text, *found]) if found else f"Nothing is open in {markets} now.")
-    except MandateError as error:  # A running guardian may still know enough to close.
-        context.say(f"Cannot show what is open in {markets}: {error.message}.")
-    if yes:
-        return
+    except (MandateError, TimeoutError) as error:  # A running guardian may know enough to close.
+        context.say(f"Cannot show what is open in {markets}: {str(error) or 'the venue is slow'}.")
+
+
+def _confirm(context: Context) -> None:
     if not context.interactive:
         raise MandateError("usage", "there is no terminal to confirm on", "give --yes")
     if not context.confirm("Freeze, and close everything in these markets?", default=False):
