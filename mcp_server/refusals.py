@@ -7,8 +7,7 @@ from mcp_server.api import Refusal
 _IN_TOOL_WORDS = {
     ", with a new Idempotency-Key": "",
     "/openapi.json lists every field": "correct that, and call the tool again",
-    # A market's name such as ".." leads to no route, and an older guardian lacks some routes.
-    "see /manual": "check any name against get_state; if it is right, the guardian is too old",
+    "see /manual": "check any name against get_state",  # One such as ".." leads to no route.
     "/v1/state": "get_state",
     "read the state again": "call get_state",
     "read the state": "call get_state",
