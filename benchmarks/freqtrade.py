@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager
 from agentkey.clients import add_client
 from benchmarks.goals import Goal
 from benchmarks.orders import scratch
-from tests.guardian.http.v1.test_freqtrade import STRATEGY
+from tests.bots.rig import LOSS_LIMIT
+from tests.bots.test_freqtrade import STRATEGY
 from tests.support.guardians import guardian_process
 from tests.support.outside import PROJECT
 from tests.support.owner import Owner
@@ -56,8 +57,8 @@ def _start(stack, *, has_guardian, has_bot):
     venue.control(realPace=True, balances={owner.address: "10000"})
     url, secret = venue.url, "0x" + owner.secret.hex()
     if has_guardian:
-        home = owner.make_home(folder / "home", venue.url)
-        secret, flags = add_client(home, "bot"), ("--set-leverage", "--budget", WEIGHT_PER_MINUTE)
+        home = owner.make_home(folder / "home", venue.url, **LOSS_LIMIT)
+        secret, flags = add_client(home, "bot"), ("--budget", WEIGHT_PER_MINUTE)
         url = enter(guardian_process(home, *flags, stderr=subprocess.DEVNULL)).url
     if has_bot:
         enter(_freqtrade(folder, url, owner.address, secret))

@@ -24,7 +24,7 @@ def scratch():
 
 
 def guard(home):
-    return guardian_process(home, "--set-leverage", "--rate-limit", "0", stderr=subprocess.DEVNULL)
+    return guardian_process(home, "--rate-limit", "0", stderr=subprocess.DEVNULL)
 
 
 def fsync_seconds(folder):

@@ -15,7 +15,6 @@ services:
     <<: *ours
     command:
       - guard
-      - --set-leverage
       - --listen=0.0.0.0
       - --allow-host=guardian
       - --password-file=/run/secrets/password

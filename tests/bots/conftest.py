@@ -1,5 +1,6 @@
 import pytest
 
+from tests.bots.rig import LOSS_LIMIT
 from tests.support.owner import Owner
 from tests.support.trading import Trading
 
@@ -11,6 +12,7 @@ def trading(request, venue, tmp_path):
     if getattr(request, "param", None) == "sub-account":
         account = Owner().address
         venue.control(subAccounts={account: owner.address})
-    trading = Trading(venue, tmp_path, owner, account=account).start(weight_per_minute=1200)
+    trading = Trading(venue, tmp_path, owner, account=account, **LOSS_LIMIT)
+    trading.start(weight_per_minute=1200)
     yield trading
     trading.stop()

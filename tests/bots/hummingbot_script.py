@@ -1,5 +1,6 @@
 """A Hummingbot script. Each event that it waits for starts the next step."""
 
+import asyncio
 import json
 from decimal import Decimal
 
@@ -32,6 +33,10 @@ class Steps(StrategyV2Base):
         yield "MarketOrderFailureEvent"
         self.buy(VENUE, PAIR, Decimal("0.0005"), OrderType.MARKET)
         yield "OrderFilledEvent"
+        self.buy(VENUE, PAIR, Decimal("0.0005"), OrderType.LIMIT, Decimal(97000))
+        yield "BuyOrderCreatedEvent"
+        self.cancelling = asyncio.ensure_future(self.connectors[VENUE].cancel_all(10))
+        yield "OrderCancelledEvent"
         self.sell(
             VENUE, PAIR, Decimal("0.0005"), OrderType.MARKET, position_action=PositionAction.CLOSE
         )

@@ -29,6 +29,10 @@ class Steps(nt.Strategy):
         yield "OrderRejected"
         self.submit_order(make.market(BTC, BUY, size("0.00050")))
         yield "OrderFilled"
+        self.submit_order(make.limit(BTC, BUY, size("0.00050"), price("97000.0")))
+        yield "OrderAccepted"
+        self.cancel_all_orders(BTC)
+        yield "OrderCanceled"
         self.submit_order(make.market(BTC, SELL, size("0.00050"), reduce_only=True))
         yield "OrderFilled"
         self.shutdown_system()

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from owner.setup.bots import bot_lines
 from tests.support.outside import absent, program
+from tests.support.trading import eventually, oid_of, place, signed, stop
 
 HERE = Path(__file__).parent
+LOSS_LIMIT = {"format": 2, "max_loss_usd": "60", "closes_at_max_loss": True}
 
 
 def installed(*commands):
@@ -76,6 +78,27 @@ def reports(output):
 
 def fills(trading):
     return [(fill["dir"], fill["sz"]) for fill in reversed(trading.at_venue("userFills"))]
+
+
+def owners_stop(trading):
+    """The oid of a stop-loss in BTC that the owner places without the guardian."""
+    account, action = trading.terms.account, place(stop("60000", "57000", "0.0005"))
+    vault = None if account == trading.owner.address else account.lower()
+    body = signed(trading.owner.secret, action, trading.now_ms(), vault)
+    return oid_of(trading.venue.post("/exchange", body))
+
+
+def endings(trading):
+    """What became of each order, oldest first."""
+    oids = sorted(trading.placed())
+    return [trading.at_venue("orderStatus", oid=oid)["order"]["status"] for oid in oids]
+
+
+def assert_not_frozen(trading):
+    """Also after a restart, which reads again all that the account has done."""
+    trading.start()
+    eventually(lambda: trading.home.is_frozen() or trading.api("/v1/state")["can_trade"])
+    assert not trading.home.is_frozen()
 
 
 def prices_placed(trading):

@@ -109,12 +109,13 @@ def test_the_secret_passes_hummingbots_check_only_as_a_vaults(connect, changes, 
 @pytest.mark.parametrize("trading", ["own", "sub-account"], indirect=True)
 def test_hummingbot_places_cancels_is_refused_and_sees_its_fills(connect, trading, venue, root):
     venue.control(dexes=11)  # As on Mainnet. It reads each of them several times as it starts.
+    rig.owners_stop(trading)
     (hbot, environment), log = connect(), root / "log"
     start = [*hbot, "start", "steps.yml", "--foreground"]
     with log.open("w") as file:
         bot = subprocess.Popen(start, cwd=root, env=environment, stdout=file, stderr=file)
     try:
-        eventually(lambda: len(rig.reports(log.read_text())) == 5 or bot.poll() is not None, 90)
+        eventually(lambda: len(rig.reports(log.read_text())) == 7 or bot.poll() is not None, 90)
     finally:
         bot.kill()
         bot.wait()
@@ -126,10 +127,13 @@ def test_hummingbot_places_cancels_is_refused_and_sees_its_fills(connect, tradin
         "OrderCancelledEvent",
         "MarketOrderFailureEvent",
         "OrderFilledEvent",
+        "BuyOrderCreatedEvent",
+        "OrderCancelledEvent",
         "OrderFilledEvent",
     ]
     assert "order-too-large: " in heard[2][1]
-    assert len(trading.placed()) == 3
+    # The owner's stop outlived the cancel-all. The venue ended it when the position closed.
+    assert rig.endings(trading) == ["reduceOnlyCanceled", *["canceled", "filled"] * 2]
     assert rig.fills(trading) == [("Open Long", "0.0005"), ("Close Long", "0.0005")]
     assert trading.at_venue("activeAssetData", coin="BTC")["leverage"]["value"] == 2
     for unwanted in (
@@ -139,6 +143,7 @@ def test_hummingbot_places_cancels_is_refused_and_sees_its_fills(connect, tradin
         trading.secret.removeprefix("0x"),
     ):
         assert unwanted not in output
+    rig.assert_not_frozen(trading)
 
 
 @pytest.fixture

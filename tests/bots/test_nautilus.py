@@ -16,6 +16,7 @@ def test_nautilus_places_modifies_cancels_is_rejected_and_sees_its_fills(
     trading, network, tmp_path
 ):
     python = rig.python_with(["nautilus_trader==1.231.0"])
+    rig.owners_stop(trading)
     lines = rig.printed("nautilus", trading).replace("TESTNET", network)
     (tmp_path / "printed.py").write_text(lines)
     output = rig.run([python, rig.HERE / "nautilus_bot.py"], rig.environment(PYTHONPATH=tmp_path))
@@ -28,13 +29,17 @@ def test_nautilus_places_modifies_cancels_is_rejected_and_sees_its_fills(
         "OrderCanceled",
         "OrderRejected",
         "OrderFilled",
+        "OrderAccepted",
+        "OrderCanceled",
         "OrderFilled",
     ]
     assert "order-too-large: the order is worth 196 USD" in output  # The modify.
     assert "order-too-large: the order is worth 198 USD" in dict(heard)["OrderRejected"]
-    assert rig.prices_placed(trading)[:2] == ["99000.0", "98000.0"]
-    assert len(trading.placed()) == 4
+    assert rig.prices_placed(trading)[1:3] == ["99000.0", "98000.0"]
+    # The owner's stop outlived the cancel-all. The venue ended it when the position closed.
+    assert rig.endings(trading) == ["reduceOnlyCanceled", "canceled", *["canceled", "filled"] * 2]
     assert rig.fills(trading) == [("Open Long", "0.0005"), ("Close Long", "0.0005")]
     assert trading.at_venue() == []
     asked = b"".join(bytes(entry.request) for entry in trading.entries(RequestEntry))
     assert (b'"builder"' in asked) == (network == "MAINNET")
+    rig.assert_not_frozen(trading)
