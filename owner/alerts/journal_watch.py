@@ -14,6 +14,7 @@ from guardian.journal.entries import (
     RequestEntry,
     UnjudgedEntry,
 )
+from guardian.outside.record import KNOWN_EVENT, TRADE_EVENT
 from mandate.actions import orders_of
 from mandate.errors import MandateError
 from mandate.refusal import Rule
@@ -64,9 +65,22 @@ def event_alert(event: str, detail: str | None) -> Alert:
     return Alert(level, event, title, f"{title}: {detail}" if detail else f"{title}.", command)
 
 
+def _freeze_for(trade: str) -> Alert:
+    text = (
+        f"Nothing opens, because the guardian did not send {trade}. If that was you or the venue,"
+        " unfreeze, and add --share-markets to go on trading there yourself. If not, the key may"
+        " be stolen."
+    )
+    command = "mandate unfreeze, or mandate revoke if it was not you"
+    return Alert("urgent", "frozen", "An outside trade has frozen trading", text, command)
+
+
 def _about_event(entry: EventEntry, now_ms: int) -> Alert:
+    return _dated(event_alert(entry.event, entry.detail), entry, now_ms)
+
+
+def _dated(alert: Alert, entry: EventEntry, now_ms: int) -> Alert:
     """An event from a time with no alerts process must not read as news."""
-    alert = event_alert(entry.event, entry.detail)
     if now_ms - entry.at_ms < MINUTE_MS:
         return alert
     return replace(alert, text=f"This happened earlier, at {iso_time(entry.at_ms)}. {alert.text}")
@@ -78,6 +92,7 @@ class JournalWatch:
         self._settings = SettingsWatch(home)
         self._exits: OrderedDict[int, RequestEntry] = OrderedDict()  # Those not answered yet.
         self._failed_exits: dict[str, tuple[int, Alert]] = {}  # By market, with the time.
+        self._outside_trade: str | None = None  # The newest that the owner does not know of.
         self.began_ms = 0
         self.is_readable, self.replaces_a_lost_one = True, False
 
@@ -115,6 +130,7 @@ class JournalWatch:
         while page := journal.after(seq, _PAGE):
             for seq, entry in page:
                 self._sent.take(beginning.ledger_id, seq, entry)
+                self._sent.outside.take(entry)
                 if seq > state.journal_seq:
                     state.journal_seq = seq
                     self._take(seq, entry, now_ms)
@@ -126,6 +142,12 @@ class JournalWatch:
                 alert = self._settings.change(is_mandate=isinstance(entry, MandateEntry))
                 if is_change:
                     self._outbox.tell(alert)
+            case EventEntry(event=event) if event == TRADE_EVENT:
+                self._outside_trade = entry.detail
+            case EventEntry(event="frozen") if self._outside_trade:
+                self._outbox.tell(_dated(_freeze_for(self._outside_trade), entry, now_ms))
+            case EventEntry(event=event) if event == KNOWN_EVENT:
+                self._outside_trade = None
             case EventEntry(event=event) if event in LOSS_RULES:
                 key = f"{event} {entry.at_ms // DAY_MS}"
                 self._outbox.tell_once(key, _about_event(entry, now_ms))

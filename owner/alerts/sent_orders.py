@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from guardian.journal.entries import AnswerEntry, Entry, RequestEntry
+from guardian.outside.record import KnownOrders
 from mandate.actions import Order, orders_of
 from owner.audit.placed import Placed
 from venue.shapes import is_error, itemise
@@ -36,6 +37,7 @@ class SentOrders:
         self._requests: OrderedDict[tuple[str, int], list[_Sent]] = OrderedDict()
         self._by_cloid: dict[str | None, list[_Sent]] = {}
         self._oids: OrderedDict[int, None] = OrderedDict()
+        self.outside = KnownOrders()
 
     def take(self, ledger_id: str, seq: int, entry: Entry) -> None:
         """Taking an entry twice is harmless."""
@@ -59,7 +61,7 @@ class SentOrders:
 
         Cloids are public, so a thief can copy one. An order that was sent explains only one oid.
         """
-        if placed.oid in self._oids:
+        if placed.oid in self._oids or placed.oid in self.outside.oids:
             return True
         for sent in self._by_cloid.get(placed.cloid, ()):
             if sent.oid is None and sent.could_be(placed, is_brief=is_brief):

@@ -31,7 +31,8 @@ def check_limits(
     spent: set[tuple[str, int, Rule]] = set()  # A day's total is reported once.
     first_ms = min(period.since_ms, *mandates.by_nonce)
     for placed in orders:
-        if placed.seen_ms < first_ms or not _opens(placed):
+        is_owners = placed.is_known and placed.entry is None
+        if placed.seen_ms < first_ms or is_owners or not _opens(placed):
             continue
         day, usage = _day(placed), NO_USAGE
         if day is not None:

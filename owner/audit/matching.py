@@ -3,7 +3,7 @@
 The venue's history is bounded, so it is kept in memory. The journal is read one entry at a time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from guardian.journal.entries import RequestEntry
@@ -16,13 +16,22 @@ from venue.shapes import is_error
 
 
 class Matching:
-    def __init__(self, histories: dict[str, History], period: Period, report: Report) -> None:
+    def __init__(
+        self,
+        histories: dict[str, History],
+        period: Period,
+        report: Report,
+        known: Collection[int] = (),
+    ) -> None:
+        """`known` are the oids of the outside orders that the owner knows of."""
         self._histories, self._period, self._report = histories, period, report
         self.orders = [
             placed
             for account, history in histories.items()
             for placed in placed_orders(account, history)
         ]
+        for placed in self.orders:
+            placed.is_known = placed.oid in known
         self._by_oid = {(placed.account, placed.oid): placed for placed in self.orders}
         self._by_cloid: dict[str, list[Placed]] = {}
         for placed in self.orders:
@@ -58,7 +67,7 @@ class Matching:
     def report_leftovers(self, journal_end_ms: int) -> None:
         """After a whole journal: what the venue has and the journal does not account for."""
         for placed in self.orders:
-            if placed.seen_ms not in self._period or placed.turned_down:
+            if placed.seen_ms not in self._period or placed.turned_down or placed.is_known:
                 continue
             cloid, oid = placed.cloid or "", placed.oid
             if placed.entry is None and (seq := self._senders.get(cloid)):
@@ -115,7 +124,7 @@ class Matching:
 
     def _alike(self, entry: RequestEntry, order: Order) -> Iterator[Placed]:
         for placed in self._by_cloid.get(order.cloid or "", ()):
-            free = placed.entry is None and not placed.turned_down
+            free = placed.entry is None and not (placed.turned_down or placed.is_known)
             ours = free and placed.account == entry.account
             if ours and not _difference(placed, entry, order):
                 yield placed

@@ -24,6 +24,7 @@ class Placed:
     entry: int | None = None  # The journal's entry that names this order.
     judged_ms: int | None = None  # That entry's time, if the two agree.
     turned_down: bool = False  # The journal has it as rejected, and it never traded.
+    is_known: bool = False  # The guardian did not send it, and the owner knows of it.
 
     @property
     def _first_record(self) -> PastOrder | Fill:

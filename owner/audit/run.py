@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentkey.home import Home
+from agentkey.known_trades import known_through
 from guardian.journal.entries import MandateEntry
 from guardian.journal.file import SPARE_LEDGER
 from guardian.journal.reading import Row, exported_rows, ledger_path, stored_rows
@@ -22,6 +23,7 @@ from owner.audit.replay import Replay
 from owner.audit.report import Period, Report
 from owner.context import Context, at_venue
 from owner.handover import read_document, trusted_owner
+from owner.outside_trades import known_orders
 from venue.account import read_agents, read_ledger_updates
 from venue.catalog import read_dexes
 from venue.choice import url_to_look_at
@@ -81,7 +83,8 @@ def run_audit(context: Context, options: AuditOptions) -> tuple[Report, Mandates
             raise MandateError(
                 "usage", f"--since is after the venue's time, {iso_time(evidence.read_at_ms)}"
             )
-    report = _check(mandates, rows() if rows else None, evidence, period, agents)
+    known = known_orders(rows(), known_through(home) if from_home else None) if rows else set()
+    report = _check(mandates, rows() if rows else None, evidence, period, agents, known)
     if from_home:
         text = "This read the home, on the guardian's own computer. Exports checked elsewhere prove"
         report.note("same-computer", f"{text} more.")
@@ -166,10 +169,11 @@ def _check(
     evidence: Evidence | None,
     period: Period,
     other_agents: Collection[str] = (),
+    known: Collection[int] = (),
 ) -> Report:
     """Read `evidence` before `rows`: a running guardian records an order before it sends it."""
     report = Report()
-    matching = Matching(evidence.histories if evidence else {}, period, report)
+    matching = Matching(evidence.histories if evidence else {}, period, report, known)
     if rows is None:
         text = "With no journal, no chain, verdict or anchor was checked and no order was matched,"
         report.note("no-journal", f"{text} {_UNMATCHED}.")
@@ -190,6 +194,7 @@ def _check(
     check_money(evidence.money, period, report)
     check_agents(evidence.agents, [*other_agents, *(terms.agent for terms in mandates)], report)
     _note_reach(evidence, matching, period, report)
+    _note_known_trades(matching, period, report)
     _note_blind_spots(mandates, report)
     return report
 
@@ -226,6 +231,14 @@ def _note_reach(evidence: Evidence, matching: Matching, period: Period, report: 
             "A guardian also traded before the period. Give its mandates and journal to see that."
         )
         report.note("earlier-orders", text)
+
+
+def _note_known_trades(matching: Matching, period: Period, report: Report) -> None:
+    """Whoever can write the journal can record a trade as known, so they are never left unsaid."""
+    if known := [p for p in matching.orders if p.is_known and p.seen_ms in period]:
+        usd = sum(fill.px * fill.sz for placed in known for fill in placed.fills)
+        text = f"Outside orders that `mandate unfreeze` recorded as known to you: {len(known)},"
+        report.note("known-trades", f"{text} which traded {usd:.2f} USD. They are not findings.")
 
 
 def _note_blind_spots(mandates: Mandates, report: Report) -> None:

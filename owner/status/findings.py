@@ -14,6 +14,7 @@ from agentkey.clients import CLIENTS, read_clients
 from agentkey.frozen_clients import BY_ITSELF, read_frozen_clients
 from agentkey.home import Grant, Home
 from agentkey.policy import POLICY, Policy, read_policy
+from agentkey.sharing import read_shared_markets
 from guardian.journal.entries import EventEntry
 from guardian.journal.reading import entry_of, heading_of, ledger_path, stored_rows
 from mandate.errors import MandateError, printable
@@ -24,6 +25,7 @@ from mandate.verification import term_warning
 from owner.ceremony import state
 from owner.ceremony.checks import clock_fault
 from owner.ceremony.state import kind_of
+from owner.outside_trades import read_unknown
 from venue.approving import can_be_sent
 from venue.shapes import Agent, Position
 
@@ -182,10 +184,8 @@ def about_guardian(
     home: Home, running: dict[str, Any] | None, *, is_silent: bool
 ) -> Iterator[Finding]:
     identity = home.identity()
-    if home.is_frozen():
-        message = "the home is frozen, which does not revoke the key"
-        fix = "mandate revoke" if home.has(state.REVOCATION) else "mandate unfreeze"
-        yield Finding("warning", "frozen", message, fix)
+    yield from _about_freeze(home)
+    yield from _about_sharing(home)
     if running and running["problem"]:
         message = f"the guardian takes exits only: {running['problem']}"
         yield Finding("problem", "exits-only", message)  # The damaged file's finding has the fix.
@@ -210,6 +210,36 @@ def about_guardian(
     for name, by in read_frozen_clients(home).items():
         message = f"client {name} " + ("has frozen itself" if by == BY_ITSELF else "is frozen")
         yield Finding("warning", "client-frozen", message, f"mandate unfreeze --client {name}")
+
+
+def _about_freeze(home: Home) -> Iterator[Finding]:
+    unknown = None
+    with suppress(MandateError):  # A damaged ledger has its own finding.
+        unknown = read_unknown(home)
+    message = "the home is frozen, which does not revoke the key"
+    if unknown:
+        message = (
+            f"the home is frozen, because {unknown}. If that was you or the venue, unfreeze, and"
+            " add --share-markets to go on trading there yourself. If not, run `mandate revoke`"
+        )
+    if unknown or home.is_frozen():
+        fix = "mandate revoke" if home.has(state.REVOCATION) else "mandate unfreeze"
+        yield Finding("warning", "frozen", printable(message, 800), fix)
+
+
+def _about_sharing(home: Home) -> Iterator[Finding]:
+    try:
+        shared = read_shared_markets(home)
+    except MandateError as error:
+        message = f"{printable(error.message, 2000)}; so no market is shared"
+        yield Finding("problem", error.code, message, "mandate policy stop-sharing")
+        return
+    if shared.items():
+        message = (
+            f"you share {shared} with the agent: your trades there freeze nothing, and count"
+            " towards its limits. `mandate policy stop-sharing` ends that"
+        )
+        yield Finding("note", "shared-markets", message)
 
 
 def about_fills(home: Home, now_ms: int) -> Iterator[Finding]:

@@ -1,0 +1,239 @@
+"""Freezes the home for each fill or new opening order that the guardian did not send."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import msgspec
+
+from agentkey.home import Home
+from agentkey.known_trades import known_through
+from agentkey.sharing import shared_markets
+from guardian.account.counted_order import CountedOrder
+from guardian.account.losses import LossCount
+from guardian.account.reader import Reader
+from guardian.account.state import Kind
+from guardian.clock import MAX_LAG_MS, NEVER
+from guardian.journal.writer import Ledger
+from guardian.outside.record import (
+    FACT,
+    KNOWN_EVENT,
+    TRADE_EVENT,
+    Record,
+    Span,
+    Suspect,
+    Unknown,
+    describe_fills,
+    describe_opening,
+)
+from guardian.outside.senders import Sender, Senders
+from guardian.settings import OwnerSettings
+from guardian.shares import Window
+from guardian.supervisor import Supervisor
+from mandate.errors import MandateError
+from venue.shapes import Fill, VenueOrder
+
+log = logging.getLogger(__name__)
+_TICK_SECONDS = 0.5
+_WAIT_SECONDS, _WAIT_STEP_SECONDS = 1, 0.02  # For an opening that finds a fill unattributed.
+_LOOK_UPS_PER_MINUTE = 10  # Half of what the look-ups for exits may use.
+_LOOK_UP_PAUSE_SECONDS = 5
+_SPANS_KEPT = 20
+
+
+class OutsideTrades:
+    def __init__(
+        self,
+        home: Home,
+        reader: Reader,
+        settings: OwnerSettings,
+        losses: LossCount,
+        ledger: Ledger,
+        supervisor: Supervisor,
+        last_sent_nonce: int,
+    ) -> None:
+        self._home, self._reader, self._settings = home, reader, settings
+        self._losses, self._ledger, self._supervisor = losses, ledger, supervisor
+        self._account = account = reader.account
+        self._clock = account.clock
+        self._record = record = ledger.load(FACT, Record) or Record()
+        self._may_lack_exits = record.is_running or last_sent_nonce > (ledger.fact("nonce") or 0)
+        basis = account.address, home.identity().fresh_nonce
+        # A checkpoint without a record is from an earlier release or from another home.
+        is_continued = not record.account and account.fills.read_to_ms
+        self._read_until_ms = account.fills.last_reading_ms.get("") if is_continued else None
+        if (record.account, record.fresh_nonce) != basis:  # What came before it is not outside.
+            (record.account, record.fresh_nonce), record.spans = basis, []
+        record.is_running = True
+        self._senders = Senders(record, account, ledger)
+        self._rows: dict[int, VenueOrder] = {}  # What the look-ups of suspects gave.
+        self._asked_at: dict[int, float] = {}
+        self._look_ups = Window(self._clock.elapsed)
+        account.on_new_fills = self._take_fills
+        self._follow_settings()
+        self._save()
+
+    async def run(self) -> None:
+        while True:
+            self.review()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def close(self) -> None:
+        self._record.is_running = self._may_lack_exits
+        self._save()
+
+    def reason_for_freeze(self) -> str | None:
+        unknown = self._record.unknown
+        return f"{unknown}; the owner must run `mandate unfreeze`" if unknown else None
+
+    def holds_openings(self) -> bool:
+        """Whether someone else may have traded, and the home is not frozen for it yet."""
+        record = self._record
+        if record.unknown:  # The freeze could not be written, or has just been lifted.
+            return not self._settings.frozen
+        suspects = (s for oid, s in record.suspects.items() if not self._is_ours(oid))
+        has_suspect = any(s.fills and not self._senders.is_awaited(s) for s in suspects)
+        fills = self._account.fills
+        coins = {coin for coin in fills.markets if not fills.explains(coin)}
+        coins |= {order.coin for order in self._awaiting_fills()}
+        return has_suspect or any(map(self._has_moved_alone, coins))
+
+    async def attribute(self) -> None:
+        """Waits a little for the sender of each fill to become known."""
+        deadline = self._clock.elapsed() + _WAIT_SECONDS
+        while self.holds_openings() and self._clock.elapsed() < deadline:
+            await asyncio.sleep(_WAIT_STEP_SECONDS)
+            self.review()
+
+    def review(self) -> None:
+        if self._ledger.is_lost:  # Nothing opens, and nobody knows what was sent.
+            return
+        record = self._record
+        if record.unknown and record.unknown.newest_hash == known_through(self._home):
+            detail = f"{record.unknown.count} since entry {record.unknown.oldest_seq}"
+            self._ledger.append_event(self._clock.now_ms(), KNOWN_EVENT, detail)
+            record.unknown = None
+        self._follow_settings()
+        self._senders.note_unshown()
+        self._take_resting_orders()
+        if trades := [trade for oid in list(record.suspects) if (trade := self._judge(oid))]:
+            for trade in trades:
+                self._journal(trade)
+            self._losses.save()  # Otherwise a crash would bring the same fills as new ones.
+        self._save()
+        if record.unknown and not self._settings.frozen:
+            with suppress(MandateError, OSError):  # Openings are held meanwhile.
+                self._home.freeze()
+            self._settings.refresh()
+
+    def _follow_settings(self) -> None:
+        record, now_ms = self._record, self._clock.now_ms()
+        has_time = self._clock.reported_ms is not None
+        if self._may_lack_exits and has_time:
+            self._may_lack_exits, record.unrecorded_until_ms = False, now_ms + MAX_LAG_MS
+        span = Span(now_ms, self._losses.markets, shared_markets(self._home))
+        if record.spans:
+            last = record.spans[-1]
+            if has_time and (last.counted, last.shared) != (span.counted, span.shared):
+                record.spans = [*record.spans, span][-_SPANS_KEPT:]
+            return
+        if self._ledger.fact("spent_at_ms"):  # Only the venue knows what the lost ledger left open.
+            if not self._account.is_fresh(Kind.ORDERS):
+                return
+        elif self._read_until_ms:
+            span.since_ms, has_time = self._read_until_ms, True
+        if has_time and not self._ledger.is_lost:
+            record.began_ms, record.spans = span.since_ms, [span]
+            self._losses.save()  # With a checkpoint, the next run recalls every order of this one.
+
+    def _is_watched(self, coin: str, at_ms: int) -> bool:
+        """Whether the market was the agent's alone at that time, and still is."""
+        spans = [span for span in self._record.spans if span.since_ms < at_ms]
+        return bool(spans) and spans[-1].watches(coin) and self._record.spans[-1].watches(coin)
+
+    def _is_ours(self, oid: int) -> bool:
+        return self._senders.known(oid) is Sender.GUARDIAN
+
+    def _awaiting_fills(self) -> list[CountedOrder]:
+        return [o for o in self._account.orders.counted if o.filled > o.heard and o.place]
+
+    def _has_moved_alone(self, coin: str) -> bool:
+        """Whether a position has changed by more than the fills and our own orders explain."""
+        account = self._account
+        if not self._is_watched(coin, self._clock.now_ms()):
+            return False
+        ours = [o for o in self._awaiting_fills() if o.coin == coin]
+        unheard = sum((o.filled - o.heard) * (1 if o.is_buy else -1) for o in ours)
+        if account.fills.explains(coin):  # Unless a missing fill has undone an opening of ours.
+            return bool(unheard) and any(o.shown >= o.filled for o in ours if not o.reduce_only)
+        held, by_fills = account.position(coin), account.fills.size_by_fills(coin)
+        return by_fills is not None and by_fills + unheard != (held.szi if held else 0)
+
+    def _take_fills(self, fills: list[Fill]) -> None:
+        if foreign := [fill for fill in fills if not self._is_ours(fill.oid)]:
+            self._follow_settings()
+            for fill in foreign:
+                if self._is_watched(fill.coin, fill.time):
+                    new = Suspect(fill.coin, fill.side == "B", fill.cloid, self._clock.now_ms())
+                    known = self._record.suspects.setdefault(fill.oid, new).fills
+                    known += [fill] * (fill not in known)  # A crash can bring it again.
+            self._save()  # The checkpoint may be saved next, and then they never come again.
+
+    def _take_resting_orders(self) -> None:
+        for oid, order in self._account.orders.live.items():
+            if self._senders.known(oid) is None:
+                self._senders.find_resting(oid, order)
+            if self._senders.known(oid) is None and self._is_watched(order.coin, order.since_ms):
+                new = Suspect(order.coin, order.is_buy, order.cloid, self._clock.now_ms())
+                self._record.suspects.setdefault(oid, new)
+
+    def _judge(self, oid: int) -> str | None:
+        """Drops the suspect once it is understood, and returns its outside trade, if any."""
+        suspect, row = self._record.suspects[oid], self._rows.get(oid)
+        sender, order = self._senders.find(oid, suspect, row), self._account.orders.named(oid)
+        # The feed does not say whether an order is reduce-only.
+        is_exit = (order and order.reduce_only) or (row and row.reduce_only)
+        is_gone = oid not in self._account.orders.live and (
+            self._clock.now_ms() > suspect.seen_ms + MAX_LAG_MS
+        )
+        is_clear = sender is Sender.GUARDIAN or suspect.fills or row or is_exit or is_gone
+        if sender is None or not is_clear:
+            if row is None:
+                self._start_look_up(oid)
+            return None
+        del self._record.suspects[oid]
+        self._rows.pop(oid, None)
+        self._asked_at.pop(oid, None)
+        if sender is Sender.GUARDIAN or suspect.coin in shared_markets(self._home):
+            return None
+        if suspect.fills:
+            return describe_fills(oid, suspect.fills)
+        return describe_opening(row) if row and not is_exit else None
+
+    def _start_look_up(self, oid: int) -> None:
+        async def look_up() -> None:
+            with suppress(MandateError):
+                update = await self._reader.look_up(oid, is_exit=True)
+                if update and oid in self._record.suspects:
+                    self._account.orders.take_update(update)
+                    self._rows[oid] = update.order
+                    self.review()
+
+        now = self._clock.elapsed()
+        is_spent = self._reader.budget.is_limited and self._look_ups.total() >= _LOOK_UPS_PER_MINUTE
+        if not is_spent and now - self._asked_at.get(oid, NEVER) >= _LOOK_UP_PAUSE_SECONDS:
+            self._asked_at[oid] = now
+            self._look_ups.add(1)
+            self._supervisor.start("looking up an outside order", look_up, once=True)
+
+    def _journal(self, trade: str) -> None:
+        log.warning("the guardian did not send %s, so the home is frozen", trade)
+        ledger, earlier = self._ledger, self._record.unknown
+        ledger.append_event(self._clock.now_ms(), TRADE_EVENT, trade)
+        count, oldest_seq = (earlier.count, earlier.oldest_seq) if earlier else (0, ledger.seq)
+        self._record.unknown = Unknown(count + 1, oldest_seq, ledger.head.hex(), trade)
+
+    def _save(self) -> None:
+        stored = msgspec.json.encode(self._record)
+        if stored != self._ledger.fact(FACT) and not self._ledger.is_lost:
+            self._ledger.set_fact(FACT, stored)
