@@ -21,7 +21,7 @@ from owner.audit.mandates import HANDOVER_MS, Mandates
 from owner.audit.matching import Matching
 from owner.audit.replay import Replay
 from owner.audit.report import Period, Report
-from owner.context import Context, at_venue
+from owner.context import Context, read_at_venue
 from owner.handover import read_document, trusted_owner
 from owner.outside_trades import known_orders
 from venue.account import read_agents, read_ledger_updates
@@ -78,7 +78,7 @@ def run_audit(context: Context, options: AuditOptions) -> tuple[Report, Mandates
     url = evidence = None
     if not options.offline:
         url = _venue_url(context, mandates)
-        evidence = at_venue(url, read_evidence, mandates, period.since_ms)
+        evidence = read_at_venue(context, url, read_evidence, mandates, period.since_ms)
         if options.since is not None and period.since_ms > evidence.read_at_ms:
             raise MandateError(
                 "usage", f"--since is after the venue's time, {iso_time(evidence.read_at_ms)}"
