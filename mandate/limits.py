@@ -76,7 +76,8 @@ class Limit(NamedTuple):
     unit: Unit
     help: str  # Also the question that `mandate new` asks.
     wordings: Mapping[int, Wording]  # By mandate format. A format that is absent lacks the limit.
-    default: Callable[[Mapping[str, Any]], Any] | None = None  # None if the owner must choose.
+    # For a limit that is left out and gets no proposal. None if the owner must then choose.
+    default: Callable[[Mapping[str, Any]], Any] | None = None
 
     @property
     def field(self) -> str:
@@ -100,7 +101,8 @@ def _in_both(spelling: str, meaning: str) -> dict[int, Wording]:
 
 
 FORMATS = (1, 2)
-CLOSE_OUT = Wording("close out at # USD lost", "by this key; prices can gap")
+DRAFTED_FORMAT = 2  # Format 1 is only read.
+CLOSE_OUT = Wording("close out at # USD lost", "in all; prices can gap")
 LIMITS = {
     "markets": Limit(
         "markets",
@@ -159,9 +161,8 @@ LIMITS = {
     "max_loss_usd": Limit(
         "max-loss",
         USD_OR_NONE,
-        "Loss over this key's life at which trading ends, or 'none'",
-        {2: Wording("stop opening at # USD lost", "over this key's life")},  # Or CLOSE_OUT.
-        default=lambda _: None,
+        "Loss at which trading ends, in USD, or 'none'",
+        {2: Wording("stop opening at # USD lost", "in all; positions stay open")},  # Or CLOSE_OUT.
     ),
     "max_position_total_usd": Limit(
         "max-position-total",

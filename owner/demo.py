@@ -35,9 +35,8 @@ from venue.practice.server import PracticeVenue
 _LIMITS = {
     "markets": "btc eth",
     "max_order_usd": "$100",
-    "max_leverage": "3x",
-    "max_daily_orders": "20",
-    "max_daily_notional_usd": "500",
+    "max_position_usd": "500",
+    "max_position_total_usd": "500",
     "max_loss_usd": "10",
 }
 _STORY = (

@@ -96,7 +96,7 @@ def _run(context: Context, kind: Kind, flags: dict[str, Any]) -> None:
 
 
 def _offer_first_client(context: Context) -> None:
-    command, question = "guard --set-leverage", "\nEach bot needs a client secret. Add one now?"
+    command, question = "guard", "\nEach bot needs a client secret. Add one now?"
     if not read_clients(context.home):
         if context.confirm(question, default=True):
             add_and_explain(context, context.ask("A name for it", parse_client_name, "mybot"))
@@ -116,8 +116,9 @@ def new(context: Context, **flags: Any) -> None:
     On a terminal with no limit flags, it asks what you are prepared to lose and in which markets,
     and proposes the other limits.
 
-    With flags, it needs the markets, --max-order, --max-leverage and the two daily totals.
-    --max-position defaults to the daily notional, --max-slippage to 6%, and the rest to none.
+    With flags, --markets and an amount for --max-loss are enough, and it proposes each limit that
+    you leave out. With --max-loss none, also give --max-order, --max-leverage, --max-daily-orders
+    and --max-daily-notional.
 
     After Ctrl-C or a crash, run it again to go on.
     """

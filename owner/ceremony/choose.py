@@ -1,6 +1,6 @@
-"""Which limits, and so which format, the flags of a ceremony ask for."""
+"""Which limits the flags of a ceremony ask for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +9,8 @@ from mandate.errors import MandateError
 from mandate.limits import LIMITS, Limits
 from owner.context import Context
 from owner.controls import read_limit
+
+_NAMES_ITS_LOSS = "a mandate names its markets and the loss at which trading ends, or 'none'"
 
 
 def format_for(given: Mapping[str, Any], otherwise: int) -> int:
@@ -36,17 +38,31 @@ def changed_limits(before: Limits, given: Mapping[str, Any], at_max_loss: str | 
     return replace(before, **given, closes_at_max_loss=closes)
 
 
-def first_limits(
-    context: Context, given: dict[str, Any], at_max_loss: str | None, url: str | None
-) -> Limits:
-    """Asks for each limit that was not given and has no default."""
-    closes = closes_at_max_loss(given, at_max_loss, None)
-    missing = [name for name, limit in LIMITS.items() if name not in given and not limit.default]
+def first_choices(
+    context: Context, given: Mapping[str, Any], at_max_loss: str | None, url: str | None
+) -> dict[str, Any]:
+    """What a first mandate's other limits are proposed from."""
+    chosen = _completed(context, given, ["markets", "max_loss_usd"], _NAMES_ITS_LOSS, url)
+    closes = closes_at_max_loss(chosen, at_max_loss, None)
+    if chosen["max_loss_usd"] is None:
+        needed = [name for name, limit in LIMITS.items() if not limit.default]
+        why = "with --max-loss none there is no amount to propose limits from"
+        chosen = _completed(context, chosen, needed, why, url)
+    return chosen | {"closes_at_max_loss": closes}
+
+
+def with_loss(context: Context, given: Mapping[str, Any]) -> dict[str, Any]:
+    return _completed(context, given, ["max_loss_usd"], _NAMES_ITS_LOSS, None)
+
+
+def _completed(
+    context: Context, given: Mapping[str, Any], needed: Iterable[str], why: str, url: str | None
+) -> dict[str, Any]:
+    """Asks for each needed limit that was not given."""
+    missing = [name for name in needed if name not in given]
     if missing and not context.interactive:
         flags = ", ".join(f"--{LIMITS[name].flag}" for name in missing)
-        raise MandateError("usage", f"these limits have no default: {flags}")
-    chosen = given | {
+        raise MandateError("usage", f"give {flags}: {why}")
+    return dict(given) | {
         name: context.ask(LIMITS[name].help, partial(read_limit, name, url=url)) for name in missing
     }
-    defaults = {name: limit.default(chosen) for name, limit in LIMITS.items() if limit.default}
-    return Limits(**(defaults | chosen), closes_at_max_loss=closes)

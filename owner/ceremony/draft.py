@@ -14,18 +14,20 @@ from mandate import card, loose
 from mandate.approvals import agent_approval, fee_approval
 from mandate.errors import MandateError
 from mandate.ethereum import ZERO_ADDRESS, Address, parse_address
+from mandate.limits import DRAFTED_FORMAT
 from mandate.terms import DAY_MS, MAX_TERM_MS, MINUTE_MS, Fee, Network, Terms
 from owner.ceremony import checks
 from owner.ceremony.account import choose_usable, find_owner
-from owner.ceremony.choose import changed_limits, first_limits, format_for
+from owner.ceremony.choose import changed_limits, first_choices, with_loss
 from owner.ceremony.guide import guided_limits
 from owner.ceremony.pairing import save_pairing, settled_identity
+from owner.ceremony.proposal import propose, with_defaults
 from owner.ceremony.state import Ceremony, Kind, Step
 from owner.ceremony.wallets import Wallet
 from owner.context import Context, at_venue
 from owner.controls import read_limits
 from signer.pairing import Choice
-from venue.account import is_listed
+from venue.account import is_listed, read_equity
 from venue.choice import url_to_act_on
 
 DEFAULT_DAYS = 90
@@ -67,9 +69,9 @@ def draft_ceremony(
     if kind == "new":
         terms = _first_terms(context, options, wallet, network, url)
     elif kind == "rotate":
-        terms = _rotated_terms(context.home, options, url)
+        terms = _rotated_terms(context, options, url)
     else:
-        terms, approves_fee = _amended_terms(context.home, options, url)
+        terms, approves_fee = _amended_terms(context, options, url)
 
     return _seal_and_save(context, kind, terms, url, wallet, approves_fee=approves_fee)
 
@@ -143,11 +145,15 @@ def _first_terms(
         if options.owner:  # Nobody should answer the questions for an account that cannot be used.
             check(owner)
         wallet.wait("Choose the limits in the terminal.")
-        limits, version = guided_limits(context, account, url), 2
+        limits = guided_limits(context, account, url)
     else:
-        given = read_limits(options.limits, url)
-        limits = first_limits(context, given, options.at_max_loss, url)
-        owner, version = options.owner or ask_owner(), format_for(given, 1)
+        chosen = first_choices(context, read_limits(options.limits, url), options.at_max_loss, url)
+        owner = options.owner or ask_owner()
+        if loss_usd := chosen["max_loss_usd"]:
+            equity_usd = at_venue(url, read_equity, options.sub_account or owner) if url else None
+            limits = propose(chosen, loss_usd, equity_usd)
+        else:
+            limits = with_defaults(chosen)
     nonce = _next_nonce(context.home.newest_nonce())
     return Terms(
         owner=owner,
@@ -158,11 +164,12 @@ def _first_terms(
         expires_ms=expiry_ms(nonce, options.days or DEFAULT_DAYS),
         fee=fee,
         limits=limits,
-        format=version,
+        format=DRAFTED_FORMAT,
     )
 
 
-def _rotated_terms(home: Home, options: CeremonyOptions, url: str | None) -> Terms:
+def _rotated_terms(context: Context, options: CeremonyOptions, url: str | None) -> Terms:
+    home = context.home
     try:
         mandate = home.newest_grant().mandate
         home.require_newest(mandate)
@@ -171,22 +178,26 @@ def _rotated_terms(home: Home, options: CeremonyOptions, url: str | None) -> Ter
         if not (archive := home.archive()):
             raise
         mandate = archive[-1]
-    terms = _redrafted(mandate.terms, replace(options, days=options.days or DEFAULT_DAYS), url)
+    options = replace(options, days=options.days or DEFAULT_DAYS)
+    terms = _redrafted(context, mandate.terms, options, url)
     if terms.account != mandate.terms.account and ask_guardian(home, {"command": "status"}):
         message = "a running guardian cannot move to another account"
         raise MandateError("guardian-running", message, "stop it first")
     return terms
 
 
-def _amended_terms(home: Home, options: CeremonyOptions, url: str | None) -> tuple[Terms, bool]:
+def _amended_terms(
+    context: Context, options: CeremonyOptions, url: str | None
+) -> tuple[Terms, bool]:
     """The terms, and whether their fee needs an approval."""
+    home = context.home
     grant = home.newest_grant()
     before = grant.mandate.terms
     home.require_newest(grant.mandate)
     grant.mandate.require_in_force(checks.local_ms())
     if grant.key is None:
         raise MandateError("no-key", "this home's key was revoked", "run `mandate rotate`")
-    terms = _redrafted(before, options, url)
+    terms = _redrafted(context, before, options, url)
     if options.days or terms.account != before.account:
         message = "an amendment keeps the key's term and account"
         raise MandateError("needs-rotate", message, "use `mandate rotate` for that")
@@ -199,9 +210,12 @@ def _amended_terms(home: Home, options: CeremonyOptions, url: str | None) -> tup
     return terms, card.needs_fee_approval(before, terms)
 
 
-def _redrafted(before: Terms, options: CeremonyOptions, url: str | None) -> Terms:
+def _redrafted(context: Context, before: Terms, options: CeremonyOptions, url: str | None) -> Terms:
     given = read_limits(options.limits, url)
-    return apply_options(replace(before, nonce=_next_nonce(before.nonce)), options, given)
+    if "maxLoss" not in before.message():
+        given = with_loss(context, given)
+    terms = replace(before, nonce=_next_nonce(before.nonce), format=DRAFTED_FORMAT)
+    return apply_options(terms, options, given)
 
 
 def _next_nonce(newest: int) -> int:
@@ -242,7 +256,6 @@ def apply_options(terms: Terms, options: CeremonyOptions, given: Mapping[str, An
         expires_ms=expiry_ms(terms.nonce, options.days) if options.days else terms.expires_ms,
         fee=chosen_fee(options, terms.fee),
         limits=changed_limits(terms.limits, given, options.at_max_loss),
-        format=format_for(given, terms.format),
     )
 
 

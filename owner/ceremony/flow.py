@@ -252,7 +252,8 @@ def _require_same_options(
     if "markets" in given and _caseless(given["markets"]) == _caseless(terms.limits.markets):
         del given["markets"]  # Only the venue knew their case.
     same_kind = (kind == "amend") == (its_kind == "amend")  # `new` and `rotate` both end in a key.
-    if not same_kind or apply_options(terms, options, given) != terms:
+    names_its_limits = given.keys() <= {name for name, _, _ in terms.signed_limits()}
+    if not (same_kind and names_its_limits and apply_options(terms, options, given) == terms):
         what = "with other terms" if same_kind else "in this home"
         hint = f"run `mandate {its_kind}` alone to finish it, or add --restart to discard it"
         raise MandateError("ceremony-under-way", f"`mandate {its_kind}` is under way {what}", hint)

@@ -18,6 +18,11 @@ def _round_down(usd: Decimal) -> Decimal:
     return max(rounded.quantize(Decimal("0.01"), ROUND_DOWN), Decimal("0.01"))
 
 
+def with_defaults(chosen: Mapping[str, Any]) -> Limits:
+    defaults = {name: limit.default(chosen) for name, limit in LIMITS.items() if limit.default}
+    return Limits(**(defaults | dict(chosen)))
+
+
 def propose(chosen: Mapping[str, Any], loss_usd: Decimal, equity_usd: Decimal | None) -> Limits:
     """Keeps what the owner has chosen, which includes the markets, and derives the rest from it."""
     limits = dict(chosen)
@@ -41,5 +46,4 @@ def propose(chosen: Mapping[str, Any], loss_usd: Decimal, equity_usd: Decimal | 
     limits["closes_at_max_loss"] = bool(
         limits["max_loss_usd"] and limits.get("closes_at_max_loss", True)
     )
-    defaults = {name: limit.default(limits) for name, limit in LIMITS.items() if limit.default}
-    return Limits(**(defaults | limits))
+    return with_defaults(limits)

@@ -31,8 +31,9 @@ from tests.support.owner import PASSWORD
 LIMITS = (
     *("--network", "testnet", "--markets", "btc eth", "--max-order", "$100"),
     *("--max-leverage", "3x", "--max-daily-orders", "20", "--max-daily-notional", "500"),
+    *("--max-loss", "none", "--max-daily-loss", "none", "--max-position-total", "none"),
 )
-FORMAT_2 = ("--max-loss", "60", "--max-position-total", "1,500")
+FORMAT_2 = ("--max-loss", "60", "--max-position", "500", "--max-position-total", "1,500")
 PATIENCE_S = 90
 
 

@@ -2,34 +2,79 @@
 
 import json
 import time
+from dataclasses import replace
 
 import pytest
 
+from owner.ceremony.state import Ceremony, Step
 from owner.status.counts import read_profit
 from tests.support.cli import FORMAT_2, LIMITS
 from tests.support.guardians import guardian_thread, sdk
+from tests.support.owner import limits
 
 
 def marks(result):
     return [" ".join(line.split()) for line in result.out.splitlines() if " -> " in line]
 
 
+@pytest.fixture
+def old(cli, owner, venue):
+    """`cli`, with a mandate of format 1."""
+    owner.make_home(cli.home.path, venue.url, format=1, max_daily_loss_usd="50")
+    return cli
+
+
+def bare_new(owner, *flags):
+    return ("--owner", owner.address, "--network", "testnet", "--markets", "btc eth", *flags)
+
+
 @pytest.mark.parametrize(
-    ("flags", "version", "loss", "total"),
+    ("flags", "loss", "total"),
     [
-        (("--max-daily-loss", "50"), "1", None, None),
-        (("--max-loss", "$1,000"), "2", "close out at 1000 USD lost", "none"),
-        (("--max-loss", "60", "--at-max-loss", "STOP"), "2", "stop opening at 60 USD lost", "none"),
-        (("--max-loss", "none"), "2", "none", "none"),
-        (("--max-position-total", "900"), "2", "none", "900 USD in all markets"),
+        (("--max-loss", "$1,000"), "close out at 1000 USD lost", "none"),
+        (("--max-loss", "60", "--at-max-loss", "STOP"), "stop opening at 60 USD lost", "none"),
+        (("--max-loss", "none"), "none", "none"),
+        (("--max-position-total", "900"), "none", "900 USD in all markets"),
     ],
 )
-def test_only_a_flag_of_format_2_asks_for_it(cli, owner, flags, version, loss, total):
+def test_every_new_mandate_is_of_format_2(cli, owner, flags, loss, total):
     signed = cli.new(owner, *flags).signed[0]
     message = signed["message"]
-    assert (message.get("maxLoss"), message.get("maxPositionTotal")) == (loss, total)
-    assert signed["domain"]["version"] == version
-    assert json.loads(cli.ok("export").out)["format"] == f"agent-mandate/{version}"
+    assert (message["maxLoss"], message["maxPositionTotal"]) == (loss, total)
+    assert signed["domain"]["version"] == "2"
+    assert json.loads(cli.ok("export").out)["format"] == "agent-mandate/2"
+
+
+def test_markets_and_a_loss_are_enough_and_the_card_shows_the_proposal(cli, owner, venue):
+    venue.control(balances={owner.address: "400"})
+    result = cli.ceremony("new", owner, *bare_new(owner, "--max-loss", "200", "--max-order", "70"))
+    assert cli.terms.limits == limits(
+        max_loss_usd="200",
+        closes_at_max_loss=True,
+        max_daily_loss_usd="50",
+        max_position_total_usd="800",  # Two thirds of what 400 USD carries at 3x.
+        max_position_usd="400",
+        max_order_usd="70",
+        max_daily_notional_usd="3200",
+        max_daily_orders=100,
+    )
+    assert "maxPositionTotal  800 USD in all markets" in result.out
+
+
+def test_no_loss_limit_must_be_typed_and_then_nothing_is_proposed(cli, owner):
+    new = ("new", *bare_new(owner, "--max-order", "100"), "--via", "terminal", *cli.password)
+    assert "give --max-loss:" in cli.fails("usage", *new, status=2)
+    line = cli.fails("usage", *new, "--max-loss", "none", status=2)
+    assert "give --max-leverage, --max-daily-orders, --max-daily-notional:" in line
+    assert cli.files() == {}
+
+
+@pytest.mark.parametrize("command", ["amend", "rotate"])
+def test_a_mandate_of_format_1_is_followed_only_by_one_that_names_its_loss(old, owner, command):
+    flags = ("--max-order", "90", "--via", "terminal", *old.password)
+    assert "give --max-loss:" in old.fails("usage", command, *flags, status=2)
+    old.ceremony(command, owner, "--max-loss", "none")
+    assert [mandate.terms.format for mandate in old.home.archive()] == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -60,11 +105,8 @@ def test_at_max_loss_alone_changes_and_discards_nothing(live, owner, restart):
     assert live.files() == before
 
 
-def test_an_amendment_to_format_2_shows_the_two_limits_whose_meaning_changes(cli, owner):
-    cli.new(owner, "--max-daily-loss", "50")
-    assert "changes its meaning" not in cli.ceremony("amend", owner, "--max-order", "90").out
-    assert cli.terms.format == 1
-    result = cli.ceremony("amend", owner, "--max-loss", "60")
+def test_an_amendment_to_format_2_shows_the_two_limits_whose_meaning_changes(old, owner):
+    result = old.ceremony("amend", owner, "--max-loss", "60")
     assert marks(result) == [
         "WIDER maxDailyLoss: stop opening at 50 USD -> stop opening at 50 USD lost today",
         "WIDER maxDailyNotional: 500 USD -> 500 USD filled or open",
@@ -72,7 +114,7 @@ def test_an_amendment_to_format_2_shows_the_two_limits_whose_meaning_changes(cli
     ]
     for name in ("maxDailyLoss", "maxDailyNotional"):
         assert f"{name} changes its meaning" in result.out
-    assert [old.terms.format for old in cli.home.archive()] == [1, 1, 2]
+    assert "changes its meaning" not in old.ceremony("amend", owner, "--max-order", "90").out
 
 
 def test_the_format_and_the_action_at_the_limit_stay_until_they_are_named(cli, owner):
@@ -98,31 +140,35 @@ def test_a_ceremony_goes_on_only_with_the_same_loss_limit(cli, owner):
     assert cli.terms.limits.closes_at_max_loss
 
 
-def test_a_draft_of_format_1_is_not_resumed_as_format_2(cli, owner):
-    cli.ceremony("new", owner, "--owner", owner.address, *LIMITS, patience=0)
-    cli.fails("ceremony-under-way", "new", "--via", "terminal", "--max-loss", "none")
+def test_a_stored_draft_of_format_1_is_finished_as_it_was_drafted(old, owner):
+    terms = replace(old.terms, nonce=old.terms.nonce + 2, limits=limits(max_order_usd="90"))
+    steps = [Step.of("mandate", terms.typed_data())]
+    Ceremony(kind="amend", owner=terms.owner, network=terms.network, steps=steps).save(old.home)
+    old.fails("ceremony-under-way", "amend", "--via", "terminal", "--max-loss", "none")
+    old.ceremony("amend", owner, "--max-order", "90")
+    assert old.terms == terms
 
 
-def test_another_home_takes_an_amendment_to_format_2(live, other, owner):
-    live.ok("export", "--with-key", "--out", file := live.folder / "mandate.json")
+def test_another_home_takes_an_amendment_to_format_2(old, other, owner):
+    old.ok("export", "--with-key", "--out", file := old.folder / "mandate.json")
     other.ok("import", file, "--owner", owner.address, *other.password)
-    live.ceremony("amend", owner, *FORMAT_2)
-    live.ok("export", "--out", file)
+    old.ceremony("amend", owner, *FORMAT_2)
+    old.ok("export", "--out", file)
     assert "close out at 60 USD lost" in other.ok("import", file).out
     assert other.json("verify", file)["terms"]["maxPositionTotal"] == "1500 USD in all markets"
     assert other.terms.format == 2
 
 
-def test_the_policy_adds_the_new_limits_to_format_1(live):
-    before = live.json("policy", "show")["limits"]
-    after = live.json("policy", "set", "--max-loss", "40", "--max-position-total", "900")["limits"]
+def test_the_policy_adds_the_new_limits_to_format_1(old):
+    before = old.json("policy", "show")["limits"]
+    after = old.json("policy", "set", "--max-loss", "40", "--max-position-total", "900")["limits"]
     assert after == before | {
         "max-loss": {"value": "40 USD", "source": "policy"},
         "at-max-loss": {"value": "stop", "source": "mandate"},
         "max-position-total": {"value": "900 USD", "source": "policy"},
     }
     unset = ("--unset", "max-loss", "--max-position-total", "none")
-    assert live.json("policy", "set", *unset)["limits"] == before
+    assert old.json("policy", "set", *unset)["limits"] == before
 
 
 def test_the_next_mandate_is_shown_with_what_the_key_has_lost(cli, owner, venue):

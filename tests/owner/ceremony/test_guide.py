@@ -48,7 +48,7 @@ def test_a_newcomer_goes_from_two_answers_to_a_client_and_one_command(cli, owner
         terminal.answer("A name", "")
         assert terminal.wait() == 0
     assert terminal.text.count("Next") == 1
-    assert terminal.text.rstrip().endswith(f"mandate guard --set-leverage --home {cli.home.path}")
+    assert terminal.text.rstrip().endswith(f"mandate guard --home {cli.home.path}")
     assert cli.terms.limits == limits(
         max_loss_usd="100",
         closes_at_max_loss=True,

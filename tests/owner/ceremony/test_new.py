@@ -23,7 +23,8 @@ def test_loose_limits_become_one_spelling_and_the_venue_lists_the_key(cli, owner
     assert "This takes 2 signatures" in result.out
     assert kinds(result) == ["Mandate", "ApproveAgent"]
     signed = result.signed[0]["message"]
-    assert (signed["markets"], signed["maxDailyNotional"]) == ("BTC, ETH", "1000 USD")
+    assert signed["markets"] == "BTC, ETH"
+    assert signed["maxDailyNotional"] == "1000 USD filled or open"
     assert (signed["maxPosition"], signed["maxSlippage"]) == ("1000 USD per market", "6%")
     assert listed() == [cli.home.require_current().unseal(PASSWORD).address]
     assert venue.info("extraAgents", user=owner.address)[0]["validUntil"] == cli.terms.expires_ms
@@ -81,7 +82,8 @@ def test_a_near_miss_is_answered_with_the_markets_name(cli, owner, flags):
 def test_limits_and_network_have_no_default(cli, owner):
     start = ("new", "--owner", owner.address, "--via", "terminal")
     assert "--network" in cli.fails("usage", *start, status=2)
-    assert "--max-order" in cli.fails("usage", *start, "--network", "testnet", status=2)
+    line = cli.fails("usage", *start, "--network", "testnet", status=2)
+    assert "give --markets, --max-loss:" in line
 
 
 def test_a_live_key_points_to_rotate_and_a_pruned_one_does_not(live, owner, venue, flags, listed):
