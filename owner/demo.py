@@ -90,7 +90,6 @@ async def run_demo(context: Context, folder: Path) -> dict[str, Any]:
             port=0,
             weight_per_minute=None,
             requests_per_minute=None,
-            set_leverage=True,
         )
         async with run_guardian(home, context.password.existing(), options) as guardian:
             context.say("4. The guardian unseals the key and lowers both markets from 20x to 3x.")
