@@ -12,7 +12,9 @@ from typing import Any
 
 from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import CountedOrder
+from guardian.account.profit import Profit
 from guardian.account.state import Kind
+from guardian.allowance import MAX_OPEN_ORDERS
 from guardian.clock import MAX_LAG_MS
 from guardian.journal.writer import Ledger
 from guardian.request import Submit, act
@@ -27,8 +29,11 @@ log = logging.getLogger(__name__)
 FLATTEN_SECONDS = 30  # After this long `flatten` stops and tells the owner what remains.
 # After this long a close-out reports that it is stuck, and keeps trying.
 _CLOSE_OUT_REPORT_SECONDS = 60
-# How much worse than the mark to price an order, by the number of rounds with no fill.
-_THROUGH_PERCENT = (5, 5, 5, 10)
+# How much worse than the mark to price an order, in turn, while no round brings a fill.
+# Wide prices fill in a fall, but the venue refuses those that are too far from its oracle.
+_THROUGH_PERCENT = (5, 10, 5, 10, 2, 1)
+_WATCH_SECONDS = 0.5
+_FLATTENING = "flattening"  # The ledger's fact that names the markets of an unfinished `flatten`.
 
 
 class Closing:
@@ -41,23 +46,30 @@ class Closing:
     async def watch(self) -> None:
         """Closes out once when the loss limit is reached. A restart goes on where it stopped."""
         while True:
-            await asyncio.sleep(1)
-            terms, profit = self._settings.mandate.terms, self._account.profit
-            if profit.agent != terms.agent or not (
-                terms.limits.closes_at_max_loss or profit.close_out
-            ):
-                continue
-            if profit.close_out and self._is_raised():
+            await asyncio.sleep(_WATCH_SECONDS)
+            if self._losses.needs_update():
+                self._losses.update()
+            markets, profit = self._losses.markets, self._account.profit
+            if profit.close_out and self._is_raised(profit.closed_at_usd):
                 profit.close_out = None  # It may happen again, at the higher limit.
-            if not profit.close_out and self._is_due():
+            limit = self._settings.limits(GUARDIAN).close_out_usd
+            if not profit.close_out and limit is not None and profit.worst_loss_usd >= limit:
                 profit.close_out, profit.closed_at_usd = "under-way", profit.worst_loss_usd
                 loss = f"the loss has reached {profit.worst_loss_usd:.2f} USD"
-                self._note("close-out-began", f"{loss}; closing the positions in {profit.markets}")
+                self._note("close-out-began", f"{loss}; closing the positions in {markets}")
             if profit.close_out == "under-way":
-                await self._close_out()
+                await self._close_out(profit, markets)
+
+    async def resume_flatten(self) -> None:
+        """Finishes a `flatten` that a stop cut short, unless the owner has unfrozen since."""
+        if items := self._ledger.fact(_FLATTENING):
+            if self._settings.frozen:
+                await self.flatten(Markets.of(items.split(", ")))
+            self._ledger.set_fact(_FLATTENING, None)
 
     async def flatten(self, markets: Markets) -> list[str]:
         """Ends every order and position in these markets, whoever made it. Returns what remains."""
+        self._ledger.set_fact(_FLATTENING, str(markets))
         self._note("flatten-began", f"the owner asked to close everything in {markets}")
         deadline = self._clock.elapsed() + FLATTEN_SECONDS
 
@@ -68,45 +80,40 @@ class Closing:
         remains = await self._close(
             markets, "flatten", may_cancel, lambda _: self._clock.elapsed() > deadline
         )
+        self._ledger.set_fact(_FLATTENING, None)
         self._note(
             "flatten-stuck" if remains else "flatten-done",
             "; ".join(remains) or f"the venue shows {markets} flat",
         )
         return remains
 
-    def _is_due(self) -> bool:
-        limit = self._settings.limits(GUARDIAN).close_out_usd
-        if limit is None or self._account.profit.worst_loss_usd < limit or self._losses.is_lost():
-            return False
-        return self._losses.profit_to_act_on() is not None
-
-    def _is_raised(self) -> bool:
+    def _is_raised(self, closed_at_usd: Decimal) -> bool:
         """Whether the limit is now above the loss at which the last close-out began."""
         limit = self._settings.limits(GUARDIAN).close_out_usd
-        is_higher = limit is None or limit > self._account.profit.closed_at_usd
+        is_higher = limit is None or limit > closed_at_usd
         return is_higher and not self._settings.problem()  # An unreadable policy may be lower.
 
-    async def _close_out(self) -> None:
-        profit, report_at = self._account.profit, self._clock.elapsed() + _CLOSE_OUT_REPORT_SECONDS
+    async def _close_out(self, profit: Profit, markets: Markets) -> None:
+        report_at = self._clock.elapsed() + _CLOSE_OUT_REPORT_SECONDS
 
         def is_called_off(remains: list[str]) -> bool:
             nonlocal report_at
             if self._clock.elapsed() > report_at:
                 report_at += 60 * _CLOSE_OUT_REPORT_SECONDS
                 self._note("close-out-stuck", "still trying: " + "; ".join(remains))
-            return self._is_raised() or profit.agent != self._settings.mandate.terms.agent
+            return self._is_raised(profit.closed_at_usd) or profit is not self._account.profit
 
         if await self._close(
-            profit.markets,
+            markets,
             "close-out",
-            lambda order: bool(order.client) and order.coin in profit.markets,
+            lambda order: bool(order.client) and order.coin in markets,
             is_called_off,
         ):
             profit.close_out = None
-            self._note("close-out-stopped", "the owner has set another limit or key")
+            self._note("close-out-stopped", "the owner has raised the limit, or begun afresh")
         else:
             profit.close_out = "done"
-            self._note("close-out-done", f"the venue shows no position in {profit.markets}")
+            self._note("close-out-done", f"the venue shows no position in {markets}")
 
     async def _close(
         self,
@@ -117,12 +124,16 @@ class Closing:
     ) -> list[str]:
         """Repeats until nothing remains or `should_stop`. Returns what remains."""
         account, began_at, idle_rounds = self._account, self._clock.elapsed(), 0
+        crowded_rounds = 0
         while True:
             orders = [o for o in account.orders.live.values() if may_cancel(o)]
             held = self._held(markets)
             # A stop protects its position until the venue shows that it is closed.
             due = [o for o in orders if not o.reduce_only or self._is_flat(o.coin, began_at)]
-            through = _THROUGH_PERCENT[min(idle_rounds, len(_THROUGH_PERCENT) - 1)]
+            if room := self._in_the_way(markets, held, crowded_rounds):
+                await self._cancel(list(dict.fromkeys(due + room)), reason)
+                due, crowded_rounds = [], crowded_rounds + 1
+            through = _THROUGH_PERCENT[idle_rounds % len(_THROUGH_PERCENT)]
             closes = (self._send_close(coin, size, through, reason) for coin, size in held.items())
             _, *filled = await asyncio.gather(self._cancel(due, reason), *closes)
             idle_rounds = 0 if any(filled) else idle_rounds + 1
@@ -131,6 +142,24 @@ class Closing:
             if not remains or should_stop(remains):
                 return remains
             await asyncio.sleep(_pause_seconds(idle_rounds))
+
+    def _in_the_way(
+        self, markets: Markets, held: dict[str, Decimal], tries: int
+    ) -> list[CountedOrder]:
+        """What to cancel if the venue refuses a close because too many orders are open.
+
+        Openings go first, stop-losses last, and each try that is not enough cancels more.
+        """
+        live, allowed = self._account.orders.live.values(), self._settings.exit_markets
+        errors = [self._last_error[coin].lower() for coin in held if coin in self._last_error]
+        is_full = len(live) >= MAX_OPEN_ORDERS
+        if not any(is_full or ("too many" in error and "orders" in error) for error in errors):
+            return []
+        in_turn = sorted(
+            (order for order in live if order.coin in allowed),
+            key=lambda o: (o.tpsl == "sl", o.reduce_only, not o.client, o.coin not in markets),
+        )
+        return in_turn[: max(len(live) - MAX_OPEN_ORDERS, 0) + 4 ** min(tries, 5)]
 
     def _held(self, markets: Markets) -> dict[str, Decimal]:
         sizes = {
@@ -182,8 +211,7 @@ class Closing:
     def _has_positions(self, dex: str, began_at: float) -> bool:
         """Only a reading dated after the start proves that a position is closed."""
         account, began_ms = self._account, self._venue_time_ago(self._clock.elapsed() - began_at)
-        is_later = account.positions_ms.get(dex, 0) >= began_ms
-        return is_later and account.is_fresh(Kind.POSITIONS, dex)
+        return account.positions_ms.get(dex, 0) >= began_ms
 
     def _venue_time_ago(self, seconds: float) -> float:
         """Lagging reads delay our clock. The local clock reveals that, unless it is far off."""

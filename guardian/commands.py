@@ -52,7 +52,7 @@ class Commands:
             "pid": os.getpid(),
             "agent": settings.mandate.terms.agent,
             "account": settings.mandate.terms.account,
-            "markets": settings.key_markets.items(),
+            "markets": self.situations.losses.markets.items(),
             "exitMarkets": settings.exit_markets.items(),
             "problem": stoppages.get(Rule.STATE_UNREADABLE),
             "stoppages": stoppages,
@@ -69,5 +69,5 @@ class Commands:
         with suppress(MandateError, OSError):  # A full disk must not keep the positions open.
             self.home.freeze()
         settings.refresh()
-        markets = Markets.of(items) if items else settings.key_markets
+        markets = Markets.of(items) if items else self.situations.losses.markets
         return {"remains": await self.closing.flatten(markets), "frozen": settings.frozen}

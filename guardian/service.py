@@ -11,9 +11,10 @@ from functools import partial
 from agentkey.clients import GUARDIAN
 from agentkey.home import PENDING, Home
 from guardian import control
-from guardian.account.checkpoint import Checkpoint, stored_facts
+from guardian.account.checkpoint import Checkpoint
 from guardian.account.losses import LossCount
 from guardian.account.reader import Reader
+from guardian.account.saved import LAST_ACCOUNT, Handover, read_handover, stored_facts
 from guardian.account.state import Account
 from guardian.account.sync import AccountSync
 from guardian.budget import VENUE_MINUTE_SECONDS, Budget, Use
@@ -109,7 +110,7 @@ async def run_guardian(
         stack.callback(ledger.close)
         recent = RecentSends(home.path)
         stack.callback(recent.close)
-        checkpoint = Checkpoint(account, ledger)
+        checkpoint = Checkpoint(account, ledger, _imported_count(home, ledger, clock))
         stack.callback(checkpoint.save)
         stack.push_async_callback(supervisor.stop)
         ledger.append_event(clock.now_ms(), "started")
@@ -118,7 +119,7 @@ async def run_guardian(
         settings = OwnerSettings(home, grant.mandate, ledger, clock)
         reader = Reader(venue.reads, venue.urgent, account, settings, budget, supervisor)
         sync = AccountSync(reader, settings, supervisor)
-        losses = LossCount(account, settings, ledger, checkpoint.save)
+        losses = LossCount(account, settings, home, ledger, checkpoint.save)
         situations = SituationBuilder(settings, ledger, sync, losses, supervisor)
         pipeline = SigningPipeline(
             key, venue.actions, situations, ledger, recent, budget, supervisor
@@ -144,6 +145,7 @@ async def run_guardian(
         supervisor.start("pulling resting openings", WindDown(pipeline.submit, situations).run)
         closing = Closing(pipeline.submit, situations, ledger)
         supervisor.start("closing out", closing.watch)
+        supervisor.start("finishing a flatten", closing.resume_flatten)
         supervisor.start("watching the loss", losses.watch)
         supervisor.start("saving the account", checkpoint.run)
         supervisor.start("writing the ledger", ledger.keep_flushing)
@@ -198,6 +200,17 @@ async def run_guardian(
                 await pipeline.openings_allowed.wait()
         reasons = map(situations.stoppages(GUARDIAN).get, _EXITS_ONLY)
         yield Running(url, settings.mandate.terms.agent, next(filter(None, reasons), None), obey)
+
+
+def _imported_count(home: Home, ledger: Ledger, clock: VenueClock) -> Handover | None:
+    """One that cannot be read must not keep exits shut, nor pass for no loss."""
+    try:
+        return read_handover(home)
+    except MandateError as error:
+        log.error("%s", error)
+        if not ledger.fact(LAST_ACCOUNT):
+            ledger.set_fact("spent_at_ms", clock.now_ms())
+        return None
 
 
 def _carry_weight_over(budget: Budget, ledger: Ledger, clock: VenueClock) -> None:

@@ -10,7 +10,7 @@ from mandate.strict_json import load_json
 from mandate.terms import DAY_MS, MANDATE_SCHEMAS, MAX_TERM_MS, MINUTE_MS, Terms, spell_time
 
 _SCHEMA_OF_FORMAT = {f"agent-mandate/{n}": schema for n, schema in MANDATE_SCHEMAS.items()}
-MAX_FILE_BYTES = 64 * 1024
+MAX_FILE_BYTES = 2 * 1024 * 1024  # A file with a key also holds the count of the loss.
 MAX_CLOCK_SKEW_MS = 5 * MINUTE_MS
 WARNING_DAYS = 14
 _SIGN_AGAIN = "do not rely on it; have the owner sign a new mandate"

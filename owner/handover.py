@@ -16,6 +16,7 @@ from mandate.errors import MandateError, printable
 from mandate.ethereum import Address, parse_address
 from mandate.terms import Terms
 from mandate.verification import MAX_FILE_BYTES, load_document, verify_document
+from owner import handover_count
 from owner.ceremony import state
 from owner.ceremony.checks import local_ms
 from owner.ceremony.pairing import PAIRING, Pairing, load_pairing, require_owner, settled_identity
@@ -60,7 +61,13 @@ def exporting(home: Home, *, with_key: bool) -> Iterator[tuple[Terms, bytes]]:
     if with_key and (pairing := load_pairing(home)):
         document["pairing"] = pairing
     with sole_guardian(home) if with_key else nullcontext():
-        yield grant.mandate.terms, msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+        if with_key:  # Otherwise a hand-over would give the loss back.
+            document |= handover_count.pack(home, grant.mandate.terms)
+        data = msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+        if len(data) > MAX_FILE_BYTES:
+            message = "the account has too many open orders and recent fills to hand over"
+            raise MandateError("too-large", message, "let the guardian run idle for 20 minutes")
+        yield grant.mandate.terms, data
         if with_key:
             home.update_identity(handed_over=True)
 
@@ -89,9 +96,11 @@ def _import(context: Context, document: dict[str, Any], owner: Address) -> Grant
     grant = offered if offered.key else _with_own_key(home, offered)
     if not home.newest_nonce() or context.password.file:
         grant.check_password(context.password.existing("The key's password"))
+    carried = handover_count.unpack(document, grant.mandate.terms)
 
     needs_venue = _needs_venue(home, grant)
     _adopt(context, grant, takes_key=offered.key is not None)
+    handover_count.keep(home, *carried)
     if not home.is_current(grant):
         home.stage(grant)
     if not needs_venue:

@@ -1,11 +1,12 @@
 """Questions about one account."""
 
-from collections.abc import Hashable
+from collections.abc import AsyncIterator
 from decimal import Decimal
 from typing import TypeVar
 
 import msgspec
 
+from mandate.terms import DAY_MS
 from venue.client import Venue
 from venue.errors import VenueUnreachable
 from venue.shapes import (
@@ -19,6 +20,7 @@ from venue.shapes import (
     OrderUpdate,
     SpotState,
     TwapSlice,
+    VenueCandle,
 )
 
 FILLS_PER_PAGE = 2000
@@ -75,39 +77,65 @@ async def look_up_order(venue: Venue, account: str, order: int | str) -> OrderUp
     return (await venue.info("orderStatus", OrderLookup, user=account.lower(), oid=order)).order
 
 
+async def read_midnight_price(venue: Venue, coin: str, day: int) -> Decimal | None:
+    """The price when this day began, or None if the market did not trade around then."""
+    at_ms = day * DAY_MS
+    asked = {"coin": coin, "interval": "1d", "startTime": at_ms - DAY_MS, "endTime": at_ms}
+    candles = {c.t: c for c in await venue.info("candleSnapshot", list[VenueCandle], req=asked)}
+    if candle := candles.get(at_ms):
+        return candle.o
+    return candle.c if (candle := candles.get(at_ms - DAY_MS)) else None
+
+
+def fill_pages(venue: Venue, account: str, since_ms: int) -> AsyncIterator[list[Fill]]:
+    return _pages(venue, "userFillsByTime", list[Fill], FILLS_PER_PAGE, account, since_ms)
+
+
+async def twap_fill_pages(venue: Venue, account: str, since_ms: int) -> AsyncIterator[list[Fill]]:
+    """The slices of TWAP orders, which `fill_pages` leaves out."""
+    kind = "userTwapSliceFillsByTime"
+    async for page in _pages(venue, kind, list[TwapSlice], FILLS_PER_PAGE, account, since_ms):
+        yield [piece.fill for piece in page]
+
+
+def funding_pages(venue: Venue, account: str, since_ms: int) -> AsyncIterator[list[Funding]]:
+    return _pages(venue, "userFunding", list[Funding], LEDGER_UPDATES_PER_PAGE, account, since_ms)
+
+
 async def read_fills(venue: Venue, account: str, since_ms: int) -> list[Fill]:
-    return await _pages(venue, "userFillsByTime", list[Fill], FILLS_PER_PAGE, account, since_ms)
+    return await _joined(fill_pages(venue, account, since_ms))
 
 
 async def read_twap_fills(venue: Venue, account: str, since_ms: int) -> list[Fill]:
-    """The slices of TWAP orders, which `read_fills` leaves out."""
-    kind = "userTwapSliceFillsByTime"
-    slices = await _pages(venue, kind, list[TwapSlice], FILLS_PER_PAGE, account, since_ms)
-    return [piece.fill for piece in slices]
+    return await _joined(twap_fill_pages(venue, account, since_ms))
 
 
 async def read_funding(venue: Venue, account: str, since_ms: int) -> list[Funding]:
-    return await _pages(
-        venue, "userFunding", list[Funding], LEDGER_UPDATES_PER_PAGE, account, since_ms
-    )
+    return await _joined(funding_pages(venue, account, since_ms))
 
 
 async def read_ledger_updates(venue: Venue, account: str, since_ms: int) -> list[LedgerUpdate]:
-    kind = "userNonFundingLedgerUpdates"
-    return await _pages(venue, kind, list[LedgerUpdate], LEDGER_UPDATES_PER_PAGE, account, since_ms)
+    kind, size = "userNonFundingLedgerUpdates", LEDGER_UPDATES_PER_PAGE
+    return await _joined(_pages(venue, kind, list[LedgerUpdate], size, account, since_ms))
+
+
+async def _joined(pages: AsyncIterator[list[Row]]) -> list[Row]:
+    rows = {msgspec.json.encode(row): row async for page in pages for row in page}
+    return list(rows.values())
 
 
 async def _pages(
     venue: Venue, kind: str, shape: type[list[Row]], page_size: int, account: str, since_ms: int
-) -> list[Row]:
-    """Bounds are inclusive, so each page starts at the last one's time and repeats are dropped."""
-    rows: dict[Hashable, Row] = {}
+) -> AsyncIterator[list[Row]]:
+    """Bounds are inclusive, so each page repeats the last millisecond of the one before.
+
+    The venue offers no way to read more than a page of one millisecond, so the rest is left out.
+    """
     while True:
-        page = await venue.info(kind, shape, user=account.lower(), startTime=since_ms)
-        known = len(rows)
-        rows.update((msgspec.json.encode(item), item) for item in page)
+        yield (page := await venue.info(kind, shape, user=account.lower(), startTime=since_ms))
         if len(page) < page_size:
-            return list(rows.values())
-        if len(rows) == known:
-            raise VenueUnreachable(f"{venue.url} has more {kind} in one moment than fit a page")
-        since_ms = max(item.time for item in page)
+            return
+        first_ms, last_ms = min(row.time for row in page), max(row.time for row in page)
+        if first_ms < since_ms:
+            raise VenueUnreachable(f"{venue.url} answered {kind} with older rows than were asked")
+        since_ms = last_ms + (first_ms == last_ms)

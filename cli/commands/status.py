@@ -71,7 +71,7 @@ def _table(facts: dict[str, Any]) -> list[str]:
         sizes = (f"{each['size']:+f} {each['market']}" for each in positions)
         rows["Positions"] = ", ".join(sizes) or "none in this key's markets"
     if facts["profitUsd"] is not None:
-        rows["Profit"] = f"{facts['profitUsd']} USD with this key, at the guardian's last reading"
+        rows["Profit"] = f"{facts['profitUsd']} USD, at the guardian's last reading"
     lines = [printable(f"{name:<13} {value}") for name, value in rows.items()] + [""]
     for flag, limit in facts["limits"].items():
         value = limit["value"] + (" (policy)" if limit["source"] != "mandate" else "")

@@ -8,9 +8,8 @@ import msgspec
 
 from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import CountedOrder
-from guardian.account.fills import GAP_MS, FillHistory, Gap
-from guardian.account.open_orders import FilledUsd
-from guardian.account.profit import Profit
+from guardian.account.fills import GAP_MS, Gap
+from guardian.account.saved import LAST_ACCOUNT, Handover, Saved, fact_name, newest_count
 from guardian.account.state import Account
 from guardian.journal.writer import Ledger
 from guardian.request import Record
@@ -21,33 +20,18 @@ from venue.catalog import Catalog
 from venue.shapes import VenueOrder
 
 log = logging.getLogger(__name__)
-FACT = "account/1"  # With the account's address, this names it in the ledger.
 SAVE_SECONDS = 10
 
 
-class Saved(msgspec.Struct):
-    seq: int  # The journal's later requests are taken from the journal itself.
-    orders: list[CountedOrder]
-    fills: FillHistory
-    filled_usd: FilledUsd
-    profit: Profit
-    newest_names: dict[str, list[int | str]] = {}
-
-
-def stored_facts(address: str) -> dict[str, type]:
-    """The ledger's facts that hold JSON, by name."""
-    return {f"{FACT} {address}": Saved, "catalog": Catalog, "weights": list[tuple[int, int]]}
-
-
 class Checkpoint:
-    def __init__(self, account: Account, ledger: Ledger) -> None:
+    def __init__(self, account: Account, ledger: Ledger, handed: Handover | None = None) -> None:
         self._account, self._ledger = account, ledger
-        self._name = f"{FACT} {account.address}"
         self._saved_seq: int | None = None
         account.orders.sender_of, account.on_gap = self._sender_of, self._record_gap
         account.catalog = ledger.load("catalog", Catalog)  # Exits need only this, however old.
         self._catalog = account.catalog
-        if saved := ledger.load(self._name, Saved):
+        saved = newest_count(ledger.load, account.address, handed, ledger.fact("spent_at_ms"))
+        if saved:
             self._saved_seq, account.fills = saved.seq, saved.fills
             account.orders.filled_usd, account.profit = saved.filled_usd, saved.profit
             for order in saved.orders:
@@ -56,7 +40,8 @@ class Checkpoint:
                     account.orders.doubted[order] = None
             # This comes last, because adding an old order counts it among the newest.
             account.orders.newest_names = saved.newest_names
-        else:  # Today's fills were not counted, so all that was placed today may have filled.
+        if not (saved and saved.fills.counted_from_ms):
+            # Today's fills were not counted, so all that was placed today may have filled.
             day = account.clock.now_ms() // DAY_MS
             placed = ledger.usage(account.address, day).items()
             account.orders.filled_usd = {day: {client: use.notional_usd for client, use in placed}}
@@ -80,7 +65,9 @@ class Checkpoint:
         ours = [order for order in account.orders.counted if order.client]
         filled, names = account.orders.filled_usd, account.orders.newest_names
         saved = Saved(ledger.seq, ours, account.fills, filled, account.profit, names)
-        ledger.set_fact(self._name, msgspec.json.encode(saved))
+        ledger.set_fact(fact_name(account.address), msgspec.json.encode(saved))
+        if ledger.fact(LAST_ACCOUNT) != (last := msgspec.json.encode(account.address)):
+            ledger.set_fact(LAST_ACCOUNT, last)
         if account.catalog is not self._catalog:
             self._catalog = account.catalog
             ledger.set_fact("catalog", msgspec.json.encode(account.catalog))

@@ -98,6 +98,10 @@ class CountedOrder:
         return not self.reduce_only and self.most > self.shown
 
     @property
+    def trade_price(self) -> Decimal:
+        return self.trigger_price or self.price
+
+    @property
     def only_answered(self) -> Decimal:
         """The size that has filled, and that neither a listed fill nor a reading shows yet."""
         return max(self.filled - max(self.heard, self.shown), ZERO)

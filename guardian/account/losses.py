@@ -1,23 +1,32 @@
-"""Updates the key's profit when `Account.is_whole`, and journals each loss limit reached."""
+"""Keeps the count of the loss up to date, and journals each loss limit that is reached."""
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
 
 from agentkey.clients import GUARDIAN
+from agentkey.home import Home
+from guardian.account.amounts import Range
+from guardian.account.counted_markets import markets_to_count
 from guardian.account.profit import Profit
 from guardian.account.state import Account, Kind
+from guardian.account.valuation import is_exact, profit_now, reading_times, worst_profit_usd
 from guardian.journal.writer import Ledger
 from guardian.settings import OwnerSettings
-from mandate.markets import Markets, dex_of
+from mandate.errors import MandateError
+from mandate.markets import Markets
 from mandate.refusal import Rule
 from mandate.terms import DAY_MS, plain
 
 log = logging.getLogger(__name__)
-_SAME_MOMENT_MS = 1000
 _PATIENCE_SECONDS = 60
+# The venue's readings arrive one by one. A figure that lacks some counts once it has stood this
+# long, or half of a hedge would pass for a loss. After a start there is more to arrive.
+_STAND_SECONDS, _START_SECONDS = 1, 4
 
 
 class Losses(NamedTuple):
@@ -27,113 +36,156 @@ class Losses(NamedTuple):
     term_usd: Decimal | None
 
 
+class _Figure(NamedTuple):
+    seen_at: float
+    profit: Range
+    today: Range | None
+    day: int
+
+
 class LossCount:
     def __init__(
-        self, account: Account, settings: OwnerSettings, ledger: Ledger, save: Callable[[], None]
+        self,
+        account: Account,
+        settings: OwnerSettings,
+        home: Home,
+        ledger: Ledger,
+        save: Callable[[], None],
     ) -> None:
         self._account, self._settings, self._ledger, self.save = account, settings, ledger, save
-        self._known_at = account.clock.elapsed()
+        self._home, self._nonce = home, 0
+        self._started_at = self._known_at = account.clock.elapsed()
+        self._recent: deque[_Figure] = deque()
+        # A lost ledger no longer says which of this key's earlier markets the agent has left.
+        is_unknown = self.is_lost() and not account.profit.baselines
+        self._inherited = settings.key_markets if is_unknown else Markets()
         account.on_reading = self.update
+        self._follow_mandate()
 
     @property
     def markets(self) -> Markets:
         """The counted markets."""
-        return self._settings.key_markets
+        self._follow_mandate()
+        counted, allowed = self._account.profit.markets, self._allowed()
+        return counted if allowed <= counted else counted | allowed
 
     def is_lost(self) -> bool:
-        """After a lost ledger nobody knows what this key had lost, until the owner signs again."""
-        lost_ms = self._ledger.fact("spent_at_ms") or 0
+        """After a lost ledger nobody knows what had been lost, until the owner signs again."""
+        lost_ms = max(self._ledger.fact("spent_at_ms") or 0, self._account.profit.lost_ms)
         return self._ledger.is_lost or self._settings.mandate.terms.nonce <= lost_ms
 
-    def profit_usd(self, *, needs_funding: bool = True) -> Decimal | None:
-        account, profit = self._account, self._account.profit
-        is_ours = profit.agent == self._settings.mandate.terms.agent
-        is_covered = is_ours and self._settings.key_markets <= profit.markets
-        has_funding = not needs_funding or account.is_fresh(Kind.FUNDING)
-        if is_covered and has_funding and account.is_whole(profit.markets):
-            return profit.of(account.results_usd())
+    def profit_usd(self) -> Decimal | None:
+        """The worse end of the profit at the last reading, if it has one."""
+        account, profit, terms = self._account, self._account.profit, self._settings.mandate.terms
+        is_covered = profit.agent == terms.agent and terms.limits.markets <= profit.markets
+        if is_covered and account.is_fresh(Kind.FUNDING) and account.is_whole(profit.markets):
+            return profit.of(account.fills).worst
         return None
 
-    def profit_to_act_on(self) -> Decimal | None:
-        """Funding is small, so a failing read of it holds up a close-out for a minute at most."""
-        return self.profit_usd(needs_funding=self._seconds_unknown() < _PATIENCE_SECONDS)
-
     async def watch(self) -> None:
-        """Tells the owner when a loss limit cannot act, because the loss cannot be worked out."""
+        """Tells the owner when nothing can open, because the loss cannot be worked out."""
         is_told = False
         while True:
             await asyncio.sleep(_PATIENCE_SECONDS / 6)
+            now = self._account.clock.elapsed()
             if self.profit_usd() is not None or not self._settings.has_loss_limit():
-                self._known_at, is_told = self._account.clock.elapsed(), False
-            elif self._seconds_unknown() >= _PATIENCE_SECONDS and not is_told:
+                self._known_at, is_told = now, False
+            elif now - self._known_at >= _PATIENCE_SECONDS and not is_told:
                 is_told, text = True, "the venue's readings have been missing or unexplained"
                 log.warning("%s for a minute, so the loss is not known", text)
-                self._note("loss-unknown", f"{text} for a minute, so a loss limit may act late")
+                then = (
+                    "Nothing opens, and a loss limit acts on the part of the loss that is certain"
+                )
+                self._note("loss-unknown", f"{text} for a minute. {then}")
 
     def to_refuse(self) -> Losses:
-        """The losses that refuse openings: the worst seen, or more if a newer fill lost money."""
-        account, profit, now_ms = self._account, self._account.profit, self._account.clock.now_ms()
+        """The losses that refuse openings: the worst seen, or the worse end now if that is more."""
         self.update()
-        today = account.loss_usd() if self._settings.mandate.terms.format == 1 else None
-        if (now := self.profit_usd()) is None:
+        account, profit, now_ms = self._account, self._account.profit, self._account.clock.now_ms()
+        is_format_1 = self._settings.mandate.terms.format == 1
+        today = account.loss_usd() if is_format_1 else None
+        if self.profit_usd() is None:
             return Losses(today, None)
-        later = (
-            fill.loss_usd for fill in account.fills.later_fills() if fill.coin in profit.markets
-        )
-        now -= sum(max(loss, Decimal(0)) for loss in later)
-        if self._settings.mandate.terms.format >= 2:
-            start = profit.day_start_usd if profit.day >= now_ms // DAY_MS else profit.profit_usd
-            today = max(profit.daily_loss_usd(now_ms), start - now)
+        now, day = worst_profit_usd(account), now_ms // DAY_MS
+        if not is_format_1 and (start := profit.at_midnight(account.fills, day)):
+            seen = profit.worst_daily_loss_usd if profit.day >= day else Decimal(0)
+            today = max(seen, start.worst - now)
         return Losses(today, max(profit.worst_loss_usd, -now))
 
     def to_act(self) -> Losses:
-        """The losses that cancel orders. Only readings that the fills explain count here."""
-        account, profit, terms = self._account, self._account.profit, self._settings.mandate.terms
-        is_ours = profit.agent == terms.agent
-        today = profit.daily_loss_usd(account.clock.now_ms()) if is_ours else None
-        if terms.format == 1:
-            today = account.loss_usd(at_reading=True)
-        return Losses(today, profit.worst_loss_usd if is_ours else None)
+        """The losses that cancel openings, as of the last reading that counted."""
+        self._follow_mandate()
+        account = self._account
+        if self._settings.mandate.terms.format == 1:
+            return Losses(account.loss_usd(at_reading=True), account.profit.loss_usd)
+        today = account.profit.daily_loss_usd(account.clock.now_ms())
+        return Losses(today, account.profit.loss_usd)
+
+    def needs_update(self) -> bool:
+        """Whether time alone, or a new mark, can change the count."""
+        return bool(self._recent) or not is_exact(self._account)
 
     def update(self) -> None:
-        account, settings = self._account, self._settings
-        if not account.is_whole(settings.key_markets):
-            return
-        at_ms, agent = account.positions_ms[""], settings.mandate.terms.agent
-        if account.profit.agent != agent:
-            account.profit = Profit(agent, funding_read_ms=at_ms, day=at_ms // DAY_MS)
-        profit = account.profit
-        if not settings.key_markets <= profit.markets and self._has_read(
-            settings.key_markets.dexes()
-        ):
-            self._begin_count(at_ms)
-        # Positions on two dexes may offset each other, so both must be read at one moment.
-        held = {dex_of(coin) for coin in account.fills.markets if coin in profit.markets}
-        times = [account.positions_ms[dex] for dex in held] or [at_ms]
-        is_one_moment = max(times) - min(times) <= _SAME_MOMENT_MS
-        if is_one_moment and (now := self.profit_to_act_on()) is not None:
-            worst = profit.worst_loss_usd, profit.worst_daily_loss_usd
-            profit.take_reading(now, max(times))
-            if worst != (profit.worst_loss_usd, profit.worst_daily_loss_usd):
+        self._follow_mandate()
+        self._follow_markets()
+        account, profit = self._account, self._account.profit
+        if profit.baselines and (figure := self._figure_that_counts()):
+            before = profit.worst_loss_usd, profit.worst_daily_loss_usd, profit.agent
+            profit.take_reading(figure.profit, figure.today, figure.day)
+            if profit.agent != (agent := self._settings.mandate.terms.agent) and account.positions:
+                profit.pass_to(agent)
+                self._recent.clear()
+            if before != (profit.worst_loss_usd, profit.worst_daily_loss_usd, profit.agent):
                 self.save()
         self._journal_limits()
 
-    def _seconds_unknown(self) -> float:
-        return self._account.clock.elapsed() - self._known_at
+    def _figure_that_counts(self) -> _Figure | None:
+        account, recent, now = self._account, self._recent, self._account.clock.elapsed()
+        profit, day = profit_now(account), max(reading_times(account)) // DAY_MS
+        start = account.profit.at_midnight(account.fills, day)
+        recent.append(figure := _Figure(now, profit, profit - start if start else None, day))
+        if is_exact(account):
+            recent.clear()
+            return figure
+        while len(recent) > 1 and recent[1].seen_at <= now - _STAND_SECONDS:
+            recent.popleft()
+        if recent[0].seen_at > now - _STAND_SECONDS or now - self._started_at < _START_SECONDS:
+            return None
+        return max(recent, key=lambda each: each.profit.best)
 
-    def _has_read(self, dexes: frozenset[str]) -> bool:
-        catalog = self._account.catalog
-        listed = dexes.intersection(catalog.dexes) if catalog else dexes
-        return all(self._account.is_fresh(Kind.POSITIONS, dex) for dex in listed)
+    def _allowed(self) -> Markets:
+        markets = self._settings.mandate.terms.limits.markets
+        return markets | self._inherited if self._inherited != Markets() else markets
 
-    def _begin_count(self, at_ms: int) -> None:
-        account, before = self._account, self._account.profit.markets
-        baseline = account.profit.cover(self._settings.key_markets, account.results_usd(), at_ms)
+    def _follow_mandate(self) -> None:
+        """Only the mandate that `new` made after a revocation begins the count afresh."""
+        terms = self._settings.mandate.terms
+        if self._nonce == terms.nonce:
+            return
+        self._nonce = terms.nonce
+        with suppress(MandateError):  # If the home cannot be read, the loss stays.
+            fresh_nonce = self._home.identity().fresh_nonce
+            if self._account.profit.fresh_nonce < fresh_nonce <= terms.nonce:
+                self._account.profit = Profit(fresh_nonce=fresh_nonce)
+                self._recent.clear()
+
+    def _follow_markets(self) -> None:
+        account, profit, before = self._account, self._account.profit, self._account.profit.markets
+        if (markets := markets_to_count(account, self._allowed())) == before:
+            return None
+        if not profit.baselines:
+            profit.agent = self._settings.mandate.terms.agent
+        profit.count(markets, account.fills, max(account.positions_ms.values(), default=0))
+        if self._inherited <= markets:
+            self._inherited = Markets()
+        if markets <= before:
+            return self._note("count-narrowed", f"profit is counted in {markets}")
         held = (position for dex in account.positions.values() for position in dex.values())
-        new = (p for p in held if p.coin in baseline.markets and p.coin not in before)
-        unrealised = sum(position.unrealized_pnl for position in new)
-        text = f"profit is counted in {baseline.markets}; the baseline of the markets that are new"
-        self._note("count-began", f"{text} is an unrealised PnL of {unrealised:.2f} USD")
+        unrealised = sum(
+            p.unrealized_pnl for p in held if p.coin in markets and p.coin not in before
+        )
+        text = f"profit is counted in {markets}; the baseline of the markets that are new"
+        return self._note("count-began", f"{text} is an unrealised PnL of {unrealised:.2f} USD")
 
     def _journal_limits(self) -> None:
         limits, losses = self._settings.limits(GUARDIAN).narrowest, self.to_act()

@@ -139,7 +139,14 @@ class OpenOrders:
         if not update.is_live:
             # A cancelled order's size is what was left of it.
             unfilled = ZERO if update.status == "filled" else found.sz
-            self.end(order, update.status_timestamp, (found.orig_sz or order.size) - unfilled)
+            gone = (found.orig_sz or order.size) - unfilled
+            # The venue also lowers an exit's size to the position's, and that is no fill.
+            is_exit = order.reduce_only or found.reduce_only
+            if is_exit and gone and update.status != "filled":
+                order.most = max(min(order.most, gone), order.filled)
+                self.end(order, update.status_timestamp)
+            else:
+                self.end(order, update.status_timestamp, gone)
         if not update.is_live or order.ended_ms is None:
             order.status = update.status
         return order

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from functools import partial
 
 from guardian.account.counted_order import CountedOrder
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _FEW_DEXES = 16  # Mainnet has 11, and each can be asked. Testnet has hundreds.
 _LOOK_UPS_PER_MINUTE = 40  # So that a lost batch cannot spend what the other readings need.
 _DRAFT_SECONDS = 300  # How long the parts of an unfinished list of markets are kept.
+_FILLS_AGAIN_PER_SECOND = 10  # Reading fills again thus weighs 30 a minute at most.
 _MODE_SECONDS = 300  # An account's mode seldom changes, and weighs ten times its balance.
 
 
@@ -47,18 +48,20 @@ class Reader:
         self._running: dict[Hashable, asyncio.Task[None]] = {}
         self._look_ups = Window(self._clock.elapsed)
         self._complained_at = NEVER
+        self._goes_back_at: dict[Kind, float] = {}  # When missing fills may next be asked for.
         self._is_unified, self._mode_read_at = False, NEVER
 
     def read(self, kind: Kind, of: str = "") -> asyncio.Task[None]:
-        """`of` is a market for leverage and otherwise a dex. A failure leaves the reading stale."""
+        """`of` is a market or a dex, as `Kind` says. A failure leaves the reading stale."""
         readers: dict[Kind, Callable[[str, float], Awaitable[None]]] = {
             Kind.MARK: self._marks,
             Kind.LEVERAGE: self._leverage,
             Kind.POSITIONS: self._positions,
             Kind.ORDERS: self._orders,
-            Kind.FILLS: partial(self._fills, Kind.FILLS, ask.read_fills),
-            Kind.TWAP_FILLS: partial(self._fills, Kind.TWAP_FILLS, ask.read_twap_fills),
+            Kind.FILLS: partial(self._fills, Kind.FILLS, ask.fill_pages),
+            Kind.TWAP_FILLS: partial(self._fills, Kind.TWAP_FILLS, ask.twap_fill_pages),
             Kind.FUNDING: self._funding,
+            Kind.MIDNIGHT: self._midnight_price,
             Kind.DEXES: self._dexes,
             Kind.CATALOG: self._catalog,
             Kind.AGENTS: self._agents,
@@ -188,7 +191,7 @@ class Reader:
     async def _fills(
         self,
         kind: Kind,
-        read: Callable[[Venue, str, int], Awaitable[list[Fill]]],
+        pages: Callable[[Venue, str, int], AsyncIterator[list[Fill]]],
         _: str,
         asked_at: float,
     ) -> None:
@@ -197,19 +200,36 @@ class Reader:
             await self._positions("")
         now_ms = self._clock.now_ms()
         history.counted_from_ms = history.counted_from_ms or now_ms - now_ms % DAY_MS - MAX_LAG_MS
-        fills = await read(self.venue, account.address, history.read_from_ms(kind))
-        self.budget.charge(Use.OWN_READS, len(fills) // 20)
-        account.stamp(kind, "", asked_at)
-        account.take_fills(fills)
-        history.finish_read(kind, now_ms - MAX_LAG_MS)
+        goes_back = asked_at >= self._goes_back_at.get(kind, NEVER)
+        from_ms, count = history.read_from_ms(kind, goes_back=goes_back), 0
+        # Each page counts as it comes, so a long history is caught up even if a page is refused.
+        async for page in pages(self.venue, account.address, from_ms):
+            self.budget.charge(Use.OWN_READS, len(page) // 20)
+            if goes_back:
+                count += len(page)
+                self._goes_back_at[kind] = asked_at + count // _FILLS_AGAIN_PER_SECOND
+            to_ms = now_ms - MAX_LAG_MS
+            if len(page) < ask.FILLS_PER_PAGE:
+                account.stamp(kind, "", asked_at)
+            else:
+                to_ms = min(to_ms, max(fill.time for fill in page))
+            account.take_fills(page)
+            history.finish_read(kind, to_ms)
 
     async def _funding(self, _: str, asked_at: float) -> None:
         profit, now_ms = self.account.profit, self._clock.now_ms()
         from_ms = profit.funding_read_ms - 2 * MAX_LAG_MS
-        rows = await ask.read_funding(self.venue, self.account.address, from_ms)
-        self.budget.charge(Use.OWN_READS, len(rows) // 20)
-        profit.take_funding(rows, from_ms, now_ms)
+        async for page in ask.funding_pages(self.venue, self.account.address, from_ms):
+            self.budget.charge(Use.OWN_READS, len(page) // 20)
+            is_last = len(page) < ask.LEDGER_UPDATES_PER_PAGE
+            profit.take_funding(page, from_ms, now_ms if is_last else max(r.time for r in page))
         self.account.on_reading()
+
+    async def _midnight_price(self, coin: str, _: float) -> None:
+        account, day = self.account, self._clock.now_ms() // DAY_MS
+        if price := await ask.read_midnight_price(self.venue, coin, day) or account.last_mark(coin):
+            account.fills.take_midnight_price(coin, day, price)
+            account.on_reading()
 
     async def _resolve(self, order: CountedOrder) -> None:
         orders, was_named = self.account.orders, order.oid is not None

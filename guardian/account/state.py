@@ -25,6 +25,7 @@ class Kind(StrEnum):
     FILLS = "fills"
     TWAP_FILLS = "TWAP fills"
     FUNDING = "funding"
+    MIDNIGHT = "price at midnight"  # Of a market. It is read only if the guardian missed it.
     DEXES = "dexes in use"
     CATALOG = "markets"
     AGENTS = "agents"
@@ -50,6 +51,7 @@ MAX_AGE_SECONDS = {
     Kind.BALANCE: 15,
 }
 FETCH_SECONDS = 2  # The longest that a request waits for a missing reading.
+_STALL_SECONDS = 10  # Positions are pushed every 5 s, or else asked for every 7 s.
 FOR_THE_LOSS = (Kind.FILLS, Kind.TWAP_FILLS, Kind.DEXES)
 
 
@@ -62,6 +64,7 @@ class Account:
         self.leverages: dict[str, Leverage] = {}
         self.positions: dict[str, dict[str, Position]] = {}  # By dex, then by market.
         self.positions_ms: dict[str, int] = {}  # The venue's time on them, by dex.
+        self.last_fill_ms: dict[str, int] = {}  # By market.
         self.equity_usd: dict[str, Decimal] = {}  # By dex.
         self.unified_usd: Decimal | None = None  # If set, it takes the place of them all.
         self.agents: set[str] = set()
@@ -71,6 +74,8 @@ class Account:
         self._marks: dict[str, Decimal] = {}
         self._contexts: dict[str, AssetContext] = {}
         self._leverages_sent: dict[str, tuple[Leverage, float]] = {}
+        self._started_at = clock.elapsed()
+        self._advanced_at: dict[str, float] = {}  # When newer positions last arrived, by dex.
         self._read_at: dict[tuple[Kind, str], float] = {}
 
     def stamp(self, kind: Kind, of: str, at: float) -> None:
@@ -87,6 +92,14 @@ class Account:
             return age_ms <= MAX_AGE_SECONDS[kind] * 1000
         return self.age(kind, of) <= MAX_AGE_SECONDS[kind]
 
+    def is_stalled(self, dex: str) -> bool:
+        """Whether newer positions have stopped arriving. Those that only lag keep arriving."""
+        return self.clock.elapsed() - self._advanced_at.get(dex, self._started_at) > _STALL_SECONDS
+
+    def was_just_read(self, dex: str) -> bool:
+        is_checked = self.positions_ms.get(dex, -1) == self.fills.last_reading_ms.get(dex)
+        return is_checked and not self.is_stalled(dex)
+
     def take_time(self, venue_ms: int) -> None:
         self.clock.confirm(venue_ms)
         self.stamp(Kind.TIME, "", self.clock.elapsed())
@@ -102,6 +115,10 @@ class Account:
 
     def context(self, coin: str) -> AssetContext | None:
         return self._contexts[coin] if self.is_fresh(Kind.CONTEXT, coin) else None
+
+    def funding_rate(self, coin: str) -> Decimal:
+        """The last that was seen, however old."""
+        return (self._contexts[coin].funding or ZERO) if coin in self._contexts else ZERO
 
     def take_leverage(self, coin: str, setting: LeverageSetting, at: float) -> None:
         if self._is_news(Kind.LEVERAGE, coin, at):
@@ -126,6 +143,8 @@ class Account:
         if state_ms < self.positions_ms.get(dex, 0):
             return
         at = self.clock.elapsed() - (self.clock.now_ms() - state_ms) / 1000
+        if state_ms > self.positions_ms.get(dex, 0):
+            self._advanced_at[dex] = self.clock.elapsed()
         self.positions[dex], self.positions_ms[dex] = state.positions, state_ms
         self.equity_usd[dex] = state.margin_summary.account_value
         self.stamp(Kind.POSITIONS, dex, at)
@@ -141,6 +160,8 @@ class Account:
 
     def take_fills(self, fills: Iterable[Fill]) -> None:
         self.orders.take_fills(new := self.fills.take(fills))
+        for fill in new:
+            self.last_fill_ms[fill.coin] = max(fill.time, self.last_fill_ms.get(fill.coin, 0))
         self.on_new_fills(new)
         for dex in self.positions:
             self._explain(dex)
@@ -216,13 +237,6 @@ class Account:
         checked_from_ms = self.fills.first_reading_ms.get("", 0)
         return not self.fills.is_whole(markets) or self.orders.awaits_fills(checked_from_ms)
 
-    def results_usd(self) -> dict[str, Decimal]:
-        """Each market's profit since its fills were first checked, without funding."""
-        results = dict(self.fills.realised_usd)
-        for coin, held in (item for dex in self.positions.values() for item in dex.items()):
-            results[coin] = results.get(coin, ZERO) + held.unrealized_pnl
-        return results
-
     def coins_held(self, markets: Markets) -> list[str]:
         """Those of `markets` with a position, an order that counts, or a recent fill."""
         coins = {coin for positions in self.positions.values() for coin in positions}
@@ -245,7 +259,7 @@ class Account:
     def loss_usd(self, *, at_reading: bool = False) -> Decimal | None:
         """Of the whole account: today's fees, less its closed PnL, plus open positions' losses.
 
-        A fill newer than the positions can show a loss twice. `at_reading` leaves such fills out.
+        `at_reading` leaves out the fills that are newer than the positions.
         """
         if not self.is_whole():
             return None
@@ -253,8 +267,11 @@ class Account:
         loss = self.fills.loss_by_day.get(day, ZERO)
         if at_reading:
             loss -= sum(f.loss_usd for f in self.fills.later_fills() if f.time // DAY_MS == day)
-        held = (position for dex in self.positions.values() for position in dex.values())
-        return loss - sum(min(position.unrealized_pnl, ZERO) for position in held)
+        for held in (position for dex in self.positions.values() for position in dex.values()):
+            # What a newer fill has closed is in the closed PnL, and must not count twice.
+            size = held.szi if at_reading else self.fills.size_by_fills(held.coin) or ZERO
+            loss -= min(held.unrealized_pnl, ZERO) * min(max(size / held.szi, ZERO), 1)
+        return loss
 
     def market(self, perp: Perp, targets: Iterable[int | str] = ()) -> MarketReading:
         """What the verdict reads. `targets` name the orders that the request would modify."""
@@ -299,22 +316,29 @@ class Account:
 
     def _explain(self, dex: str) -> None:
         at_ms, positions = self.positions_ms[dex], self.positions[dex]
-        # After a start, old fills are still to be read, and a reading can be older than the last.
-        has_history = {(Kind.FILLS, ""), (Kind.TWAP_FILLS, "")} <= self._read_at.keys()
-        is_checked = has_history and at_ms >= self.fills.last_reading_ms.get(dex, 0)
+        # After a start, a reading can be older than the last one that the ledger holds.
+        is_checked = at_ms >= self.fills.last_reading_ms.get(dex, 0)
         if is_checked:
-            self.fills.explain(dex, positions, at_ms)
+            self.fills.explain(dex, positions, at_ms, self._trade_prices)
             self._book_gaps(dex)
         self.orders.take_reading(dex, at_ms, lambda coin: is_checked and self.fills.explains(coin))
 
+    def _trade_prices(self, coin: str) -> list[Decimal]:
+        """Besides the marks on its positions, where a fill that is missing may have been made."""
+        orders, is_listed = self.orders, self.is_fresh(Kind.ORDERS, dex_of(coin))
+        prices = [
+            order.trade_price
+            for order in orders.counted
+            if order.coin == coin
+            and (order.filled > order.heard or order in orders.doubted or not is_listed)
+        ]
+        return [*prices, mark] if (mark := self.mark(coin)) else prices
+
     def _book_gaps(self, dex: str) -> None:
-        at_ms, positions = self.positions_ms[dex], self.positions[dex]
-        for coin in [coin for coin in self.fills.overdue() if dex_of(coin) == dex]:
-            held = positions.get(coin)
-            mark = held.mark if held else self.mark(coin)
-            # A gap is booked only while the venue is answering requests for the missing fills.
-            if mark and self.is_fresh(Kind.FILLS) and self.is_fresh(Kind.TWAP_FILLS):
-                self.on_gap(self.fills.close_gap(coin, held, at_ms, mark))
+        # A gap is booked only while the venue is answering requests for the missing fills.
+        if self.is_fresh(Kind.FILLS) and self.is_fresh(Kind.TWAP_FILLS):
+            for coin in [coin for coin in self.fills.overdue() if dex_of(coin) == dex]:
+                self.on_gap(self.fills.close_gap(coin, self.position(coin)))
 
     def _is_news(self, kind: Kind, of: str, at: float) -> bool:
         """A slow answer must not undo what was learned since it was asked for."""

@@ -4,15 +4,18 @@ import asyncio
 from collections.abc import Iterable
 from functools import partial
 
+from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import CountedOrder
 from guardian.account.feeds import AccountFeeds
 from guardian.account.reader import Reader
 from guardian.account.state import FETCH_SECONDS, FOR_THE_LOSS, MAX_AGE_SECONDS, Kind
+from guardian.account.valuation import held_coins
 from guardian.clock import NEVER
 from guardian.settings import OwnerSettings
 from guardian.shares import Window
 from guardian.supervisor import Supervisor
 from mandate.markets import dex_of
+from mandate.terms import DAY_MS
 
 MAX_WATCHED_MARKETS = 220  # Each takes up to two of the 1000 subscriptions of an IP address.
 _ACTIVE_SECONDS = 60
@@ -22,6 +25,8 @@ _ON_DEMAND_READS, _READS_FOR_EXITS = 30, 10
 _FEED_SECONDS = 0.25  # How long a fill that the feed should bring is waited for.
 # Other readings are renewed when three quarters of their life has passed.
 _RENEWED_AT_SECONDS = {Kind.POSITIONS: 6, Kind.CATALOG: 600}
+# While a move of this size would reach the limit that closes out, positions are read more often.
+_NEAR_PERCENT, _NEAR_SECONDS = 3, 1.5
 Reading = tuple[Kind, str]
 
 
@@ -101,6 +106,7 @@ class AccountSync:
         dexes = {dex_of(coin) for coin in coins} | mandated
         needed = [(Kind.CATALOG, ""), *self._needed(coins, dexes)]
         reads = [self._read(*reading) for reading in needed if not account.is_fresh(*reading)]
+        reads += [self._read(*reading) for reading in self._midnight_prices()]
         # Once the venue says how and when an order ended, the order can stop counting sooner.
         vague = (
             o for o in account.orders.counted if o.ended_ms and not o.reduce_only and not o.heard
@@ -121,43 +127,61 @@ class AccountSync:
         account, now, mandated = self.account, self._elapsed(), self._settings.exit_markets.dexes()
         self._subscribe_to_markets()
         active = [coin for coin, at in self._used_at.items() if now - at < _ACTIVE_SECONDS]
-        # The mark of a market with a gap in its fills is needed to book that gap.
-        gaps = [(Kind.MARK, coin) for coin in account.fills.overdue()]
+        # Without its positions, a market's loss is worked out from its mark.
+        stalled = [coin for coin in held_coins(account) if account.is_stalled(dex_of(coin))]
+        marks = [(Kind.MARK, coin) for coin in stalled if self._settings.has_loss_limit()]
         # The dexes of earlier mandates are read once, since an order of ours may still rest there.
         unread = {dex for dex in mandated if (Kind.ORDERS, dex) not in self.reader.answered_at}
         dexes = unread | self._settings.mandate.terms.limits.markets.dexes()
+        dexes |= account.profit.markets.dexes()
         dexes |= {dex_of(order.coin) for order in account.orders.counted if order.client}
-        needed = [(Kind.TIME, ""), (Kind.CATALOG, ""), *self._needed(active, dexes), *gaps]
+        needed = [(Kind.TIME, ""), (Kind.CATALOG, ""), *self._needed(active, dexes), *marks]
         if self.reader.budget.is_limited:
             needed.append((Kind.ALLOWANCE, ""))
         due = [reading for reading in needed if self._is_due(*reading)]
         # The profit needs the positions of all dexes from the same moment.
         if any(kind is Kind.POSITIONS for kind, _ in due):
             due += [reading for reading in needed if reading[0] is Kind.POSITIONS]
+        urgent = self._watch_the_limit(set(map(dex_of, stalled)))
+        due += self._midnight_prices()
         if not mandated <= self.reader.catalog_dexes and self._has_rested((Kind.CATALOG, ""), 5):
             due.append((Kind.CATALOG, ""))
         if account.misses_fills() and self._settings.has_loss_limit():
             fills = ((Kind.FILLS, ""), (Kind.TWAP_FILLS, ""))
             due += [reading for reading in fills if self._has_rested(reading, 20)]
         doubted = (order for order in account.orders.doubted if self._has_rested(order, 5))
-        return [self._read(*reading) for reading in due] + self._resolve(doubted)
+        return [self._read(*reading) for reading in due] + self._resolve(doubted) + urgent
+
+    def _watch_the_limit(self, stalled: set[str]) -> list[asyncio.Task[None]]:
+        """Reads the positions that a close-out depends on, beyond their usual pace and budget."""
+        account, limit_usd = self.account, self._settings.limits(GUARDIAN).close_out_usd
+        if limit_usd is None or account.profit.close_out == "done":
+            return []
+        held = [position for position in map(account.position, held_coins(account)) if position]
+        dexes = sorted({dex_of(position.coin) for position in held} | stalled)
+        move_usd = sum(position.position_value for position in held) * _NEAR_PERCENT / 100
+        is_near = limit_usd + account.profit.profit_usd < move_usd
+        pause = len(dexes) * (_NEAR_SECONDS if is_near and not stalled else 2.5)
+        rested = [dex for dex in dexes if self._has_rested((Kind.POSITIONS, dex), pause)]
+        reads = [self.reader.read_positions_for_exit(dex) for dex in rested if dex in stalled]
+        return reads + [self.reader.read(Kind.POSITIONS, dex) for dex in rested if is_near]
+
+    def _midnight_prices(self) -> list[Reading]:
+        account, day = self.account, self.account.clock.now_ms() // DAY_MS
+        if account.profit.given_day == day or account.clock.reported_ms is None:
+            return []
+        coins = account.fills.lack_midnight_price(account.profit.markets_at(day * DAY_MS), day)
+        return [(Kind.MIDNIGHT, c) for c in coins if self._has_rested((Kind.MIDNIGHT, c), 20)]
 
     def _needed(self, coins: list[str], dexes: set[str]) -> list[Reading]:
         known = set(self.account.catalog.dexes) if self.account.catalog else {""}
-        held = sorted(
-            known & (dexes | self.account.dexes_in_use() | self._dexes_without_baseline())
-        )
+        held = sorted(known & (dexes | self.account.dexes_in_use()))
         return [
             *((Kind.POSITIONS, dex) for dex in held),
             *((Kind.ORDERS, dex) for dex in sorted(known & dexes)),
             *((kind, coin) for coin in coins for kind in (Kind.MARK, Kind.LEVERAGE)),
             *((kind, "") for kind in (*FOR_THE_LOSS, Kind.FUNDING)),
         ]
-
-    def _dexes_without_baseline(self) -> frozenset[str]:
-        """A market's profit is counted from a reading, even if only an earlier mandate lists it."""
-        markets = self._settings.key_markets
-        return frozenset() if markets <= self.account.profit.markets else markets.dexes()
 
     def _is_due(self, kind: Kind, of: str) -> bool:
         if self.account.age(kind, of) <= _RENEWED_AT_SECONDS.get(

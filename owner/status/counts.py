@@ -3,44 +3,50 @@
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from agentkey.home import Home
-from guardian.account.checkpoint import FACT, Saved
 from guardian.account.open_orders import filled_or_open_usd
 from guardian.account.profit import Profit
+from guardian.account.saved import Saved, newest_count, read_handover
 from guardian.journal import file as ledger_file
 from guardian.journal.usage import read_usage
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.terms import DAY_MS, Terms
 
+T = TypeVar("T")
+
 
 def read_saved(home: Home, account: str) -> tuple[Saved | None, int]:
-    """What was saved for this account, and when a ledger was last lost, or 0."""
-    if not home.identity().ledger_id:
-        return None, 0
-    path, name = home.path / ledger_file.LEDGER, f"{FACT} {account.lower()}"
-    with closing(ledger_file.connect(path, writable=False)) as db:
-        try:
-            facts = dict(
-                db.execute("SELECT * FROM facts WHERE name IN (?, 'spent_at_ms')", (name,))
-            )
-            saved = msgspec.json.decode(facts[name], type=Saved) if name in facts else None
-        except (sqlite3.Error, msgspec.DecodeError, TypeError) as error:
-            raise ledger_file.damaged(path, str(error)) from None
-    return saved, facts.get("spent_at_ms", 0)
+    """The count that a guardian would go on from, and when a ledger was last lost, or 0."""
+    path, facts = home.path / ledger_file.LEDGER, {}
+
+    def load(name: str, kind: type[T]) -> T | None:
+        return msgspec.json.decode(facts[name], type=kind) if name in facts else None
+
+    try:
+        if home.identity().ledger_id:
+            with closing(ledger_file.connect(path, writable=False)) as db:
+                facts = dict(db.execute("SELECT * FROM facts"))
+        lost_ms = facts.get("spent_at_ms") or 0
+        saved = newest_count(load, account.lower(), read_handover(home), lost_ms)
+    except (sqlite3.Error, msgspec.DecodeError, TypeError) as error:
+        raise ledger_file.damaged(path, str(error)) from None
+    if saved and saved.profit.fresh_nonce < home.identity().fresh_nonce <= home.newest_nonce():
+        saved.profit = Profit()
+    return saved, max(lost_ms, saved.profit.lost_ms if saved else 0)
 
 
 def read_profit(home: Home) -> Profit | None:
-    """Of the key that last ran here, if that can be read."""
+    """As of the guardian's last reading, if that can be read."""
     try:
         saved, _ = read_saved(home, home.require_current().mandate.terms.account)
     except MandateError:
         return None
-    return saved.profit if saved and saved.profit.baselines else None
+    return saved.profit if saved and saved.profit.agent else None
 
 
 class Carried(NamedTuple):
@@ -54,13 +60,13 @@ class Carried(NamedTuple):
 def read_carried(home: Home, now_ms: int) -> Carried | None:
     if (profit := read_profit(home)) is None:
         return None
-    return Carried(profit.worst_loss_usd, profit.daily_loss_usd(now_ms), profit.markets)
+    return Carried(profit.loss_usd, profit.daily_loss_usd(now_ms), profit.markets)
 
 
 def saved_use(saved: Saved | None, terms: Terms, now_ms: int) -> dict[str, Decimal]:
     """By limit, the use that only the guardian counts."""
-    profit = saved.profit if saved and saved.profit.agent == terms.agent else Profit()
-    use = {"max_loss_usd": profit.worst_loss_usd}
+    profit = saved.profit if saved else Profit()
+    use = {"max_loss_usd": profit.loss_usd}
     if terms.format >= 2:
         use["max_daily_notional_usd"] = sum(_filled_or_open(saved, now_ms).values(), Decimal(0))
         use["max_daily_loss_usd"] = profit.daily_loss_usd(now_ms)

@@ -16,7 +16,7 @@ from owner.status.findings import Finding, Level
 from venue.shapes import Position
 
 _STOPPING: dict[str, tuple[Level, Rule, str]] = {
-    "max_loss_usd": ("problem", Rule.LOSS_LIMIT_REACHED, "this key's loss"),
+    "max_loss_usd": ("problem", Rule.LOSS_LIMIT_REACHED, "the loss"),
     "max_daily_loss_usd": ("warning", Rule.DAILY_LOSS_REACHED, "today's loss"),
     "max_daily_orders": ("warning", Rule.DAILY_ORDERS_SPENT, "today's number of openings"),
     "max_daily_notional_usd": ("warning", Rule.DAILY_NOTIONAL_SPENT, "today's total"),
@@ -36,10 +36,10 @@ def about_limits(
     *,
     is_lost: bool,
 ) -> Iterator[Finding]:
-    """`held` are the positions in the key's markets, or None if the venue was not read."""
+    """`held` are the positions in the counted markets, or None if the venue was not read."""
     if is_lost and layers.each["max_loss_usd"]:
-        message = "the count of this key's loss was lost with the ledger, so nothing opens"
-        yield Finding("problem", Rule.LOSS_LIMIT_REACHED.value, message, "mandate rotate")
+        message = "the count of the loss was lost with the ledger, so nothing opens"
+        yield Finding("problem", Rule.LOSS_LIMIT_REACHED.value, message, "mandate amend")
     for name, (level, rule, what) in _STOPPING.items():
         (limit, source), use, row = layers.narrowest[name], used.get(name), LIMITS[name]
         if limit is None or use is None or use < limit:
@@ -65,7 +65,7 @@ def about_clients(
     used: Mapping[str, Decimal | int],
     by_client: Mapping[str, Mapping[str, Decimal | int]],
 ) -> Iterator[Finding]:
-    """A client's section counts its own orders, but the whole key's losses."""
+    """A client's section counts its own orders, but the whole account's losses."""
     losses = {name: use for name, use in used.items() if "loss" in name}
     for client, section in policy.clients.items():
         own = {**losses, **by_client.get(client, {})}

@@ -129,7 +129,7 @@ def _describe(
                 {"max_daily_notional_usd": today.notional_usd} if is_spent else {}
             )
     layers = Layers(terms, policy.account, policy.of_client(None))
-    profit = saved.profit if saved and saved.profit.agent == terms.agent else None
+    profit = saved.profit if saved else None
     markets = terms.limits.markets | (profit or Profit()).markets
     held = [each for each in seen.positions if each.coin in markets] if seen else None
     has_counted = bool(identity.ledger_id) and not identity.handed_over
@@ -155,7 +155,7 @@ def _describe(
         "guardian": running and running["url"],
         "guardianSilent": is_silent,
         "positions": None if held is None else [{"market": p.coin, "size": p.szi} for p in held],
-        "profitUsd": round(profit.profit_usd, 2) if profit and profit.baselines else None,
+        "profitUsd": round(profit.profit_usd, 2) if profit and profit.agent else None,
         "limits": _limits(layers, used),
         "lastSeen": [LIMITS[name].flag for name in saved_use(saved, terms, now_ms)]
         if has_counted and why_not_counting(running)

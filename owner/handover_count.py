@@ -1,0 +1,74 @@
+"""The count of the loss, on its way with a key from one home to another."""
+
+from typing import Any
+
+import msgspec
+
+from agentkey.folder import write_atomically
+from agentkey.home import ARCHIVE, Home
+from guardian.account.fills import FillHistory
+from guardian.account.profit import Profit
+from guardian.account.saved import HANDED_OVER, Handover, Saved, read_handover
+from mandate.errors import MandateError, printable
+from mandate.terms import Terms
+from mandate.verification import Mandate, verify_document
+from owner.ceremony.checks import local_ms
+from owner.status.counts import read_saved
+
+
+class Carried(msgspec.Struct, rename="camel", omit_defaults=True):
+    """The fields that an export with a key has besides its mandate. Nobody signs them."""
+
+    count: Handover | None = None
+    fresh_nonce: int = 0
+    earlier: list[dict[str, Any]] = []  # Exits in a counted market need a mandate that lists it.
+
+
+def pack(home: Home, terms: Terms) -> dict[str, Any]:
+    identity, account = home.identity(), terms.account.lower()
+    try:
+        saved, lost_ms = read_saved(home, account)
+        read_ms = saved.read_ms if saved else 0
+    except MandateError:  # A damaged ledger must not become a count of zero.
+        saved, lost_ms, read_ms = None, local_ms(), 0 if identity.handed_over else local_ms()
+    carried = Carried(fresh_nonce=identity.fresh_nonce)
+    if saved or lost_ms:
+        saved = saved or Saved(None, [], FillHistory(), {}, Profit())
+        saved.seq, saved.profit.lost_ms = None, lost_ms
+        for index, order in enumerate(saved.orders):  # The other journal has no entry for it.
+            order.place = order.place and (-1 - index, 0)
+        carried.count, listed = Handover(account, read_ms, saved), terms.limits.markets
+        for old in reversed(home.readable_archive()):
+            if not old.terms.limits.markets & saved.profit.markets <= listed:
+                listed |= old.terms.limits.markets
+                carried.earlier.append(old.to_json())
+    fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(carried))
+    return fields
+
+
+def unpack(document: dict[str, Any], terms: Terms) -> tuple[Carried, list[Mandate]]:
+    try:
+        carried = msgspec.convert(document, Carried, str_keys=True)
+    except msgspec.ValidationError as error:
+        message = f"the count of the loss in this file is damaged: {printable(str(error), 160)}"
+        raise MandateError("malformed", message, "export it again") from None
+    earlier = [verify_document(each, terms.owner) for each in carried.earlier]
+    before = (
+        old.terms.network == terms.network and old.terms.nonce < terms.nonce for old in earlier
+    )
+    if not all(before) or carried.fresh_nonce > terms.nonce:
+        message = "the count of the loss in this file belongs to another mandate"
+        raise MandateError("malformed", message, "export it again")
+    return carried, earlier
+
+
+def keep(home: Home, carried: Carried, earlier: list[Mandate]) -> None:
+    """The guardian goes on from this count at its next start, unless it has a newer one."""
+    kept = read_handover(home)
+    if carried.count and (kept is None or kept.read_ms < carried.count.read_ms):
+        write_atomically(home.path / HANDED_OVER, msgspec.json.encode(carried.count))
+    if carried.fresh_nonce > home.identity().fresh_nonce:
+        home.update_identity(fresh_nonce=carried.fresh_nonce)
+    for old in earlier:
+        if not home.has(name := f"{ARCHIVE}/{old.terms.nonce}.json"):
+            home.save(name, old.to_json())
