@@ -9,7 +9,7 @@ from agentkey.clients import GUARDIAN
 from agentkey.home import Home
 from guardian.budget import Budget
 from guardian.closing import Closing
-from guardian.companions import answer_alerts
+from guardian.companions import answer_alerts, answer_weight
 from guardian.journal.writer import Ledger
 from guardian.signing.rotation import KeyRotation
 from guardian.signing.situation import SituationBuilder
@@ -35,6 +35,8 @@ class Commands:
         """Every reply to the owner holds the guardian's status."""
         if request.get("command") == "alerts":  # This comes every 2 s, so it syncs nothing.
             return answer_alerts(request, self.situations, self.ledger, self.budget)
+        if request.get("command") == "weight":
+            return answer_weight(request, self.budget)
         settings, result = self.situations.settings, {}
         with self.supervisor.watching("an owner's command", expected=(MandateError, OSError)):
             if request.get("command") == "swap":

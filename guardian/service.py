@@ -17,7 +17,7 @@ from guardian.account.reader import Reader
 from guardian.account.saved import LAST_ACCOUNT, Handover, read_handover, stored_facts
 from guardian.account.state import Account
 from guardian.account.sync import AccountSync
-from guardian.budget import VENUE_MINUTE_SECONDS, Budget, Use
+from guardian.budget import Budget, Use
 from guardian.clock import VenueClock
 from guardian.closing import Closing
 from guardian.commands import Commands
@@ -37,7 +37,6 @@ from guardian.http.websockets import Websockets
 from guardian.journal.opening import open_ledger
 from guardian.journal.recent import RecentSends
 from guardian.journal.writer import Ledger
-from guardian.leverage import StartingLeverage
 from guardian.settings import OwnerSettings
 from guardian.signing.ownership import placed_by
 from guardian.signing.pipeline import SigningPipeline
@@ -49,13 +48,14 @@ from mandate.errors import MandateError
 from mandate.refusal import Rule
 from venue.account import read_state, read_time
 from venue.client import Venue
+from venue.recent_reads import RecentReads
 from venue.urls import is_loopback
+from venue.weights import VENUE_MINUTE_SECONDS
 
 log = logging.getLogger(__name__)
 SEND_SECONDS = 5
 _FIRST_READ_SECONDS = 1  # The longest that a read may keep the port closed.
 _START_SECONDS = 3  # It reports its start after this long, even if nothing can open yet.
-_LEVERAGE_RETRY_SECONDS = 30
 _REMEMBERED_RUNS = 10
 _EXITS_ONLY = (Rule.MANDATE_EXPIRED, Rule.FROZEN, Rule.LOSS_LIMIT_REACHED, Rule.STATE_UNREADABLE)
 
@@ -68,7 +68,6 @@ class Options:
     allowed_hosts: tuple[str, ...] = ()
     weight_per_minute: int | None
     requests_per_minute: int | None
-    set_leverage: bool = False
     new_ledger: bool = False
     local_answers: bool = True
 
@@ -132,12 +131,7 @@ async def run_guardian(
         async def prepare() -> None:
             """Exits are served meanwhile, since any of this can stall."""
             await sync.catch_up()
-            leverage = StartingLeverage(pipeline.submit, situations, lower=options.set_leverage)
-            is_done = await leverage.check()
             pipeline.openings_allowed.set()
-            while options.set_leverage and not is_done:
-                await asyncio.sleep(_LEVERAGE_RETRY_SECONDS)
-                is_done = await leverage.check()
 
         supervisor.start("following the venue's feeds", sync.feed.run)
         supervisor.start("preparing for openings", prepare)
@@ -195,6 +189,8 @@ async def run_guardian(
 
         obey = Commands(home, url, situations, ledger, rotation, closing, supervisor, budget).obey
         await enter(control.serving(host, home, obey))
+        # From here on the owner's commands ask for room. What they spent until now is in the home.
+        budget.charge(Use.OWNER_READS, RecentReads(home).total(host.wall_ms()))
         with suppress(TimeoutError):
             async with asyncio.timeout(_START_SECONDS):
                 await pipeline.openings_allowed.wait()

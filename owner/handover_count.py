@@ -53,10 +53,9 @@ def unpack(document: dict[str, Any], terms: Terms) -> tuple[Carried, list[Mandat
         message = f"the count of the loss in this file is damaged: {printable(str(error), 160)}"
         raise MandateError("malformed", message, "export it again") from None
     earlier = [verify_document(each, terms.owner) for each in carried.earlier]
-    before = (
-        old.terms.network == terms.network and old.terms.nonce < terms.nonce for old in earlier
-    )
-    if not all(before) or carried.fresh_nonce > terms.nonce:
+    olds = (old.terms for old in earlier)
+    is_foreign = any(old.network != terms.network or old.nonce >= terms.nonce for old in olds)
+    if is_foreign or carried.fresh_nonce > terms.nonce:
         message = "the count of the loss in this file belongs to another mandate"
         raise MandateError("malformed", message, "export it again")
     return carried, earlier

@@ -93,9 +93,7 @@ class LossCount:
             elif now - self._known_at >= _PATIENCE_SECONDS and not is_told:
                 is_told, text = True, "the venue's readings have been missing or unexplained"
                 log.warning("%s for a minute, so the loss is not known", text)
-                then = (
-                    "Nothing opens, and a loss limit acts on the part of the loss that is certain"
-                )
+                then = "Nothing opens, and the limits act on the part of the loss that is certain"
                 self._note("loss-unknown", f"{text} for a minute. {then}")
 
     def to_refuse(self) -> Losses:
@@ -181,9 +179,8 @@ class LossCount:
         if markets <= before:
             return self._note("count-narrowed", f"profit is counted in {markets}")
         held = (position for dex in account.positions.values() for position in dex.values())
-        unrealised = sum(
-            p.unrealized_pnl for p in held if p.coin in markets and p.coin not in before
-        )
+        new = (p for p in held if p.coin in markets and p.coin not in before)
+        unrealised = sum(position.unrealized_pnl for position in new)
         text = f"profit is counted in {markets}; the baseline of the markets that are new"
         return self._note("count-began", f"{text} is an unrealised PnL of {unrealised:.2f} USD")
 

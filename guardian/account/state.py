@@ -270,7 +270,7 @@ class Account:
         for held in (position for dex in self.positions.values() for position in dex.values()):
             # What a newer fill has closed is in the closed PnL, and must not count twice.
             size = held.szi if at_reading else self.fills.size_by_fills(held.coin) or ZERO
-            loss -= min(held.unrealized_pnl, ZERO) * min(max(size / held.szi, ZERO), 1)
+            loss -= min(held.unrealized_pnl, ZERO) * min(max(size / held.szi, ZERO), Decimal(1))
         return loss
 
     def market(self, perp: Perp, targets: Iterable[int | str] = ()) -> MarketReading:

@@ -45,12 +45,13 @@ def profit_now(account: Account) -> Range:
 
 
 def worst_profit_usd(account: Account) -> Decimal:
-    """For a whole account. A fill since the reading counts at once if it lost, and not otherwise."""
+    """For a whole account. Fills since the reading count at once, but only if they lost."""
     fills, profit_usd = account.fills, account.profit.of(account.fills).worst
     for coin in held_coins(account):
         if later := fills.markets[coin].later_fills:
             price = max(later, key=lambda fill: fill.time).px
-            profit_usd += min(fills.trades(coin).result(price).worst - fills.result(coin).worst, 0)
+            since = fills.trades(coin).result(price) - fills.result(coin)
+            profit_usd += min(since.worst, _ZERO)
     return profit_usd
 
 

@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -22,7 +22,8 @@ T = TypeVar("T")
 
 def read_saved(home: Home, account: str) -> tuple[Saved | None, int]:
     """The count that a guardian would go on from, and when a ledger was last lost, or 0."""
-    path, facts = home.path / ledger_file.LEDGER, {}
+    path = home.path / ledger_file.LEDGER
+    facts: dict[str, Any] = {}
 
     def load(name: str, kind: type[T]) -> T | None:
         return msgspec.json.decode(facts[name], type=kind) if name in facts else None

@@ -17,7 +17,7 @@ from mandate.limits import LIMITS
 from mandate.narrowing import Layers, describe_limits
 from mandate.terms import DAY_MS, Terms
 from owner.ceremony.checks import local_ms
-from owner.context import Context, at_venue, summary
+from owner.context import Context, read_at_venue, summary
 from owner.status import findings as find
 from owner.status import isolation
 from owner.status.alerts import about_alerts
@@ -46,7 +46,7 @@ def take_survey(context: Context, *, offline: bool) -> Survey:
     if identity and grant and not offline:
         url = url_to_look_at(context.named_url, identity, identity.network)
         try:
-            seen = at_venue(url, _ask, grant.mandate.terms)
+            seen = read_at_venue(context, url, _ask, grant.mandate.terms)
         except MandateError as error:
             survey.venue_error = error
             fix = "mandate status --offline"

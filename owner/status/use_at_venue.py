@@ -7,7 +7,7 @@ from mandate.terms import DAY_MS, Terms
 from venue.account import read_fills, read_state, read_twap_fills
 from venue.catalog import read_dexes
 from venue.client import Venue
-from venue.shapes import Position
+from venue.shapes import Fill, Position
 
 MAX_DEXES = 30  # Testnet has hundreds.
 
@@ -17,9 +17,10 @@ async def read_use(
 ) -> tuple[dict[str, Decimal | int], list[Position]]:
     """The use of each limit that the venue can show, and all of the account's positions."""
     since_ms, account = now_ms - now_ms % DAY_MS, terms.account
-    fills = await read_fills(venue, account, since_ms) + await read_twap_fills(
-        venue, account, since_ms
-    )
+    fills: list[Fill] = []
+    if terms.format == 1:  # In format 2 the day's loss is the guardian's own count.
+        fills += await read_fills(venue, account, since_ms)
+        fills += await read_twap_fills(venue, account, since_ms)
     traded = {*terms.limits.markets.dexes(), *(dex_of(fill.coin) for fill in fills)}
     positions: list[Position] = []
     for number, dex in enumerate(await read_dexes(venue)):
@@ -35,6 +36,6 @@ async def read_use(
     }
     if held:
         use["max_leverage"] = max(position.leverage.value for position in held)
-    if terms.format == 1:  # In format 2 the day's loss is the guardian's own count.
+    if terms.format == 1:
         use["max_daily_loss_usd"] = max(Decimal(loss), Decimal(0))
     return use, positions

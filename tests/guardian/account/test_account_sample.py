@@ -10,6 +10,7 @@ import pytest
 
 from agentkey.clients import read_copy, token_hash
 from agentkey.home import Home
+from guardian.account.amounts import Range
 from guardian.account.checkpoint import Checkpoint
 from guardian.account.state import Account
 from guardian.clock import VenueClock
@@ -55,7 +56,8 @@ def test_the_profit(restored):
     profit, loss = restored.profit, Decimal("5.4284")
     assert profit.agent == "0xE949C789BBC749D75ABc1C34be1AEB2f013d3B9D"
     assert (profit.worst_loss_usd, profit.daily_loss_usd(SAVED_MS)) == (loss, loss)
-    assert profit.of({"BTC": Decimal(-3), "ETH": Decimal(1), "SOL": Decimal(-50)}) == -2
+    assert profit.of(restored.fills) == Range(-loss, -loss)
+    assert profit.at_midnight(restored.fills, DAY) == Range()
 
 
 def test_the_copy_of_the_clients(tmp_path):

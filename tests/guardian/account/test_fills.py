@@ -6,7 +6,9 @@ from decimal import Decimal
 import msgspec
 import pytest
 
+from guardian.account.amounts import Range
 from guardian.account.fills import GAP_MS, FillHistory
+from mandate.markets import Markets
 from mandate.terms import DAY_MS, MINUTE_MS
 from venue.shapes import Fill, LeverageSetting, Position
 
@@ -34,9 +36,10 @@ def held(size, *, entry=100, mark=100):
     return Position("BTC", Decimal(size), LeverageSetting("cross", 3), pnl, value) if size else None
 
 
-def read(history, after_ms, size):
+def read(history, after_ms, size, *marks, **position):
     """Whether the fills explain a reading of this size."""
-    history.explain("", {"BTC": held(size)} if size else {}, NOON + after_ms)
+    positions = {"BTC": held(size, **position)} if size else {}
+    history.explain("", positions, NOON + after_ms, lambda coin: map(Decimal, marks))
     return history.is_whole()
 
 
@@ -54,7 +57,7 @@ def fetch(history, after_ms):
 
 
 def test_a_fill_counts_once_also_after_it_was_stored():
-    history, sale = holding(2), fill(1, 2, -2, pnl=-30, fee=1)
+    history, sale = holding(2), fill(1, 2, -2, price=85, pnl=-30, fee=1)
     assert history.take([sale, sale]) == [sale]
     history = msgspec.json.decode(msgspec.json.encode(history), type=FillHistory)
     assert history.take([sale]) == []
@@ -112,12 +115,12 @@ def test_a_missing_fill_is_asked_for_and_counted_however_late_it_is():
     assert not read(history, 10, 0)
     fetch(history, 180 * MINUTE_MS)
     assert fetch(history, 181 * MINUTE_MS) == 0
-    history.take([fill(5, 2, -2, pnl=-30)])
+    history.take([fill(5, 2, -2, price=85, pnl=-30)])
     assert (read(history, 182 * MINUTE_MS, 0), history.loss_by_day) == (True, {DAY: 30})
 
 
 def test_a_fill_that_is_no_longer_told_apart_is_not_counted_again():
-    history, sale = holding(2), fill(1, 2, -2, pnl=-30)
+    history, sale = holding(2), fill(1, 2, -2, price=85, pnl=-30)
     history.take([sale])
     assert read(history, 2, 0)
     fetch(history, 60 * MINUTE_MS)
@@ -132,40 +135,66 @@ def test_a_gap_is_due_after_five_minutes():
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "mark", "loss"),
+    ("before", "after", "entry", "mark", "worst", "best"),
     [
-        (2, None, 90, 20),
-        (2, None, 110, 0),  # It may have been sold before the rise, so no gain is booked.
-        (-2, None, 110, 20),
-        (-2, None, 90, 0),
-        (3, held(1, mark=90), 90, 20),
-        (2, held(-1, entry=90, mark=90), 90, 20),
-        (0, held(2, entry=90, mark=90), 90, 0),  # What it lost since shows in the position.
+        (2, 0, 0, 90, -20, 0),
+        (2, 0, 0, 110, 0, 20),  # It may have been sold before the rise, so no gain is booked.
+        (-2, 0, 0, 110, -20, 0),
+        (-2, 0, 0, 90, 0, 20),
+        (3, 1, 100, 90, -30, -10),
+        (2, -1, 90, 90, -20, 10),
+        (0, 2, 100, 90, -20, -20),  # The position shows what a purchase has lost.
+        (2, 2, 130, 130, 0, 60),  # It was sold at a gain, and bought again.
     ],
 )
-def test_a_gap_is_booked_at_the_worse_of_its_two_marks(before, after, mark, loss):
+def test_missing_fills_count_at_their_best_and_are_booked_at_their_worst(
+    before, after, entry, mark, worst, best
+):
     history = holding(before)
-    assert not read(history, 10, size := int(after.szi) if after else 0)
-    gap = history.close_gap("BTC", after, NOON + GAP_MS, Decimal(mark))
-    assert (gap.size, gap.loss_usd, history.loss_by_day) == (size - before, loss, {DAY: loss})
+    assert not read(history, 10, after, mark, entry=entry, mark=mark)
+    assert history.result("BTC").best == best
+    gap = history.close_gap("BTC", held(after, entry=entry, mark=mark))
+    assert (gap.size, history.result("BTC")) == (after - before, Range(worst, best))
     assert history.is_whole()
+
+
+def test_a_fall_after_the_missing_sale_is_no_loss_and_one_after_a_missing_purchase_is():
+    sold, bought = holding(2), holding(0)
+    for after_ms, mark in ((10, 100), (20, 70)):
+        assert not read(sold, after_ms, 0, mark)
+        assert not read(bought, after_ms, 2, mark, mark=mark)
+    assert (sold.close_gap("BTC", None).loss_usd, bought.result("BTC").best) == (0, -60)
+
+
+def test_a_trade_belongs_to_the_day_of_its_own_time():
+    history, midnight_ms, btc = holding(3), DAY_MS // 2, Markets.of(["BTC"])
+    assert not read(history, midnight_ms + 60_000, 1, mark=80)
+    assert history.result_at_midnight(btc, DAY + 1) is None
+    history.take([fill(midnight_ms + 1, 2, -1, price=80, pnl=-20)])
+    history.take([fill(midnight_ms - 1, 3, -1, price=130, pnl=30, fee=1)])
+    assert read(history, midnight_ms + 60_000, 1, mark=80)
+    assert history.lack_midnight_price(btc, DAY + 1) == ["BTC"]
+    history.take_midnight_price("BTC", DAY + 1, Decimal(120))
+    assert history.result_at_midnight(btc, DAY + 1) == Range.exactly(Decimal(29 + 2 * 20))
+    assert history.result("BTC") == Range.exactly(Decimal(29 - 2 * 20))
 
 
 @pytest.fixture
 def booked():
     """A long of 2 at 100 that vanished, and was booked as sold at 90."""
     history = holding(2)
-    read(history, 10, 0)
+    read(history, 10, 0, 90)
     fetch(history, GAP_MS)
-    history.close_gap("BTC", None, NOON + GAP_MS, Decimal(90))
+    read(history, GAP_MS, 0)
+    history.close_gap("BTC", None)
     return history
 
 
 def test_the_fills_of_a_gap_replace_what_was_booked_once_all_have_turned_up(booked):
     booked.take([fill(1, 2, -1, price=98, pnl=-2)])
-    assert booked.loss_by_day == {DAY: 22}
+    assert (booked.loss_by_day, booked.result("BTC")) == ({DAY: 22}, Range(-22, 0))
     booked.take([fill(2, 1, -1, price=60, pnl=-40)])
-    assert booked.loss_by_day == {DAY: 42}
+    assert (booked.loss_by_day, booked.result("BTC")) == ({DAY: 42}, Range(-42, -42))
     assert read(booked, GAP_MS + 1, 0)
 
 
