@@ -62,7 +62,8 @@ class Commands:
 
     async def _about_client(self, name: str) -> dict[str, Any]:
         result: dict[str, Any] = {"clientStoppages": self.situations.stoppages(name)}
-        if name in self.situations.settings.frozen_clients:
+        settings = self.situations.settings
+        if name in settings.frozen_clients or settings.is_removed(name):
             result |= await openings_left(self.situations.account, name)
         return result
 

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -78,6 +78,8 @@ class Running:
     agent: str
     exits_only: str | None  # Why nothing could open when it started.
     obey: control.Handler  # Takes a command of the owner's, as the control socket does.
+    # A clean stop awaits this first. It cancels the openings, and describes what stays open.
+    wind_down: Callable[[], Awaitable[list[str]]]
 
 
 def require_guardable(home: Home) -> None:
@@ -115,7 +117,7 @@ async def run_guardian(
         ledger.append_event(clock.now_ms(), "started")
         _carry_weight_over(budget, ledger, clock)
 
-        settings = OwnerSettings(home, grant.mandate, ledger, clock)
+        settings = OwnerSettings(home, grant.mandate, ledger, clock, lambda: account.catalog)
         reader = Reader(venue.reads, venue.urgent, account, settings, budget, supervisor)
         sync = AccountSync(reader, settings, supervisor)
         losses = LossCount(account, settings, home, ledger, checkpoint.save)
@@ -136,7 +138,8 @@ async def run_guardian(
         supervisor.start("following the venue's feeds", sync.feed.run)
         supervisor.start("preparing for openings", prepare)
         supervisor.start("reading the account", sync.run)
-        supervisor.start("pulling resting openings", WindDown(pipeline.submit, situations).run)
+        wind_down = WindDown(pipeline.submit, situations)
+        supervisor.start("pulling resting openings", wind_down.run)
         closing = Closing(pipeline.submit, situations, ledger)
         supervisor.start("closing out", closing.watch)
         supervisor.start("finishing a flatten", closing.resume_flatten)
@@ -195,7 +198,8 @@ async def run_guardian(
             async with asyncio.timeout(_START_SECONDS):
                 await pipeline.openings_allowed.wait()
         reasons = map(situations.stoppages(GUARDIAN).get, _EXITS_ONLY)
-        yield Running(url, settings.mandate.terms.agent, next(filter(None, reasons), None), obey)
+        exits_only = next(filter(None, reasons), None)
+        yield Running(url, settings.mandate.terms.agent, exits_only, obey, wind_down.stop)
 
 
 def _imported_count(home: Home, ledger: Ledger, clock: VenueClock) -> Handover | None:

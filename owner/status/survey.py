@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from agentkey.home import Grant, Home, Identity
-from agentkey.policy import Policy, read_policy
+from agentkey.policy import POLICY, Policy, read_policy
 from guardian.account.profit import Profit
 from guardian.control import ask_guardian
 from guardian.journal import file as ledger_file
@@ -18,6 +18,7 @@ from mandate.narrowing import Layers, describe_limits
 from mandate.terms import DAY_MS, Terms
 from owner.ceremony.checks import local_ms
 from owner.context import Context, read_at_venue, summary
+from owner.controls import require_sound_policy
 from owner.status import findings as find
 from owner.status import isolation
 from owner.status.alerts import about_alerts
@@ -109,8 +110,10 @@ def _describe(
         with findings.noting(find.reset_clients(home)):
             findings.extend(find.about_client_keys(home, seen))
     policy, running, is_silent = Policy(), None, False
-    with findings.noting(find.edit_policy(home), code="bad-policy"):
+    with findings.noting(find.edit_policy(home) if home.has(POLICY) else None, code="bad-policy"):
         policy = read_policy(home)
+        url = url_to_look_at(context.named_url, identity, identity.network)
+        require_sound_policy(home, policy, url if seen else None)
     try:
         running = ask_guardian(home, {"command": "status"})
     except MandateError:
@@ -142,7 +145,6 @@ def _describe(
                 findings.extend(about_clients(policy, used, by_client))
         with findings.noting(find.reset_clients(home)):
             findings.extend(find.about_guardian(home, running, is_silent=is_silent))
-            findings.extend(find.about_policy(home, policy))
     with findings.noting():
         findings.extend(about_alerts(home, is_guarded=bool(running)))
     return summary(terms) | {

@@ -206,18 +206,24 @@ async def test_each_kind_of_fill(reader, answers, recorded):
     assert no_perps == {"@107", "@151", "#7501", "PURR/USDC"}
 
 
-def explains(fills, start, end):
+def at_entry(coin, size, price):
+    return Position(coin, size, LeverageSetting("cross", 1), Decimal(0), size * price)
+
+
+def entry_prices(fills):
+    """By market, the entry price that the closed PnL of its first sale implies."""
+    sales = sorted((fill for fill in fills if fill.side == "A"), key=lambda fill: -fill.time)
+    return {fill.coin: fill.px - fill.closed_pnl / fill.sz for fill in sales}
+
+
+def explains(fills, start, end, entries):
     """Whether these fills explain how the positions went from `start` to `end`."""
     history, times = FillHistory(counted_from_ms=1), [fill.time for fill in fills]
     history.take(fills)
-    one = Decimal(1)
     for sizes, at_ms in ((start, min(times) - 1), (end, max(times) + 1)):
         for dex in ("", "cash"):
-            held = {
-                coin: Position(coin, Decimal(size), LeverageSetting("cross", 1), one, one)
-                for coin, size in sizes.items()
-                if coin.startswith("cash:") == bool(dex)
-            }
+            coins = [coin for coin in sizes if coin.startswith("cash:") == bool(dex)]
+            held = {c: at_entry(c, Decimal(sizes[c]), entries[c]) for c in coins}
             history.explain(dex, held, at_ms)
     return history.is_whole()
 
@@ -226,8 +232,10 @@ def explains(fills, start, end):
 async def test_a_settlement_ends_a_chain_of_fills(reader, answers, recorded):
     answers["userFillsByTime"] = [row for row in recorded if row["coin"] == "cash:META"]
     settlement, buy = await read_fills(reader.venue, USER, 0)
-    assert explains([settlement, buy], {"cash:META": "2831.487"}, {})
-    assert not explains([buy], {"cash:META": "2831.487"}, {})
+    start, entries = {"cash:META": "2831.487"}, entry_prices([settlement])
+    entries["cash:META"] += (entries["cash:META"] - buy.px) * buy.sz / buy.start_position
+    assert explains([settlement, buy], start, {}, entries)
+    assert not explains([buy], start, {}, entries)
 
 
 @reads("twap-not-in-userFills.json")
@@ -239,9 +247,11 @@ async def test_twap_slices_chain_and_realise_what_the_other_fills_do_not_show(
     fills = await read_fills(reader.venue, USER, 0)
     slices = await read_twap_fills(reader.venue, USER, 0)
     start = {"NEAR": "624.4", "LIT": "40", "HYPE": "6.3", "ETH": "1.415", "SOL": "26.02"}
-    assert explains(fills + slices, start, {})
-    assert not explains(fills, start, {})
+    entries = entry_prices(fills + slices)
+    assert explains(fills + slices, start, {}, entries)
+    assert not explains(fills, start, {}, entries)
     for missing in slices:
-        assert not explains(fills + [piece for piece in slices if piece != missing], start, {})
+        others = [piece for piece in slices if piece != missing]
+        assert not explains(fills + others, start, {}, entries)
     near = sum(piece.loss_usd for piece in slices if piece.coin == "NEAR")
     assert near == Decimal("12.715151")
