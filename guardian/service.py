@@ -37,6 +37,12 @@ from guardian.http.websockets import Websockets
 from guardian.journal.opening import open_ledger
 from guardian.journal.recent import RecentSends
 from guardian.journal.writer import Ledger
+<<<<<<< ours
+=======
+from guardian.leverage import StartingLeverage
+from guardian.outside import record as outside_record
+from guardian.outside.watch import OutsideTrades
+>>>>>>> theirs
 from guardian.settings import OwnerSettings
 from guardian.signing.ownership import placed_by
 from guardian.signing.pipeline import SigningPipeline
@@ -106,7 +112,8 @@ async def run_guardian(
         grant, key = await unseal_newest(home, password, venue.urgent)
         account = Account(grant.mandate.terms.account.lower(), clock)
         await _learn_time(venue.reads, account, is_needed=options.new_ledger)
-        facts, replace = stored_facts(account.address), options.new_ledger
+        facts = stored_facts(account.address) | {outside_record.FACT: outside_record.Record}
+        replace = options.new_ledger
         ledger = open_ledger(home, clock.now_ms(), host, replace_if_lost=replace, facts=facts)
         stack.callback(ledger.close)
         recent = RecentSends(home.path)
@@ -120,7 +127,14 @@ async def run_guardian(
         settings = OwnerSettings(home, grant.mandate, ledger, clock, lambda: account.catalog)
         reader = Reader(venue.reads, venue.urgent, account, settings, budget, supervisor)
         sync = AccountSync(reader, settings, supervisor)
+<<<<<<< ours
         losses = LossCount(account, settings, home, ledger, checkpoint.save)
+=======
+        losses = LossCount(account, settings, ledger, checkpoint.save)
+        last_nonce = recent.earlier_nonce
+        outside = OutsideTrades(home, reader, settings, losses, ledger, supervisor, last_nonce)
+        stack.callback(outside.close)
+>>>>>>> theirs
         situations = SituationBuilder(settings, ledger, sync, losses, supervisor)
         pipeline = SigningPipeline(
             key, venue.actions, situations, ledger, recent, budget, supervisor
@@ -144,6 +158,7 @@ async def run_guardian(
         supervisor.start("closing out", closing.watch)
         supervisor.start("finishing a flatten", closing.resume_flatten)
         supervisor.start("watching the loss", losses.watch)
+        supervisor.start("watching for outside trades", outside.run)
         supervisor.start("saving the account", checkpoint.run)
         supervisor.start("writing the ledger", ledger.keep_flushing)
         if not is_loopback(options.venue_url):
