@@ -1,7 +1,10 @@
 """Checks that each verdict read the freeze and the policy that the journal's events had set."""
 
+from functools import lru_cache
+
 from agentkey.policy import Policy, parse_policy
 from guardian.journal.entries import EventEntry, RequestEntry
+from mandate.old_rules import default_walls
 from owner.audit.report import Code, Report
 
 
@@ -33,7 +36,7 @@ class JournaledSettings:
                 self._report.find(Code.SETTINGS_DIFFER, message, entry=seq)
 
     def check(self, seq: int, entry: RequestEntry) -> None:
-        read, policy = entry.situation, self._policy
+        read, policy = entry.situation, _as_read(self._policy.text, entry.rules)
         if read.unreadable is not None:  # The damaged file may be one of these, and nothing opens.
             return
         if read.frozen != self._frozen:
@@ -53,3 +56,10 @@ class JournaledSettings:
             return
         why = f"which contradicts entry {set_in}" if set_in else f"but no event had set a {setting}"
         self._report.find(Code.SETTINGS_DIFFER, f"entry {seq} was judged {how}, {why}", entry=seq)
+
+
+@lru_cache(maxsize=8)
+def _as_read(text: str | None, version: int) -> Policy:
+    """The policy as that version of the rules read it."""
+    walls = default_walls(version)
+    return Policy(default_walls=walls) if text is None else parse_policy(text, walls)
