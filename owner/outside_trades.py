@@ -45,7 +45,7 @@ def unfreeze_home(home: Home) -> tuple[list[str], dict[str, str] | None]:
 def _ask_stoppages(home: Home) -> dict[str, str] | None:
     with suppress(MandateError, OSError):
         if running := ask_guardian(home, {"command": "status"}):
-            return dict(running.get("stoppages", {}))
+            return dict(running["stoppages"])
     return None
 
 

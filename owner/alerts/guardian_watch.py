@@ -8,6 +8,7 @@ import msgspec
 
 from guardian.host import Host
 from guardian.journal.entries import Entry, decode_entry
+from guardian.settings import STOPPING
 from mandate.limits import LIMITS
 from mandate.refusal import Rule
 from mandate.terms import DAY_MS, spell_time
@@ -71,7 +72,9 @@ class GuardianWatch:
         if standing is None:
             return
         stoppages = standing.stoppages
-        if problem := stoppages.get(Rule.STATE_UNREADABLE):
+        if (problem := stoppages.get(Rule.STATE_UNREADABLE)) == STOPPING:
+            return
+        if problem:
             self._state.ledger_failed_ms = now_ms
         title = "The guardian takes exits only"
         exits_only = Alert("urgent", "exits-only", title, f"{title}: {problem}", "mandate doctor")

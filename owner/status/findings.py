@@ -195,7 +195,7 @@ def about_guardian(
     elif not running and not identity.handed_over:
         level: Level = "warning" if identity.ledger_id else "note"
         yield Finding(level, "no-guardian", "the guardian is not running", "mandate guard")
-    if running and Rule.STALE_DATA in running.get("stoppages", ()):
+    if running and Rule.STALE_DATA in running["stoppages"]:
         message = (
             "the guardian has no fresh readings from the venue, so nothing opens and no loss"
             " limit can act. Its log says why"
