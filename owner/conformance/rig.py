@@ -107,7 +107,6 @@ class Rig:
             port=0,
             weight_per_minute=venue.weight_per_minute,
             requests_per_minute=None,
-            set_leverage=True,
         )
         async with run_guardian(home, self.context.password.existing(), options) as guardian:
             headers = {"Authorization": f"Bearer {add_client(home, secrets.token_hex(4))}"}

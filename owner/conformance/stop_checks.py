@@ -28,7 +28,7 @@ async def _stop_moves(probe: Probe) -> str:
 
 
 async def _fired_stop(probe: Probe, price: Decimal) -> tuple[Wire, Decimal, int]:
-    """A sell stop above the mark fires at once. Gives it, the long that it sells and its oid."""
+    """A sell stop above the mark fires at the next mark. Gives it, the long and the stop's oid."""
     _, held = await probe.trade(True)
     stop = probe.order(False, price, held, stop_at=probe.price(3), reduce_only=True)
     match await probe.place(stop):
@@ -45,6 +45,19 @@ async def _stop_cloid(probe: Probe) -> str:
     return f"order {oid} filled with the cloid {stop['c']}"
 
 
+async def _whole_stop_cloid(probe: Probe) -> str:
+    """Its answer has no oid, so only the cloid tells its fill from a trade of the owner's."""
+    _, held = await probe.trade(True)
+    stop = probe.order(False, probe.price(-5), stop_at=probe.price(3), reduce_only=True)
+    status = status_of(await probe.send(placing(stop | {"s": "0"}, grouping="positionTpsl")))
+    if is_error(status):
+        raise NotChecked(f"a stop that would fire at once got {shown(status)}")
+    oid = (await probe.ended(stop["c"])).order.oid
+    cloids = {fill.cloid for fill in await probe.fills_of({oid: held})}
+    require(cloids == {stop["c"]}, f"the stop's fills have the cloids {shown(list(cloids))}")
+    return f"it was answered with {shown(status)}, and order {oid} filled with its cloid"
+
+
 async def _stop_price(probe: Probe) -> str:
     stop, held, oid = await _fired_stop(probe, probe.price(2))
     update = await probe.ended(oid)
@@ -57,5 +70,6 @@ async def _stop_price(probe: Probe) -> str:
 CHECKS = (
     Check("stop-moves", "A second stop for a whole position outlives the first.", _stop_moves),
     Check("stop-cloid", "A stop keeps its oid and its cloid when it fires.", _stop_cloid),
+    Check("whole-stop", "A stop for a whole position fills under its cloid.", _whole_stop_cloid),
     Check("stop-price", "Does its limit price bound a market stop?", _stop_price),
 )

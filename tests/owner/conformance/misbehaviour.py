@@ -161,6 +161,7 @@ def takes_one_stop_for_a_position(venue, patch):
     wrap(patch, trading, "place", place)
 
 
+@breaks("whole-stop", "have the cloids [null]")
 @breaks("stop-cloid", "have the cloids [null]")
 def drops_the_cloid_of_a_fill(venue, patch):
     edit_rows(patch, "userFillsByTime", lambda row: row.pop("cloid", None))

@@ -24,6 +24,12 @@ from venue.urls import OFFICIAL_URLS
 SLOW = ("audit", "flatten", "flatten-alone", "loss-limit")
 
 
+@pytest.fixture(autouse=True)
+def _crossed_stops_fire_sooner(request, monkeypatch):
+    if not request.node.get_closest_marker("soak"):
+        monkeypatch.setattr("venue.practice.book.MARK_INTERVAL_MS", 100)
+
+
 @pytest.fixture
 def cli(tmp_path, venue):
     return Cli(tmp_path, venue.url)
