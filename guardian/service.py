@@ -37,12 +37,8 @@ from guardian.http.websockets import Websockets
 from guardian.journal.opening import open_ledger
 from guardian.journal.recent import RecentSends
 from guardian.journal.writer import Ledger
-<<<<<<< ours
-=======
-from guardian.leverage import StartingLeverage
 from guardian.outside import record as outside_record
 from guardian.outside.watch import OutsideTrades
->>>>>>> theirs
 from guardian.settings import OwnerSettings
 from guardian.signing.ownership import placed_by
 from guardian.signing.pipeline import SigningPipeline
@@ -127,14 +123,10 @@ async def run_guardian(
         settings = OwnerSettings(home, grant.mandate, ledger, clock, lambda: account.catalog)
         reader = Reader(venue.reads, venue.urgent, account, settings, budget, supervisor)
         sync = AccountSync(reader, settings, supervisor)
-<<<<<<< ours
         losses = LossCount(account, settings, home, ledger, checkpoint.save)
-=======
-        losses = LossCount(account, settings, ledger, checkpoint.save)
         last_nonce = recent.earlier_nonce
         outside = OutsideTrades(home, reader, settings, losses, ledger, supervisor, last_nonce)
         stack.callback(outside.close)
->>>>>>> theirs
         situations = SituationBuilder(settings, ledger, sync, losses, supervisor)
         pipeline = SigningPipeline(
             key, venue.actions, situations, ledger, recent, budget, supervisor
