@@ -105,13 +105,17 @@ class Reader:
         return self._running[key]
 
     def read_positions_for_exit(self, dex: str) -> asyncio.Task[None]:
-        """Takes a turn among the reads before an exit, so it needs no share of the budget."""
+        """Once the guardian's share of the budget is spent, takes a turn among the exits' reads."""
 
         async def read() -> None:
+            try:
+                return await self._positions(dex)
+            except MandateError as error:
+                if error.code != "rate-limited":
+                    raise
             await self.budget.exit_reads.wait()
-            self.account.take_state(
-                dex, *await ask.read_state(self._urgent, self.account.address, dex)
-            )
+            state = await ask.read_state(self._urgent, self.account.address, dex)
+            return self.account.take_state(dex, *state)
 
         return self._shared((Kind.POSITIONS, dex), read)
 

@@ -162,9 +162,8 @@ class AccountSync:
         move_usd = sum(position.position_value for position in held) * _NEAR_PERCENT / 100
         is_near = limit_usd + account.profit.profit_usd < move_usd
         pause = len(dexes) * (_NEAR_SECONDS if is_near and not stalled else 2.5)
-        rested = [dex for dex in dexes if self._has_rested((Kind.POSITIONS, dex), pause)]
-        reads = [self.reader.read_positions_for_exit(dex) for dex in rested if dex in stalled]
-        return reads + [self.reader.read(Kind.POSITIONS, dex) for dex in rested if is_near]
+        due = (dex for dex in dexes if self._has_rested((Kind.POSITIONS, dex), pause))
+        return [self.reader.read_positions_for_exit(d) for d in due if is_near or d in stalled]
 
     def _midnight_prices(self) -> list[Reading]:
         account, day = self.account, self.account.clock.now_ms() // DAY_MS

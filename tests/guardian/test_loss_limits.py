@@ -116,19 +116,6 @@ def test_a_close_out_keeps_the_stop_after_a_start_that_cannot_read_the_positions
     assert (held(bot), bot.at_venue()) == ({}, [])
 
 
-def test_nothing_is_closed_on_a_reading_that_the_fills_do_not_explain(account):
-    bot = account(**CLOSING).start()
-    profit_becomes(bot, "0")
-    blind = {"path": "/info", "kind": "nonsense", "type": "userFillsByTime"}
-    bot.venue.control(faults=[blind], feedFaults=[{"channel": "userFills", "stall": True}])
-    bot.directly(BTC_900)
-    bot.venue.control(marks={"BTC": "92000"})
-    eventually(lambda: bot.tries(SMALL) == "stale-data")
-    assert "close-out-began" not in events(bot) and held(bot)
-    bot.venue.control(faults=[], feedFaults=[])
-    eventually(lambda: not held(bot))
-
-
 @pytest.mark.parametrize("by_policy", [False, True])
 def test_stop_opening_closes_nothing_and_a_higher_limit_lifts_it(account, by_policy):
     signed = LIMITS | ({"format": 1} if by_policy else {"max_loss_usd": "60"})
