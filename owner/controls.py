@@ -8,7 +8,7 @@ from typing import Any
 
 from agentkey.clients import read_copy, remove_client, require_client
 from agentkey.frozen_clients import BY_OWNER, freeze_client, read_frozen_clients, unfreeze_client
-from agentkey.home import FROZEN, IDENTITY, Home
+from agentkey.home import IDENTITY, Home
 from agentkey.policy import Policy, read_policy, require_known_clients, require_known_markets
 from guardian.control import ask_guardian
 from mandate import loose
@@ -147,15 +147,6 @@ def close_out_warning(home: Home, max_loss_usd: Decimal) -> str | None:
         f"The loss has already reached {profit.worst_loss_usd:,.2f} USD. Under this limit"
         f" a running guardian closes every position in {profit.markets} at once."
     )
-
-
-def unfreeze_home(home: Home) -> dict[str, str] | None:
-    """What still stops openings, by its code, or None if no guardian answered."""
-    home.remove(FROZEN)
-    with suppress(MandateError, OSError):
-        if running := ask_guardian(home, {"command": "status"}):
-            return dict(running["stoppages"])
-    return None
 
 
 def freeze_home(home: Home) -> bool:

@@ -10,6 +10,7 @@ from agentkey.clients import (
 )
 from agentkey.frozen_clients import read_frozen_clients
 from agentkey.policy import clear_policy, edit_policy, read_policy
+from agentkey.sharing import shared_markets, stop_sharing
 from cli.context import Context, limit_options, password_option, with_context
 from mandate.errors import MandateError, printable
 from mandate.limits import NAME_OF_FLAG
@@ -23,7 +24,6 @@ from owner.controls import (
     read_narrowing,
     read_walls,
     require_sound_policy,
-    unfreeze_home,
     unfreeze_one,
 )
 from venue.choice import url_to_look_at
@@ -113,6 +113,16 @@ def _show_changed(context: Context, client: str | None) -> None:
         raise MandateError(error.code, message, error.hint) from None
 
 
+@policy.command("stop-sharing")
+@with_context
+def stop_sharing_(context: Context) -> None:
+    """End --share-markets, so that every outside trade freezes the home again."""
+    context.home.identity()
+    stop_sharing(context.home)
+    text = "No market is shared. A trade that the guardian did not send freezes the home."
+    context.done({"sharedMarkets": []}, text)
+
+
 def _known_client(context: Context, client: str | None) -> str | None:
     if client is not None:
         require_client(context.home, client := parse_client_name(client))
@@ -186,13 +196,27 @@ def _freeze_client(context: Context, name: str) -> int:
 
 @click.command()
 @_client_option
+@click.option(
+    "--share-markets",
+    is_flag=True,
+    help="From now on, trades that the guardian did not send freeze nothing in its markets.",
+)
 @password_option
 @with_context
-def unfreeze(context: Context, client: str | None) -> None:
-    """Allow openings again. This takes the password."""
+def unfreeze(context: Context, client: str | None, share_markets: bool) -> None:
+    """Allow openings again, and list the outside trades. This takes the password."""
+    from owner import outside_trades  # Slow to import, and `freeze` must be quick.
+
+    if client is not None and share_markets:
+        raise click.UsageError("--share-markets is for the whole home, so leave --client out")
     context.home.require_current().check_password(context.password.existing())
     name = None if client is None else parse_client_name(client)
-    stoppages = unfreeze_one(context.home, name) if name else unfreeze_home(context.home)
+    shared = outside_trades.share_counted_markets(context.home) if share_markets else None
+    trades, stoppages = (
+        ([], unfreeze_one(context.home, name))
+        if name
+        else outside_trades.unfreeze_home(context.home)
+    )
     text = "Unfrozen. Openings are allowed again."
     if stoppages is None:
         text = "Unfrozen, but no guardian answered. `mandate status` shows where things stand."
@@ -204,4 +228,5 @@ def unfreeze(context: Context, client: str | None) -> None:
     for other in still:
         text += f"\nClient {other} is still frozen; `mandate unfreeze --client {other}` lifts that."
     result = {"frozen": False, "client": name, "frozenClients": still, "stoppages": stoppages}
-    context.done(result, text)
+    result |= {"outsideTrades": trades, "sharedMarkets": shared_markets(context.home).items()}
+    context.done(result, "\n".join([*outside_trades.spell(trades, shared), text]))
