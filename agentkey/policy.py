@@ -25,7 +25,7 @@ version = {VERSION}
 
 
 class PolicyFault(MandateError):
-    """Damage whose message holds no path, so that a client may be told of it."""
+    """Damage whose message holds no path, so that a client may be told of it, without the hint."""
 
     def __init__(self, fault: str, hint: str) -> None:
         super().__init__("bad-policy", f"{POLICY} {fault}", hint)

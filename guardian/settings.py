@@ -106,13 +106,14 @@ class OwnerSettings:
                 read()
                 self._problems.pop(name, None)
             except (MandateError, OSError) as error:
-                # Clients read this one, and are told neither paths nor contents.
+                # Clients read this one. They are told no path, and no command that widens a limit.
                 self._problems[name] = f"{name} cannot be used ({getattr(error, 'code', 'io')})"
                 if isinstance(error, PolicyFault):
-                    self._problems[name] = f"{error.message}; the owner must {error.hint}"
+                    self._problems[name] = f"{error.message}; the owner must mend that"
                 if name == CLIENTS and not self._client_by_address:
                     self._problems[name] += ", so no caller is known, even for exits"
-                self._note(name, "unreadable", str(error))
+                hint = f"; {error.hint}" if isinstance(error, PolicyFault) else ""
+                self._note(name, "unreadable", f"{error}{hint}")
         if CURRENT in changed or POLICY in changed:
             sections = (ACCOUNT, *self.policy.clients)
             self._bounds = bounds_of({name: self.limits(name) for name in sections})
