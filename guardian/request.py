@@ -5,12 +5,16 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from guardian.journal.entries import AnswerEntry, RequestEntry
-from mandate.actions import Action
+from mandate.actions import Action, Cancel, CancelByCloid, targets_of
 from mandate.errors import MandateError
+from mandate.refusal import Rule
 from mandate.terms import Terms
-from venue.shapes import Answer
+from mandate.wall_rules import not_its_own
+from venue.shapes import Answer, itemise
 
 DONE = Answer("ok", {"type": "default"})
+# The venue's own words, by which bots know that there is nothing left for them to cancel.
+_NO_SUCH_ORDER = "Order was never placed, already canceled, or filled."
 NEVER_ARRIVED = "not-placed: the venue shows no trace of this, and it has expired"
 UNKNOWN = Answer(
     "err",
@@ -49,9 +53,26 @@ class Record(msgspec.Struct, frozen=True):
 
     def reply(self) -> Answer:
         """What the client is told, in the venue's shape."""
-        if self.request.refused:
-            return Answer("err", str(self.request.refused))
-        return self.answer.answer if self.answer else UNKNOWN
+        entry = self.request
+        answer = self.answer.answer if self.answer else UNKNOWN
+        cancels = isinstance(entry.action, Cancel | CancelByCloid)
+        # An error for the whole batch stays one, so that a lost answer still reads as lost.
+        is_known = entry.refused or answer.status == "ok"
+        if cancels and is_known and entry.obstacle is Rule.NOT_OWN_EXIT:
+            return _for_each_cancel(entry, answer)
+        return Answer("err", str(entry.refused)) if entry.refused else answer
+
+
+def _for_each_cancel(entry: RequestEntry, answer: Answer) -> Answer:
+    """The venue's status for each cancel that was sent, and ours for each that was held back."""
+    sent = iter(itemise(answer, len(targets_of(entry.action))))
+    statuses = [
+        {"error": f"{Rule.NOT_OWN_EXIT}: {not_its_own(name).message}. {_NO_SUCH_ORDER}"}
+        if name in entry.situation.foreign_orders
+        else next(sent)
+        for name in targets_of(entry.original or entry.action)
+    ]
+    return Answer("ok", {"type": "cancel", "data": {"statuses": statuses}})
 
 
 def refusal(error: MandateError) -> Answer:

@@ -3,6 +3,7 @@
 Field order is the venue's hashing order, and a field left at its default is not sent.
 """
 
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Annotated, Literal, get_args
 
@@ -167,7 +168,8 @@ def parse_action(wire: object) -> Action:
         action: Action = msgspec.convert(wire, _BY_TYPE[kind])
     except msgspec.ValidationError as error:
         raise _not_allowed(f"{kind}: {printable(str(error), 200)}") from None
-    for asset in assets_of(action):
+    # A bot's cancel-all can name the owner's spot order. The verdict never approves that cancel.
+    for asset in () if isinstance(action, Cancel | CancelByCloid) else assets_of(action):
         if FIRST_SPOT_ASSET <= asset < FIRST_HIP3_ASSET:
             raise _not_allowed(f"asset {asset} is not a perp")
     return action
@@ -208,6 +210,15 @@ def with_orders(action: Action, orders: tuple[Order, ...]) -> Action:
         pairs = zip(action.modifies, orders, strict=True)
         return msgspec.structs.replace(action, modifies=tuple(Change(c.oid, o) for c, o in pairs))
     return action
+
+
+def without_cancels_of(
+    action: Cancel | CancelByCloid, names: Collection[int | str]
+) -> Cancel | CancelByCloid | None:
+    """None if no cancel is left."""
+    named = zip(action.cancels, targets_of(action), strict=True)
+    kept = tuple(cancel for cancel, name in named if name not in names)
+    return msgspec.structs.replace(action, cancels=kept) if kept else None
 
 
 def without_free_builder(action: Action) -> Action:

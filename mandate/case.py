@@ -65,8 +65,7 @@ class Case:
         return market in self.mandate.terms.limits.markets or market in self.situation.exit_markets
 
     def may_close(self, market: str) -> bool:
-        """Only the client's own list counts, so a narrower mandate or policy traps no position."""
-        own = self.situation.client_policy.markets
+        own = self.situation.own_markets
         return not self.situation.walls.own_exits or own is None or market in own
 
     def would_only_reduce(self, placed: Placement) -> bool:

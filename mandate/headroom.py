@@ -12,7 +12,7 @@ class Headroom(NamedTuple):
     orders: Decimal
     notional_usd: Decimal  # 0 if format 2's count of it is unknown.
     loss_usd: Decimal | None  # None with no daily loss limit, or with no reading of the loss.
-    term_loss_usd: Decimal | None = None  # Likewise, for the loss over the key's life.
+    term_loss_usd: Decimal | None = None  # Likewise, for `max_loss_usd`.
 
 
 def headroom(limits: Layers, situation: Situation) -> Headroom:

@@ -8,7 +8,7 @@ from typing import Any
 from mandate.limits import LIMITS, Limit
 from mandate.limits import Narrowing as Narrowing
 from mandate.terms import Terms
-from mandate.walls import NO_WALLS, Walls
+from mandate.walls import DEFAULT_WALLS, EXITS, Walls
 
 
 class Source(StrEnum):
@@ -19,7 +19,7 @@ class Source(StrEnum):
 
 class Layers:
     def __init__(
-        self, terms: Terms, policy: Narrowing, client: Narrowing, walls: Walls = NO_WALLS
+        self, terms: Terms, policy: Narrowing, client: Narrowing, walls: Walls = DEFAULT_WALLS
     ) -> None:
         self.walls = walls
         self.format, mandate = terms.format, terms.limits
@@ -62,6 +62,9 @@ def describe_limits(layers: Layers) -> dict[str, dict[str, str]]:
                 "value": "close" if closes else "stop",
                 "source": source if source is Source.CLIENT else Source.MANDATE,
             }
-    for key, text in layers.walls.shown().items():
+    walls = layers.walls.shown()
+    if walls or any(s is Source.CLIENT for each in layers.each.values() for _, s in each):
+        walls.setdefault(EXITS, "own")
+    for key, text in walls.items():
         described[key] = {"value": text, "source": Source.CLIENT}
     return described

@@ -7,13 +7,12 @@ from typing import Any
 from mandate.actions import CLOID_PREFIX, Place, UpdateLeverage
 from mandate.case import Case
 from mandate.narrowing import Layers, Source
-from mandate.prices import exit_reference_price, reference_price
+from mandate.prices import reference_price
 from mandate.refusal import NOTHING, Refused, Remedy, Rule, WouldPass
 from mandate.situation import Situation
 from mandate.terms import DAY_MS, plain, spell_time
 from mandate.wall_rules import not_own_exit, stop_required
 
-EXIT_SLIPPAGE_PERCENT = Decimal(25)
 LEAST_ORDER_USD = Decimal(10)  # The venue rejects a smaller order, so no refusal may suggest one.
 Refusals = Iterator[Refused]
 Room = tuple[Decimal, Source, Decimal]  # A daily limit, where it is set, and how much is used.
@@ -43,7 +42,7 @@ def reserved_cloid(case: Case) -> Refusals:
     # The audit takes such a cloid as proof of the journal's state, so no client may invent one.
     own = case.situation.own_cloids
     for cloid in (placed.order.cloid or "" for placed in case.orders):
-        if own is not None and cloid.startswith(CLOID_PREFIX) and cloid not in own:
+        if cloid.startswith(CLOID_PREFIX) and cloid not in own:
             message = f"cloids that begin with {CLOID_PREFIX} are the guardian's"
             yield Refused(
                 Rule.RESERVED_CLOID, message, would_pass=_resent("with another cloid, or none")
@@ -72,13 +71,13 @@ def loss_limit_reached(case: Case) -> Refusals:
         return
     if case.situation.count_is_lost:
         message = (
-            "the record of this key's losses was lost with the ledger, so the loss limit counts as"
-            " reached until the owner signs a newer mandate"
+            "the record of the loss is gone with the ledger, so the loss limit counts as reached"
+            " until the owner signs a newer mandate"
         )
         yield Refused(Rule.LOSS_LIMIT_REACHED, message, source, limit)
     elif loss is not None and loss >= limit:
         message = (
-            f"this key's loss reached {cents(loss)} USD; the limit is {plain(limit)} USD,"
+            f"the loss reached {cents(loss)} USD; the limit is {plain(limit)} USD,"
             " and only the owner can raise it"
         )
         yield Refused(Rule.LOSS_LIMIT_REACHED, message, source, limit, loss)
@@ -137,16 +136,12 @@ def duplicate_order(case: Case) -> Refusals:
 
 
 def price_too_far(case: Case) -> Refusals:
-    for placed in case.orders:
+    limit, source = case.limits.narrowest["max_slippage_percent"]
+    for placed in case.openings:
         order, market = placed.order, placed.market
         if market is None or market.mark is None:
             continue
-        limit, source = EXIT_SLIPPAGE_PERCENT, None
-        if not order.reduce_only:
-            limit, source = case.limits.narrowest["max_slippage_percent"]
         reference, side = reference_price(order, market.mark), 1 if order.is_buy else -1
-        if order.reduce_only and case.version >= 3:
-            reference = exit_reference_price(order, market.mark, placed.parent)
         furthest = reference * (1 + side * limit / 100)
         if side * (order.price - furthest) > 0:
             asked = round(side * (order.price / reference - 1) * 100, 4)
@@ -298,7 +293,7 @@ def _missing_totals(case: Case) -> Iterator[str]:
     if each["max_daily_loss_usd"] and situation.loss_usd is None:
         yield "the day's loss"
     if each["max_loss_usd"] and situation.term_loss_usd is None:
-        yield "this key's loss"
+        yield "the loss"
     if least_notional_room(case.limits, situation) is None:
         yield "the day's filled and open orders"
     if each["max_position_total_usd"]:
@@ -344,7 +339,7 @@ def _tomorrow(case: Case, caveat: str = "") -> WouldPass:
 
 
 _FOR_ALL = (bad_nonce, request_expired, reserved_cloid)
-FOR_EXITS = (*_FOR_ALL, wrong_account, market_not_allowed, not_own_exit, price_too_far, stale_data)
+FOR_EXITS = (*_FOR_ALL, wrong_account, market_not_allowed, not_own_exit, stale_data)
 FOR_OPENINGS = (
     *_FOR_ALL,
     mandate_expired,
@@ -367,3 +362,8 @@ FOR_OPENINGS = (
     stale_data,
     state_unreadable,
 )
+
+
+def refusals(case: Case) -> Refusals:
+    for rule in FOR_EXITS if case.is_exit else FOR_OPENINGS:
+        yield from rule(case)

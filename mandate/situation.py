@@ -9,7 +9,7 @@ import msgspec
 
 from mandate.markets import Markets
 from mandate.narrowing import Narrowing
-from mandate.walls import NO_WALLS, Walls
+from mandate.walls import Walls
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -51,6 +51,9 @@ class MarketReading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     exposure: Exposure | None
     last_known_leverage: Leverage | None = None  # However old.
     modified: tuple[RestingOrder, ...] = ()  # The live orders that the request would modify.
+    # For the bound on an exit's price. The default gives the coarsest tick that the venue has.
+    size_decimals: int = 6
+    mark_age_ms: int = 0
 
 
 class Situation(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,14 +68,19 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     taken_cloids: frozenset[str]  # Those of the request that belong to live or filled orders.
     exit_markets: Markets  # Those of earlier mandates; the present one's need not be repeated.
     markets: dict[int, MarketReading | None]  # By asset id. Leave out an id that the venue lacks.
-    clock_error_ms: int | None = 0  # How far the venue's time may be ahead; None if unknown.
-    request_nonce: int | None = None  # Set if the client signed the request as the venue asks.
-    request_expires_ms: int | None = None  # The client's own `expiresAfter`.
-    own_cloids: frozenset[str] | None = None  # Those of the request that the guardian generated.
-    # For `max_loss_usd`: the worst loss seen since this key's count began, and whether the record
-    # of that count has been lost.
-    term_loss_usd: Decimal | None = None
-    count_is_lost: bool = False
+    clock_error_ms: int | None  # How far the venue's time may be ahead; None if unknown.
+    request_nonce: int | None  # Set if the client signed the request as the venue asks.
+    request_expires_ms: int | None  # The client's own `expiresAfter`.
+    own_cloids: frozenset[str]  # Those of the request that the guardian generated.
+    count_is_lost: bool  # The record of the loss is gone.
+    client_frozen: bool  # This client alone is frozen.
+    walls: Walls
+    # For `Walls.own_exits`: each oid or cloid in the request that may name another's order, and
+    # the markets in which this client may close. None stands for every market.
+    foreign_orders: tuple[int | str, ...]
+    own_markets: Markets | None
+    # The rest is read only for certain limits, which refuse an opening if it is left out.
+    term_loss_usd: Decimal | None = None  # For `max_loss_usd`: the worst loss seen.
     # For `max_position_total_usd`: the sum of the larger side of each of the mandate's markets
     # that is not in `markets`.
     other_positions_usd: Decimal | None = None
@@ -80,12 +88,6 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     # openings that are still open or in flight.
     filled_or_open_usd: Decimal | None = None
     client_filled_or_open_usd: Decimal | None = None
-    client_frozen: bool = False  # This client alone is frozen.
-    walls: Walls = NO_WALLS
-    # For `Walls.own_exits`: each oid or cloid in the request that may name another's order. If
-    # None, every order that it cancels or modifies may be another's.
-    foreign_orders: tuple[int | str, ...] | None = None
-    own_markets: Markets | None = None
 
 
 def order_value(

@@ -3,21 +3,33 @@
 from decimal import Context, Decimal, localcontext
 
 import msgspec
+from msgspec.structs import replace
 
+import mandate.old_rules as old_rules
 import mandate.rules as rules
-from mandate.actions import Action, Place, without_free_builder
-from mandate.case import Case
+from mandate.actions import (
+    Action,
+    Cancel,
+    CancelByCloid,
+    Order,
+    Place,
+    targets_of,
+    with_orders,
+    without_cancels_of,
+    without_free_builder,
+)
+from mandate.case import Case, Placement
 from mandate.errors import MandateError
+from mandate.prices import within_bound
 from mandate.refusal import Refused
 from mandate.situation import Situation
 from mandate.verification import Mandate
+from mandate.wall_rules import not_its_own
 from mandate.way_out import way_out
 
 # An audit replays each journal entry by the version that judged it. To change what a rule decides,
-# raise this number, and keep the old decision for a lower `Case.version`.
-# Version 2 added `Approved.expires_ms` and `Approved.needs_sending`.
-# Version 3 drops a builder whose fee is 0, and widens the band on triggers that are exits.
-RULES_VERSION = 3
+# raise this number, and keep the old decision in `old_rules`.
+RULES_VERSION = 4
 ACTION_LIFE_MS = 10_000
 _EXACT = Context(prec=80)  # The caller's own decimal context must not round a limit away.
 
@@ -39,19 +51,30 @@ def judge(
     *,
     version: int = RULES_VERSION,
 ) -> Approved | Refused:
-    """Approves the whole request, or refuses it by the first rule that it breaks."""
+    """Approves the request, or refuses it by the first rule that it breaks.
+
+    The approved action lacks the cancels of others' orders, and has each exit within its bound.
+    """
     if not 1 <= version <= RULES_VERSION:
         message = f"version {version} of the rules is unknown"
         raise MandateError("unknown-rules", message, "upgrade agent-mandate")
     if version >= 3:
         action = without_free_builder(action)
+    if version >= 4 and situation.walls.own_exits and isinstance(action, Cancel | CancelByCloid):
+        if (own := without_cancels_of(action, situation.foreign_orders)) is None:
+            return not_its_own(targets_of(action)[0])
+        action, situation = own, replace(situation, foreign_orders=())
     with localcontext(_EXACT):
         case = Case(action, vault_address, mandate, situation, version)
-        for rule in rules.FOR_EXITS if case.is_exit else rules.FOR_OPENINGS:
-            if refusal := next(rule(case), None):
-                return msgspec.structs.replace(refusal, would_pass=way_out(case))
+        if version < 4:
+            if refusal := next(old_rules.refusals(case), None):
+                return refusal
+        elif refusal := next(rules.refusals(case), None):
+            return replace(refusal, would_pass=way_out(case))
+        else:
+            action = with_orders(action, tuple(map(_as_sent, case.orders)))
         if isinstance(action, Place) and not rules.builder_allowed(case):
-            action = msgspec.structs.replace(action, builder=None)  # Only an exit gets here.
+            action = replace(action, builder=None)  # Only an exit gets here.
         terms = mandate.terms
         return Approved(
             action=action,
@@ -63,6 +86,11 @@ def judge(
             # again.
             needs_sending=version < 2 or not any(rules.leverage_too_high(case)),
         )
+
+
+def _as_sent(placed: Placement) -> Order:
+    order = placed.order
+    return within_bound(order, placed.market, placed.parent) if order.reduce_only else order
 
 
 def _expiry_ms(case: Case) -> int | None:

@@ -1,4 +1,4 @@
-"""The walls that a client's section of the policy can put round it. By default there are none."""
+"""The walls round a client, which its section of the policy can change."""
 
 from decimal import Decimal
 
@@ -11,8 +11,8 @@ EXITS, STOP_WITHIN = "exits", "stop-within"
 WALL_KEYS = (EXITS, STOP_WITHIN)
 
 
-class Walls(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    own_exits: bool = False  # It cancels only its own orders, and closes only in its own markets.
+class Walls(msgspec.Struct, frozen=True, kw_only=True):
+    own_exits: bool = True  # It cancels only its own orders, and closes only in its own markets.
     stop_within_percent: Decimal | None = None  # Each opening carries a stop-loss this near.
 
     def setting(self, key: str, text: str) -> "Walls":
@@ -27,8 +27,8 @@ class Walls(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return msgspec.structs.replace(self, own_exits=word == "own")
 
     def shown(self) -> dict[str, str]:
-        """Each wall that is up, by its key in the policy."""
-        shown = {EXITS: "own"} if self.own_exits else {}
+        """Each wall that is not as by default, by its key in the policy."""
+        shown = {} if self.own_exits else {EXITS: "any"}
         if self.stop_within_percent is not None:
             shown[STOP_WITHIN] = f"{loose.plain(self.stop_within_percent)}%"
         return shown

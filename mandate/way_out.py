@@ -1,13 +1,11 @@
 """What would pass instead of a refused request, given every rule that it breaks."""
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
 from mandate.actions import orders_of, with_orders
 from mandate.case import Case
-from mandate.refusal import NOTHING, Refused, Remedy, Rule, Step, WouldPass
-from mandate.rules import FOR_EXITS, FOR_OPENINGS, smaller
+from mandate.refusal import NOTHING, Remedy, Rule, Step, WouldPass
+from mandate.rules import refusals, smaller
 
 _AS_EXIT = WouldPass(Remedy.REDUCE_ONLY, "the same order as reduce-only")
 _FRESH_READINGS = WouldPass(Remedy.LATER, "fresh readings from the venue")
@@ -16,11 +14,11 @@ _FIRST = (Remedy.LATER, Remedy.LOWER_LEVERAGE)
 
 
 def way_out(case: Case) -> WouldPass:
-    refusals = list(_refusals(case))
-    if refusals[0].rule is not Rule.PRICE_TOO_FAR and _passes_as_exit(case):
+    broken = list(refusals(case))
+    if broken[0].rule is not Rule.PRICE_TOO_FAR and _passes_as_exit(case):
         return _AS_EXIT  # The caller is only trying to close a position.
     # Of a batch, one order's remedy stands for its rule.
-    ways = {refusal.rule: refusal.would_pass for refusal in reversed(refusals)}
+    ways = {refusal.rule: refusal.would_pass for refusal in reversed(broken)}
     is_stale = len(ways) > 1 and ways.pop(Rule.STALE_DATA, None) is not None
     steps = list(reversed(ways.values()))
     if NOTHING in steps:
@@ -37,11 +35,6 @@ def way_out(case: Case) -> WouldPass:
     return replace(first, text=text, also=tuple(Step(s.remedy, s.text, s.value) for s in more))
 
 
-def _refusals(case: Case) -> Iterable[Refused]:
-    for rule in FOR_EXITS if case.is_exit else FOR_OPENINGS:
-        yield from rule(case)
-
-
 def _narrowest(steps: list[WouldPass]) -> list[WouldPass]:
     """One step of each kind: the smallest order, and the fullest words on waiting for midnight."""
     kept: dict[object, WouldPass] = {}
@@ -56,4 +49,4 @@ def _passes_as_exit(case: Case) -> bool:
     exits = tuple(replace(order, reduce_only=True) for order in orders_of(case.action))
     action = with_orders(case.action, exits)
     as_exit = Case(action, case.vault_address, case.mandate, case.situation, case.version)
-    return not any(_refusals(as_exit))
+    return not any(refusals(as_exit))

@@ -34,7 +34,7 @@ openings do not.
 - Positions and orders are the whole account's. Some may be the owner's or another client's, so \
 leave alone what you did not open.
 - A `price` in an answer is the worst that the order may fill at, so a stop's is 10% past its \
-trigger. All under `headroom` is what is still allowed. `profit_usd` is what this key has made, \
+trigger. All under `headroom` is what is still allowed. `profit_usd` is the running result, \
 after fees and funding. What a refusal says would pass fits every limit, not only the one it names.
 - Amounts are decimal strings, such as "50". Market names are exact: BTC, kPEPE, xyz:TSLA."""
 
@@ -147,8 +147,9 @@ TOOLS = (
     ),
     Tool(
         "close_position",
-        "Close a position at the market, or with `percent` a part of it. No ticket is needed. Each"
-        " call closes that percent of what is then left, so call get_state before you repeat one."
+        "Close a position at the market, or with `percent` a part of it. In a market that the owner"
+        " shares, the owner's part stays. No ticket is needed. Each call closes that percent of"
+        " what is then left, so call get_state before you repeat one."
         " The answer lists the orders that still rest, and an opening among them could reopen the"
         " position. Stops from set_stops follow what is left.",
         flat_schema(schemas.CloseRequest),
@@ -157,8 +158,8 @@ TOOLS = (
     ),
     Tool(
         "set_leverage",
-        "Set a market's leverage, for the whole account. Nothing opens in a market whose leverage"
-        " is above your `max-leverage`, so lower it first. The margin mode cannot change while the"
+        "Set a market's leverage, for the whole account. The guardian lowers it to your"
+        " `max-leverage` by itself before an opening. The margin mode cannot change while the"
         " market has a position.",
         flat_schema(schemas.LeverageRequest),
         _post("/v1/leverage", schemas.LeverageRequest),

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from decimal import Decimal
 from functools import cached_property
 
 import msgspec
 
+from mandate.prices import on_tick
 from venue.client import Venue
 from venue.shapes import Dex, Meta
 
@@ -20,11 +21,7 @@ class Perp(msgspec.Struct, frozen=True, kw_only=True):
     delisted: bool
 
     def on_tick(self, price: Decimal, is_buy: bool) -> Decimal:
-        """Five significant figures, or a whole number, with at most 6 - szDecimals decimals."""
-        decimals = max(0, min(4 - price.adjusted(), 6 - self.size_decimals))
-        return price.quantize(
-            Decimal(1).scaleb(-decimals), ROUND_FLOOR if is_buy else ROUND_CEILING
-        )
+        return on_tick(price, self.size_decimals, is_buy)
 
     def through(self, reference: Decimal, percent: Decimal, is_buy: bool) -> Decimal:
         """The price that is this much worse than `reference`, and no more."""

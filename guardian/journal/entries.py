@@ -2,11 +2,12 @@
 
 import hashlib
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from mandate.actions import CLOID_PREFIX, Action
+from mandate.actions import CLOID_PREFIX, Action, orders_of
+from mandate.old_rules import with_defaults
 from mandate.refusal import Refused, Rule
 from mandate.situation import Situation, Usage
 from mandate.verdict import Approved
@@ -103,8 +104,27 @@ class Heading(msgspec.Struct):
 
 Entry = BeginEntry | MandateEntry | EventEntry | RequestEntry | UnjudgedEntry | AnswerEntry
 encode_entry = msgspec.json.Encoder().encode
-decode_entry = msgspec.json.Decoder(Entry).decode
+_decode = msgspec.json.Decoder(Entry).decode
 read_heading = msgspec.json.Decoder(Heading).decode
+
+
+class _OldRequest(msgspec.Struct):
+    action: Action
+    situation: dict[str, Any]
+    rules: Annotated[int, msgspec.Meta(lt=4)] = 1
+
+
+def decode_entry(body: bytes) -> Entry:
+    """A request that was judged by earlier rules gets what they assumed for the fields it lacks."""
+    try:
+        entry: Entry = _decode(body)
+    except msgspec.ValidationError:
+        old = msgspec.json.decode(body, type=_OldRequest)
+        cloids = [order.cloid for order in orders_of(old.action) if order.cloid]
+        # The other fields keep their bytes, since a cloid is derived from those of `request`.
+        fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        entry = _decode(encode_entry(fields | {"situation": with_defaults(old.situation, cloids)}))
+    return entry
 
 
 def link(previous: bytes, body: bytes) -> bytes:

@@ -142,10 +142,11 @@ class InFlight:
             return {"error": status}
         if order.ended_ms is None:
             return {"resting": names}
+        # The venue cuts an exit to the position, so only its fills say how much of it has filled.
+        if order.heard < (order.most if order.reduce_only else order.filled):
+            await asyncio.wait([reader.read(Kind.FILLS)])
         if not order.filled:
             return {"error": f"{status}: it was placed, and has ended unfilled"}
-        if order.heard < order.filled:
-            await asyncio.wait([reader.read(Kind.FILLS)])
         if order.heard:
             size, price = order.heard, round(order.heard_usd / order.heard, 8)
         elif expired:  # Its fills have left the venue's history, so its limit price stands in.

@@ -1,10 +1,12 @@
 """Which client placed an order."""
 
+from collections.abc import Container, Mapping
+
 from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import CountedOrder
 from guardian.account.open_orders import OpenOrders
 from guardian.journal.writer import Ledger
-from mandate.actions import Action, orders_of, targets_of
+from mandate.actions import Action, assets_of, orders_of, targets_of
 
 
 def placed_by(orders: OpenOrders, ledger: Ledger, oid: int | None, cloid: str | None) -> str | None:
@@ -23,29 +25,44 @@ def placed_by(orders: OpenOrders, ledger: Ledger, oid: int | None, cloid: str | 
 
 
 def foreign_orders(
-    orders: OpenOrders, ledger: Ledger, client: str, action: Action
+    orders: OpenOrders,
+    ledger: Ledger,
+    client: str,
+    action: Action,
+    *,
+    coins: Mapping[int, str],
+    since_ms: int,
+    looked_up: Container[int | str],
 ) -> tuple[int | str, ...]:
-    """The oids and cloids in the action that may name an order of someone else's."""
+    """The oids and cloids in the action that name no order of this client's.
+
+    `coins` are those of the action's assets in which exits pass. The ledger knows nothing of the
+    orders from before `since_ms`. The venue has been asked about those in `looked_up`.
+    """
 
     def is_own(order: CountedOrder) -> bool:
-        # Exits must pass after a lost ledger, so an order that it recorded is then anyone's. One
-        # with no cloid never went through a guardian.
-        is_forgotten = ledger.is_lost or order.since_ms <= (ledger.fact("spent_at_ms") or 0)
-        is_anyones = is_forgotten and order.cloid is not None and order.client in (None, GUARDIAN)
-        return order.client == client or is_anyones
+        # Exits must pass after a lost ledger or an import, so an order from before is then
+        # anyone's. One with no cloid never went through a guardian.
+        is_forgotten = (ledger.is_lost or order.since_ms <= since_ms) and order.cloid is not None
+        is_anyones = is_forgotten and order.client in (None, GUARDIAN)
+        return order.client == client or (is_anyones and order.coin in coins.values())
 
-    def may_touch(name: int | str) -> bool:
+    def may_touch(name: int | str, coin: str | None) -> bool:
         if name in open_cloids:
             return name not in others_cloids
         if isinstance(name, int) and (order := orders.named(name)):
             return is_own(order)
         names = (name, None) if isinstance(name, int) else (None, name)
-        placer = placed_by(orders, ledger, *names)
-        return placer == client or (placer is None and ledger.is_lost)
+        if placer := placed_by(orders, ledger, *names):
+            return placer == client
+        # Even the venue has not said whose it is. If it can be the client's, it is an exit.
+        unnamed = (o.coin for o in unended if o.client == client and o.oid is None)
+        return name in looked_up and coin is not None and (ledger.is_lost or coin in unnamed)
 
     unended = orders.unended()
     open_cloids = {order.cloid for order in unended}
     others_cloids = {order.cloid for order in unended if not is_own(order)}
     # A second order with another's cloid would catch the cancel that was meant for the first.
     borrowed = (o.cloid for o in orders_of(action) if o.cloid and o.cloid in others_cloids)
-    return (*(name for name in targets_of(action) if not may_touch(name)), *borrowed)
+    targets = zip(targets_of(action), map(coins.get, assets_of(action)), strict=False)
+    return (*(name for name, coin in targets if not may_touch(name, coin)), *borrowed)

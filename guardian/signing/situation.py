@@ -12,11 +12,13 @@ from guardian.account.open_orders import filled_or_open_usd
 from guardian.account.state import Kind
 from guardian.account.sync import AccountSync
 from guardian.budget import Demand
+from guardian.clock import MAX_LAG_MS
 from guardian.journal.entries import NO_USAGE, anchor_cloid
 from guardian.journal.usage import account_usage
 from guardian.journal.writer import Ledger
 from guardian.request import Request
 from guardian.settings import OwnerSettings
+from guardian.signing.holdings import Holdings
 from guardian.signing.ownership import foreign_orders
 from guardian.supervisor import Supervisor
 from mandate.actions import (
@@ -31,7 +33,7 @@ from mandate.actions import (
 )
 from mandate.errors import MandateError
 from mandate.headroom import Headroom, headroom
-from mandate.markets import dex_of
+from mandate.markets import Markets, dex_of
 from mandate.refusal import Rule
 from mandate.situation import MarketReading, Situation
 from mandate.terms import DAY_MS
@@ -40,7 +42,9 @@ from venue.catalog import Perp
 
 _OVER_ALL_MARKETS = (Rule.STALE_DATA, Rule.TOTAL_POSITION_TOO_LARGE, Rule.DAILY_NOTIONAL_SPENT)
 _LOOK_UPS_AT_ONCE, _LOOK_UP_SECONDS = 10, 1
-FreedCloids = dict[str, tuple[int, str] | None]  # Each with its last sender when it was looked up.
+# The orders that the venue was asked about for one request. A cloid that is free again has the last
+# sender that it had then.
+FreedCloids = dict[int | str, tuple[int, str] | None]
 
 
 class SituationBuilder:
@@ -54,10 +58,14 @@ class SituationBuilder:
     ) -> None:
         self.settings, self.sync, self.account = settings, sync, sync.account
         self.losses, self._ledger, self._supervisor = losses, ledger, supervisor
+        self.holdings = Holdings(
+            self.account, ledger, lambda: losses.markets, settings.shared_markets
+        )
 
     def of_client(self, client: str, *, opens: bool = True) -> Situation:
         """What holds for any request of this client. An exit needs no count of losses or fills."""
         settings, now_ms = self.settings, self.account.clock.now_ms()
+        self.holdings.update()
         by_client = self._ledger.usage(self.account.address, now_ms // DAY_MS)
         spent_at_ms = self._ledger.fact("spent_at_ms")
         each, terms = settings.limits(client).each, settings.mandate.terms
@@ -81,8 +89,14 @@ class SituationBuilder:
             filled_or_open_usd=filled,
             client_filled_or_open_usd=client_filled,
             taken_cloids=frozenset(),
-            exit_markets=settings.exit_markets,
+            exit_markets=self._exit_markets(),
             markets={},
+            clock_error_ms=self.account.clock.error_ms(),
+            request_nonce=None,
+            request_expires_ms=None,
+            own_cloids=frozenset(),
+            foreign_orders=(),
+            own_markets=Markets(),
             # This comes last, because reading the rest may find damage.
             unreadable=settings.problem() or self._ledger.problem() or self._supervisor.problem,
         )
@@ -103,16 +117,19 @@ class SituationBuilder:
             elif changes_of(action) and self._may_be_taken(order.cloid, {}):
                 own.add(order.cloid)  # ccxt's modify resends the cloid of the live order.
         elsewhere_usd = self._other_positions_usd(request.client, action) if opens else None
-        foreign = None
+        if opens:
+            self._note_openings(request.client, action)
         if situation.walls.own_exits:
-            foreign = foreign_orders(self.account.orders, self._ledger, request.client, action)
+            situation = replace(
+                situation,
+                foreign_orders=self._foreign_orders(request.client, action, freed),
+                own_markets=self._own_markets(request.client, action),
+            )
         return with_orders(action, tuple(orders)), replace(
             situation,
             taken_cloids=taken,
-            foreign_orders=foreign,
             markets=self._markets(action, opens),
             other_positions_usd=elsewhere_usd,
-            clock_error_ms=self.account.clock.error_ms(),
             request_nonce=request.nonce,
             request_expires_ms=request.expires_ms,
             own_cloids=frozenset(own),
@@ -153,8 +170,7 @@ class SituationBuilder:
             Rule.MANDATE_EXPIRED: expired and "the mandate is not in force",
             Rule.FROZEN: (now.frozen and "the owner has frozen trading")
             or (now.client_frozen and "this client is frozen until the owner lifts that"),
-            Rule.LOSS_LIMIT_REACHED: room.term_loss_usd == 0
-            and "the limit on this key's loss is reached",
+            Rule.LOSS_LIMIT_REACHED: room.term_loss_usd == 0 and "the loss limit is reached",
             "key-not-listed": unlisted
             and fresh(Kind.AGENTS)
             and "the venue does not list this guardian's key",
@@ -171,7 +187,7 @@ class SituationBuilder:
         coins = [p.name for p in self._perps(action) if p.name in self.settings.exit_markets]
         reads: list[asyncio.Task[None]] = []
         if rule is Rule.NOT_OWN_EXIT:
-            return await self._name_targets(action)
+            return await self._name_targets(action, freed)
         if rule is Rule.DUPLICATE_ORDER:
             unsure = (c for c in _cloids(action) if not self.account.orders.is_taken(c))
             frees = (partial(self._free, c, freed) for c in unsure if self._ledger.sender_of(c))
@@ -208,22 +224,26 @@ class SituationBuilder:
         await self.sync.refresh_missing(coins, *reads)
         return True
 
-    async def _name_targets(self, action: Action) -> bool:
-        """Looks up unknown oids, if one could be the caller's. The answer gives a stop no oid."""
+    async def _name_targets(self, action: Action, looked_up: FreedCloids) -> bool:
+        """Asks about unknown orders, if one can be the caller's. The answer gives a stop no oid."""
         orders, dexes = self.account.orders, {dex_of(perp.name) for perp in self._perps(action)}
         is_listed = all(self.account.is_fresh(Kind.ORDERS, dex) for dex in dexes)
         if is_listed and all(order.oid is not None for order in orders.unended()):
             return False
 
-        async def learn(oid: int) -> None:
+        async def learn(name: int | str) -> None:
             with suppress(MandateError):
-                if update := await self.sync.reader.look_up(oid, is_exit=True):
+                if update := await self.sync.reader.look_up(name, is_exit=True):
                     orders.take_update(update)
 
-        oids = [name for name in targets_of(action) if isinstance(name, int)]
-        unknown = [oid for oid in oids if not orders.named(oid)][:_LOOK_UPS_AT_ONCE]
+        known = {name for order in orders.unended() for name in (order.oid, order.cloid)}
+        unknown = [n for n in targets_of(action) if n not in known and not orders.client_of(n)]
+        looked_up.update(dict.fromkeys(unknown))
         start = partial(self._supervisor.start, "looking up an order", once=True)
-        if reads := [start(partial(learn, oid)) for oid in unknown]:
+        reads = [start(partial(learn, name)) for name in unknown[:_LOOK_UPS_AT_ONCE]]
+        if len(unknown) > _LOOK_UPS_AT_ONCE:
+            reads += (self.sync.reader.read(Kind.ORDERS, dex) for dex in dexes)
+        if reads:
             await asyncio.wait(reads, timeout=_LOOK_UP_SECONDS)
         return bool(reads)
 
@@ -254,11 +274,70 @@ class SituationBuilder:
         for perp in markets:
             if perp.name in self.settings.exit_markets:
                 self.sync.use(perp.name)
-        readings = {perp.asset: self.account.market(perp, targets) for perp in markets}
+        readings = [self.account.market(perp, targets) for perp in markets]
         return {
-            asset: read if opens else replace(read, mark=self.account.exit_mark(read.name))
-            for asset, read in readings.items()
+            perp.asset: replace(
+                read,
+                mark=read.mark if opens else self._exit_mark(perp.name),
+                size_decimals=perp.size_decimals,
+                mark_age_ms=self._mark_age_ms(perp.name),
+            )
+            for perp, read in zip(markets, readings, strict=True)
         }
+
+    def _exit_mark(self, coin: str) -> Decimal | None:
+        """A fresh position's value implies a mark, also in a market that has been quiet."""
+        account, held = self.account, self.account.position(coin)
+        is_fresh = account.is_fresh(Kind.POSITIONS, dex_of(coin))
+        return account.exit_mark(coin) or (held.mark or None if held and is_fresh else None)
+
+    def _mark_age_ms(self, coin: str) -> int:
+        """Only the positions carry the venue's time, so they date the mark."""
+        account, clock = self.account, self.account.clock
+        age_ms = clock.now_ms() - account.positions_ms.get(dex_of(coin), 0)
+        if not account.position(coin) and account.mark(coin):
+            age_ms = max(age_ms, int(account.age(Kind.MARK, coin) * 1000))
+        # Lagging reads delay our clock too. The local clock reveals that, unless it is far off.
+        lag_ms = clock.wall_ms() - clock.now_ms()
+        return age_ms + (lag_ms if 0 < lag_ms <= MAX_LAG_MS else 0)
+
+    def _exit_markets(self) -> Markets:
+        """An imported home counts markets that only the other home's mandates listed."""
+        listed, counted = self.settings.exit_markets, self.losses.markets
+        return listed if counted <= listed else listed | counted
+
+    def _note_openings(self, client: str, action: Action) -> None:
+        allowed = self.settings.limits(client).narrowest["markets"][0]
+        assets = {order.asset for order in orders_of(action) if not order.reduce_only}
+        for perp in self._perps(action):
+            if perp.asset in assets and perp.name in allowed:
+                self.holdings.allow(client, perp.name)
+
+    def _own_markets(self, client: str, action: Action) -> Markets:
+        """Of the action's markets: where the client may open, or may still hold something."""
+        allowed, counted = self.settings.limits(client).narrowest["markets"][0], self.losses.markets
+        own = (
+            coin
+            for coin in (perp.name for perp in self._perps(action))
+            if coin in allowed or (coin in counted and self.holdings.may_hold(client, coin))
+        )
+        return Markets(frozenset(own))
+
+    def _foreign_orders(
+        self, client: str, action: Action, looked_up: FreedCloids
+    ) -> tuple[int | str, ...]:
+        if self.account.catalog is None:  # The verdict refuses it, and the list is fetched.
+            return ()
+        markets = self._exit_markets()
+        return foreign_orders(
+            self.account.orders,
+            self._ledger,
+            client,
+            action,
+            coins={perp.asset: perp.name for perp in self._perps(action) if perp.name in markets},
+            since_ms=self.holdings.since_ms,
+            looked_up=looked_up,
+        )
 
     def _may_be_taken(self, cloid: str, freed: FreedCloids) -> bool:
         sender = self._ledger.sender_of(cloid)

@@ -167,9 +167,8 @@ def _verdict_fault(entry: RequestEntry, mandate: Mandate) -> str | None:
     if not all(order.cloid for order in orders_of(entry.action)):
         return "has an order with no cloid, which no guardian sends"
     try:
-        verdict = judge(
-            entry.action, entry.vault_address, mandate, entry.situation, version=entry.rules
-        )
+        asked = entry.original or entry.action
+        verdict = judge(asked, entry.vault_address, mandate, entry.situation, version=entry.rules)
     except ArithmeticError:
         return "records readings that cannot be judged"
     except MandateError as error:
@@ -182,6 +181,8 @@ def _verdict_fault(entry: RequestEntry, mandate: Mandate) -> str | None:
         return f"was refused as {entry.refused.rule}, but passes every rule"
     if entry.rules > 1 and entry.expires_after_ms != verdict.expires_ms:
         return "was signed with another expiry than the verdict gives"
+    if entry.rules > 3 and entry.action != verdict.action:
+        return "records another action than the verdict approves"
     return None if entry.approved == verdict else "records another approval than the verdict gives"
 
 

@@ -32,7 +32,7 @@ from tests.support.trading import (
     stop,
 )
 
-WALLED = '[clients.llm]\nmarkets = "BTC"\nexits = "own"\n'
+WALLED = '[clients.llm]\nmarkets = "BTC"\n[clients.bot]\nexits = "any"\n'
 CLOID = "0x" + "ab" * 16
 BY_CLOID = {"type": "cancelByCloid", "cancels": [{"asset": 3, "cloid": CLOID}]}
 BRACKET = place(order("100000", tif="Ioc"), stop("97000", "90000"), grouping="normalTpsl")
@@ -43,7 +43,7 @@ CLOSE_ETH = place(order("3900", "1", asset=ETH, buy=False, exit=True, tif="Ioc")
 @pytest.fixture
 def two(account):
     """A running guardian with the free client `bot`, and the secret of the confined `llm`."""
-    bot = account()
+    bot = account(shared=True)
     llm = add_client(bot.home, "llm")
     bot.home.write(POLICY, WALLED.encode())
     return bot.start(), llm
@@ -58,6 +58,12 @@ def open_oids(bot):
     return {row["oid"] for row in bot.at_venue()}
 
 
+def tries(bot, action, secret):
+    """Like `bot.tries`, but it also names the rule that held a cancel back."""
+    answer = bot.send(action, secret=secret)
+    return errors(answer)[0] if outcome(answer) == "error" else outcome(answer)
+
+
 def api(bot, secret, method, path, body=None):
     return call(bot.url, method, path, body, secret=secret, key=uuid4().hex)[1]
 
@@ -67,13 +73,12 @@ def test_a_confined_client_touches_only_its_own_orders_and_markets(two, cli):
     theirs, own = oid_of(bot.send(place(order(c=CLOID)))), oid_of(bot.send(place(), secret=llm))
     owners = oid_of(bot.directly(place()))
     assert bot.tries(LONG_ETH) == "filled"
-    both = {"type": "cancel", "cancels": [{"a": 3, "o": own}, {"a": 3, "o": theirs}]}
     for action in (
-        *(cancel(theirs), cancel(owners), cancel(10**9), both, BY_CLOID),
+        *(cancel(theirs), cancel(owners), cancel(10**9), BY_CLOID),
         *(modify(theirs, order("98000")), modify(CLOID, stop("97000", "90000"))),
         *(CLOSE_ETH, leverage(3, ETH), place(stop("97000", "90000") | {"c": CLOID})),
     ):
-        assert bot.tries(action, secret=llm) == "not-own-exit", action
+        assert tries(bot, action, llm) == "not-own-exit", action
     everything = {"type": "scheduleCancel", "time": bot.now_ms() + 10_000}
     assert bot.tries(everything, secret=llm) == "action-not-allowed"
     assert "not-own-exit" in str(api(bot, llm, "DELETE", f"/v1/orders/{theirs}"))
@@ -111,7 +116,8 @@ def test_the_audit_finds_a_wall_that_was_not_kept(two, cli, tmp_path):
         return cli.run("audit", "--offline", "--journal", forged).text
 
     assert "but bot placed it" in found(lambda placed, _: placed.update(client="bot"))
-    assert "by another policy" in found(lambda _, cancelled: cancelled["situation"].pop("walls"))
+    down = found(lambda _, cancelled: cancelled["situation"]["walls"].update(own_exits=False))
+    assert "by another policy" in down
     frozen = found(lambda _, cancelled: cancelled["situation"].update(client_frozen=True))
     assert "as if its client was frozen" in frozen
 
@@ -120,7 +126,7 @@ def test_taking_a_wall_down_is_alerted_as_a_widening(account):
     home = account().home
     home.write(POLICY, b'[clients.bot]\nexits = "own"\nstop-within = 5')
     watch = SettingsWatch(home)
-    home.write(POLICY, b"[clients.bot]\nstop-within = 6")
+    home.write(POLICY, b'[clients.bot]\nexits = "any"\nstop-within = 6')
     text = watch.change(is_mandate=False).text
     assert "exits from own to any for bot" in text and "stop-within from 5% to 6% for bot" in text
 
@@ -157,7 +163,7 @@ def test_the_walls_outlive_a_restart_and_a_damaged_policy(two, cli):
     bot.home.write(POLICY, b"[clients.llm")
     bot.start()
     tried = (place(), cancel(theirs), CLOSE_ETH, cancel(own), CLOSE)
-    outcomes = [bot.tries(action, secret=llm) for action in tried]
+    outcomes = [tries(bot, action, llm) for action in tried]
     assert outcomes == ["state-unreadable", "not-own-exit", "not-own-exit", "success", "filled"]
     assert cli.run("audit").status == 0
 
@@ -172,7 +178,7 @@ def test_a_lost_ledger_does_not_trap_a_confined_clients_orders(two, new_ledger):
         path.unlink()
     bot.start(new_ledger=new_ledger)
     tried = (cancel(owners), CLOSE_ETH, cancel(own), CLOSE)
-    outcomes = [bot.tries(action, secret=llm) for action in tried]
+    outcomes = [tries(bot, action, llm) for action in tried]
     assert outcomes == ["not-own-exit", "not-own-exit", "success", "filled"]
 
 
@@ -232,13 +238,13 @@ def test_an_unreadable_list_of_frozen_clients_stops_openings_and_is_named(bot, c
 
 def test_policy_set_and_show_cover_the_walls(account, cli):
     bot = account()
-    both = ("--exits", "Own", "--stop-within", "2.5 %")
+    both = ("--exits", "Any", "--stop-within", "2.5 %")
     assert "--client NAME" in cli.run("policy", "set", *both).text
     assert "own or any" in cli.run("policy", "set", "--client", "bot", "--exits", "mine").text
-    assert "can still close any" in cli.run("policy", "set", "--client", "bot", *both).text
+    cli.ok("policy", "set", "--client", "bot", *both)
     limits = cli.run("policy", "show", "--client", "bot", "--json").json["limits"]
-    assert (limits["exits"]["value"], limits["stop-within"]["value"]) == ("own", "2.5%")
-    assert "client bot has exits = own, stop-within = 2.5%" in cli.run("status").text
+    assert (limits["exits"]["value"], limits["stop-within"]["value"]) == ("any", "2.5%")
+    assert "client bot has exits = any, stop-within = 2.5%" in cli.run("status").text
     cli.run("policy", "set", "--client", "bot", "--unset", "exits", "--stop-within", "none")
     assert parse_policy((bot.home.path / POLICY).read_text()).walls_of("bot") == Walls()
 

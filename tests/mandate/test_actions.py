@@ -38,7 +38,7 @@ def place(grouping="na", **changes):
         place(t={"trigger": STOP["trigger"] | {"triggerPx": "0"}}),
         place(t={"limit": {"tif": "Gtc", "extra": 1}}),
         place("positionTpsl", t=STOP),
-        {"type": "cancel", "cancels": [{"a": 10_001, "o": 1}]},
+        {"type": "updateLeverage", "asset": 10_001, "isCross": True, "leverage": 1},
         {"type": "updateLeverage", "asset": 0, "isCross": True, "leverage": 0},
     ],
     ids=lambda wire: str(wire)[-70:],

@@ -46,7 +46,7 @@ def mandate(**changes):
 def btc(position="0", buys="0", sells="0", **changes):
     exposure = Exposure(position_size=D(position), open_buys_usd=D(buys), open_sells_usd=D(sells))
     reading = {"name": "BTC", "usdc_collateral": True, "mark": D(100_000), "exposure": exposure}
-    return MarketReading(**reading | {"leverage": Leverage(3, True)} | changes)
+    return MarketReading(**reading | {"leverage": Leverage(3, True), "size_decimals": 5} | changes)
 
 
 def order(side="buy", price="100000", size="0.001", *, exit=False, trigger=None, **more):
@@ -81,6 +81,15 @@ def situation(market=None, **changes):
         "taken_cloids": frozenset(),
         "exit_markets": Markets(),
         "markets": {0: market or btc()},
+        "clock_error_ms": 0,
+        "request_nonce": None,
+        "request_expires_ms": None,
+        "own_cloids": frozenset(),
+        "count_is_lost": False,
+        "client_frozen": False,
+        "walls": Walls(),
+        "foreign_orders": (),
+        "own_markets": None,
     }
     return Situation(**facts | changes)
 
@@ -124,8 +133,8 @@ def total(wire=None, others="0", **facts):
 
 MAX_LOSS, OWN_TOTAL = {"max_loss_usd": "60"}, Narrowing(max_daily_notional_usd=D(100))
 WITH_ETH_EXIT = place(order(), order("sell", exit=True, a=1))
-OWN = {"walls": Walls(own_exits=True), "foreign_orders": ()}
-ONLY_BTC, ONLY_ETH = (Narrowing(markets=Markets.of([name])) for name in ("BTC", "ETH"))
+ANY = {"walls": Walls(own_exits=False)}
+ONLY_BTC, ONLY_ETH = (Markets.of([name]) for name in ("BTC", "ETH"))
 STOP = {"walls": Walls(stop_within_percent=D(5))}
 
 
@@ -142,22 +151,23 @@ def trigger(tpsl, at, is_market=True):
     return {"trigger": {"isMarket": is_market, "triggerPx": at, "tpsl": tpsl}}
 
 
+V3 = {"version": 3}
 SHORT, DIP = order("sell"), order(price="80000")
 BREAKOUT = order(price="110000", size="0.0005", trigger=("sl", "110000"))
 THE_STOP = stopped()["wire"]["orders"][1]
 EDGES = {
     Rule.NOT_OWN_EXIT: [
         *(
-            (case(wire, **OWN), case(wire, **OWN | {"foreign_orders": (7,)}))
+            (case(wire), case(wire, foreign_orders=(7,)))
             for wire in (CANCEL, modify(order()), modify(order("sell", exit=True)))
         ),
-        (case(CANCEL), case(CANCEL, walls=OWN["walls"])),  # Nobody said whose it is.
+        (case(CANCEL, foreign_orders=(7,), **ANY), case(CANCEL, foreign_orders=(7,))),
         *(
-            (case(wire, **OWN, client_policy=ONLY_BTC), case(wire, **OWN, client_policy=ONLY_ETH))
+            (case(wire, own_markets=ONLY_BTC), case(wire, own_markets=ONLY_ETH))
             for wire in (CLOSE, leverage(3))
         ),
-        (case(CANCEL, **OWN, client_policy=ONLY_ETH), case(CLOSE, **OWN, client_policy=ONLY_ETH)),
-        (case(CLOSE, **OWN, policy=ONLY_ETH), case(CLOSE, **OWN, client_policy=ONLY_ETH)),
+        (case(CANCEL, own_markets=ONLY_ETH), case(CLOSE, own_markets=ONLY_ETH)),
+        (case(CLOSE, own_markets=ONLY_ETH, **ANY), case(CLOSE, own_markets=Markets())),
     ],
     Rule.STOP_REQUIRED: [
         (stopped(), case(**STOP)),
@@ -168,7 +178,8 @@ EDGES = {
         (stopped(price="95000"), stopped(price="95000.1")),
         (stopped(), stopped(side="buy", price="99000")),
         (stopped(), stopped(t=trigger("tp", "95000"))),
-        tuple(stopped(price=p, t=trigger("sl", "95000", False)) for p in ("95000", "95001")),
+        tuple(stopped(price=p, t=trigger("sl", "95000", False)) for p in ("94050", "94050.1")),
+        tuple(stopped(price="95000", t=trigger("sl", "95000", False)) | v for v in (V3, {})),
         (stopped(), stopped(r=False)),
         (stopped(), stopped(a=1) | {"markets": {0: btc(), 1: btc(name="ETH")}}),
         tuple(stopped(at, "115000", entry=SHORT, side="buy") for at in ("105000", "105000.1")),
@@ -288,12 +299,12 @@ EDGES = {
         (case(place(order("sell", "94000"))), case(place(order("sell", "93999.9")))),
         (case(place(order("buy", "1", "1"))), case(place(order("sell", "1", "1")))),
         (
-            case(place(order("sell", "75000", exit=True))),
-            case(place(order("sell", "74999.9", exit=True))),
+            case(place(order("sell", "75000", exit=True)), **V3),
+            case(place(order("sell", "74999.9", exit=True)), **V3),
         ),
         (  # A stop-loss 30% away waits for its trigger; a take-profit there would fire now.
-            case(place(order("sell", "63000", exit=True, trigger=("sl", "70000")))),
-            case(place(order("sell", "63000", exit=True, trigger=("tp", "70000")))),
+            case(place(order("sell", "63000", exit=True, trigger=("sl", "70000"))), **V3),
+            case(place(order("sell", "63000", exit=True, trigger=("tp", "70000"))), **V3),
         ),
         (
             case(place(order("buy", "137800", "0.0001", trigger=("sl", "130000")))),
@@ -415,8 +426,6 @@ def test_at_the_limit_and_just_past_it(broken):
 def test_nothing_traps_an_exit(exit):
     blind = btc(mark=None, leverage=None, exposure=None, last_known_leverage=Leverage(20, True))
     worst = {"frozen": True, "unreadable": "all", "now_ms": 2**50, "usage": Usage(99, D(9999))}
-    if exit["type"] == "batchModify":
-        assert rule(exit) == Rule.PRICE_TOO_FAR
     approved = verdict(exit, blind, WITH_LOSS, **worst, loss_usd=D(10**6))
     assert (approved.is_exit, approved.action) == (True, parse_action(exit))
 
@@ -461,16 +470,22 @@ def after_a_dip(child, **entry):
         (after_a_dip(order("sell", "2900", exit=True)), False),
     ],
 )
-def test_the_band_on_exits_stops_only_a_price_that_gives_money_away(wire, passes):
+def test_earlier_rules_refused_an_exit_for_its_price(wire, passes):
     market = btc(mark=D(4000))
-    assert rule(wire, market) == (None if passes else Rule.PRICE_TOO_FAR)
+    assert rule(wire, market) is None
+    assert rule(wire, market, version=3) == (None if passes else Rule.PRICE_TOO_FAR)
     assert rule(wire, market, version=2) == Rule.PRICE_TOO_FAR
 
 
 def test_a_confined_client_is_not_told_to_close_what_it_may_not():
-    facts = {"wire": place(order("sell")), "market": btc("1"), "client_policy": ONLY_ETH}
-    assert verdict(**facts).would_pass.remedy == "reduce-only"
-    assert verdict(**facts, **OWN).would_pass.remedy == "nothing"
+    facts = {
+        "wire": place(order("sell")),
+        "market": btc("1"),
+        "own_markets": ONLY_ETH,
+        "frozen": True,
+    }
+    assert verdict(**facts, **ANY).would_pass.remedy == "reduce-only"
+    assert verdict(**facts).would_pass.remedy == "nothing"
 
 
 def test_only_the_openings_of_a_batch_are_valued():

@@ -101,7 +101,7 @@ Resting = Annotated[list[OpenOrder], Meta(description="All that rests in this ma
 
 
 class OrderView(OpenOrder, kw_only=True):
-    filled_size: Decimal
+    filled_size: Annotated[Decimal, Meta(description="Of an exit, only the fills that are known.")]
     average_price: Annotated[Decimal | None, Meta(description="Null until its fills are known.")]
 
 
@@ -121,7 +121,7 @@ class State(msgspec.Struct, kw_only=True):
     equity_usd: Decimal
     profit_usd: Annotated[
         Decimal | None,
-        Meta(description="Since this key began, in its markets. Null with no reading."),
+        Meta(description="What `max-loss` counts, over the counted markets. Null with no reading."),
     ]
     positions: list[PositionView]
     open_orders: list[OpenOrder]

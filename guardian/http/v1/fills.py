@@ -48,16 +48,19 @@ async def fills(call: Call) -> FillsPage:
 
 async def order(call: Call) -> OrderView:
     update = await venue_order(call)
-    found, usd = update.order, Decimal(0)
-    filled = (found.orig_sz or found.sz) - (0 if update.status == "filled" else found.sz)
-    if (known := call.access.account.orders.named(found.oid)) and known.heard >= filled > 0:
-        filled, usd = known.heard, known.heard_usd
-    elif filled or update.status == "filled":  # A stop on the whole position has no size.
+    found, is_filled = update.order, update.status == "filled"
+    gone = (found.orig_sz or found.sz) - (0 if is_filled else found.sz)
+    known = call.access.account.orders.named(found.oid)
+    filled, usd = (known.heard, known.heard_usd) if known else (Decimal(0), Decimal(0))
+    if filled < gone or (is_filled and not gone):  # A stop on the whole position has no size.
         with suppress(MandateError):
             rows, _ = await _read_fills(call, found.timestamp)
             rows = [fill for fill in rows if fill.oid == found.oid]
-            if (size := sum(fill.sz for fill in rows)) and (size >= filled or found.reduce_only):
-                filled, usd = size, sum((fill.sz * fill.px for fill in rows), usd)
+            if (size := sum((fill.sz for fill in rows), Decimal(0))) > filled:
+                filled, usd = size, sum((fill.sz * fill.px for fill in rows), Decimal(0))
+    # The venue cuts an exit to the position, so only its fills show how much of it has filled.
+    if filled < gone and not found.reduce_only:
+        filled, usd = gone, Decimal(0)
     return OrderView(
         **asdict(order_views(call, [as_counted(found)], update.status)[0]),
         filled_size=tidy(filled),

@@ -8,7 +8,7 @@ from msgspec import UNSET
 from guardian.http.v1.schemas import OrderRequest, StopsRequest
 from mandate.actions import Action, parse_action
 from mandate.errors import MandateError
-from mandate.rules import EXIT_SLIPPAGE_PERCENT, LEAST_ORDER_USD, cents
+from mandate.rules import LEAST_ORDER_USD, cents
 from mandate.situation import order_value
 from mandate.terms import plain
 from venue.catalog import Perp
@@ -51,7 +51,7 @@ def build_order(asked: OrderRequest, perp: Perp, mark: Decimal, max_slippage: De
     if price * size < LEAST_ORDER_USD and not asked.reduce_only:
         raise under_minimum(price * size, least_order(asked, perp, mark, max_slippage))
     entry = _wire(perp, is_buy, price, size, asked.reduce_only, {"limit": {"tif": tif}})
-    exits = _attached(asked, perp, min(price, mark) if is_buy else max(price, mark), size, mark)
+    exits = _attached(asked, perp, min(price, mark) if is_buy else max(price, mark), size)
     grouping = "normalTpsl" if exits else "na"
     return parse_action({"type": "order", "orders": [entry, *exits], "grouping": grouping})
 
@@ -99,9 +99,7 @@ def _price(asked: OrderRequest, perp: Perp, mark: Decimal, max_slippage: Decimal
     return price
 
 
-def _attached(
-    asked: OrderRequest, perp: Perp, entry: Decimal, size: Decimal, mark: Decimal
-) -> list[object]:
+def _attached(asked: OrderRequest, perp: Perp, entry: Decimal, size: Decimal) -> list[object]:
     exits: list[object] = []
     closing_buy = asked.side == "sell"
     for name, tpsl in _KINDS:
@@ -111,11 +109,6 @@ def _attached(
             message = f"`{name}` belongs to an opening, not to a reduce-only order"
             raise MandateError("bad-trigger", message, "leave one of them out")
         trigger, price = _stop_prices(perp, name, Decimal(text), closing_buy, "entry", entry)
-        # With an entry far from the mark, the take-profit may be past the mark already. It is then
-        # judged against the mark.
-        if tpsl == "tp":
-            edge = perp.through(mark, EXIT_SLIPPAGE_PERCENT, closing_buy)
-            price = sorted((price, edge, trigger))[1]
         exits.append(_wire(perp, closing_buy, price, size, True, _trigger(trigger, tpsl)))
     return exits
 

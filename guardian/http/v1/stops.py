@@ -32,7 +32,7 @@ async def set_stops(call: Call) -> StopsResult:
 
     def build() -> Action:
         sizes, mark = position.largest_sizes(), mark_for_sizing(call, asked.market)
-        # If it can be on either side, the prices decide. The venue rejects a stop on the wrong one.
+        # If it can be on either side, the prices decide. A stop on the wrong one closes nothing.
         is_long = sizes[0] > 0 if len(sizes) == 1 else _suits_a_long(asked, mark)
         return build_stops(asked, call.perp(asked.market), mark, is_long)
 
