@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentkey.policy import POLICY, edit_policy
+from agentkey.policy import POLICY, clear_policy, edit_policy
 from tests.owner.audit.rig import entries_of, messages, write_chain
 from tests.support.guardians import guardian_process
 
@@ -76,7 +76,7 @@ def test_a_damaged_policy_and_changes_between_runs_are_no_finding(trading):
     trading.home.write(POLICY, b"max-order = ")
     with trading.guarded():
         assert trading.api("/v1/close", {"market": "BTC"})[0] == 200
-    trading.home.remove(POLICY)
+    clear_policy(trading.home, None)
     with trading.guarded():
         trading.order(usd="20")
     assert trading.audit(trading.export())["findings"] == []
