@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from owner.alerts.destinations import add_destination
+from owner.outside_trades import unfreeze_home
 from tests.support.guardians import guardian_process
-from tests.support.trading import LONG, SOL, Trading, eventually, order, place
+from tests.support.trading import ETH, LONG, SOL, Trading, eventually, order, place
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
@@ -101,3 +102,21 @@ def test_the_guardian_feeds_systemds_watchdog(venue, tmp_path):
         with guardian_process(Trading(venue, tmp_path).home, env=variables) as guardian:
             assert systemd.recv(100) == b"READY=1\nWATCHDOG=1"
             assert children_of(guardian) == []  # No alerts are set up.
+
+
+def test_the_alert_says_which_trade_froze_the_home_and_a_known_one_is_not_raised(
+    venue, tmp_path, hook
+):
+    bot = Trading(venue, tmp_path)
+    add_destination(bot.home, hook.url("owner"), 0, is_heartbeat=False)
+    bot.start().directly(LONG)  # A guardian on a thread has no alerts process.
+    eventually(bot.home.is_frozen)
+    unfreeze_home(bot.home)
+    bot.stop()
+    bot.directly(place(order("4100", "0.01", asset=ETH, tif="Ioc")))
+    with guardian_process(bot.home):
+        eventually(lambda: hook.told("unrecorded-order") and hook.told(" frozen")[1:])
+    freeze = hook.told(" frozen")[-1]
+    assert freeze["type"] == "failure" and "bought 0.01 ETH for 40.00 USD" in freeze["message"]
+    assert "Run: mandate unfreeze" in freeze["message"]
+    assert [" ETH " in each["message"] for each in hook.told("unrecorded-order")] == [True]
