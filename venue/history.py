@@ -1,12 +1,14 @@
 """What the venue remembers of an account's trading, and how far back that reaches."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 
 from msgspec.structs import replace
 
-from venue.account import read_fills, read_state
+from mandate.terms import iso_time
+from venue.account import FILLS_PER_PAGE, read_fills, read_state
 from venue.client import Venue
 from venue.shapes import Fill, OrderUpdate, TwapSlice, VenueOrder
 
@@ -53,11 +55,25 @@ class History:
         return max(oldest, default=-1) + 1
 
     @property
+    def crowded_ms(self) -> list[int]:
+        """The milliseconds whose fills take a whole page. The venue gives no more of them."""
+        counts = (Counter(fill.time for fill in fills) for fills in (self.fills, self.twap_fills))
+        return sorted({ms for each in counts for ms, n in each.items() if n >= FILLS_PER_PAGE})
+
+    @property
     def all_fills(self) -> list[Fill]:
         """Oldest first."""
         listed = set(self.fills)
         fills = self.fills + [fill for fill in self.twap_fills if fill not in listed]
         return sorted(fills, key=lambda fill: fill.time)
+
+
+def about_crowded(times_ms: Iterable[int]) -> str:
+    """For people: which fills could not be read, and why."""
+    return (
+        f"The venue gives only {FILLS_PER_PAGE:,} fills of one millisecond, and the account has at"
+        f" least that many at {' and at '.join(map(iso_time, times_ms))}."
+    )
 
 
 async def read_history(venue: Venue, account: str, dexes: Iterable[str], since_ms: int) -> History:

@@ -41,13 +41,13 @@ class _Opening:
 
 
 class Account:
-    def __init__(self, starts: dict[str, Start], listed: Markets, version: int) -> None:
-        self._listed, self._format, self._day = listed, version, -1
+    def __init__(self, starts: dict[str, Start], listed: Markets) -> None:
+        self._listed, self._day = listed, -1
         self._markets: defaultdict[str, _Market] = defaultdict(_Market)
         self._openings: dict[int, _Opening] = {}
         self._refused: set[int] = set()
         self._exits: set[int] = set()
-        self._open_usd = self._positions_usd = self._open_losses_usd = self._profit_usd = ZERO
+        self._open_usd = self._positions_usd = self._profit_usd = ZERO
         for coin, start in starts.items():
             self._markets[coin] = _Market(start.size, start.cost_usd, start.mark, start.size)
             self._revalue(coin)
@@ -59,13 +59,7 @@ class Account:
         if now_ms // DAY_MS != self._day:
             self._day, self._day_began_usd = now_ms // DAY_MS, self._profit_usd
             self._usage = Usage(0, ZERO)
-            self._filled_usd = self._booked_loss_usd = self._worst_today_usd = ZERO
-
-    @property
-    def day_loss_usd(self) -> Decimal:
-        if self._format == 1:
-            return self._booked_loss_usd + self._open_losses_usd
-        return self._worst_today_usd
+            self._filled_usd = self.day_loss_usd = ZERO
 
     def situation(self, sent: Sent) -> Situation:
         """What the guardian would have read when this order came."""
@@ -138,7 +132,6 @@ class Account:
 
     def take_fill(self, fill: Fill) -> None:
         if not fill.is_perp:
-            self._booked_loss_usd += fill.loss_usd  # Only format 1 counts the whole account.
             return
         market, size = self._markets[fill.coin], fill.sz
         market.real_size += fill.change
@@ -171,7 +164,6 @@ class Account:
         gain_usd = closed * fill.px - freed_usd - fill.fee * size / fill.sz
         market.size += change
         market.cost_usd += (change + closed) * fill.px - freed_usd
-        self._booked_loss_usd -= gain_usd
         if fill.coin in self._listed:
             self._profit_usd += gain_usd
 
@@ -197,7 +189,6 @@ class Account:
         """Brings the totals up to date with one market, so that no event has to visit them all."""
         market = self._markets[coin]
         unrealised_usd = market.size * market.mark - market.cost_usd
-        self._open_losses_usd += min(market.unrealised_usd, ZERO) - min(unrealised_usd, ZERO)
         if coin in self._listed:
             held = market.exposure
             larger_usd = max(held.side_usd(True, market.mark), held.side_usd(False, market.mark))
@@ -208,4 +199,4 @@ class Account:
 
     def _note_loss(self) -> None:
         self.term_loss_usd = max(self.term_loss_usd, -self._profit_usd)
-        self._worst_today_usd = max(self._worst_today_usd, self._day_began_usd - self._profit_usd)
+        self.day_loss_usd = max(self.day_loss_usd, self._day_began_usd - self._profit_usd)

@@ -12,7 +12,7 @@ from venue.shapes import Fill, Funding, Position
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Record:
-    since_ms: int  # The time asked for, or a later one if the venue has dropped fills since.
+    since_ms: int  # The time asked for, or a later one if some fills since then are missing.
     history: History
     catalog: Catalog
     positions: dict[str, Position]  # As they are now, by market.
@@ -35,7 +35,7 @@ async def read_record(venue: Venue, account: str, since_ms: int) -> Record:
     for dex in dexes.intersection(catalog.dexes):
         state, _ = await read_state(venue, account, dex)
         positions |= {held.position.coin: held.position for held in state.asset_positions}
-    since_ms = max(since_ms, history.fills_from_ms)
+    since_ms = max(since_ms, history.fills_from_ms, *(at_ms + 1 for at_ms in history.crowded_ms))
     times = [*(fill.time for fill in fills), *(order.timestamp for order in orders)]
     funding = await read_funding(venue, account, max(since_ms, min(times))) if times else []
     return Record(

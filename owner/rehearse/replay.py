@@ -18,6 +18,7 @@ from owner.rehearse.account import Account
 from owner.rehearse.timeline import Ended, Sent, Timeline
 from venue.shapes import Fill, Funding
 
+FORMAT = 2  # The one that `new`, `amend` and `rotate` sign.
 Decide = Callable[[Sent, Place, Situation], bool]  # Whether the order is let through.
 
 
@@ -37,7 +38,7 @@ class Outcome:
         return sum(map(len, self.refusals.values()))
 
 
-def unsigned_mandate(limits: Limits, version: int) -> Mandate:
+def unsigned_mandate(limits: Limits) -> Mandate:
     """In force at all times. The verdict reads no signature, and nothing here can sign an order."""
     terms = Terms(
         owner=ZERO_ADDRESS,
@@ -48,7 +49,7 @@ def unsigned_mandate(limits: Limits, version: int) -> Mandate:
         expires_ms=10**14,
         fee=None,
         limits=limits,
-        format=version,
+        format=FORMAT,
     )
     return Mandate(terms, cast(Signed, None), cast(Signed, None))
 
@@ -56,7 +57,7 @@ def unsigned_mandate(limits: Limits, version: int) -> Mandate:
 def walk(timeline: Timeline, terms: Terms, decide: Decide) -> Iterator[Account]:
     """Yields the account after each event, and last at the present marks."""
     record = timeline.record
-    account = Account(timeline.starts, terms.limits.markets, terms.format)
+    account = Account(timeline.starts, terms.limits.markets)
     for at_ms, event in timeline.events:
         account.move_to(at_ms)
         match event:
@@ -79,8 +80,8 @@ def walk(timeline: Timeline, terms: Terms, decide: Decide) -> Iterator[Account]:
     yield account
 
 
-def replay(timeline: Timeline, limits: Limits, version: int) -> Outcome:
-    mandate, outcome = unsigned_mandate(limits, version), Outcome()
+def replay(timeline: Timeline, limits: Limits) -> Outcome:
+    mandate, outcome = unsigned_mandate(limits), Outcome()
 
     def decide(sent: Sent, action: Place, situation: Situation) -> bool:
         if isinstance(verdict := judge(action, None, mandate, situation), Refused):

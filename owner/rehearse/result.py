@@ -10,9 +10,10 @@ from mandate.errors import printable
 from mandate.limits import LIMITS, Limits
 from mandate.refusal import Refused, Rule
 from mandate.terms import iso_time, spell_time
-from owner.rehearse.replay import Outcome, Trip
+from owner.rehearse.replay import FORMAT, Outcome, Trip
 from owner.rehearse.tightest import as_flags
 from owner.rehearse.timeline import Sent, Timeline
+from venue.history import about_crowded
 
 _ASSUMED = {
     "marks": (
@@ -23,6 +24,10 @@ _ASSUMED = {
     "leverage": (
         "The venue keeps no past leverage settings. They are taken to be within the limit, and"
         " --max-leverage is not measured."
+    ),
+    "loss-count": (
+        "The loss is counted from zero at the start, as under one key. A mandate that you sign now"
+        " starts with the loss that its home has already counted, which `mandate status` shows."
     ),
     "refusals": (
         "A refusal would have changed what came after. A refused opening and its fills are left"
@@ -35,7 +40,6 @@ _ASSUMED = {
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rehearsal:
     timeline: Timeline
-    format: int
     limits: Limits
     named: Mapping[str, Any]  # The limits that were tried. The others were left wide open.
     outcome: Outcome
@@ -46,7 +50,7 @@ class Rehearsal:
         timeline, outcome, history = self.timeline, self.outcome, self.timeline.record.history
         requests, tightest = timeline.requests, self.tightest
         return {
-            "format": self.format,
+            "format": FORMAT,
             "limits": {LIMITS[name].flag: LIMITS[name].show(v) for name, v in self.named.items()},
             "history": {
                 "since": iso_time(requests[0].placed.seen_ms) if requests else None,
@@ -62,7 +66,7 @@ class Rehearsal:
             "max_loss_trip": outcome.term_trip and _trip_json(outcome.term_trip),
             "tightest": tightest
             and {
-                "flags": " ".join(as_flags(tightest, self.format)),
+                "flags": " ".join(as_flags(tightest)),
                 "still_refused": _refusals_json(self.still_refused),
             },
             "notes": dict(self._notes()),
@@ -70,19 +74,24 @@ class Rehearsal:
 
     def full_text(self) -> str:
         if not self.timeline.requests:
-            return "The venue has no perp orders of this account in that period to rehearse."
+            return self._nothing_to_rehearse("of this account in that period")
         lines = [*self._verdict_lines(firsts=True), *self._tightest_lines(), ""]
         lines += (_wrap(f"Note: {text}", "  ") for _, text in self._notes())
         return "\n".join(lines)
 
     def short_text(self) -> str:
         if not self.timeline.requests:
-            return "The venue has no perp orders of this account to rehearse."
+            return self._nothing_to_rehearse("of this account")
         caveat = (
             "Past marks and leverage are assumed, and a refusal would have changed what came after."
             " `mandate rehearse` says more, and finds the tightest limits that refuse nothing."
         )
         return "\n".join([*self._verdict_lines(firsts=False), "", _wrap(caveat)])
+
+    def _nothing_to_rehearse(self, which: str) -> str:
+        if self.timeline.record.history.crowded_ms:
+            return _wrap(f"{self._reach()} No perp order follows, so there is none to rehearse.")
+        return f"The venue has no perp orders {which} to rehearse."
 
     def _verdict_lines(self, *, firsts: bool) -> Iterator[str]:
         timeline, outcome = self.timeline, self.outcome
@@ -90,7 +99,7 @@ class Rehearsal:
         yield f"Replayed from {since}. Orders: {orders:,}. Fills: {len(timeline.fills):,}."
         if firsts and self.named:
             shown = (f"{LIMITS[n].flag} {LIMITS[n].show(v)}" for n, v in self.named.items())
-            yield _wrap(f"Limits tried, in format {self.format}: {'; '.join(shown)}.", "  ")
+            yield _wrap(f"Limits tried, in format {FORMAT}: {'; '.join(shown)}.", "  ")
         if not self.named:
             yield "No limit was named, so none was tried."
             return
@@ -117,16 +126,18 @@ class Rehearsal:
             return
         left = ", ".join(f"{len(found)} as {rule}" for rule, found in _by_rule(self.still_refused))
         yield f"\nThe tightest limits that refuse nothing{' else' * bool(left)}:\n"
-        yield "  " + " \\\n  ".join(as_flags(self.tightest, self.format)) + "\n"
+        yield "  " + " \\\n  ".join(as_flags(self.tightest)) + "\n"
         yield "They leave no room, so widen them before you sign, above all the loss limits."
         if left:
             yield _wrap(f"Some orders are refused whatever the limits: {left}.")
 
-    def _notes(self) -> Iterator[tuple[str, str]]:
-        timeline, record = self.timeline, self.timeline.record
+    def _reach(self) -> str:
+        record = self.timeline.record
         history = record.history
         reach = "The venue still has every order and fill of this period."
-        if history.fills_from_ms and history.fills_from_ms >= record.since_ms:
+        if history.crowded_ms:
+            reach = f"{about_crowded(history.crowded_ms)} The rehearsal begins after that."
+        elif history.fills_from_ms and history.fills_from_ms >= record.since_ms:
             reach = f"The venue has fills only from {spell_time(history.fills_from_ms)}."
         elif history.orders_from_ms > record.since_ms:
             reach = "The venue still has every fill of this period."
@@ -135,7 +146,11 @@ class Rehearsal:
                 f" It has orders only from {spell_time(history.orders_from_ms)}, so earlier ones"
                 " that never filled are missing."
             )
-        yield "reach", reach
+        return reach
+
+    def _notes(self) -> Iterator[tuple[str, str]]:
+        timeline, record = self.timeline, self.timeline.record
+        yield "reach", self._reach()
         yield from _ASSUMED.items()
         if rebuilt := sum(sent.placed.as_sent is None for sent in timeline.requests):
             text = (
@@ -148,8 +163,8 @@ class Rehearsal:
             yield "not-perps", text
         most = self.limits.max_leverage
         if high := sorted(c for c, held in record.positions.items() if held.leverage.value > most):
-            text = f"Leverage is now above {most}x in {', '.join(high)}. Nothing would open there"
-            yield "leverage-now", printable(f"{text} until it is lowered.")
+            text = f"Leverage is now above {most}x in {', '.join(high)}. The guardian lowers it"
+            yield "leverage-now", printable(f"{text} before it opens there, which takes margin.")
 
 
 def _by_rule(outcome: Outcome) -> list[tuple[Rule, list[tuple[Sent, Refused]]]]:

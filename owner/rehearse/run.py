@@ -10,12 +10,12 @@ from mandate.ethereum import Address, parse_address
 from mandate.limits import Limits, signed_limits
 from mandate.markets import Markets
 from mandate.terms import Network, iso_time
-from owner.ceremony.choose import closes_at_max_loss, format_for
+from owner.ceremony.choose import closes_at_max_loss
 from owner.ceremony.pairing import load_pairing
 from owner.context import Context, read_at_venue
 from owner.controls import read_limits
 from owner.rehearse.reading import Record, has_history, read_record
-from owner.rehearse.replay import Outcome, replay
+from owner.rehearse.replay import FORMAT, Outcome, replay
 from owner.rehearse.result import Rehearsal
 from owner.rehearse.tightest import tightest_limits
 from owner.rehearse.timeline import Timeline
@@ -58,16 +58,15 @@ def run_rehearsal(context: Context, options: RehearsalOptions) -> tuple[Rehearsa
 
     given = read_limits(options.limits, url)
     closes = closes_at_max_loss(given, options.at_max_loss, terms.limits if terms else None)
-    version = format_for(given, terms.format if terms else 1 if given else 2)
-    named = (_named(terms.limits, terms.format) if terms else {}) | given
+    named = (_named(terms.limits) if terms else {}) | given
     record = read_at_venue(context, url, read_record, account, max(options.since_ms, 0))
     if options.since_ms > (now_ms := record.history.read_at_ms):
         raise MandateError("usage", f"--since is after the venue's time, {iso_time(now_ms)}")
     about = {"account": account, "network": network, "url": url}
-    return rehearse(record, named, version, closes=closes), about
+    return rehearse(record, named, closes=closes), about
 
 
-def rehearse(record: Record, named: Mapping[str, Any], version: int, *, closes: bool) -> Rehearsal:
+def rehearse(record: Record, named: Mapping[str, Any], *, closes: bool) -> Rehearsal:
     """A limit that `named` lacks refuses nothing."""
     timeline = Timeline(record)
     leverages = (held.leverage.value for held in record.positions.values())
@@ -83,20 +82,19 @@ def rehearse(record: Record, named: Mapping[str, Any], version: int, *, closes: 
     }
     chosen: dict[str, Any] = {**wide_open, **named}
     limits = Limits(**chosen, closes_at_max_loss=closes)
-    tightest = tightest_limits(timeline, limits, version)
+    tightest = tightest_limits(timeline, limits)
     return Rehearsal(
         timeline=timeline,
-        format=version,
         limits=limits,
-        named={name: named[name] for name, _, _ in signed_limits(version) if name in named},
-        outcome=replay(timeline, limits, version) if named else Outcome(),
+        named={name: named[name] for name, _, _ in signed_limits(FORMAT) if name in named},
+        outcome=replay(timeline, limits) if named else Outcome(),
         tightest=tightest,
-        still_refused=replay(timeline, tightest, version) if tightest else Outcome(),
+        still_refused=replay(timeline, tightest) if tightest else Outcome(),
     )
 
 
 def offer(context: Context, url: str, account: Address, limits: Limits) -> None:
-    """Offers to try limits of format 2 on the account's history, if it has one."""
+    """Offers to try limits on the account's history, if it has one."""
     try:
         if not read_at_venue(context, url, has_history, account):
             return
@@ -107,11 +105,11 @@ def offer(context: Context, url: str, account: Address, limits: Limits) -> None:
         return
     try:
         record = read_at_venue(context, url, read_record, account, 0)
-        text = rehearse(record, _named(limits, 2), 2, closes=limits.closes_at_max_loss).short_text()
+        text = rehearse(record, _named(limits), closes=limits.closes_at_max_loss).short_text()
     except Exception as error:  # A rehearsal is only advice, so no fault in it may end a ceremony.
         text = f"The rehearsal failed, which does not affect the mandate: {printable(str(error))}"
     context.warn(f"\n{text}\n")
 
 
-def _named(limits: Limits, version: int) -> dict[str, Any]:
-    return {name: getattr(limits, name) for name, _, _ in signed_limits(version)}
+def _named(limits: Limits) -> dict[str, Any]:
+    return {name: getattr(limits, name) for name, _, _ in signed_limits(FORMAT)}

@@ -14,7 +14,7 @@ from mandate.loose import MAX_MARKETS_LENGTH
 from mandate.markets import MARKET, Markets, dex_of
 from mandate.situation import Situation
 from mandate.verdict import RULES_VERSION
-from owner.rehearse.replay import unsigned_mandate, walk
+from owner.rehearse.replay import FORMAT, unsigned_mandate, walk
 from owner.rehearse.timeline import ZERO, Sent, Timeline
 
 _CENT, _MOST_SLIPPAGE = Decimal("0.01"), Decimal("99.99")
@@ -29,7 +29,7 @@ _MEASURES = {
 }
 
 
-def tightest_limits(timeline: Timeline, tried: Limits, version: int) -> Limits | None:
+def tightest_limits(timeline: Timeline, tried: Limits) -> Limits | None:
     """None if the history has no opening that a mandate could allow.
 
     The history shows neither leverage nor what to do at the loss limit, so `tried` gives those.
@@ -39,7 +39,7 @@ def tightest_limits(timeline: Timeline, tried: Limits, version: int) -> Limits |
     if not openings:
         return None
     limits = replace(tried, markets=_markets(requests))
-    needs = _needs(timeline, limits, version)
+    needs = _needs(timeline, limits)
     found: dict[str, Any] = {name: Decimal(max(math.ceil(needs[name]), 1)) for name in _MEASURES}
     found["max_daily_orders"] = int(found["max_daily_orders"])
     # The rule rounds the slippage that it reports, so the next step up is the first sure one.
@@ -49,25 +49,25 @@ def tightest_limits(timeline: Timeline, tried: Limits, version: int) -> Limits |
     found["max_slippage_percent"] = min(slippage, _MOST_SLIPPAGE)
     for name in ("max_daily_loss_usd", "max_loss_usd"):  # A loss that equals its limit trips it.
         found[name] = Decimal(math.floor(round(needs[name], 6)) + 1)
-    signed = {name: found[name] for name, _, _ in signed_limits(version) if name in found}
-    closes = version >= 2 and (tried.closes_at_max_loss or tried.max_loss_usd is None)
+    signed = {name: found[name] for name, _, _ in signed_limits(FORMAT) if name in found}
+    closes = tried.closes_at_max_loss or tried.max_loss_usd is None
     return replace(limits, **signed, closes_at_max_loss=closes)
 
 
-def as_flags(limits: Limits, version: int) -> list[str]:
+def as_flags(limits: Limits) -> list[str]:
     """Each flag with its value, quoted for a shell."""
     flags = [
         f"--{limit.flag} {shlex.quote(limit.show(getattr(limits, name), '#'))}"
-        for name, limit, _ in signed_limits(version)
+        for name, limit, _ in signed_limits(FORMAT)
     ]
     stops = limits.max_loss_usd is not None and not limits.closes_at_max_loss
     return [*flags, "--at-max-loss stop"] if stops else flags
 
 
-def _needs(timeline: Timeline, limits: Limits, version: int) -> dict[str, Decimal]:
+def _needs(timeline: Timeline, limits: Limits) -> dict[str, Decimal]:
     """The most that the history asked of each limit, with every order let through."""
     zeros: dict[str, Any] = dict.fromkeys(_MEASURES, ZERO)
-    mandate = unsigned_mandate(replace(limits, **zeros), version)
+    mandate = unsigned_mandate(replace(limits, **zeros))
     needs = dict.fromkeys(LIMITS, ZERO)
 
     def measure(sent: Sent, action: Place, situation: Situation) -> bool:

@@ -66,13 +66,10 @@ def test_it_names_the_refusals_and_the_day_of_the_loss(cli, command, losing):
     assert not cli.home.path.exists()
 
 
-@pytest.mark.parametrize("choice", [("--max-order", "1"), ()], ids=["1", "2"])
-def test_the_tightest_flags_refuse_nothing_and_new_takes_them(
-    cli, venue, owner, command, losing, choice
-):
-    printed = cli.ok(*command, *choice).out.partition("refuse nothing:")[2].split("\n\n")[1]
+def test_the_tightest_flags_refuse_nothing_and_new_takes_them(cli, venue, owner, command, losing):
+    printed = cli.ok(*command).out.partition("refuse nothing:")[2].split("\n\n")[1]
     flags = shlex.split(printed.replace("\\\n", ""))
-    assert flags == shlex.split(cli.json(*command, *choice)["tightest"]["flags"])
+    assert flags == shlex.split(cli.json(*command)["tightest"]["flags"])
     for index in range(0, len(flags), 2):
         if flags[index] not in ("--markets", "--max-leverage"):
             less = cli.json(*command, *flags, flags[index], Decimal(flags[index + 1]) - 1)
@@ -82,7 +79,7 @@ def test_the_tightest_flags_refuse_nothing_and_new_takes_them(
     venue.control(advanceMs=time.time_ns() // 10**6 - venue.control()["time"])  # `new` checks it.
     assert cli.ceremony("new", owner, *command[1:], *flags).status == 0
     terms = cli.terms
-    assert shlex.split(" ".join(as_flags(terms.limits, terms.format))) == flags
+    assert shlex.split(" ".join(as_flags(terms.limits))) == flags
     result = cli.json("rehearse")
     assert (result["refused"], result["daily_loss_trips"], result["max_loss_trip"]) == (0, [], None)
 
@@ -91,7 +88,7 @@ def test_a_home_lends_its_limits_to_its_own_account_only(live, venue, owner):
     venue.sdk(owner.secret).order("BTC", True, 0.002, 90_000, GTC)
     assert counts(live.json("rehearse")) == {"order-too-large": 1}
     wider = live.json("rehearse", "--max-order", "180")
-    assert (wider["refused"], wider["limits"]["max-daily-orders"], wider["format"]) == (0, "20", 1)
+    assert (wider["refused"], wider["limits"]["max-daily-orders"], wider["format"]) == (0, "20", 2)
     other = live.json("rehearse", "--owner", "0x" + "ab" * 20)
     assert (other["limits"], other["tightest"], other["history"]["orders"]) == ({}, None, 0)
 
@@ -114,9 +111,9 @@ def test_stops_and_a_requoting_market_maker(cli, command, wallet):
     for _ in range(10):
         answer = wallet.order("BTC", True, 0.002, 90_000, GTC)
         wallet.cancel("BTC", answer["response"]["data"]["statuses"][0]["resting"]["oid"])
-    day = (*command, "--max-daily-notional", "1000")
-    assert counts(cli.json(*day)) == {"daily-notional-spent": 6}
-    assert counts(cli.json(*day, "--max-loss", "none")) == {}
+    day = (*command, "--max-daily-notional")
+    assert counts(cli.json(*day, "279")) == {"daily-notional-spent": 10}
+    assert counts(cli.json(*day, "280")) == {}  # A cancelled quote gives its room back.
 
 
 def test_bad_input_is_refused_by_name(cli, command):
@@ -133,12 +130,7 @@ def test_bad_input_is_refused_by_name(cli, command):
 
 
 def test_the_offer_asks_only_with_a_history_and_never_raises(venue, owner, wallet, tmp_path):
-    context, chosen = (
-        mock.Mock(
-            home=Home(tmp_path),
-        ),
-        limits(max_loss_usd="60"),
-    )
+    context, chosen = mock.Mock(home=Home(tmp_path)), limits(max_loss_usd="60")
     offer(context, venue.url, owner.address, chosen)
     assert context.mock_calls == []
     wallet.market_open("BTC", True, 0.009)
@@ -184,13 +176,12 @@ def fill(oid, start, change, price, *, coin="BTC", pnl=0):
     )
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_every_recorded_kind_of_fill_is_read(version):
+def test_every_recorded_kind_of_fill_is_read():
     fills = msgspec.convert(vectors("recorded/userFills-kinds.json"), list[Fill])
     rows = vectors("recorded/twap-not-in-userFills.json")["userTwapSliceFills"]
     slices = [piece.fill for piece in msgspec.convert(rows, list[TwapSlice])]
     record = record_of(fills, slices)
-    result = rehearse(record, {"max_order_usd": Decimal(1000)}, version, closes=False)
+    result = rehearse(record, {"max_order_usd": Decimal(1000)}, closes=False)
     found = result.to_json()
     assert found["history"]["fills"] == len(fills) + len(slices)
     sent = {f.oid for f in fills + slices if f.is_perp and f.dir != "Settlement"}
@@ -200,19 +191,17 @@ def test_every_recorded_kind_of_fill_is_read(version):
     assert "--max-slippage 6 " in result.full_text()
 
 
-def test_funding_is_part_of_format_2s_loss_only():
+def test_funding_is_part_of_the_loss():
     paid = Funding(NOON + 1500, Payment("BTC", Decimal(-30)))
     record = record_of([fill(1, 0, 1, 100), fill(2, 1, 1, 100)], funding=[paid])
     named = {"max_daily_loss_usd": Decimal(30)}
-    assert counts(rehearse(record, named, 2, closes=False).to_json()) == {"daily-loss-reached": 1}
-    assert counts(rehearse(record, named, 1, closes=False).to_json()) == {}
+    assert counts(rehearse(record, named, closes=False).to_json()) == {"daily-loss-reached": 1}
 
 
-def test_an_older_positions_loss_counts_in_format_1_only():
+def test_an_older_positions_earlier_loss_does_not_count():
     # It was bought at 150 before the history begins.
     record = record_of([fill(1, 1, 1, 100), fill(2, 2, -2, 100, pnl=-50)])
-    losses = [rehearse(record, {}, v, closes=False).tightest.max_daily_loss_usd for v in (1, 2)]
-    assert losses == [51, 1]
+    assert rehearse(record, {}, closes=False).tightest.max_daily_loss_usd == 1
 
 
 def test_a_whole_dex_stands_in_for_names_that_cannot_be_signed():
@@ -222,13 +211,13 @@ def test_a_whole_dex_stands_in_for_names_that_cannot_be_signed():
         ((), "all perps, xyz:OLD"),
         ({"xyz:OLD"}, "all perps, all xyz perps"),
     ):
-        found = rehearse(record_of(many + few, delisted=delisted), {}, 2, closes=False).tightest
+        found = rehearse(record_of(many + few, delisted=delisted), {}, closes=False).tightest
         assert found.markets == LIMITS["markets"].unit.parse(expected)
 
 
 def test_it_says_where_a_cut_history_begins(monkeypatch):
     monkeypatch.setattr("venue.history.FILLS_KEPT", 3)
-    found = rehearse(record_of([fill(n, n, 1, 100) for n in range(3)]), {}, 2, closes=False)
+    found = rehearse(record_of([fill(n, n, 1, 100) for n in range(3)]), {}, closes=False)
     assert found.to_json()["history"]["fills_kept_from"] == iso_time(NOON)
     assert "has fills only from 2024-10-04 12:00 UTC" in found.full_text()
 

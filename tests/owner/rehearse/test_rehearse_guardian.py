@@ -3,8 +3,6 @@
 import json
 import shlex
 
-import pytest
-
 from tests.owner.audit.rig import HOUR_MS, Trading, run
 from tests.support.guardians import call
 from tests.support.trading import ETH, SOL, cancel, modify, order, outcome, place, signed
@@ -25,8 +23,9 @@ TIGHT = {
     "max_daily_orders": 6,
     "max_daily_notional_usd": "1000",
     "max_daily_loss_usd": "20",
+    "max_position_total_usd": "650",
+    "max_loss_usd": "35",
 }
-TIGHT_2 = TIGHT | {"max_position_total_usd": "650", "max_loss_usd": "35"}
 
 
 class Script:
@@ -73,7 +72,7 @@ class Script:
             self.order("100000", "0.002", tif="Ioc")  # The position.
             self.order("3500", "0.08", asset=ETH)
             self.order("3500", "0.04", asset=ETH)  # The total of positions.
-            self.order("110000", "0.0025", buy=False)  # Format 1 still counts the first quote.
+            self.order("110000", "0.0025", buy=False)
             self.order("5000", "0.04", asset=ETH, buy=False)
             for _ in range(4):
                 self.order("5000", "0.003", asset=ETH, buy=False)  # The day's orders.
@@ -107,25 +106,23 @@ def play(venue, folder, **terms):
     return Script(Trading(venue, folder, days_ago=2, **terms)).play()
 
 
-@pytest.mark.parametrize(("version", "tight"), [(1, TIGHT), (2, TIGHT_2)], ids=["1", "2"])
-def test_it_gives_a_guardians_own_verdicts(venue, tmp_path, version, tight):
-    free = play(venue, tmp_path / "free", format=version, **WIDE)
+def test_it_gives_a_guardians_own_verdicts(venue, tmp_path):
+    free = play(venue, tmp_path / "free", format=2, **WIDE)
     assert free.refused == {}
     rows = venue.info("historicalOrders", user=free.trading.address)
     cloids = {row["order"]["oid"]: row["order"]["cloid"] for row in rows}
     own = rehearse(free.trading, home=free.trading.home.path)
-    assert (own["format"], own["refused"], own["history"]["orders"]) == (version, 0, free.count)
+    assert (own["format"], own["refused"], own["history"]["orders"]) == (2, 0, free.count)
 
-    stop = ("--at-max-loss", "stop") if version == 2 else ()
-    result = rehearse(free.trading, *flags_of(tight), *stop)
+    result = rehearse(free.trading, *flags_of(TIGHT), "--at-max-loss", "stop")
     found = {cloids[oid]: rule for rule, r in result["refusals"].items() for oid in r["oids"]}
     again = rehearse(free.trading, *shlex.split(result["tightest"]["flags"]))
-    assert (again["format"], again["refused"], again["daily_loss_trips"]) == (version, 0, [])
+    assert (again["format"], again["refused"], again["daily_loss_trips"]) == (2, 0, [])
 
-    held = play(venue, tmp_path / "held", format=version, **tight)
+    held = play(venue, tmp_path / "held", format=2, **TIGHT)
     assert found == held.refused
     expected = {"order-too-large", "market-not-allowed", "price-too-far", "position-too-large"}
     expected |= {"daily-orders-spent", "daily-notional-spent", "daily-loss-reached"}
-    expected |= {"total-position-too-large", "loss-limit-reached"} if version == 2 else set()
+    expected |= {"total-position-too-large", "loss-limit-reached"}
     assert set(found.values()) >= expected
     assert rehearse(held.trading, home=held.trading.home.path)["refused"] == 0
