@@ -27,6 +27,8 @@ class Activity:
         self._report, self._mandates, self._matching = report, mandates, matching
         self._unanswered: dict[int, RequestEntry] = {}
         self._peaks: dict[str, dict[int, Use]] = {name: {} for name in LIMITS}  # Then by day.
+        self.began_ms: list[int] = []  # When the guardian began to count in some market.
+        self.lost_ms: list[int] = []  # When a new ledger took the place of a lost one.
 
     def read(self, rows: Iterable[Row]) -> None:
         """Entries before the period are matched too, since their orders may fill in it."""
@@ -38,11 +40,10 @@ class Activity:
                     self._match(entry.request_seq, entry)
                 case UnjudgedEntry() if self._is_wanted(entry):
                     self._count_refusal(entry.code, entry.at_ms, entry.message)
-                case EventEntry(event="new-ledger") if entry.at_ms > self._report.since_ms:
-                    self._report.notes["new-ledger"] = (
-                        f"A ledger was lost, and this one took over at {spell_time(entry.at_ms)}."
-                        " The guardian's earlier trades show as not in the journal."
-                    )
+                case EventEntry(event="new-ledger"):
+                    self._note_new_ledger(entry.at_ms)
+                case EventEntry(event="count-began"):
+                    self.began_ms.append(entry.at_ms)
                 case EventEntry() if entry.event in LOSS_EVENTS:
                     self._note_loss(entry)
         for seq in list(self._unanswered):
@@ -51,6 +52,14 @@ class Activity:
             if days := {day_of(use.time_ms): use for _, use in sorted(peaks.items())}:
                 nearest = max(days.values(), key=lambda use: use.share)
                 self._report.limits[LIMITS[name].flag] = Approach(nearest, days)
+
+    def _note_new_ledger(self, at_ms: int) -> None:
+        self.lost_ms.append(at_ms)
+        if at_ms > self._report.since_ms:
+            self._report.notes["new-ledger"] = (
+                f"A ledger was lost, and this one took over at {spell_time(at_ms)}."
+                " The guardian's earlier trades show as not in the journal."
+            )
 
     def _note_loss(self, entry: EventEntry) -> None:
         """A price can reach a loss limit while no request is judged, so no reading shows it."""

@@ -1,13 +1,12 @@
 """Adds up the venue's fills and funding. No amount comes from the journal."""
 
-from bisect import bisect_left
 from decimal import Decimal
 from itertools import accumulate
 
-from mandate.terms import DAY_MS, Terms
+from mandate.terms import Terms
 from owner.audit.placed import Placed
 from owner.report.books import Books
-from owner.report.result import ZERO, LossFloor, OpenPosition, Report, Sender, Totals, Trade, day_of
+from owner.report.result import ZERO, OpenPosition, Report, Sender, Totals, Trade, day_of
 from venue.shapes import Fill
 
 
@@ -56,38 +55,6 @@ def add_positions(report: Report, books: dict[str, Books], mandates: list[Terms]
     ]
     report.unrealised_usd = sum((held.unrealised_usd for held in report.positions), ZERO)
     report.total_usd = report.profit_usd + report.unrealised_usd
-
-
-def add_loss_floors(report: Report, mandates: list[Terms]) -> None:
-    """For each day of each mandate. A limit whose count began before the curve has no level."""
-    ends = [terms.nonce for terms in mandates[1:]] + [report.until_ms]
-    # Nothing was counted before the first mandate, so a curve that begins by then lacks nothing.
-    known_from_ms = report.history_from_ms if report.history_from_ms > mandates[0].nonce else 0
-    for terms, replaced_ms in zip(mandates, ends, strict=True):
-        key_ms = min(other.nonce for other in mandates if other.agent == terms.agent)
-        start_ms = max(terms.nonce, report.history_from_ms)
-        end_ms = min(replaced_ms, terms.expires_ms, report.until_ms)
-        for day_ms in range(start_ms - start_ms % DAY_MS, end_ms, DAY_MS):
-            span = max(day_ms, start_ms), min(day_ms + DAY_MS, end_ms)
-            for flag, signed, counted_from_ms in (
-                ("max-daily-loss", terms.limits.max_daily_loss_usd, day_ms),
-                ("max-loss", terms.limits.max_loss_usd, key_ms),
-            ):
-                limit = _narrowed(report, flag, day_ms) or signed
-                if limit and counted_from_ms >= known_from_ms and span[0] < span[1]:
-                    level = _profit_before(report, counted_from_ms) - limit
-                    report.loss_floors.append(LossFloor(flag, *span, level))
-
-
-def _narrowed(report: Report, flag: str, day_ms: int) -> Decimal | None:
-    """The account's policy's limit, if the journal shows one on that day."""
-    use = report.limits[flag].days.get(day_of(day_ms)) if flag in report.limits else None
-    return use.limit if use and use.source == "policy" else None
-
-
-def _profit_before(report: Report, time_ms: int) -> Decimal:
-    index = bisect_left(report.profit_curve, time_ms, key=lambda point: point[0])
-    return report.profit_curve[index - 1][1] if index else ZERO
 
 
 def _covers(report: Report, time_ms: int) -> bool:

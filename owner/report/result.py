@@ -108,6 +108,7 @@ class Report(Totals, kw_only=True):
     since_ms: int
     until_ms: int
     history_from_ms: int  # Later than `since_ms` if the venue has dropped older fills.
+    crowded_ms: list[int] = []  # Milliseconds that may have more fills than the venue gives.
     unrealised_usd: Decimal | None = None  # None for one client, or a period that has ended.
     total_usd: Decimal | None = None  # With the profit.
     positions: list[OpenPosition] = []

@@ -1,9 +1,11 @@
 """A report from start to end. It needs no password and no running guardian."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from agentkey.clients import GUARDIAN, require_client
 from agentkey.home import Home
+from guardian.account.saved import HANDED_OVER
 from guardian.journal.file import SPARE_LEDGER
 from guardian.journal.reading import heading_of, ledger_path, stored_rows
 from mandate.errors import MandateError
@@ -14,10 +16,11 @@ from owner.audit.matching import Matching
 from owner.context import Context, read_at_venue
 from owner.report.activity import Activity, senders_of
 from owner.report.books import Books, read_books
-from owner.report.money import add_loss_floors, add_money, add_positions
+from owner.report.loss_floors import add_loss_floors, fresh_counts
+from owner.report.money import add_money, add_positions
 from owner.report.result import Report, Sender
 from venue.choice import url_to_look_at
-from venue.history import FILLS_KEPT
+from venue.history import FILLS_KEPT, about_crowded
 
 
 def run_report(
@@ -42,7 +45,9 @@ def run_report(
     url = url_to_look_at(context.named_url, identity, identity.network)
     # The venue comes first: a running guardian records an order before it sends it.
     books = read_at_venue(context, url, read_books, mandates, since_ms)
-    report = build_report(mandates, books, ledger, since_ms, until_ms, client)
+    # A count that was handed over began on another computer, at a time that is not known here.
+    fresh_ms = {identity.fresh_nonce, 0 if home.has(HANDED_OVER) else min(mandates.by_nonce)} - {0}
+    report = build_report(mandates, books, ledger, since_ms, until_ms, client, fresh_ms)
     if home.has(SPARE_LEDGER):
         text = f"Exits sent while the ledger was unusable are in {SPARE_LEDGER}."
         report.notes["spare-ledger"] = f"{text} Here they show as not in the journal."
@@ -56,7 +61,9 @@ def build_report(
     since_ms: int,
     until_ms: int | None,
     client: str | None,
+    fresh_ms: Collection[int] = (),
 ) -> Report:
+    """`fresh_ms` are the times at which the home says that a count of the loss began afresh."""
     histories = {account: book.history for account, book in books.items()}
     now_ms = max(history.read_at_ms for history in histories.values())
     if since_ms > now_ms:
@@ -70,19 +77,27 @@ def build_report(
         until_ms=until_ms if until_ms and has_ended else now_ms + 1,
         history_from_ms=max(since_ms, *(history.fills_from_ms for history in histories.values())),
     )
+    crowded_ms = {at_ms for history in histories.values() for at_ms in history.crowded_ms}
+    report.crowded_ms = sorted(at_ms for at_ms in crowded_ms if at_ms < report.until_ms)
     # Of the audit's matching, only the pairs are used. Its findings are for `mandate audit`.
     matching = Matching(histories, audit.Period(0, 0), audit.Report())
     senders: dict[int, Sender] = {}
     if ledger:
-        Activity(report, mandates, matching).read(stored_rows(ledger))
+        (activity := Activity(report, mandates, matching)).read(stored_rows(ledger))
+        fresh_ms = {*fresh_ms, *activity.lost_ms, *fresh_counts(list(mandates), activity.began_ms)}
         senders = senders_of(ledger, {p.entry for p in matching.orders if p.entry and p.fills})
     else:
         report.notes["no-journal"] = "No guardian has run in this home, so there is no journal."
     add_money(report, books, matching.orders, senders, list(mandates))
     if client is None:
-        add_loss_floors(report, list(mandates))
+        add_loss_floors(report, list(mandates), fresh_ms)
         if not has_ended:
             add_positions(report, books, list(mandates))
+    if report.crowded_ms:
+        report.notes["fills-unread"] = (
+            f"{about_crowded(report.crowded_ms)} Any more are missing from every amount, and so"
+            " are older fills that the venue has dropped to make room for them."
+        )
     report.notes = _explanations(report) | report.notes
     return report
 
@@ -101,7 +116,7 @@ def _explanations(report: Report) -> dict[str, str]:
             f" They reach back only to {spell_time(report.history_from_ms)}, so every amount"
             " starts there. Refusals and limits cover the whole period."
         )
-    else:
+    elif not report.crowded_ms:
         reach += " They reach back over this whole period."
     profit = "Profit is closed PnL, less fees, plus funding, in the markets that a mandate listed."
     if report.client is not None:

@@ -39,6 +39,8 @@ def subject(report: Report) -> str:
 def warnings(report: Report) -> Iterator[str]:
     if report.history_from_ms > report.since_ms:
         yield report.notes["history"]
+    if report.crowded_ms:
+        yield report.notes["fills-unread"]
     if count := len(_not_in_journal(report)):
         yield (
             f"The journal lacks {count} of the account's fills. Your own trades and liquidations"
