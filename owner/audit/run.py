@@ -28,7 +28,7 @@ from venue.account import read_agents, read_ledger_updates
 from venue.catalog import read_dexes
 from venue.choice import url_to_look_at
 from venue.client import Venue
-from venue.history import History, read_history
+from venue.history import History, about_crowded, read_history
 from venue.shapes import Agent, LedgerUpdate
 
 Rows = Callable[[], Iterator[Row]]
@@ -219,7 +219,11 @@ def _note_reach(evidence: Evidence, matching: Matching, period: Period, report: 
         "fills": max(history.fills_from_ms for history in histories),
     }
     short = [f"{what} from {iso_time(ms)}" for what, ms in starts.items() if ms > period.since_ms]
-    report.covered = not short
+    crowded = sorted({ms for history in histories for ms in history.crowded_ms if ms in period})
+    report.covered = not (short or crowded)
+    if crowded:
+        text = "Any more were not compared, nor older fills that they pushed out of its history."
+        report.note("fills-unread", f"{about_crowded(crowded)} {text}")
     if short:
         text = f"The venue's history is too short for the period: it has {' and '.join(short)}."
         report.note(
