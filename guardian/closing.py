@@ -230,8 +230,8 @@ class Closing:
 
     async def _send_close(self, coin: str, size: Decimal, percent: int, reason: str) -> bool:
         """Whether any of it filled. Each market has its own request, so none holds up another."""
-        catalog = self._account.catalog
-        mark = self._account.exit_mark(coin) or self._account.last_mark(coin)
+        account, catalog = self._account, self._account.catalog
+        mark = account.stand_in_mark(coin) or account.exit_mark(coin) or account.last_mark(coin)
         if not (catalog and mark and (perp := catalog.by_name.get(coin))):
             return False
         price = perp.through(mark, Decimal(percent), size < 0) or perp.on_tick(mark, False)

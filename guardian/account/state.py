@@ -72,6 +72,7 @@ class Account:
         self.on_new_fills: Callable[[list[Fill]], None] = lambda fills: None
         self.on_reading: Callable[[], None] = lambda: None
         self._marks: dict[str, Decimal] = {}
+        self._arrived_marks: dict[str, tuple[Decimal, float]] = {}
         self._contexts: dict[str, AssetContext] = {}
         self._leverages_sent: dict[str, tuple[Leverage, float]] = {}
         self._started_at = clock.elapsed()
@@ -105,8 +106,16 @@ class Account:
         self.stamp(Kind.TIME, "", self.clock.elapsed())
 
     def take_mark(self, coin: str, mark: Decimal | None, at: float) -> None:
-        if mark is not None and mark > 0 and self._is_news(Kind.MARK, coin, at):
-            self._marks[coin] = mark
+        if mark is not None and mark > 0:
+            self._arrived_marks[coin] = mark, self.clock.elapsed()
+            if self._is_news(Kind.MARK, coin, at):
+                self._marks[coin] = mark
+
+    def stand_in_mark(self, coin: str) -> Decimal | None:
+        """While the positions do not arrive, the mark that arrived last, however it lags."""
+        mark, at = self._arrived_marks.get(coin, (None, NEVER))
+        is_recent = self.clock.elapsed() - at <= _STALL_SECONDS
+        return mark if is_recent and self.is_stalled(dex_of(coin)) else None
 
     def take_context(self, coin: str, context: AssetContext, at: float) -> None:
         self.take_mark(coin, context.mark_px, at)

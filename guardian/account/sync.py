@@ -129,7 +129,8 @@ class AccountSync:
         active = [coin for coin, at in self._used_at.items() if now - at < _ACTIVE_SECONDS]
         # Without its positions, a market's loss is worked out from its mark.
         stalled = [coin for coin in held_coins(account) if account.is_stalled(dex_of(coin))]
-        marks = [(Kind.MARK, coin) for coin in stalled if self._settings.has_loss_limit()]
+        unpriced = (coin for coin in stalled if not account.stand_in_mark(coin))
+        marks = [(Kind.MARK, coin) for coin in unpriced if self._settings.has_loss_limit()]
         # The dexes of earlier mandates are read once, since an order of ours may still rest there.
         unread = {dex for dex in mandated if (Kind.ORDERS, dex) not in self.reader.answered_at}
         dexes = unread | self._settings.mandate.terms.limits.markets.dexes()

@@ -57,12 +57,12 @@ def worst_profit_usd(account: Account) -> Decimal:
 
 def _price_without_reading(account: Account, coin: str) -> Decimal | None:
     """The mark, if the positions cannot be read and the fills alone can be trusted."""
-    market, price, now_ms = account.fills.markets[coin], account.mark(coin), account.clock.now_ms()
-    if not (price and account.is_stalled(dex_of(coin)) and account.is_fresh(Kind.FILLS)):
+    market, price = account.fills.markets[coin], account.stand_in_mark(coin)
+    if not (price and account.is_fresh(Kind.FILLS)):
         return None
     # A mark carries no time, so it may be from before a recent trade.
     times = [account.last_fill_ms.get(coin, 0), *(fill.time for fill in market.later_fills)]
-    if market.doubted_ms or now_ms - max(times) <= MAX_LAG_MS:
+    if market.doubted_ms or account.clock.now_ms() - max(times) <= MAX_LAG_MS:
         return None
     # An order that the price has passed may have closed the position on the way.
     size, (low, high) = account.fills.trades(coin).size, sorted((price, market.mark or price))

@@ -44,7 +44,6 @@ async def the_positions_cannot_be_read(rig):
     rig.fail("clearinghouseState")
     rig.control(feedFaults=[{"channel": "allDexsClearinghouseState", "stall": True}])
     await asyncio.sleep(61)
-    return 12  # It goes by the marks, which it reads this often.
 
 
 async def a_cut_exit_is_cancelled(rig):
