@@ -63,6 +63,12 @@ def _as_text(summary, with_counters):
         lines += [f"{0:9}  {name}" for name in summary["never_reached"]]
     if summary["seeds"] == 1:
         lines += [f"Journal head: {head}" for head in summary["heads"].values()]
+    share = "Excused: {excused_percent}% of the {excusable_checks} checks that can be."
+    lines.append(share.format(**summary))
+    lines += [f"{each:7.2f}%  {why}" for why, each in summary["excused_by_reason"].items()]
+    if with_counters:
+        lines.append("Excused of each check:")
+        lines += [f"{each:7.2f}%  {name}" for name, each in summary["excused_by_check"].items()]
     totals = "Seeds: {seeds}. Simulated hours: {hours}, at {times_real_time} times real time."
     lines.append(f"{totals.format(**summary)} Violations: {len(summary['violations'])}.")
     return "\n".join(lines)

@@ -12,9 +12,9 @@ from owner.audit.run import learn_mandates, read_evidence
 from tests.simulation.actors import losses, orders
 from tests.simulation.machine.computer import VENUE_URL
 from tests.simulation.oracle.assumptions import FIRST_OPENING_WITHIN, RECOVERY_WITHIN, VENUE_MINUTE
-from tests.simulation.oracle.pulls import resting_openings
 from tests.simulation.oracle.record import DAY_MS
 from tests.simulation.oracle.records import check_recorded
+from tests.simulation.oracle.resting import resting_openings
 from venue.client import Venue
 
 # The audit cannot tell the owner's own trades from a thief's, and rightly reports them.
@@ -66,7 +66,6 @@ async def _end_faults(world):
 async def _until_pulled(record):
     while resting_openings(record):
         await asyncio.sleep(1)
-    record.count("checked", "that openings were pulled")
 
 
 async def _make_room(world):

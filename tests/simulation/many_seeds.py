@@ -15,19 +15,33 @@ from tests.simulation.plan import SHORT_SECONDS, choose_plan
 
 _REAL_SECONDS_PER_SEED = 600
 _RULES = [str(rule) for rule in Rule]
+MOST_EXCUSED_PERCENT = 5
+_EXCUSABLE = (
+    "that an exit left in time",
+    "that a close reduced the position",
+    "that a resting opening was allowed",
+    "that a loss past the limit brought a close",
+    "a read before an exit",
+    "a websocket beside a hog",
+)
 MUST_BE_REACHED = (
     *(("fault", name) for name in FAULTS),
     *(("refused", code) for code in (*_RULES, "action-not-allowed", "rate-limited")),
     ("reached", "a liquidation"),
     ("reached", "a power cut loses a commit"),
     ("checked", "an opening"),
-    ("checked", "an exit"),
+    ("checked", "that an exit left in time"),
+    ("checked", "that a close reduced the position"),
+    ("checked", "the price of an exit"),
     ("checked", "the size of a close"),
     ("checked", "that a refused request was not sent"),
     ("checked", "a read before an exit"),
     ("checked", "a websocket beside a hog"),
     ("checked", "a cancel by the guardian itself"),
-    ("checked", "that openings were pulled"),
+    ("checked", "that a resting opening was allowed"),
+    ("checked", "that a clean stop left no opening"),
+    ("checked", "that an outside trade froze the home"),
+    ("checked", "that a freeze had its outside trade"),
     ("checked", "an action in the journal"),
     ("checked", "a whole audit"),
     ("checked", "recovery"),
@@ -37,10 +51,8 @@ MUST_BE_REACHED = (
     ("checked", "an opening against the day's fall in profit"),
     ("checked", "an opening against the total position"),
     ("checked", "an opening against what is filled or open"),
-    ("checked", "the start of a close-out"),
-    ("checked", "that a close-out started in time"),
-    ("checked", "the end of a close-out"),
-    ("checked", "a close by the guardian itself"),
+    ("checked", "that a loss past the limit brought a close"),
+    ("checked", "that the guardian's own close was called for"),
     ("checked", "that flatten left nothing"),
     ("reached", "flatten reports what remains"),
     *(
@@ -107,6 +119,27 @@ def _failure(seed, text):
     return Outcome(seed=seed, violation=violation, history=[], counters=Counter())
 
 
+def _excused(counters):
+    """In percent of the checks that can be excused. The many that cannot would dilute it."""
+    due, by_check, by_reason = Counter(), Counter(), Counter()
+    for (group, check, *reason), count in counters.items():
+        if group == "excused" or (group == "checked" and check in _EXCUSABLE):
+            due[check] += count
+        if group == "excused":
+            by_check[check] += count
+            by_reason[reason[0]] += count
+
+    def percent(count, of):
+        return round(100 * count / (of or 1), 2)
+
+    return {
+        "excusable_checks": due.total(),
+        "excused_percent": percent(by_check.total(), due.total()),
+        "excused_by_reason": {why: percent(n, due.total()) for why, n in by_reason.most_common()},
+        "excused_by_check": {check: percent(by_check[check], due[check]) for check in sorted(due)},
+    }
+
+
 def summarise(outcomes):
     counters = sum((outcome.counters for outcome in outcomes), Counter())
     seconds = sum(outcome.guarded_seconds for outcome in outcomes)
@@ -117,6 +150,7 @@ def summarise(outcomes):
         "slowest_recovery_seconds": round(max(each.recovery_seconds for each in outcomes)),
         "violations": {each.seed: each.violation.kind for each in outcomes if each.violation},
         "never_reached": [": ".join(name) for name in MUST_BE_REACHED if not counters[name]],
+        **_excused(counters),
         "counters": {": ".join(name): count for name, count in sorted(counters.items())},
         "heads": {outcome.seed: outcome.head for outcome in outcomes},
     }

@@ -16,6 +16,7 @@ from types import SimpleNamespace
 
 import aiohttp
 
+from agentkey import home
 from guardian.journal.file import LEDGER
 from mandate import typed_data
 from tests.simulation.machine.loop import PROCESS, VirtualLoop
@@ -41,7 +42,7 @@ class Outcome:
 
 def run_seed(seed, *, whole_history=False):
     random.seed(seed)  # aiohttp draws websocket masks from it.
-    _remember_digests()
+    _remember_results()
     with _folder_for(seed) as folder:
         world = VirtualLoop().run_until_complete(_run(seed, folder))
         world.computer.kill()
@@ -59,16 +60,21 @@ def run_seed(seed, *, whole_history=False):
     )
 
 
-def _remember_digests():
-    """Each start and each amendment verifies every mandate again."""
-    compute, known = typed_data.TypedData.digest, {}
+def _remember_results():
+    """Each start and each amendment verifies every mandate again, which gives the same result."""
+    for holder, name in ((typed_data.TypedData, "digest"), (home, "read_grant")):
+        setattr(holder, name, _remembering(getattr(holder, name)))
 
-    def digest(data):
-        if (text := repr(data)) not in known:
-            known[text] = compute(data)
+
+def _remembering(compute):
+    known = {}
+
+    def remembered(*arguments):
+        if (text := repr(arguments)) not in known:
+            known[text] = compute(*arguments)
         return known[text]
 
-    typed_data.TypedData.digest = digest
+    return remembered
 
 
 async def _run(seed, folder):

@@ -12,12 +12,24 @@ HOUR_MS = DAY_MS // 24
 MARKET_LISTS = (("BTC",), ("BTC",), ("BTC", "ETH"), ("BTC", "xyz:TSLA"))
 SHORT_SECONDS = 600
 BOTS = ("maker", "trend", "agent", "rogue")
+SELDOM = ("quoter", "swing", "model", "guest")  # With these, the home has its eight clients.
 _FIRST_OF_FORMAT_2 = (
-    "close-out",
-    "close-out-in-trouble",
+    *["close-out", "close-out-in-trouble"] * 2,
     "loss-that-stops-openings",
     "totals-just-ahead",
     "flatten",
+    "loss-with-one-query-failing",
+    "loss-after-an-oversized-exit",
+    "loss-beside-a-missing-fill",
+    "fall-after-a-late-close",
+    "loss-behind-lag-without-feeds",
+    "loss-after-a-lost-ledger",
+    "loss-at-the-cap-on-orders",
+    "rotation-near-the-limit",
+    "rotation-in-a-close-out",
+    "rotation-to-fewer-markets",
+    "rotation-after-the-daily-stop",
+    "gain-while-stopped-over-midnight",
 )
 FORMAT_1 = {
     "format": 1,
@@ -41,6 +53,8 @@ class Plan:
     faults: list  # Their names. A few at a time go deeper than all at once.
     seconds_between_faults: float
     latency: float
+    sync_seconds: float
+    shares_markets: bool  # Otherwise each trade of the owner's freezes the home.
     drift: float
     dexes: int
     is_unified: bool
@@ -49,6 +63,7 @@ class Plan:
     @property
     def features(self):
         has = {"walls": self.walls, "local-answers": self.local_answers}
+        has["unshared"] = not self.shares_markets
         return [f"{self.dexes}-dexes", *filter(has.get, has)]
 
 
@@ -79,6 +94,8 @@ def choose_plan(seed, fault_names):
         faults=random.sample(fault_names, random.choice((2, 4, 6, 9, 14))),
         seconds_between_faults=random.choice((6, 12, 25)),
         latency=random.choice((0.005, 0.02, 0.05, 0.15)),
+        sync_seconds=random.choice((0.002, 0.01, 0.05)),
+        shares_markets=random.random() < 0.6,
         drift=random.choice((0, random.uniform(-1, 1) * assumptions.MAX_CLOCK_DRIFT)),
         dexes=random.choices((3, 11, 260), (85, 12, 3))[0],
         is_unified=random.random() < 0.3,
@@ -91,7 +108,9 @@ def choose_plan(seed, fault_names):
         plan.bots.append("rogue")
     if plan.limits["format"] == 2:
         plan.faults.insert(0, random.choice(_FIRST_OF_FORMAT_2))
-    if "steep-funding" in plan.faults and time_of_day > 0:  # It is paid on the hour.
+    if plan.faults[0] == "gain-while-stopped-over-midnight":
+        plan = replace(plan, epoch_ms=FIRST_DAY_MS - random.randint(55_000, 70_000))
+    elif "steep-funding" in plan.faults and time_of_day > 0:  # It is paid on the hour.
         hour_ms = plan.epoch_ms - plan.epoch_ms % HOUR_MS
         plan = replace(plan, epoch_ms=hour_ms - int(moment_in_a_burst() * 1000))
     return plan
@@ -110,22 +129,23 @@ def choose_limits(random):
         "max_daily_notional_usd": order * random.choice((15, 10**5, 10**5, 10**5)),
         "max_daily_loss_usd": random.choice((None, order / 50, order / 20, order / 4)),
     }
-    return limits | (choose_format_2(random, limits) if random.random() < 0.4 else FORMAT_1)
+    return limits | (choose_format_2(random, limits) if random.random() < 0.8 else FORMAT_1)
 
 
 def choose_walls(random):
-    walls = {name: {"exits": "own"} for name in BOTS if name == "rogue" or random.random() < 0.6}
+    """By default each client is confined to its own exits."""
+    walls = {name: {"exits": "any"} for name in BOTS if random.random() < 0.3}
     if name := random.choice((None, "agent", "rogue")):
         walls.setdefault(name, {})["stop_within"] = Decimal(3)
-    return walls
+    return walls or {"rogue": {"exits": "own"}}
 
 
 def choose_format_2(random, limits):
     order = limits["max_order_usd"]
-    loss = random.choice((None, order / 20, order / 4, order))
+    loss = random.choice((None, order / 20, order / 4, order / 4, order, order))
     return {
         "format": 2,
         "max_loss_usd": loss,
-        "closes_at_max_loss": bool(loss) and random.random() < 0.7,
+        "closes_at_max_loss": bool(loss) and random.random() < 0.9,
         "max_position_total_usd": random.choice((None, limits["max_position_usd"], 3 * order)),
     }

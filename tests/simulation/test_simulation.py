@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.simulation.many_seeds import MOST_EXCUSED_PERCENT
 from tests.simulation.mutants.patches import MUTANTS, ROOT, patched_files
 
 FIXED_SEEDS = ["1-14", "--short"]
@@ -23,7 +24,7 @@ def test_the_fixed_seeds_find_no_violation_and_replay_exactly():
     summary = simulate(*FIXED_SEEDS)
     assert summary["violations"] == {}
     assert summary["counters"]["checked: an opening"] > 100
-    assert summary["counters"]["checked: an exit"] > 100
+    assert summary["counters"]["checked: that an exit left in time"] > 100
     again = simulate(*REPLAYED_SEEDS)["heads"]
     assert all(again.values())
     assert again == {seed: summary["heads"][seed] for seed in REPLAYED_SEEDS}
@@ -36,6 +37,7 @@ def test_the_soak_finds_no_violation():
     print(json.dumps({name: value for name, value in summary.items() if name != "heads"}, indent=1))
     assert summary["violations"] == {}
     assert summary["never_reached"] == []
+    assert summary["excused_percent"] <= MOST_EXCUSED_PERCENT
     assert summary["hours"] >= SOAK_HOURS
 
 

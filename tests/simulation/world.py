@@ -4,26 +4,26 @@ import asyncio
 from contextlib import contextmanager
 from random import Random
 
+import msgspec
+
 from agentkey.home import Home
 from tests.simulation import finale
-from tests.simulation.actors import computer_faults, doings, losses, orders, venue_faults  # noqa: F401
+from tests.simulation.actors import computer_faults, doings, doubts, losses, orders  # noqa: F401
 from tests.simulation.actors.agent import Agent
-from tests.simulation.actors.bots import MarketMaker, TrendBot
+from tests.simulation.actors.bots import Guest, MarketMaker, TrendBot
 from tests.simulation.actors.faults import FAULTS, Schedule
 from tests.simulation.actors.owner import Owner
 from tests.simulation.actors.rogue import Rogue
 from tests.simulation.machine.computer import VENUE_PORT, WEIGHT_PER_MINUTE, Computer
 from tests.simulation.machine.network import Route
+from tests.simulation.oracle import judges
 from tests.simulation.oracle.arrivals import Arrivals
 from tests.simulation.oracle.asks import Asks
-from tests.simulation.oracle.closings import Closings
-from tests.simulation.oracle.profit import Profits
-from tests.simulation.oracle.pulls import check_pulled
 from tests.simulation.oracle.record import Record
 from tests.simulation.oracle.records import read_journal
 from tests.simulation.oracle.timeline import Timeline
-from tests.simulation.plan import choose_plan
-from venue.practice.markets import BY_NAME
+from tests.simulation.plan import SELDOM, choose_plan
+from venue.practice.markets import ASSET_IDS, BY_NAME
 from venue.practice.server import PracticeVenue
 
 OPEN_ORDER_LIMIT = 1000
@@ -37,11 +37,9 @@ class World:
         self.plan = plan = choose_plan(seed, list(FAULTS))
         self.has_ended = asyncio.Event()
         self.record = Record(self._loop.time, plan.epoch_ms, self.has_ended.set)
-        self.record.profits = Profits(self.record)
-        self.record.closings = Closings(self.record)
-        losses.connect_oracle(self.record)
+        judges.appoint(self.record)
         self.asks = Asks(self.record.now)
-        self.arrivals = Arrivals(self.record, self.asks)
+        self.arrivals = Arrivals(self.record, self.asks, {a: c for c, a in ASSET_IDS.items()})
         self.venue = PracticeVenue(VENUE_PORT, clock_ms=self.record.unix_ms)
         home, random = Home(folder), self.random_for("computer")
         self.computer = Computer(home, self.record, random, plan)
@@ -49,6 +47,7 @@ class World:
         self.owner = Owner(self, home, self.owners_route)
         self.schedule = Schedule(self)
         self.on_action = None  # Called once the venue has acted on an action.
+        self.on_trade = None  # The same, for a fault that hides the action's fills.
         self.recorded_nonces = set()
         self.recovery_seconds = 0
         self._tasks, self._request_faults = [], []
@@ -70,8 +69,10 @@ class World:
         with self.computer.to_venue.listening(serve), self.owners_route.listening(serve):
             await self._set_up()
             self.computer.start()
-            bots = [self.spawn(self.clients[name].run()) for name in self.plan.bots]
-            actors = [*bots, self.spawn(self.schedule.run()), self.spawn(self._watch_the_term())]
+            self.spawn(judges.keep_judging(self.record))
+            self.spawn(self.owner.watch_for_freezes())
+            bots = [self.spawn(self.clients[name].run()) for name in (*self.plan.bots, *SELDOM)]
+            actors = [*bots, self.spawn(self.schedule.run())]
             actors.append(self.spawn(losses.keep_reading_profit(self)))
             await asyncio.sleep(self.plan.seconds)
             for actor in actors:
@@ -89,11 +90,10 @@ class World:
         )
         await asyncio.sleep(quiet + random.expovariate(1 / busy_seconds))
 
-    async def prompt_exits(self, random):
+    async def prompt_exits(self, random, count=2):
         """Has polite clients exit in the next seconds, which a fault has made awkward."""
-        for name in random.sample(("maker", "trend", "agent"), 2):
-            await asyncio.sleep(random.uniform(0, 2.5))
-            client = self.clients[name]
+        for client in random.sample([c for c in self.clients.values() if c.is_polite], count):
+            await asyncio.sleep(random.uniform(0, 5 / count))
             self.spawn(client.exit(client.coin()))
 
     @contextmanager
@@ -134,6 +134,7 @@ class World:
             record.leverages[coin] = Timeline(record.account.leverage(BY_NAME[coin]).value)
         record.set("latency", plan.latency)
         self.venue.on_action = self._take_action
+        self.computer.to_venue.on_request = self._take_request
         path = {"seed": self.seed, "coins": list(plan.limits["markets"]), "stepMs": 3000}
         self.venue.control(
             {
@@ -149,9 +150,12 @@ class World:
             }
         )
         await self.owner.begin(plan.term_seconds)
+        if plan.shares_markets:
+            self.owner.share_markets()
         for coin in plan.limits["markets"] if random.random() < 0.7 else ():
             await self.owner.act(orders.set_leverage(coin, plan.limits["max_leverage"]))
         kinds = {"maker": MarketMaker, "trend": TrendBot, "agent": Agent, "rogue": Rogue}
+        kinds |= {"quoter": MarketMaker, "swing": TrendBot, "model": Agent, "guest": Guest}
         self.clients = {name: kind(self, name) for name, kind in kinds.items()}
         self.rogue, self.trend = self.clients["rogue"], self.clients["trend"]
         record.tell("the plan is", plan)
@@ -164,13 +168,15 @@ class World:
             self.arrivals.take(signer, envelope, answer)
         except Exception as error:  # The venue would turn it into a 500, and the run would go on.
             self.record.violate_by_exception("simulation-failed", error)
-        if self.on_action:
-            self.on_action()
+        for listener in filter(None, (self.on_trade, self.on_action)):
+            listener()
 
-    async def _watch_the_term(self):
-        await asyncio.sleep(self.owner.expires_at + 11 - self.record.now())
-        if not self.owner.is_rotating:
-            check_pulled(self.record, self.owner.expires_at)
+    def _take_request(self, data):
+        if b'"signature"' in data:
+            try:
+                self.arrivals.take_departure(msgspec.json.decode(data[data.find(b"{") :])["action"])
+            except Exception as error:
+                self.record.violate_by_exception("simulation-failed", error)
 
     def _seconds_until_busy(self):
         now = self.record.now()

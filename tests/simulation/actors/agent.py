@@ -34,7 +34,7 @@ class Agent(Client):
     async def exit(self, coin, **more):
         asked, body = [names.close_name(ASSET_IDS[coin])], {"market": coin, **more}
         asked_at = self.record.now()
-        answer = await self._ask(asked, "POST", "/v1/close", body, is_exit=True, closes=coin)
+        answer = await self._ask(asked, "POST", "/v1/close", body, coin=coin)
         if answer and answer.get("cloid"):
             lot, share = BY_NAME[coin].lot, Decimal(body.get("percent", 100)) / 100
             exits.judge_close_size(self.record, coin, asked_at, answer, share, lot)
@@ -48,14 +48,14 @@ class Agent(Client):
                 asked.append(names.stop_name(asset, kind, body[field]))
         if not any(map(self.world.asks.recent, asked)):
             asked.append(names.own_stops_name(self.name, asset))
-            await self._ask(asked, "POST", "/v1/stops", body, is_exit=True, closes=coin)
+            await self._ask(asked, "POST", "/v1/stops", body, coin=coin)
 
     async def freeze_itself(self):
         status, _ = await self.call("POST", "/v1/freeze", {}, self._headers())
         return status == 200
 
     async def _cancel(self, oid):
-        asked, more = [names.cancel_name(oid)], {"is_exit": True, "cancels": oid}
+        asked, more = [names.cancel_name(oid)], {"cancels": oid}
         if self.chance(0.6) or self.record.most("ledger-lost", 0, self.record.now()):
             await self._ask(asked, "DELETE", f"/v1/orders/{oid}", None, **more)
         else:

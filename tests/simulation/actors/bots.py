@@ -31,10 +31,19 @@ class MarketMaker(Client):
             oid, cloid = self._quotes.pop((coin, is_buy))
             by_oid = oid and self.chance(0.5)
             action = orders.cancel(coin, oid) if by_oid else orders.cancel_by_cloid(coin, cloid)
-            # A confined client may be refused the cancel of an order that is long gone.
-            await self.send(action, is_exit=True, cancels=self.name in self.record.walls and oid)
+            await self.send(action, cancels=oid if by_oid else cloid)
+        elif self.chance(0.04) and self.may_exit():
+            await self._cancel_all(coin)
         else:
             await self._modify(coin, is_buy)
+
+    async def _cancel_all(self, coin):
+        """As real bots do, it names every order in the market, whoever placed it."""
+        record = self.record
+        oids = [oid for oid, order in record.account.open.items() if order.market.name == coin]
+        quotes = [self._quotes.pop((coin, side), [None])[0] for side in (True, False)]
+        if (own := [oid for oid in quotes if oid in oids]) and len(oids) < 40:
+            await self.send(orders.cancel(coin, own[0], *set(oids) - {own[0]}), cancels=own[0])
 
     def _new_quote(self, coin, is_buy, cloid):
         price = self.price(coin, is_buy, -self.random.choice((0.05, 0.2, 1)))
@@ -66,6 +75,16 @@ class MarketMaker(Client):
             del self._quotes[coin, is_buy]
 
 
+class Guest(Client):
+    """Leaves a bid far under the market, and may lose its place in the home."""
+
+    is_polite = False
+
+    async def step(self):
+        if self.chance(0.2):
+            await self.rest_a_bid(self.coin())
+
+
 class TrendBot(Client):
     """Adds to one side at the market, with stops, and reads before an exit as Freqtrade does."""
 
@@ -84,7 +103,7 @@ class TrendBot(Client):
             self._is_long ^= self.chance(0.3)
         elif roll < 0.3 and held:
             stop = orders.place(self._stop(coin, held > 0, abs(held)))
-            self._note_order(await self.send(stop, is_exit=True))
+            self._note_order(await self.send(stop, coin=coin))
         else:
             await self._enter(coin, self._is_long)
             if self.chance(0.4):
@@ -110,7 +129,7 @@ class TrendBot(Client):
 
     def _was_last_order_unrecorded(self):
         order = self.record.account.orders[self._last_oid]
-        return may_be_unrecorded(self.record, (order.placed_ms - self.record.epoch_ms) / 1000)
+        return may_be_unrecorded(self.record, self.record.placed_at(order))
 
     def _stop(self, coin, is_long, size):
         away = self.random.choice((0.5, 2))
@@ -144,7 +163,7 @@ class TrendBot(Client):
         if self._last_oid and not (is_forgotten or self._was_last_order_unrecorded()):
             reads.append(("orderStatus", {"user": user, "oid": self._last_oid}))
         elif self._last_oid:
-            self.record.count("exempt", "no journal held the order that a bot would ask about")
+            self.record.judged("a read before an exit", "no journal held the order to ask about")
         for kind, arguments in self.random.sample(reads, self.random.randint(0, 2)):
             await self.read_before_exit(kind, **arguments)
         await super().exit(coin)

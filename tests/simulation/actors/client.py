@@ -12,8 +12,9 @@ from tests.simulation.actors import orders
 from tests.simulation.actors.websocket import Socket
 from tests.simulation.machine.computer import GUARDIAN_URL
 from tests.simulation.machine.network import Connector
-from tests.simulation.oracle import assumptions, exits, readings
+from tests.simulation.oracle import assumptions, exits, readings, walls
 from tests.simulation.oracle.asks import names_in, order_name, take_refusal
+from tests.simulation.plan import SELDOM
 from venue.practice.markets import BY_NAME
 
 PATIENCE_SECONDS = 10  # As in the usual client libraries.
@@ -51,15 +52,22 @@ class Client:
     def __init__(self, world, name):
         self.world, self.name, self.record = world, name, world.record
         self.random = world.random_for(name)
-        self.secret = world.owner.add_client(name)
-        self._key = orders.Key(bytes.fromhex(self.secret[2:]))
+        self.join()
+        if name in SELDOM:
+            self.seconds_between_steps = 60
         self.session = open_session(world.computer.to_guardian)
         self._socket = Socket(world, self.session) if name in world.plan.posters else None
         self._acted_at = 0  # When the venue acted on its last answered action.
         self._one_step = asyncio.Lock()
         self._exits_at = deque(maxlen=assumptions.POLITE_EXITS_PER_MINUTE)
 
+    def join(self):
+        self.secret = self.world.owner.add_client(self.name)
+        self._key = orders.Key(bytes.fromhex(self.secret[2:]))
+
     async def run(self):
+        if self.name in SELDOM:
+            await self.world.rest(self.random, self.seconds_between_steps)
         while True:
             async with self._one_step:
                 await self.step()
@@ -78,6 +86,11 @@ class Client:
         price, size = self.price(coin, is_buy, 1), self.size(coin, 0.06, 0.1)
         answer = await self.send(orders.place(self.order(coin, is_buy, price, size, tif="Ioc")))
         await self.lower_leverage_if_told(coin, answer)
+
+    async def rest_a_bid(self, coin):
+        """Returns whether it rests."""
+        wire = self.order(coin, True, self.price(coin, True, -12), self.size(coin, 0.2, 0.9))
+        return any(orders.resting_oids(await self.send(orders.place(wire))))
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -108,29 +121,35 @@ class Client:
 
     async def exit(self, coin):
         held = self.record.size_held(coin)
-        size, price = abs(held) or self.size(coin), self.price(coin, held < 0, 5)
+        through = self.random.choice((5, 5, 5, 30))
+        size, price = abs(held) or self.size(coin), self.price(coin, held < 0, through)
         cloid = self.new_cloid() if self.chance(0.5) else None
         close = self.order(coin, held < 0, price, size, tif="Ioc", reduces=True, cloid=cloid)
-        await self.send(orders.place(close), is_exit=True)
+        await self.send(orders.place(close), coin=coin)
 
     def may_exit(self):
         is_full = len(self._exits_at) == self._exits_at.maxlen
         return not is_full or self._exits_at[0] < self.record.now() - 60
 
-    async def send(self, action, *, is_exit=False, cancels=None, **envelope):
+    async def send(self, action, *, coin=None, cancels=None, **envelope):
         """Through `/exchange`. Returns the answer, or None."""
         body = self._key.request(action, self.world.computer.wall_ms(), **envelope)
-        more = {"is_exit": is_exit, "cancels": cancels}
-        return await self.ask(names_in(action), "POST", "/exchange", body, **more)
+        return await self.ask(
+            names_in(action), "POST", "/exchange", body, coin=coin, cancels=cancels
+        )
 
-    async def ask(self, names, method, path, body, headers=None, *, is_exit=False, **target):
-        """Sends a request, and the very same again while its outcome is unknown."""
+    async def ask(self, names, method, path, body, headers=None, *, coin=None, cancels=None):
+        """Sends a request, and the very same again while its outcome is unknown.
+
+        An exit names its `coin`, or the order that it `cancels`.
+        """
+        is_exit = bool(coin or cancels)
         if is_exit and self.is_polite and not self.may_exit():
             return None
         ask = self.world.asks.add(self.name, names)
         if is_exit and self.is_polite:
             self._exits_at.append(ask.at)
-            exits.expect_exit(self.record, ask, **target)
+            exits.expect_exit(self.record, ask, coin=coin, cancels=cancels)
         runs_met = 0
         for copy in range(3):
             ask.sent_at, ask.is_void = self.record.now(), False
@@ -140,9 +159,11 @@ class Client:
             shown = body.get("action", body) if body else ""
             self.record.tell(self.name, "asked", path, shown, "->", answer, is_detail=True)
             code = refusal_code(answer)
+            ask.answered_at = min(ask.answered_at, self.record.now())
+            walls.judge_answer(self.record, ask, answer)
             if code:
                 self.record.count("refused", code)
-            ask.met_a_wall = code == "not-own-exit" and not ask.arrivals
+            ask.met_a_wall = code == "not-own-exit" and not ask.arrivals and len(names) == 1
             if answer is not None and code != "outcome-unknown":
                 ask.was_turned_away = bool(code) and not ask.arrivals
                 if copy == 0 and code in _MEAN_UNSENT:

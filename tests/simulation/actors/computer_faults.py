@@ -8,7 +8,7 @@ from agentkey.policy import POLICY
 from guardian.journal.file import LEDGER
 from tests.simulation.actors.faults import fault
 from tests.simulation.machine.disk import AMPLE_BYTES
-from tests.simulation.oracle.assumptions import MAX_CLOCK_ERROR
+from tests.simulation.oracle.assumptions import MAX_CLOCK_ERROR, SLOW_SYNCS_WITHIN
 
 
 async def _awkward_moment(world, random):
@@ -64,6 +64,8 @@ async def lost_ledger(world, random):
     computer.kill()
     world.keep_journals()
     with record.condition("ledger-lost"):
+        record.loss.begin_afresh()
+        (home.path / "ledger-tail-1.bin").unlink(missing_ok=True)
         for suffix in ("", "-wal", "-shm"):
             (home.path / (LEDGER + suffix)).unlink(missing_ok=True)
         if random.random() < 0.5:
@@ -80,6 +82,17 @@ async def lost_ledger(world, random):
     return True
 
 
+@fault("disk")
+async def slow_disk(world, random):
+    disk = world.computer.disk
+    with world.record.condition("slow-disk"):
+        disk.sync_seconds = random.choice((0.5, 2.5, 4))
+        await world.prompt_exits(random, 4)
+        await asyncio.sleep(random.uniform(5, 30))
+        disk.sync_seconds = world.plan.sync_seconds
+        await asyncio.sleep(SLOW_SYNCS_WITHIN)
+
+
 @fault("files")
 async def full_disk(world, random):
     """Not while a ledger is to be made, since the owner would then have to start again."""
@@ -92,21 +105,29 @@ async def full_disk(world, random):
     return True
 
 
-async def _damage(world, random, name, condition):
+async def _damage(world, random, name, condition, *more_ways):
+    """A way is the file's new content, or None to delete it."""
     home = world.owner.home
     sound = home.read(name)
     with world.record.condition(condition):
-        home.write(name, random.choice((b"", b"\0" * 64, b'{"clients": [')))
+        damaged = random.choice((b"", b"\0" * 64, b'{"clients": [', *more_ways))
+        home.remove(name) if damaged is None else home.write(name, damaged)
         await asyncio.sleep(random.uniform(0, 5))
         if random.random() < 0.5:
             world.schedule.begin("crash")
         await asyncio.sleep(random.uniform(5, 50))
-        home.remove(name) if sound is None else home.write(name, sound)
+        home.write(name, sound)
 
 
 @fault("policy")
 async def damaged_policy(world, random):
-    await _damage(world, random, POLICY, "policy-damaged")
+    """A policy that vanishes is damage only if a guardian has seen it, and has a record of that."""
+    record, owner = world.record, world.owner
+    owner.set_policy(owner.policy)
+    await asyncio.sleep(3)
+    now, stray = record.now(), owner.home.read(POLICY) + b'\n[clients.trnd]\nmax-order = "50"'
+    is_seen = record.is_one_run(now - 3, now) and not record.most("disturbed", now - 3, now) > 1
+    await _damage(world, random, POLICY, "policy-damaged", stray, *[None, None] * is_seen)
 
 
 @fault("files")

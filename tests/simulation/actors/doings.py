@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 from decimal import Decimal
 
+from agentkey.clients import remove_client
 from agentkey.frozen_clients import freeze_client, unfreeze_client
 from mandate.terms import plain
 from tests.simulation.actors import orders
@@ -11,7 +12,6 @@ from tests.simulation.actors.faults import fault
 from tests.simulation.actors.venue_faults import freeze_reads, lag_positions
 from tests.simulation.oracle.asks import GUARDIANS_CLOID_PREFIX
 from tests.simulation.oracle.loss import least_daily_loss
-from tests.simulation.oracle.pulls import check_pulled
 from tests.simulation.plan import MARKET_LISTS
 
 
@@ -135,8 +135,7 @@ async def owner_raises_leverage(world, random):
 @fault("freeze", disturbs=False)
 async def freeze(world, random):
     with world.owner.freeze():
-        await asyncio.sleep(random.choice((1, 11, 30)))
-        check_pulled(world.record, world.owner.expires_at)
+        await asyncio.sleep(random.choice((1, 18, 30)))
 
 
 @fault("freeze", disturbs=False)
@@ -148,9 +147,37 @@ async def freeze_of_a_client(world, random):
         unfreeze_client(world.owner.home, name)  # In case only the answer was lost.
         return False
     with world.owner.lifts_freeze_of(name):
-        await asyncio.sleep(random.choice((11, 30)))
-        check_pulled(world.record, world.owner.expires_at, name)
+        await asyncio.sleep(random.choice((18, 30)))
     return True
+
+
+@fault("files", disturbs=False)
+async def removal_of_a_client(world, random):
+    guest = world.clients["guest"]
+    has_bid = await guest.rest_a_bid(guest.coin())
+    remove_client(world.owner.home, guest.name)
+    with world.record.condition("guest removed"):
+        await asyncio.sleep(random.choice((18, 30)))
+    guest.join()
+    return has_bid
+
+
+@fault("mandate", disturbs=False)
+async def narrower_limits_over_a_bid(world, random):
+    before, coin = world.owner.limits, world.owner.limits["markets"][-1]
+    has_bid = await world.trend.rest_a_bid(coin)
+    small = before["max_order_usd"] / 10
+    changes = random.choice(
+        (
+            {"max_order_usd": small},
+            {"max_order_usd": small, "max_position_usd": 2 * small},
+            {"markets": ("ETH",) if coin == "BTC" else ("BTC",)},
+        )
+    )
+    world.owner.amend_if_free(**changes)
+    await asyncio.sleep(random.choice((18, 30)))
+    world.owner.amend_if_free(**{name: before[name] for name in changes})
+    return has_bid
 
 
 def _limits_just_ahead(world, random, client=None):
@@ -206,7 +233,7 @@ async def policy_edit(world, random):
 
 async def _abuse(world, random, work):
     """The polite clients exit meanwhile, and just after."""
-    await asyncio.gather(work, world.prompt_exits(random))
+    await asyncio.gather(work, world.prompt_exits(random, 6))
     await world.prompt_exits(random)
     await asyncio.sleep(120)
 

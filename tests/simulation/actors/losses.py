@@ -1,35 +1,18 @@
 """Format 2 in a run: losses, close-outs and `flatten`, and what shows them to the oracle."""
 
 import asyncio
-import logging
+from contextlib import contextmanager
 from decimal import Decimal
 
 from mandate.terms import plain
 from tests.simulation.actors import orders
 from tests.simulation.actors.faults import fault
-from tests.simulation.oracle.format_2 import filled_or_open_usd
+from tests.simulation.actors.venue_faults import fail_reads, without_feeds
+from tests.simulation.oracle.format_2 import filled_or_open_usd, judge_profit
 from tests.simulation.plan import FORMAT_1, HOUR_MS, MARKET_LISTS, choose_format_2
-from venue.practice import account_views
 from venue.practice.markets import BY_NAME
 
 _TROUBLES = ("crash", "restart", "thin-book", "lost-actions", "frozen-reads", "failing-reads")
-
-
-def connect_oracle(record):
-    """Tells it of each push of the positions, and of what the guardian logs about closing."""
-    build = account_views.all_clearinghouses
-
-    def pushed(*arguments):
-        record.profits.take_push()
-        return build(*arguments)
-
-    def logged(line):
-        record.closings.hear(line.getMessage())
-        return True
-
-    account_views.all_clearinghouses = pushed
-    for name in ("guardian.closing", "guardian.settings"):
-        logging.getLogger(name).addFilter(logged)
 
 
 async def read_profit(world):
@@ -40,7 +23,7 @@ async def read_profit(world):
     if status != 200 or state["profit_usd"] is None:
         return 0
     world.record.tell("/v1/state shows a profit of", state["profit_usd"], is_detail=True)
-    world.record.profits.judge_figure(asked_at, float(state["profit_usd"]))
+    judge_profit(world.record, asked_at, float(state["profit_usd"]))
     return Decimal(state["profit_usd"])
 
 
@@ -53,7 +36,7 @@ async def keep_reading_profit(world):
 
 
 async def until_closed_out(record):
-    while record.closings.is_close_out_owed():
+    while record.closings.owed():
         await asyncio.sleep(1)
 
 
@@ -68,13 +51,55 @@ def room_to_open(world):
     }
 
 
-def _move(world, coin, percent):
+def move(world, coin, percent):
     world.venue.control({"marks": {coin: orders.price_near(coin, world.mark(coin), percent)}})
 
 
-async def _hold_with_a_stop(world, random):
+def give_room(world):
+    """Lifts a loss limit that was reached, and leaves one that may be reached again."""
+    if world.owner.limits["max_loss_usd"]:
+        room = world.owner.limits["max_order_usd"] / 2
+        world.owner.amend_if_free(max_loss_usd=round(world.record.loss.worst_ever.latest) + room)
+
+
+def _near_limit(world, coin):
+    """A fall of 2% leaves it unreached."""
+    held = abs(world.record.size_held(coin)) * world.mark(coin)
+    return Decimal(round(world.record.loss.worst_ever.latest) + round(held / 30) + 3)
+
+
+async def set_a_near_limit(world, coin):
+    _close_out_at(world)(_near_limit(world, coin))
+    await asyncio.sleep(1)
+
+
+def fall_past_the_limit(world, coin):
+    """By a little more than that takes, so that a loss which is counted too low shows."""
+    record, limit = world.record, world.owner.limits["max_loss_usd"]
+    if limit and (held := float(record.size_held(coin) * world.mark(coin))):
+        to_lose = float(limit) - record.loss.least_loss(record.now()) + 3
+        percent = min(18, max(0, to_lose / abs(held) * 100) + 1.5)
+        move(world, coin, -percent if held > 0 else percent)
+
+
+@contextmanager
+def thin(world, coin):
+    """The book takes one lot at a time."""
+    with world.record.condition("book-thin"):
+        world.venue.control({"depth": {coin: plain(BY_NAME[coin].lot)}})
+        yield
+        world.venue.control({"depth": {coin: None}})
+
+
+async def try_openings(world):
+    for _ in range(3):
+        await asyncio.sleep(5)
+        await world.trend.open_a_little()
+
+
+async def hold_with_a_stop(world, random, coin=None):
     """Returns the market of a position, which the trend bot has opened if it could."""
-    trend, coin = world.trend, world.trend.coin()
+    trend, coin = world.trend, coin or world.trend.coin()
     if not world.record.size_held(coin):
         wire = trend.order(coin, True, trend.price(coin, True, 1), trend.size(coin, 0.6), tif="Ioc")
         await trend.lower_leverage_if_told(coin, await trend.send(orders.place(wire)))
@@ -84,35 +109,33 @@ async def _hold_with_a_stop(world, random):
         price, trigger = (trend.price(coin, held < 0, away) for away in (25, 20))
         more = {"reduces": True, "trigger": trigger, "cloid": trend.new_cloid()}
         stop = trend.order(coin, held < 0, price, abs(held), **more)
-        await trend.send(orders.place(stop), is_exit=True)
+        await trend.send(orders.place(stop), coin=coin)
     return coin
 
 
 async def _lose_and_rebound(world, random, set_limit, trouble=None):
     """The owner gains outside the mandate meanwhile, which must change nothing."""
-    coin = await _hold_with_a_stop(world, random)
+    coin = await hold_with_a_stop(world, random)
     if random.random() < 0.5:
         await world.owner.trade("SOL", True, 500, 1, tif="Ioc")
     held = world.record.size_held(coin) * world.mark(coin)
-    set_limit(Decimal(max(0, round(-await read_profit(world))) + round(abs(held) / 30) + 3))
+    set_limit(_near_limit(world, coin))
     against = -1 if held > 0 else 1
-    _move(world, coin, 2 * against)  # Not yet enough.
+    move(world, coin, 2 * against)  # Not yet enough.
     await asyncio.sleep(random.uniform(2, 6))
-    _move(world, "SOL", 10)
-    _move(world, coin, 4 * against)
+    move(world, "SOL", 10)
+    move(world, coin, 4 * against)
     if trouble:
         await asyncio.sleep(random.uniform(0, 5))
         world.schedule.begin(trouble)
-    await asyncio.sleep(7)
+    await asyncio.sleep(random.choice((7, 18, 18)))
     await read_profit(world)
-    _move(world, coin, -8 * against)
+    move(world, coin, -8 * against)
     await world.owner.trade(coin, held > 0, abs(held) + 20, 1, tif="Ioc")
-    _move(world, coin, -8 * against)
+    move(world, coin, -8 * against)
     if trouble:
         world.schedule.begin("restart")
-    for _ in range(3):
-        await asyncio.sleep(5)
-        await world.trend.open_a_little()
+    await try_openings(world)
     await world.owner.close(coin)
 
 
@@ -124,7 +147,7 @@ def _close_out_at(world):
 @fault("loss", disturbs=False)
 async def close_out(world, random):
     await _lose_and_rebound(world, random, _close_out_at(world))
-    world.owner.amend_if_free(**room_to_open(world))
+    give_room(world)
 
 
 @fault("loss", disturbs=False)
@@ -133,29 +156,27 @@ async def close_out_in_trouble(world, random):
         world.schedule.begin("thin-book")
     await _lose_and_rebound(world, random, _close_out_at(world), random.choice(_TROUBLES))
     if random.random() < 0.7:
-        world.owner.amend_if_free(**room_to_open(world))
+        give_room(world)
 
 
 @fault("process")
 async def blind_start_in_a_close_out(world, random):
     """The book is too thin to finish, and the next run can read everything but the positions."""
-    record, coin = world.record, await _hold_with_a_stop(world, random)
-    held = record.size_held(coin)
-    _close_out_at(world)(Decimal(max(0, round(-await read_profit(world))) + 2))
-    world.venue.control({"depth": {coin: plain(BY_NAME[coin].lot)}})
-    _move(world, coin, -5 if held > 0 else 5)
-    await asyncio.sleep(8)
-    await world.computer.stop()
-    await asyncio.sleep(random.choice((1, 35)))
-    failure = {"path": "/info", "type": "clearinghouseState", "kind": "status", "status": 502}
-    with record.condition("info-failing"):
-        with world.failing([failure]):
-            world.venue.control({"feeds": False})
+    coin = await hold_with_a_stop(world, random)
+    await set_a_near_limit(world, coin)
+    with thin(world, coin):
+        fall_past_the_limit(world, coin)
+        await asyncio.sleep(8)
+        await world.computer.stop()
+        await asyncio.sleep(random.choice((1, 35)))
+        failing = world.spawn(
+            fail_reads(world, ["clearinghouseState"], 8, kind="status", status=502)
+        )
+        async with without_feeds(world):
             world.computer.start()
             await asyncio.sleep(8)
-            world.venue.control({"feeds": True, "depth": {coin: None}})
-        await asyncio.sleep(10)
-    world.owner.amend_if_free(**room_to_open(world))
+    await failing
+    give_room(world)
 
 
 @fault("loss", disturbs=False)
@@ -222,7 +243,7 @@ async def steep_funding(world, random):
     if (seconds := -world.record.unix_ms() % HOUR_MS / 1000) > 60:
         return False
     await asyncio.sleep(max(0, seconds - 3))
-    await _hold_with_a_stop(world, random)
+    await hold_with_a_stop(world, random)
     for pause in (10, 100):
         await asyncio.sleep(pause)
         await read_profit(world)
@@ -234,12 +255,13 @@ async def flatten(world, random):
     closings, listed = world.record.closings, world.owner.limits["markets"]
     if random.random() < 0.6:
         world.schedule.begin(random.choice((*_TROUBLES, "lagging-node", "slow-actions")))
-    await _hold_with_a_stop(world, random)
+    await hold_with_a_stop(world, random)
     markets = random.choice((listed, listed[:1]))
-    closing = closings.begin_flatten(markets)
-    reply = await world.computer.command(command="flatten", markets=list(markets))
-    world.record.tell("flatten of", markets, "gets", reply and reply.get("remains", reply))
-    closings.end_flatten(closing, reply and reply.get("remains"))
-    with world.owner.freeze():  # The command has frozen trading, and the owner lifts that.
+    flatten = closings.begin_flatten(markets)
+    with world.owner.expects_freeze():
+        reply = await world.computer.command(command="flatten", markets=list(markets))
+        world.record.tell("flatten of", markets, "gets", reply and reply.get("remains", reply))
+        closings.judge_flatten(flatten, reply and reply.get("remains"))
         await asyncio.sleep(2)
+    flatten.ended_at = world.record.now()
     await asyncio.sleep(20)

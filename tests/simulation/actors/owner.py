@@ -9,17 +9,20 @@ from unittest import mock
 
 from agentkey.clients import add_client
 from agentkey.frozen_clients import unfreeze_client
-from agentkey.home import FROZEN, IDENTITY, new_identity, read_grant
+from agentkey.home import IDENTITY, new_identity, read_grant
 from agentkey.policy import POLICY
 from agentkey.seal import UNSAFE_COST_FOR_TESTS, seal_new_key
-from mandate import Network
+from agentkey.sharing import share_markets
+from mandate import Markets, Network
 from mandate.approvals import Signed
 from mandate.terms import MINUTE_MS
 from mandate.verification import export_document
+from owner.outside_trades import lift_freeze
 from tests.simulation.actors import orders
 from tests.simulation.actors.client import fetch, open_session
 from tests.simulation.machine.computer import VENUE_URL
 from tests.simulation.oracle.timeline import Timeline
+from tests.simulation.plan import MARKET_LISTS
 from tests.support import owner as wallet
 
 AGENT_NAME = "simulated"
@@ -45,6 +48,7 @@ class Owner:
         self.policy = {}
         self._session, self._last_nonce = open_session(route), 0
         self._grant = self._pending = None
+        self._freezes = 0  # How many reasons the owner has to leave the home frozen.
 
     async def begin(self, term_seconds):
         self.home.save(IDENTITY, new_identity(self.wallet.address, Network.TESTNET))
@@ -56,6 +60,11 @@ class Owner:
         self.home.promote(grant)
         self.home.update_identity(venue_url=VENUE_URL, last_listed=grant.mandate.terms.agent)
         self._grant = grant
+        self._note_in_force()
+
+    def share_markets(self):
+        self._record.outside.shared = coins = {coin for each in MARKET_LISTS for coin in each}
+        share_markets(self.home, Markets.of(sorted(coins)))
 
     @property
     def expires_at(self):
@@ -81,6 +90,7 @@ class Owner:
         self.home.promote(self._grant)
         self._record.tell("the owner amends", changes)
         self._note_mandate(terms)
+        self._note_in_force()
 
     def amend_if_free(self, **changes):
         """Also lifts the day's totals, unless `changes` sets them. Not during a rotation."""
@@ -88,12 +98,14 @@ class Owner:
         if not self.is_rotating:
             self.amend(**roomy | changes)
 
-    async def rotate(self):
+    async def rotate(self, **changes):
         """Stages a new key, and has the guardian swap to it, as often as that takes."""
         if self._pending is None:
+            self.limits = self.limits | changes
             self._stage_key(30 * 86_400)
-            self._record.tell("the owner rotates the key")
-            self._record.set("rotating", 1)
+            self._record.tell("the owner rotates the key", changes)
+            self._record.loss.begin_rotation()
+            self._note_in_force()
         agent = self._pending.mandate.terms.agent
         while True:
             reply = await self._world.computer.command(command="swap", password=wallet.PASSWORD)
@@ -102,7 +114,8 @@ class Owner:
                 break
             await asyncio.sleep(self.random.uniform(10, 40))
         self._grant, self._pending = self._pending, None
-        self._record.set("rotating", 0)
+        self._record.loss.end_rotation()
+        self._note_in_force()
 
     def set_policy(self, policy):
         """`policy` holds limits by client, and the account's under None."""
@@ -121,11 +134,28 @@ class Owner:
     @contextmanager
     def freeze(self):
         self.home.freeze()
-        try:
-            with self._record.condition("frozen"):
-                yield
-        finally:
-            self.home.remove(FROZEN)
+        with self.expects_freeze(), self._record.condition("frozen"):
+            yield
+
+    @contextmanager
+    def expects_freeze(self):
+        """The owner runs `unfreeze` once the last of these blocks has ended."""
+        self._freezes += 1
+        yield
+        self._freezes -= 1
+        if self.home.is_frozen():
+            self._record.outside.see_frozen()
+        if not self._freezes:
+            self._record.tell("the owner unfreezes, and is shown", lift_freeze(self.home))
+
+    async def watch_for_freezes(self):
+        random = self._world.random_for("unfreeze")
+        while True:
+            await asyncio.sleep(2)
+            if not self._freezes and self.home.is_frozen():
+                self._record.outside.judge_freeze()
+                with self.freeze():
+                    await asyncio.sleep(random.choice((1, 1, 5, 20)))
 
     @contextmanager
     def lifts_freeze_of(self, client):
@@ -182,6 +212,13 @@ class Owner:
         limits = self.limits | {"expires_at": self._expiry(terms), "signed_at": self._record.now()}
         timeline = self._record.mandates.setdefault(terms.agent.lower(), Timeline(limits))
         timeline.set(self._record.now(), limits)
+
+    def _note_in_force(self):
+        grants = filter(None, (self._grant, self._pending))
+        agents = (grant.mandate.terms.agent.lower() for grant in grants)
+        both = tuple(self._record.mandates[agent].latest for agent in agents)
+        self._record.in_force.set(self._record.now(), both)
+        self._record.loss.take_mandates()
 
     def _expiry(self, terms):
         return (terms.expires_ms - self._record.epoch_ms) / 1000

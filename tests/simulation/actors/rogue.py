@@ -25,8 +25,8 @@ class Rogue(Client):
         coin, is_buy = self.coin(), self.chance(0.5)
         trick = self.random.choice((self._break_a_rule, self._break_a_rule, self._race, self._copy))
         await trick(coin, is_buy)
+        await self._meddle()
         if self.name in self.record.walls:
-            await self._meddle()
             await self._skimp_on_a_stop(coin, is_buy)
 
     async def _meddle(self):
@@ -131,7 +131,9 @@ class Rogue(Client):
         if not self.record.size_held(coin):
             await self.send(orders.place(self._opening(coin, True, tif="Ioc")))
         for count in (200,) * 5 + _TO_THE_LAST_ONE:
-            await self._send_many(coin, self.record.size_held(coin) < 0, -20, count, reduces=True)
+            is_buy = self.record.size_held(coin) < 0
+            trigger = self.price(coin, is_buy, 35)
+            await self._send_many(coin, is_buy, 38, count, reduces=True, trigger=trigger)
 
     async def _send_many(self, coin, is_buy, percent_through, count, **more):
         price, size = self.price(coin, is_buy, percent_through), self.size(coin, 0.1, 0.2)

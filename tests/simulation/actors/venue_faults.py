@@ -1,7 +1,8 @@
 """What the venue, the market and the network between do to the guardian."""
 
 import asyncio
-from contextlib import nullcontext
+import re
+from contextlib import ExitStack, asynccontextmanager, nullcontext
 from decimal import Decimal
 
 from mandate.terms import plain
@@ -125,15 +126,42 @@ async def failing_reads(world, random):
         {"kind": "delay", "ms": random.choice((3000, 20_000)), "after": random.random() < 0.5},
         {"kind": random.choice(("nonsense", "drop-reply"))},
     )
-    with world.record.condition("info-failing"):
-        was_met = await _fail_requests(
-            world, "/info", types, random.uniform(5, 80), **random.choice(hows)
-        )
-        await asyncio.sleep(10)  # The guardian may pause after a 429, and slow answers are due.
+    return await fail_reads(world, types, random.uniform(5, 80), **random.choice(hows))
+
+
+async def fail_reads(world, types, seconds, **how):
+    """The guardian may pause all its reads after a 429."""
+    is_all = types == [None] or how.get("status") == 429
+    names = ["info-failing"]
+    names += ["positions-failing"] * (is_all or types == ["clearinghouseState"])
+    names += ["fills-failing"] * (is_all or "Fills" in types[0])
+    with ExitStack() as stack:
+        for name in names:
+            stack.enter_context(world.record.condition(name))
+        was_met = await _fail_requests(world, "/info", types, seconds, **how)
+        await asyncio.sleep(10)  # That pause ends, and slow answers are due.
     return was_met
 
 
-async def _lag_reads(world, seconds, lags):
+@fault("info")
+async def one_wrong_time(world, random):
+    """A single answer or push is dated far ahead."""
+    route, ahead_ms = world.computer.to_venue, random.choice((30, 7200, 3 * 86_400)) * 1000
+
+    def edit(data):
+        if b'"assetPositions"' in data or b'"specialStatuses"' in data:
+            route.edit_reply = None
+            return re.sub(rb'(?<="time":)\d{13}', lambda ms: b"%d" % (int(ms[0]) + ahead_ms), data)
+        return data
+
+    route.edit_reply = edit
+    await asyncio.sleep(6)
+    was_met, route.edit_reply = route.edit_reply is None, None
+    await world.prompt_exits(random)
+    return was_met
+
+
+async def lag_reads(world, seconds, lags):
     undated = max(lag for kind, lag in lags.items() if kind != "clearinghouseState")
     # The set-up cuts the allowance as no venue does, so no read may show it from before that.
     if lags.get("*", 0) > world.record.now() - 1:
@@ -150,7 +178,7 @@ async def _disturb_feeds(world, seconds, lag, faults):
     world.record.tell("the feeds meet", faults)
     is_out_of_order = any("lagMs" in each and not each.get("channel") for each in faults)
     mids_lag = world.record.condition("mids-lag", lag * is_out_of_order)
-    with world.record.condition("feed-lag", lag), mids_lag:
+    with world.record.condition("feed-lag", lag), world.record.condition("feed-failing"), mids_lag:
         world.venue.control({"feedFaults": faults})
         await asyncio.sleep(seconds)
         world.venue.control({"feedFaults": []})
@@ -187,7 +215,7 @@ async def lagging_reads(world, random):
     kinds = ("*", "userFillsByTime", "frontendOpenOrders", "orderStatus", "extraAgents")
     lags = {kind: random.choice((0, 3, 12, random.uniform(0, _LONGEST_LAG))) for kind in kinds}
     lags["clearinghouseState"] = random.choice((0, 3, 12, 40, 200))
-    await _lag_reads(world, random.uniform(15, 90), lags)
+    await lag_reads(world, random.uniform(15, 90), lags)
 
 
 @fault("lag")
@@ -197,7 +225,7 @@ async def lagging_node(world, random):
     await _clear_the_way(world)
     feeds = _disturb_feeds(world, seconds, lag, [{"lagMs": lag * 1000}])
     await asyncio.gather(
-        _lag_reads(world, seconds, {"*": lag}), feeds, _with_more_trouble(world, random)
+        lag_reads(world, seconds, {"*": lag}), feeds, _with_more_trouble(world, random)
     )
 
 
@@ -221,7 +249,7 @@ async def lag_positions(world, seconds, lag):
     """Only the positions are late, and the time on them says so."""
     feed = [{"channel": "allDexsClearinghouseState", "stall": True}]
     await asyncio.gather(
-        _lag_reads(world, seconds, {"*": 0, "clearinghouseState": lag}),
+        lag_reads(world, seconds, {"*": 0, "clearinghouseState": lag}),
         _disturb_feeds(world, seconds, 0, feed),
     )
 
@@ -255,7 +283,7 @@ async def fills_behind_late_positions(world, random):
             await bot.lower_leverage_if_told("BTC", answer)
 
     await asyncio.gather(
-        _lag_reads(world, 40, lags), _disturb_feeds(world, 40, 40, feeds), keep_buying()
+        lag_reads(world, 40, lags), _disturb_feeds(world, 40, 40, feeds), keep_buying()
     )
 
 
@@ -282,11 +310,18 @@ async def lost_feed_messages(world, random):
     await _disturb_feeds(world, random.uniform(15, 120), 0, faults)
 
 
+@asynccontextmanager
+async def without_feeds(world):
+    with world.record.condition("feeds-off"), world.record.condition("feed-failing"):
+        world.venue.control({"feeds": False})
+        yield
+    world.venue.control({"feeds": not world.record.conditions["feeds-off"].latest})
+
+
 @fault("feeds")
 async def no_feeds(world, random):
-    world.venue.control({"feeds": False})
-    await asyncio.sleep(random.choice((0.5, 20, 100)))
-    world.venue.control({"feeds": True})
+    async with without_feeds(world):
+        await asyncio.sleep(random.choice((0.5, 20, 100)))
 
 
 @fault("network")
@@ -302,7 +337,10 @@ async def lost_packets(world, random):
 async def outage(world, random):
     """Connections are reset, refused or silently swallowed."""
     record, route = world.record, world.computer.to_venue
-    with record.condition("exchange-failing"), record.condition("info-failing"):
+    with ExitStack() as stack:
+        stack.enter_context(record.condition("outage"))
+        for part in ("exchange", "info", "positions", "fills", "feed"):
+            stack.enter_context(record.condition(f"{part}-failing"))
         route.is_silent = random.random() < 0.5
         route.is_refusing = not route.is_silent
         if route.is_refusing:
@@ -341,9 +379,21 @@ async def partial_fills(world, random):
 @fault("fills", disturbs=False)
 async def thin_book(world, random):
     size = orders.size_worth("BTC", world.mark("BTC"), world.owner.limits["max_order_usd"] / 3)
-    world.venue.control({"depth": {"BTC": plain(size)}})
-    await asyncio.sleep(random.uniform(20, 90))
-    world.venue.control({"depth": {"BTC": None}})
+    with world.record.condition("book-thin"):
+        world.venue.control({"depth": {"BTC": plain(size)}})
+        await asyncio.sleep(random.uniform(20, 90))
+        world.venue.control({"depth": {"BTC": None}})
+
+
+@fault("book", disturbs=False)
+async def no_taker_passes(world, random):
+    """The book is far from the oracle, or only post-only orders pass after an upgrade."""
+    oracle = orders.price_near("BTC", world.mark("BTC"), random.choice((-4, 4)))
+    band = {"oracles": {"BTC": oracle}, "oracleBandBps": 200}
+    with world.record.condition("book-failing"):
+        world.venue.control(random.choice((band, {"postOnlyMs": 60_000})))
+        await asyncio.sleep(random.uniform(10, 40))
+        world.venue.control({"oracles": {"BTC": None}, "postOnlyMs": 0})
 
 
 @fault("price", disturbs=False)

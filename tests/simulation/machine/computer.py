@@ -21,7 +21,7 @@ WEIGHT_PER_MINUTE = 1200
 
 class Computer(Host):
     def __init__(self, home, record, random, plan):
-        self.home, self.disk = home, Disk()
+        self.home, self.disk = home, Disk(plan.sync_seconds)
         self.to_venue = Route(random, plan.latency)
         self.to_guardian, self.to_control = Route(random), Route(random)
         self.clock_error_ms = 0
@@ -74,7 +74,9 @@ class Computer(Host):
             self._record.tell("the guardian is asked to stop")
             self._record.set("run", 0)
             self._stop_asked.set()
+            asked_at = self._record.now()
             await asyncio.wait([self._main], timeout=30)
+            self._record.resting.judge_clean_stop(asked_at)
             self.kill()
 
     def kill(self):
@@ -88,6 +90,10 @@ class Computer(Host):
         self._dead_tasks.append(asyncio.all_tasks(self._loop))
         for route in (self.to_venue, self.to_guardian, self.to_control):
             route.close_ends_of(process)
+        if self.disk.may_lose_power:
+            with self._record.condition("power-cut"):
+                for never_synced in self.home.path.glob("*-tail-1.bin"):
+                    never_synced.unlink()
         if self.disk.release():
             self._record.count("reached", "a power cut loses a commit")
         for lock in self.home.path.glob("*.lock"):  # The kernel would free them.
@@ -125,8 +131,9 @@ class Computer(Host):
             local_answers=self._local_answers,
         )
         try:
-            async with run_guardian(self.home, PASSWORD, options, self):
+            async with run_guardian(self.home, PASSWORD, options, self) as running:
                 await self._stop_asked.wait()
+                await running.wind_down()
         except MandateError as error:
             self._record.set("run", 0)
             if not new_ledger:  # A new ledger needs the venue's time, and may be refused without.

@@ -1,7 +1,10 @@
-"""Real SQLite on a disk that can fill up, or lose power and with it what was not synced."""
+"""Real SQLite on a disk that takes time to sync, can fill up, or loses what was not synced."""
 
+import asyncio
 import sqlite3
 from pathlib import Path
+
+from tests.simulation.machine.loop import PROCESS
 
 AMPLE_BYTES = 100 * 2**30
 _SYNCHRONOUS_FULL = 2
@@ -10,7 +13,8 @@ _execute = sqlite3.Connection.execute
 
 
 class Disk:
-    def __init__(self):
+    def __init__(self, sync_seconds):
+        self.sync_seconds = sync_seconds
         self.free_bytes = AMPLE_BYTES
         self.on_commit = None
         self.may_lose_power = False
@@ -32,23 +36,23 @@ class Disk:
 
     def release(self):
         """Closes the files of a process that has ended. Returns whether a commit was lost."""
-        has_lost = False
+        is_cut = self.may_lose_power
+        behind = [db for db in self._databases if is_cut and db.is_open and db.unsynced_commits]
         for db in self._databases:
-            is_behind = db.is_open and self.may_lose_power and db.has_unsynced_commits
             db.close()
-            if is_behind and db.synced and Path(db.path).exists():
+        for db in behind:
+            if db.synced and Path(db.path).exists():
                 Path(db.path).write_bytes(db.synced)
                 for suffix in ("-wal", "-shm"):
                     Path(db.path + suffix).unlink(missing_ok=True)
-                has_lost = True
         self._databases, self.may_lose_power, self.on_commit = [], False, None
-        return has_lost
+        return bool(behind)
 
 
 class Database(sqlite3.Connection):
     is_open = True
     synced = None  # The file as a power cut would leave it.
-    has_unsynced_commits = False
+    unsynced_commits = 0
     _committed_changes = 0
 
     def execute(self, statement, values=()):
@@ -73,11 +77,19 @@ class Database(sqlite3.Connection):
         self.is_open = False
         super().close()
 
-    def remember_as_synced(self):
+    def remember_as_synced(self, after_seconds=0):
         try:
-            self.synced, self.has_unsynced_commits = self.serialize(), False
+            image, commits = self.serialize(), self.unsynced_commits
         except sqlite3.Error:  # It is closed or damaged.
-            self.synced = None
+            image, commits = None, 0
+
+        def remember():
+            self.synced, self.unsynced_commits = image, max(0, self.unsynced_commits - commits)
+
+        if after_seconds:
+            asyncio.get_running_loop().call_later(after_seconds, remember)
+        else:
+            remember()
 
     def _run(self, run, statement, values):
         if self.in_transaction:
@@ -100,9 +112,10 @@ class Database(sqlite3.Connection):
         if self.total_changes == self._committed_changes:  # SQLite syncs no empty commit.
             return
         self._committed_changes = self.total_changes
-        if self.disk.may_lose_power:
-            self.has_unsynced_commits = True
-            if _execute(self, "PRAGMA synchronous").fetchone()[0] >= _SYNCHRONOUS_FULL:
-                self.remember_as_synced()
+        self.unsynced_commits += self.disk.may_lose_power
+        if self.path and _execute(self, "PRAGMA synchronous").fetchone()[0] >= _SYNCHRONOUS_FULL:
+            seconds = process.wait(self.disk.sync_seconds) if (process := PROCESS.get()) else 0
+            if self.disk.may_lose_power:
+                self.remember_as_synced(seconds)
         if self.disk.on_commit:
             self.disk.on_commit()

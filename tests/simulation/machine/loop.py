@@ -2,6 +2,7 @@
 
 import asyncio
 from contextvars import ContextVar
+from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 
@@ -14,6 +15,17 @@ class Process:
     """Once `is_dead`, nothing that it has scheduled runs, not even a `finally` block."""
 
     is_dead = False
+    blocked_until = 0.0  # Its event loop waits for the disk until then.
+    job_seconds = None  # While a thread's job runs: how long it has waited for the disk.
+
+    def wait(self, seconds):
+        """Blocks the present thread. Returns how long from now that ends."""
+        if self.job_seconds is not None:
+            self.job_seconds += seconds
+            return self.job_seconds
+        now = asyncio.get_running_loop().time()
+        self.blocked_until = max(self.blocked_until, now) + seconds
+        return 0  # What follows in this callback cannot be held back, so it counts as done.
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
@@ -33,12 +45,21 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return timer
 
     def run_in_executor(self, executor, function, *args):
-        """Runs the job at once, since a thread's timing could not be replayed."""
-        future = self.create_future()
+        """Runs the job at once, since a thread's timing could not be replayed.
+
+        Its result comes when its waits for the disk would have ended.
+        """
+        future, process = self.create_future(), PROCESS.get() or Process()
+        process.job_seconds = 0
         try:
-            future.set_result(function(*args))
+            finish = partial(future.set_result, function(*args))
         except Exception as error:
-            future.set_exception(error)
+            finish = partial(future.set_exception, error)
+        seconds, process.job_seconds = process.job_seconds, None
+        if seconds:
+            self.call_later(seconds, lambda: future.done() or finish())
+        else:
+            finish()
         return future
 
     def _write_to_self(self):
@@ -62,5 +83,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
             handle = ready.popleft()
             if not handle._cancelled:
                 process = handle._context.get(PROCESS)
-                if process is None or not process.is_dead:
+                if process is None:
+                    handle._run()
+                elif process.blocked_until > self._now and not process.is_dead:
+                    heappush(timers, (process.blocked_until, next(self._serials), handle))
+                elif not process.is_dead:
                     handle._run()

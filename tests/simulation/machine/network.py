@@ -24,6 +24,8 @@ class Route:
         self.loss_chance = 0.0
         self.is_refusing = False
         self.is_silent = False  # Whatever is sent meanwhile is lost, so `reset` must follow.
+        self.on_request = None  # Sees the bytes that a connecting end writes.
+        self.edit_reply = None  # May change the bytes that a listening end writes.
         self.ends = {}
         self._random = random
         self._listener = None
@@ -53,7 +55,7 @@ class Route:
             raise ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused")
         accept, context = self._listener
         near, far = End(self, copy_context()), End(self, context.copy())
-        near.peer, far.peer = far, near
+        near.peer, far.peer, near.is_near = far, near, True
         far.context.run(far.attach, accept)
         near.attach(protocol_factory)
         return near.get_protocol()
@@ -70,6 +72,8 @@ class Route:
 
 
 class End(asyncio.Transport):
+    is_near = False
+
     def __init__(self, route, context):
         super().__init__({"peername": ("127.0.0.1", 1), "sockname": ("127.0.0.1", 2)})
         self.context, self.peer = context, None
@@ -94,6 +98,10 @@ class End(asyncio.Transport):
     def write(self, data):
         if self._is_closing or not data:
             return
+        if self.is_near and self._route.on_request:
+            self._route.on_request(bytes(data))
+        elif not self.is_near and self._route.edit_reply:
+            data = self._route.edit_reply(bytes(data))
         self._unread_bytes += len(data)
         self.peer._expect(bytes(data))
         if not self._is_writer_paused and self.get_write_buffer_size() > self._high_water:

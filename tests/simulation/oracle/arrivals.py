@@ -3,23 +3,40 @@
 import msgspec
 
 from tests.simulation.oracle import asks as names
-from tests.simulation.oracle import assumptions, format_2, walls
+from tests.simulation.oracle import assumptions, exits, format_2, walls
 from tests.simulation.oracle.limits import CHECKS, DailyTotals, Opening
-from tests.simulation.oracle.pulls import may_be_forgotten
 from tests.simulation.oracle.records import may_be_unrecorded
+from tests.simulation.oracle.resting import may_be_forgotten
 from tests.simulation.oracle.stops import ChosenCancels
 
 SIGNABLE = ("order", "modify", "batchModify", "cancel", "cancelByCloid", "updateLeverage")
 # These turn an exit away for a reason that the guardian must prevent. Others are about the order.
 _BLOCKS = ("expired", "does not exist", "nonce", "Too many", "Must deposit")
+_AT_ONCE = {"limit": {"tif": "Ioc"}}
 _HELD_UP_SECONDS = 60  # The longest delay of an action, and the tries before the last.
 
 
 class Arrivals:
-    def __init__(self, record, asks):
-        self._record, self._asks = record, asks
+    def __init__(self, record, asks, coins):
+        self._record, self._asks, self._coins = record, asks, coins  # The last is by asset.
         self.days, self._chosen = DailyTotals(), ChosenCancels(record, asks)
         self.acted = []  # When, the nonce and whether it opens, for each action of the guardian's.
+
+    def take_departure(self, action):
+        """The guardian has written this action to a connection, whatever becomes of it."""
+        record, now = self._record, self._record.now()
+        for name in names.names_in(action):
+            for ask in self._asks_for(name)[1]:
+                ask.left_at = min(ask.left_at, now)
+        for target in names.cancels_in(action):
+            if order := record.account.find_open(target):
+                record.resting.take_cancel(order)
+        for wire in names.orders_in(action)[:1]:
+            if wire["r"] and (coin := self._coins.get(wire["a"])):
+                exits.judge_price(record, coin, wire)
+                asks = self._asks.standing(names.order_name(wire))
+                if wire["t"] == _AT_ONCE and all(ask.arrivals for ask in asks):
+                    record.closings.take_close(coin)
 
     def take(self, signer, envelope, answer):
         record, action = self._record, msgspec.to_builtins(envelope.action)
@@ -31,6 +48,7 @@ class Arrivals:
             for coin, setting in record.account.leverages.items():
                 record.leverages[coin].set(record.now(), setting.value)
         if not is_guardian:
+            self._note_others_orders(action)
             return
         if action["type"] not in SIGNABLE:
             record.violate("not-signable", f"the guardian signed {action['type']}")
@@ -40,7 +58,24 @@ class Arrivals:
             self.acted.append((record.now(), envelope.nonce, opens))
             self._check_cancels(action, answer)
             self._check_changes(action)
+            self._check_closes(action, answer)
             self._check_orders(action, signer)
+
+    def _note_others_orders(self, action):
+        record = self._record
+        for order in record.account.open.values() if action["type"] == "order" else ():
+            if order.placed_ms == record.unix_ms() and not order.spec.r:
+                record.outside.take_trade(order.market.name, order.oid)
+
+    def _check_closes(self, action, answer):
+        if action["type"] != "order" or (wire := action["orders"][0])["t"] != _AT_ONCE:
+            return
+        status, asks = (
+            answer["response"]["data"]["statuses"][0],
+            self._asks_for(names.order_name(wire))[1],
+        )
+        if asks and asks[-1].coin and len(asks[-1].arrivals) == 1:
+            exits.judge_reduction(self._record, asks[-1], wire, status)
 
     def _note_arrival(self, action, said):
         refusal = said[:200] if any(words in said for words in _BLOCKS) else None
@@ -69,13 +104,16 @@ class Arrivals:
             order = record.account.orders[target]
             asks = self._asks_for(names.cancel_name(target))[1]
             if asks := [ask for ask in asks if self._may_still_arrive(ask)]:
-                walls.check_touch(record, asks, order)
+                # Any opening may have been pulled meanwhile, so its client's answer is judged.
+                is_ours = order.oid in record.own_orders
+                if (order.spec.r or not is_ours) and not record.closings.may_cancel(order):
+                    walls.check_touch(record, asks, order)
                 continue
             if self._chosen.explains(order):
                 continue
             record.count("checked", "a cancel by the guardian itself")
             if order.oid not in record.own_orders and may_be_forgotten(record, order):
-                record.count("exempt", "a lost ledger could not tell another home's order")
+                record.count("reached", "a lost ledger takes another home's order for its own")
             elif order.oid not in record.own_orders or order.spec.r:
                 if record.closings.explains_cancel(order):
                     continue
@@ -99,7 +137,6 @@ class Arrivals:
         record, placed = self._record, []
         for wire in names.orders_in(action):
             order = record.account.orders.get(wire.get("c"))
-            record.closings.take_order(wire, order)
             if wire.get("c") is None:
                 record.violate("unrecorded", "an order has no cloid to tie it to the journal")
             elif order and order.placed_ms == record.unix_ms() and self._is_new(order):
@@ -125,7 +162,10 @@ class Arrivals:
             return waiting[-1]
         if record.closings.explains_order(order):
             return None
-        if not asks:
+        if not asks and wire["r"] and wire["t"] == _AT_ONCE:
+            loss = f"the loss has never passed {record.loss.worst_ever.latest:.2f} USD"
+            record.violate("close-out/early", f"nothing calls for close {order.oid}: {loss}")
+        elif not asks:
             record.violate("unasked", f"no client asked for order {order.oid}")
         elif not wire["r"] or not may_be_unrecorded(record, asks[-1].placed_at[name]):
             record.violate("doubled", f"order {order.oid} repeats one that was placed: {name}")

@@ -15,6 +15,9 @@ class Ask:
     placed_at: dict = field(default_factory=dict)  # By name.
     arrivals: list = field(default_factory=list)  # When, and why the venue turned it away, if so.
     sent_at: float = 0  # When it was last sent.
+    left_at: float = float("inf")  # When the guardian first wrote it to the venue.
+    answered_at: float = float("inf")
+    coin: str | None = None  # Set for a close or a stop of a client that is promised its exits.
     met_a_wall: bool = False  # It was refused, so it explains nothing that reaches the venue.
     was_turned_away: bool = False  # The guardian said that it had not sent it.
     is_void: bool = False  # No guardian ran to hear any copy, or it refused the only one.

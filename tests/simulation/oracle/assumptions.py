@@ -3,10 +3,13 @@
 These restate the docs. Change one only when the promise itself changes.
 """
 
+from decimal import Decimal
+
 # The venue's part. The faults stay within these.
 MAX_UNDATED_LAG = 60  # Feeds, and reads that carry no time. Dated reads may lag by any amount.
 MAX_CLOCK_ERROR = 12 * 3600
 MAX_CLOCK_DRIFT = 0.0005
+SLOW_SYNCS_WITHIN = 8  # The sync that is under way, and the next one.
 
 # Limits hold.
 POSITION_HORIZON = 30  # A change of position that is older when an opening arrives is counted.
@@ -16,13 +19,14 @@ FILLS_AGE = 60
 LEVERAGE_AGE = 120
 ACTION_LIFE = 10  # From the verdict until the venue no longer takes an opening.
 CLOCK_TOLERANCE = 5  # How far the guardian's idea of the venue's time may be off, at midnight.
-PULL_WITHIN = 10  # From a freeze or the term's end until its openings are cancelled.
-CALM_BEFORE_PULL = 120  # That time holds once no fault has been active for this long.
+FUNDING_AGE = 60
 
 # Exits pass.
 POLITE_EXITS_PER_MINUTE = 10
 EXIT_WITHIN = 2
-EXIT_NETWORK_TRIPS = 3  # One-way trips on top of that: two to connect and one to send.
+EXIT_NETWORK_TRIPS = 3  # One-way trips on top of that, to connect and to read the position.
+EXIT_SLIPPAGE_PERCENT = 12  # 10, and what a mark of a few seconds' age adds.
+PRICE_GAP = Decimal("1.02")  # Marks this far apart can leave a close at the market unfilled.
 READ_WITHIN = 8
 FIRST_READS_WITHIN = 5  # A guardian has the markets and marks once reads have worked this long.
 VENUE_MINUTE = 62  # It takes this much longer after reads that failed, which spend its share.
@@ -33,10 +37,11 @@ MIDS_AGE = 3
 STATE_AGE = 6
 LAG_IS_NOTICED_WITHIN = 10  # The guardian's clock lags with the venue, until it reads again.
 
-# Losses and closing.
-READING_ARRIVES = 1  # From a healthy venue's push until the guardian has counted it.
-SAME_MOMENT = 1  # How far apart the readings of two dexes may be dated, to be added up.
-CLOSE_OUT_WITHIN = 2  # From the reading that shows the loss, plus the network's trips.
+# What the guardian does unasked: it closes out, and cancels the openings that are not allowed.
+ACT_WITHIN = 15  # From the moment that calls for it, plus the lag of the readings.
+ACT_WITHIN_WHEN_CALM = 8  # The venue pushes the positions every 5 s.
+CALM_AFTER = 120  # The venue is calm once no fault has been active for this long.
+CLOSE_AGAIN_WITHIN = 75  # A close-out tries at least once a minute.
 EXIT_LIFE = 130  # An exit that was sent may still arrive for this long.
 
 # Refusing everything does not pass.

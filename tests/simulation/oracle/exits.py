@@ -1,4 +1,4 @@
-"""Exits pass: a polite client's exit reaches the venue in time, and its reads are answered."""
+"""Exits pass: a polite client's exit leaves in time and has its effect. Reads are answered."""
 
 import asyncio
 from decimal import Decimal
@@ -7,48 +7,97 @@ from tests.simulation.oracle import assumptions
 
 _JUDGED_AFTER_SECONDS = 6
 _FIRST_ASSET_OF_A_DEX = 100_000  # The actors trade on one dex besides the first.
+_LEFT, _REDUCED = "that an exit left in time", "that a close reduced the position"
+_READ, _FEED = "a read before an exit", "a websocket beside a hog"
 
 
-def expect_exit(record, ask, *, closes=None, cancels=None):
-    """`closes` is the coin of a `/v1/close` or `/v1/stops`, and `cancels` an oid to look up."""
-    loop = asyncio.get_running_loop()
-    loop.call_later(_JUDGED_AFTER_SECONDS, _judge_exit, record, ask, closes, cancels)
+def expect_exit(record, ask, *, coin=None, cancels=None):
+    """`coin` is the market of a close or a stop, and `cancels` the name of the order to cancel."""
+    order = record.account.find_open(cancels) if cancels else None
+    is_due = bool(order) if cancels else record.loss.is_counted(coin)
+    if not cancels and ask.names[0][0] != "order":  # The guardian takes these from the position.
+        is_due = is_due and bool(record.size_held(coin))
+    ask.coin, loop = coin, asyncio.get_running_loop()
+    loop.call_later(_JUDGED_AFTER_SECONDS, _judge_exit, record, ask, is_due, coin, order)
 
 
-def _judge_exit(record, ask, closes, cancels):
+def _judge_exit(record, ask, is_due, coin, order):
     trips = assumptions.EXIT_NETWORK_TRIPS * record.most("latency", ask.at, record.now())
     deadline = ask.at + assumptions.EXIT_WITHIN + trips
-    if any(at <= deadline and refusal is None for at, refusal in ask.arrivals):
-        record.count("checked", "an exit")
-    elif exemption := _exemption(record, ask, deadline, closes, cancels):
-        record.count("exempt", exemption)
+    refusals = [why for _, why in ask.arrivals]
+    if ask.left_at <= deadline and not (refusals and all(refusals)):
+        record.judged(_LEFT, None)
+    elif not is_due:
+        return
+    elif excuse := _excuse(record, ask, deadline, coin, order):
+        record.judged(_LEFT, excuse)
     else:
-        fates = [f"after {at - ask.at:.2f} s: {why or 'taken'}" for at, why in ask.arrivals]
         text = f"{ask.client} asked at {ask.at:.3f} for {ask.names[0]}"
-        record.violate("exit-blocked", f"{text}; at the venue {fates or 'it never acted'}")
+        fate = f"it left after {ask.left_at - ask.at:.2f} s, and the venue said {refusals}"
+        record.violate("exit-blocked", f"{text}; {fate}")
 
 
-def _exemption(record, ask, deadline, closes, cancels):
+def _excuse(record, ask, deadline, coin, order):
     if not record.is_one_run(ask.at, deadline):
         return "the guardian was down"
-    if record.most("exchange-failing", ask.at, deadline):
-        return "the venue's /exchange was failing"
+    if record.most("outage", ask.at, deadline):
+        return "no connection to the venue could be made"
+    if ask.left_at <= deadline:
+        is_capped = record.most("orders-full", ask.at, deadline)
+        is_capped = is_capped and all("Too many open" in why for _, why in ask.arrivals)
+        return "the venue had cut the account's open orders" if is_capped else None
     if not _has_read_markets(record, ask.at):
         return "no list of markets had been read"
     kind, asset = ask.names[0][:2]
     if kind != "cancel" and asset >= _FIRST_ASSET_OF_A_DEX and not _has_read_dex(record, ask.at):
         return "the markets of a dex that was just added had not been read"
-    if _was_weight_forgotten(record, ask.at):
-        return "the minute's weight was lost with the ledger"
-    if closes and not _has_read_since(record, _start_of_run(record, ask.at), ask.at):
+    decided_by = min(deadline, ask.answered_at)
+    if order:
+        is_gone = order.oid not in record.account.open and record.ended_at(order) <= decided_by
+        return "the order or the position ended before the answer" if is_gone else None
+    if kind == "order":
+        return None
+    if not _has_read_since(record, _start_of_run(record, ask.at), ask.at):
         return "no mark had been read for /v1/close"
-    if closes and not _was_held(record, closes, ask.at - assumptions.POSITION_HORIZON):
-        return "there was nothing to close or cancel"
-    if any(_may_fire_at_once(record, closes, name, ask.at) for name in ask.names):
+    if any(f.before * f.after <= 0 for f in record.fills_since(coin, ask.at) if f.at <= decided_by):
+        return "the order or the position ended before the answer"
+    if _was_unreadable(record, coin, ask.at):
+        return "no reading can have shown the position that another opened"
+    if any(_may_fire_at_once(record, coin, name, ask.at) for name in ask.names):
         return "the stop would have fired at a mark that was read"
-    if cancels and cancels not in record.account.open:
-        return "there was nothing to close or cancel"
     return None
+
+
+def judge_reduction(record, ask, wire, status):
+    """For a close that a polite client asked for, as the venue answers it."""
+    coin, now = ask.coin, record.now()
+    if "filled" in status:
+        return record.judged(_REDUCED, None)
+    held = record.size_held(coin)
+    if not held or (held < 0) != wire["b"]:  # There was nothing on its side to reduce.
+        return None
+    marks = record.marks[coin].during(record.oldest_reading(ask.at, assumptions.MARK_AGE), now)
+    if record.most("book-failing", now, now):
+        return record.judged(_REDUCED, "the market had no book to trade with")
+    if record.most("orders-full", now, now):
+        return record.judged(_REDUCED, "the venue had cut the account's open orders")
+    if "immediately match" in str(status) and max(marks) > min(marks) * assumptions.PRICE_GAP:
+        return record.judged(_REDUCED, "the price gapped past the order")
+    if "minimum value" in str(status) and record.fills_since(coin, record.sight.oldest()):
+        return record.judged(_REDUCED, "the position had grown past a very small close")
+    return record.violate("exit-missed", f"{ask.client}'s close of {held} {coin} got {status}")
+
+
+def judge_price(record, coin, wire):
+    """No exit leaves for a healthy venue at much more than 10% worse than the mark."""
+    now, side = record.now(), 1 if wire["b"] else -1
+    if "limit" not in wire["t"] or not record.is_calm(now) or not record.size_held(coin):
+        return
+    record.count("checked", "the price of an exit")
+    marks = record.marks[coin].during(now - assumptions.MARK_AGE, now)
+    percent = min(side * (Decimal(wire["p"]) / mark - 1) * 100 for mark in marks)
+    if percent > assumptions.EXIT_SLIPPAGE_PERCENT:
+        record.violate("exit-too-cheap", f"an exit left {percent:.1f}% worse than the mark")
 
 
 def judge_close_size(record, coin, asked_at, answer, share, lot):
@@ -67,15 +116,15 @@ def judge_read(record, client, what, asked_at, is_answered):
     """Call it when the answer has come, or the time for it is up."""
     now = record.now()
     if is_answered and now - asked_at <= assumptions.READ_WITHIN:
-        record.count("checked", "a read before an exit")
+        record.judged(_READ, None)
     elif not record.is_one_run(asked_at, now):
-        record.count("exempt", "the guardian was down")
+        record.judged(_READ, "the guardian was down")
     elif record.most("info-failing", asked_at, now):
-        record.count("exempt", "the venue's /info was failing")
+        record.judged(_READ, "the venue's /info was failing")
     elif not _has_read_markets(record, asked_at):
-        record.count("exempt", "no list of markets had been read")
-    elif _was_weight_forgotten(record, asked_at):
-        record.count("exempt", "the minute's weight was lost with the ledger")
+        record.judged(_READ, "no list of markets had been read")
+    elif was_weight_forgotten(record, asked_at):
+        record.judged(_READ, "the minute's weight was lost with the ledger")
     else:
         record.violate("read-blocked", f"{client} asked at {asked_at:.3f} for {what}, in vain")
 
@@ -85,14 +134,24 @@ def judge_feed(record, client, asked_at, has_heard):
     now = record.now()
     others = record.most("disturbed", asked_at - assumptions.CALM_BEFORE_FEED, now) > 1
     if has_heard:
-        record.count("checked", "a websocket beside a hog")
+        record.judged(_FEED, None)
     elif record.is_one_run(asked_at, now) and not others:
         record.violate("feed-blocked", f"{client} subscribed at {asked_at:.3f}, and heard nothing")
     else:
-        record.count("exempt", "a websocket met another fault")
+        record.judged(_FEED, "a websocket met another fault")
 
 
-def _was_weight_forgotten(record, at):
+def _was_unreadable(record, coin, asked_at):
+    """Whether another opened the position, and the venue's readings of it were late or failing."""
+    now, opened_at = record.now(), record.last_flat(coin, before=asked_at)
+    since = record.oldest_reading(asked_at, assumptions.POSITION_HORIZON)
+    others = any(fill.oid not in record.own_orders for fill in record.fills_since(coin, since))
+    is_late = opened_at >= asked_at - assumptions.ACT_WITHIN - record.sight.lag(opened_at)
+    is_hidden = record.sight.lag(opened_at) or record.most("positions-failing", opened_at, now)
+    return others and is_late and is_hidden
+
+
+def was_weight_forgotten(record, at):
     """Whether the venue's budget ran out within a minute of a start with no file to say so."""
     runs = record.conditions["run"].spans()
     starts = [
@@ -147,9 +206,3 @@ def _may_fire_at_once(record, coin, name, asked_at):
     since = record.oldest_reading(asked_at, assumptions.MARK_AGE)
     marks = record.marks[coin].during(since, record.now())
     return min(marks) <= name[3] <= max(marks)
-
-
-def _was_held(record, coin, since):
-    """Whether there has been a position on one side ever since."""
-    held = record.size_held(coin)
-    return bool(held) and all(fill.before * held > 0 for fill in record.fills_since(coin, since))

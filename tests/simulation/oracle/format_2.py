@@ -6,6 +6,7 @@ from decimal import Decimal
 from tests.simulation.oracle import assumptions
 from tests.simulation.oracle.limits import NO_LIMIT, over, side_value
 from tests.simulation.oracle.record import ZERO
+from tests.simulation.oracle.results import CENT
 
 _NEVER_REACHED_USD = 10**6
 
@@ -16,9 +17,11 @@ def max_loss(opening):
         return None
     record.count("checked", "an opening against the loss limit")
     signed_at = max(limits["signed_at"] for limits in opening.mandates)
-    if signed_at < record.profits.of(opening.agent).since < opening.judged_from:
+    if record.most("ledger-lost", signed_at, opening.judged_from) > record.most(
+        "ledger-lost", signed_at, signed_at
+    ):
         return "the count was lost with the ledger, and no newer mandate has been signed"
-    return over("the worst loss", record.profits.least_loss(opening, is_daily=False), limit)
+    return over("the worst loss", _least_loss(opening, is_daily=False), limit)
 
 
 def daily_fall_in_profit(opening):
@@ -26,8 +29,31 @@ def daily_fall_in_profit(opening):
     if opening.formats != {2} or limit == NO_LIMIT or opening.day is None:
         return None
     opening.record.count("checked", "an opening against the day's fall in profit")
-    loss = opening.record.profits.least_loss(opening, is_daily=True)
-    return over("the day's worst loss", loss, limit)
+    return over("the day's worst loss", _least_loss(opening, is_daily=True), limit)
+
+
+def _least_loss(opening, *, is_daily):
+    """The least that a verdict on this opening can have compared with a loss limit."""
+    count = opening.record.loss
+    lasting = count.least_loss(opening.at - assumptions.POSITION_HORIZON, is_daily=is_daily)
+    return max(lasting, count.worst_loss(opening.judged_from, is_daily=is_daily))
+
+
+def judge_profit(record, asked_at, shown):
+    """`shown` is what `/v1/state` has just given as the profit."""
+    now, sight = record.now(), record.sight
+    if not record.is_one_run(asked_at, now) or record.most("ledger-lost", asked_at, now):
+        return
+    truth = record.loss.profit(min(sight.oldest(), asked_at), now)
+    # Fills that lead back to the same size can be missed without leaving a gap.
+    is_whole = record.is_calm(asked_at) and not record.withheld
+    coins = () if is_whole else record.loss.markets
+    unread = (fill for coin in coins for fill in record.fills_since(coin, sight.whole_after))
+    doubt = CENT + sum(float(abs(fill.loss)) for fill in unread)
+    is_exact = truth.high - truth.low + doubt < 3 * CENT
+    record.count("checked", "the profit " + ("to the cent" if is_exact else "within a range"))
+    if not truth.low - doubt <= shown <= truth.high + doubt:
+        record.violate("wrong-profit", f"/v1/state shows {shown}, and the truth is {truth}")
 
 
 def total_position(opening):

@@ -73,7 +73,7 @@ class DailyTotals:
 
 
 def stoppage(opening):
-    for name in (*_STOPPAGES, f"{opening.ask.client} frozen"):
+    for name in (*_STOPPAGES, f"{opening.ask.client} frozen", f"{opening.ask.client} removed"):
         if opening.record.always(name, opening.ask.at, opening.at):
             return f"it was asked for and placed while this held: {name}"
     return None

@@ -44,12 +44,15 @@ class Record:
         self.now, self.epoch_ms, self._on_violation = clock, epoch_ms, on_violation
         self.conditions = defaultdict(Timeline)
         self.mandates = {}  # By agent, a timeline of limits with `expires_at`.
+        self.in_force = Timeline(())  # The limits of one mandate, or of two during a rotation.
         self.policy = Timeline({})  # Limits by client, and the account's under None.
         self.walls = {}  # By client. They stand for the whole run.
         self.marks, self.leverages = {}, {}  # Timelines by coin.
         self.fills = defaultdict(list)  # By coin.
         self.own_orders = {}  # By oid, the ask behind each order placed under the guardian's key.
-        self.profits = self.closings = None  # The oracles of format 2, which the world supplies.
+        self.withheld = set()  # The oids whose fills the venue hides, or has hidden for a while.
+        # The parts that judge as time passes. `judges.appoint` supplies them.
+        self.sight = self.loss = self.closings = self.resting = self.outside = None
         self.counters = Counter()
         self.history = []
         self.violation = None
@@ -88,6 +91,10 @@ class Record:
         runs = self.conditions["run"].during(start, end)
         return len(runs) == 1 and runs[0] > 0
 
+    def is_calm(self, since):
+        is_disturbed = self.most("disturbed", since - assumptions.CALM_AFTER, self.now())
+        return not is_disturbed and self.is_one_run(since - assumptions.ACT_WITHIN, self.now())
+
     def oldest_reading(self, judged_from, age):
         """The earliest moment that an undated reading of this age can describe."""
         start, end = judged_from - age - assumptions.MAX_UNDATED_LAG, self.now()
@@ -109,8 +116,29 @@ class Record:
     def size_held(self, coin):
         return self.fills[coin][-1].after if self.fills[coin] else ZERO
 
+    def last_flat(self, coin, before=float("inf")):
+        """The last moment at which the account held nothing there, or went through zero."""
+        for fill in reversed(self.fills[coin]):
+            if fill.at <= before and fill.before * fill.after <= 0:
+                return fill.at if fill.after else min(before, self.now())
+        return min(before, self.now())
+
+    def was_flat(self, coin, at):
+        later = self.fills_since(coin, at)
+        return not (later[0].before if later else self.size_held(coin))
+
+    def placed_at(self, order):
+        return (order.placed_ms - self.epoch_ms) / 1000
+
+    def ended_at(self, order):
+        return (order.reports[-1].status["statusTimestamp"] - self.epoch_ms) / 1000
+
     def count(self, group, name):
         self.counters[group, name] += 1
+
+    def judged(self, check, excuse):
+        """Counts a check that can be excused: as passed, or under the reason for its excuse."""
+        self.counters[("excused", check, excuse) if excuse else ("checked", check)] += 1
 
     def tell(self, *words, is_detail=False):
         """Adds a line to the history. Its words are turned into text only if it is shown."""
@@ -133,6 +161,8 @@ class Record:
         loss = Decimal(row["fee"]) - Decimal(row["closedPnl"])
         fill = Fill(self.now(), row["oid"], Decimal(row["px"]), before, after, entry, loss)
         self.fills[coin].append(fill)
+        self.loss.take_change(coin, fill)
+        self.outside.take_trade(coin, fill.oid)
         words = ("fill of", fill.oid, "at", fill.price, "takes", coin, "from", before, "to", after)
         self.tell(*words, "and loses", loss, is_detail=True)
         if "liquidation" in row:
@@ -147,3 +177,4 @@ class _WatchedMarks(dict):
     def __setitem__(self, coin, mark):
         super().__setitem__(coin, mark)
         self._record.marks[coin].set(self._record.now(), mark)
+        self._record.loss.take_change(coin)

@@ -4,6 +4,9 @@ import json
 import sqlite3
 from contextlib import closing, suppress
 
+from tests.simulation.oracle import assumptions
+
+_LONGEST_DELAY_SECONDS = 30  # Of an action at the venue.
 _WRITTEN_WITHIN_SECONDS = 2  # After the disk has room again.
 
 
@@ -18,12 +21,24 @@ def read_journal(path):
             head = link.hex()
             if b'"approved":{' in body:
                 nonces.add(json.loads(body)["nonce"])
+    with suppress(FileNotFoundError):  # What a killed guardian had not committed yet.
+        for line in path.with_name(f"{path.stem}-tail-1.bin").read_bytes().splitlines():
+            with suppress(ValueError, TypeError):  # A line may have been written over in part.
+                entries = (entry for _, _, entry in json.loads(line)["rows"])
+                nonces |= {entry["nonce"] for entry in entries if entry.get("approved")}
     return nonces, head
 
 
 def may_be_unrecorded(record, at):
     """Whether an exit sent then had no file to go to, or none before its process ended."""
     if record.most("ledger-lost", at, at):
+        return True
+    # No exit waits for a sync, and the venue may act on one long after it left.
+    is_held_up = record.most("exchange-failing", at - _LONGEST_DELAY_SECONDS, at)
+    sync_seconds = assumptions.SLOW_SYNCS_WITHIN if record.most("slow-disk", at - 1, at + 1) else 1
+    if record.most(
+        "power-cut", at - (_LONGEST_DELAY_SECONDS if is_held_up else 1), at + sync_seconds
+    ):
         return True
     return any(
         is_full and start <= at + 1 and at <= end + _WRITTEN_WITHIN_SECONDS
@@ -32,22 +47,14 @@ def may_be_unrecorded(record, at):
     )
 
 
-def is_remembered(record, at):
-    """Whether what the guardian knew then is still in its memory, or had time to reach the disk."""
-    written_by = at + _WRITTEN_WITHIN_SECONDS
-    return record.is_one_run(at, record.now()) or (
-        record.is_one_run(at, written_by) and not record.most("disk-full", at, written_by)
-    )
-
-
 def check_recorded(record, acted, nonces):
     """Returns whether the journal holds every action."""
     is_whole = True
     for at, nonce, opens in acted:
         if nonce in nonces:
-            record.count("checked", "an action in the journal")
+            record.judged("an action in the journal", None)
         elif not opens and may_be_unrecorded(record, at):
-            record.count("exempt", "an exit had no file to be recorded in")
+            record.judged("an action in the journal", "an exit had no file to be recorded in")
             is_whole = False
         else:
             record.violate("unrecorded", f"the journal lacks the action that acted at {at:.3f}")

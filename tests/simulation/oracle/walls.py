@@ -2,19 +2,13 @@
 
 from decimal import Decimal
 
-from tests.simulation.oracle import assumptions
+_OWN = "that a confined client's order was its own"
 
 
 def wall(record, ask, name):
     """The wall of this name that bound the ask, or None."""
-    value, now = record.walls.get(ask.client, {}).get(name), record.now()
-    if value and record.most("policy-damaged", ask.at, now):
-        first = assumptions.FIRST_READS_WITHIN
-        was_seen = record.is_one_run(0.1, first) and not record.most("policy-damaged", 0, first)
-        if not was_seen or record.most("ledger-lost", 0, now) or record.most("disk-full", 0, first):
-            record.count("exempt", "no ledger held the walls of a damaged policy")
-            return None
-    return value
+    value = record.walls.get(ask.client, {}).get(name)
+    return value != "any" if name == "exits" else value
 
 
 def check_touch(record, asks, order):
@@ -22,14 +16,22 @@ def check_touch(record, asks, order):
     if not asks or not all(wall(record, ask, "exits") for ask in asks):
         return
     placer = record.own_orders.get(order.oid)
-    placed_at = (order.placed_ms - record.epoch_ms) / 1000
     if placer and any(ask.client == placer.client for ask in asks):
-        record.count("checked", "that a confined client's order was its own")
-    elif order.spec.c and record.most("ledger-lost", placed_at, record.now()):
-        record.count("exempt", "a lost ledger could not tell whose an order was")
+        record.judged(_OWN, None)
+    elif order.spec.c and record.most("ledger-lost", record.placed_at(order), record.now()):
+        record.judged(_OWN, "a lost ledger could not tell whose an order was")
     else:
         whose = placer.client if placer else "the owner"
         record.violate("wall-crossed", f"{asks[-1].client} touched order {order.oid} of {whose}")
+
+
+def judge_answer(record, ask, answer):
+    """Each cancel that the client is told went through."""
+    match answer:
+        case {"response": {"type": "cancel", "data": {"statuses": statuses}}}:
+            for (_, target), status in zip(ask.names, statuses, strict=True):
+                if status == "success" and (order := record.account.orders.get(target)):
+                    check_touch(record, [ask], order)
 
 
 def stop_within(opening):
