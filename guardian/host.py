@@ -56,7 +56,9 @@ class Host:
                 address.unlink(missing_ok=True)
 
     def open_database(self, uri: str, timeout: float) -> sqlite3.Connection:
-        return sqlite3.connect(uri, uri=True, isolation_level=None, timeout=timeout)
+        return sqlite3.connect(
+            uri, uri=True, isolation_level=None, timeout=timeout, check_same_thread=False
+        )
 
     def free_bytes(self, path: Path) -> int:
         return shutil.disk_usage(path).free

@@ -2,13 +2,14 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from agentkey.folder import sync_folder
 from agentkey.home import Home
 from guardian.host import THIS_COMPUTER, Host
 from guardian.journal.entries import FORMAT, GENESIS, BeginEntry, encode_entry, link
+from guardian.journal.tail import tail_of
 from mandate.errors import MandateError, printable
 
 LEDGER = "ledger.db"
@@ -50,12 +51,26 @@ def connect(path: Path, *, writable: bool, host: Host = THIS_COMPUTER) -> sqlite
     return db
 
 
+def path_of(db: sqlite3.Connection) -> Path | None:
+    file = db.execute("PRAGMA database_list").fetchone()[2]
+    return Path(file) if file else None
+
+
+def find_damage(db: sqlite3.Connection) -> str | None:
+    """Reads every page, which takes seconds in a large ledger."""
+    try:
+        (health,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.Error as error:
+        return str(error)
+    return None if health == "ok" else printable(health, 120)
+
+
 def damaged(path: Path, reason: str) -> MandateError:
     return MandateError("damaged-ledger", f"{path} is damaged: {printable(reason, 120)}", _MEND)
 
 
 def open_own(home: Home, now_ms: int, host: Host) -> sqlite3.Connection:
-    """The home's ledger, made now only if the home has never had one."""
+    """The home's ledger, made now only if the home has never had one. See also `find_damage`."""
     path, recorded_id = home.path / LEDGER, home.identity().ledger_id
     if recorded_id is None and not home.has(LEDGER):
         create(path, now_ms, host)
@@ -76,6 +91,8 @@ def check_own(home: Home) -> None:
     """The same checks from outside the guardian, changing nothing."""
     with closing(connect(home.path / LEDGER, writable=False)) as db:
         db.execute("BEGIN")
+        if damage := find_damage(db):
+            raise damaged(home.path / LEDGER, damage)
         if _check(db, home.path / LEDGER) != home.identity().ledger_id:
             raise damaged(home.path / LEDGER, "it is not the ledger that this home made")
 
@@ -88,16 +105,22 @@ def open_spare(home: Home, now_ms: int, host: Host) -> sqlite3.Connection:
 
 
 def in_memory(now_ms: int, host: Host) -> sqlite3.Connection:
-    return _fill(sqlite3.connect(":memory:", isolation_level=None), now_ms, host)
+    db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    return _fill(db, now_ms, host)
 
 
 def start_over(home: Home, now_ms: int, host: Host) -> None:
     """Sets the old ledger aside, and continues from the spare one that recorded the exits."""
     db = open_spare(home, now_ms, host)
+    if damage := find_damage(db):
+        raise damaged(home.path / SPARE_LEDGER, damage)
     new_id = _check(db, home.path / SPARE_LEDGER)
     db.execute("INSERT OR REPLACE INTO facts VALUES ('spent_at_ms', ?)", (now_ms,))
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     db.close()
+    for old, new in ((LEDGER, f"ledger-{now_ms}.db"), (SPARE_LEDGER, LEDGER)):
+        with suppress(FileNotFoundError):
+            os.replace(tail_of(home.path / old), tail_of(home.path / new))
     for suffix in ("-wal", "-shm", ""):
         if home.has(LEDGER + suffix):
             os.replace(home.path / (LEDGER + suffix), home.path / f"ledger-{now_ms}.db{suffix}")
@@ -132,17 +155,14 @@ def _fill(db: sqlite3.Connection, now_ms: int, host: Host) -> sqlite3.Connection
 
 
 def _check(db: sqlite3.Connection, path: Path) -> str:
-    """The ledger's id, if its pages and the end of its chain are sound."""
+    """The ledger's id, if the end of its chain is sound."""
     try:
-        (health,) = db.execute("PRAGMA quick_check(1)").fetchone()
         facts = dict(db.execute("SELECT name, value FROM facts"))
         last = db.execute(
             "SELECT seq, hash, CAST(body AS BLOB) FROM journal ORDER BY seq DESC LIMIT 2"
         ).fetchall()
     except sqlite3.Error as error:
         raise damaged(path, str(error)) from None
-    if health != "ok":
-        raise damaged(path, health)
     if not last or not isinstance(facts.get("head"), int) or last[0][0] < facts["head"]:
         raise damaged(path, "the end of its journal is missing")
     if last[0][1] != link(last[1][1] if last[1:] else GENESIS, last[0][2]):

@@ -20,6 +20,8 @@ def open_ledger(
     ledger = _open_any(home, now_ms, host)
     for name, kind in facts.items():  # A ledger in which one cannot be read is damaged.
         ledger.load(name, kind)
+    if replace_if_lost:
+        ledger.check()
     if replace_if_lost and ledger.damage:
         ledger.close()
         ledger_file.start_over(home, now_ms, host)
@@ -35,7 +37,7 @@ def _open_any(home: Home, now_ms: int, host: Host) -> Ledger:
     try:
         path = home.path / ledger_file.LEDGER
         return Ledger(ledger_file.open_own(home, now_ms, host), path, None, host)
-    except (MandateError, OSError) as error:
+    except (MandateError, OSError, sqlite3.Error) as error:
         log.error("%s; %s", error, getattr(error, "hint", "mend that and start again"))
     damage = "the ledger is lost or damaged"
     try:

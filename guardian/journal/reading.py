@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -11,10 +12,11 @@ import msgspec
 from agentkey.home import Home
 from guardian.journal import file as ledger_file
 from guardian.journal.entries import GENESIS, Entry, Heading, decode_entry, link, read_heading
+from guardian.journal.tail import Row as Row
+from guardian.journal.tail import continuing, read_lines
 from mandate.errors import MandateError
 
 MAX_LINE_BYTES = 4 * 1024 * 1024
-Row = tuple[int, bytes, bytes]  # Sequence number, hash, stored bytes.
 
 
 class _Line(msgspec.Struct):
@@ -49,9 +51,14 @@ def ledger_path(home: Home) -> Path:
 def stored_rows(path: Path, after: int = 0, *, newest_first: bool = False) -> Iterator[Row]:
     order = "DESC" if newest_first else "ASC"
     query = f"SELECT seq, hash, CAST(body AS BLOB) FROM journal WHERE seq > ? ORDER BY seq {order}"
+    lines = read_lines(path)  # Read first, since the tail drops what the ledger has taken.
     with closing(ledger_file.connect(path, writable=False)) as db:
         try:
-            yield from db.execute(query, (after,))
+            db.execute("BEGIN")
+            last = db.execute("SELECT max(seq), CAST(hash AS BLOB) FROM journal").fetchone()
+            tail = [row for row, _ in continuing(lines, last[0] or 0, last[1] or GENESIS)]
+            stored, tail = db.execute(query, (after,)), [row for row in tail if row[0] > after]
+            yield from chain(reversed(tail), stored) if newest_first else chain(stored, tail)
         except sqlite3.Error as error:
             raise ledger_file.damaged(path, str(error)) from None
 

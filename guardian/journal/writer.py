@@ -1,24 +1,27 @@
 """The guardian's journal, and the counters and look-ups that follow from it.
 
-Appending counts at once, in memory, so judging and counting are one step. `synced` then says
-whether the entry has reached the disk. What cannot be written waits, in order, until it can.
-
-Only the journal is written on an order's path. The other tables catch up at each `flush`, and
-after a crash from the entries that they had not reached.
+Appending counts at once, in memory, so judging and counting are one step. A request or an answer
+goes straight to the tail file, where it outlives a killed process. `keep_flushing` commits all
+changes on a worker thread, and `synced` says whether they have reached the disk. What cannot be
+committed waits, in order, until it can. Until `close`, the event loop only reads the ledger.
 """
 
 import asyncio
 import logging
 import os
 import sqlite3
+from bisect import bisect
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from guardian.host import THIS_COMPUTER, Host
+from guardian.journal import file as ledger_file
 from guardian.journal.entries import (
     NO_USAGE,
     AnswerEntry,
@@ -31,6 +34,8 @@ from guardian.journal.entries import (
     link,
     plus,
 )
+from guardian.journal.store import Changes, Store
+from guardian.journal.tail import Line, Tail, continuing, read_lines
 from guardian.journal.usage import read_usage
 from guardian.request import Record
 from guardian.shares import Window
@@ -40,6 +45,7 @@ from mandate.situation import Usage
 from mandate.terms import DAY_MS
 
 log = logging.getLogger(__name__)
+SYNC_WAIT_SECONDS = 3  # An opening that waited longer would leave on an old verdict.
 _FLUSH_SECONDS = 0.25
 _RESERVED_BYTES = 32 * 1024 * 1024  # Of the disk, for recording exits.
 _REFUSAL_BYTES_PER_MINUTE = 1024 * 1024  # For each client. Further refusals are not recorded.
@@ -60,25 +66,22 @@ class Ledger:
         self.is_lost = path is None  # Whether what earlier runs recorded is out of reach.
         self._damaged_facts: set[str] = set()
         self._refusals: defaultdict[str, Window] = defaultdict(partial(Window, host.elapsed))
-        self._changed = asyncio.Event()
+        self.checked = asyncio.Event()  # Set once every page has been read, whatever was found.
+        self._changed, self._is_awaited = asyncio.Event(), asyncio.Event()
+        self._waiting: list[asyncio.Future[bool]] = []
         self._file = (str(path), path.stat().st_ino) if path else None
         self._folder = path.parent if path else None
         self._write_error: str | None = None
-        self._closed = False
         self.seq: int
         self.head: bytes
         self.seq, self.head = db.execute("SELECT max(seq), hash FROM journal").fetchone()
         self._facts: dict[str, Any] = dict(db.execute("SELECT name, value FROM facts"))
         self._usage: dict[tuple[str, int], dict[str, Usage]] = {}
-        self._sync_due = self._written = self._has_new_event = False
-        # These changes are not on disk yet.
-        self._new_entries: list[tuple[int, bytes, bytes]] = []
-        self._new_facts: dict[str, Any] = {}
-        self._new_usage: dict[tuple[str, int, str], Usage] = {}
-        self._new_records: dict[int, tuple[Record, int | None]] = {}  # With the answer's seq.
-        self._new_keys: dict[str, int] = {}
-        self._new_cloids: dict[str, tuple[int, str]] = {}
-        self._catch_up()
+        self._new, self._event_seq = Changes(), 0
+        file = path or ledger_file.path_of(db)  # A spare ledger has a file too.
+        writer = ledger_file.connect(file, writable=True, host=host) if file else db
+        self._store, self._tail = Store(writer, self.seq), Tail(file)
+        self._catch_up(read_lines(file) if file else [])
 
     def problem(self) -> str | None:
         """Why the ledger allows no openings, or None if it is sound."""
@@ -91,6 +94,8 @@ class Ledger:
                 os.stat(path + "-wal")
             except OSError:
                 self.damage = "the ledger was deleted while in use"
+        if not self.damage and not self.checked.is_set():
+            return "the ledger is being checked, as at every start"
         low = "the disk is nearly full, and the rest is kept for exits"
         return self.damage or self._write_error or (low if self._is_disk_low() else None)
 
@@ -100,7 +105,7 @@ class Ledger:
     def set_fact(self, name: str, value: Any) -> None:
         # Writing over a damaged fact would hide the damage from the next run.
         if name not in self._damaged_facts:
-            self._facts[name] = self._new_facts[name] = value
+            self._facts[name] = self._new.facts[name] = value
             self._changed.set()
 
     def load(self, name: str, kind: type[T]) -> T | None:
@@ -127,29 +132,31 @@ class Ledger:
 
     def record_of(self, key: str) -> Record | None:
         """The earlier request that this one repeats."""
-        if seq := self._new_keys.get(key):
-            return self._new_records[seq][0]
+        if seq := self._new.keys.get(key):
+            return self._new.records[seq][0]
         rows = self._query("SELECT seq, answer_seq FROM repeats WHERE key = ?", key)
         return self.record_at(*rows[0]) if rows else None
 
     def sender_of(self, cloid: str) -> tuple[int, str] | None:
         """The last entry that sent this cloid, and its client."""
-        if sender := self._new_cloids.get(cloid):
+        if sender := self._new.cloids.get(cloid):
             return sender
         rows = self._query("SELECT seq, client FROM cloids WHERE cloid = ?", cloid)
         return rows[0] if rows else None
 
     def unsettled(self) -> list[Record]:
         stored = {seq for (seq,) in self._query("SELECT seq FROM unsettled")}
-        records = [self.record_at(seq) for seq in sorted(stored - self._new_records.keys())]
-        records += (record for record, _ in self._new_records.values())
+        records = [self.record_at(seq) for seq in sorted(stored - self._new.records.keys())]
+        records += (record for record, _ in self._new.records.values())
         return [record for record in records if record and record.is_unsettled()]
 
     def approved_since(self, seq: int | None, since_ms: int) -> list[Record]:
         """The approved requests after entry `seq` or, without one, those since a time."""
-        query, records = "SELECT seq, body FROM journal WHERE seq > ? ORDER BY seq", {}
+        records = {}
         try:
-            for at, body in self._query(query, self.seq - _NEWEST if seq is None else seq):
+            for at, body in reversed(
+                self.newest(_NEWEST if seq is None else max(self.seq - seq, 0))
+            ):
                 entry = decode_entry(body)
                 if (
                     isinstance(entry, RequestEntry)
@@ -164,14 +171,14 @@ class Ledger:
         return list(records.values())
 
     def newest(self, count: int) -> list[tuple[int, bytes]]:
-        waiting = [(seq, body) for seq, _, body in reversed(self._new_entries)]
-        stored = self._query("SELECT seq, body FROM journal ORDER BY seq DESC LIMIT ?", count)
-        return (waiting + stored)[:count]
+        waiting = [(seq, body) for seq, _, body in reversed(self._new.entries)]
+        query = "SELECT seq, body FROM journal WHERE seq <= ? ORDER BY seq DESC LIMIT ?"
+        return (waiting + self._query(query, self._stored_seq(), count))[:count]
 
     def append(self, entry: Entry) -> int:
         body = encode_entry(entry)
         self.seq, self.head = self.seq + 1, link(self.head, body)
-        self._new_entries.append((self.seq, self.head, body))
+        self._new.entries.append((self.seq, self.head, body))
         self.set_fact("head", self.seq)
         return self.seq
 
@@ -179,60 +186,72 @@ class Ledger:
         if self._has_room_for_refusal(client, len(asked[:2000])):
             fault = {"request": asked.decode()[:2000], "code": error.code, "message": error.message}
             self.append(UnjudgedEntry(at_ms=now_ms, client=client, **fault))
-            self._write(sync=False)
+            self._keep_in_tail()
 
     def append_event(self, now_ms: int, event: str, detail: str | None = None) -> None:
-        self.append(EventEntry(at_ms=now_ms, event=event, detail=detail))
-        self._has_new_event = True
+        self._event_seq = self.append(EventEntry(at_ms=now_ms, event=event, detail=detail))
 
     def append_request(self, entry: RequestEntry) -> Record:
-        """An approved one must be `synced` before it is sent."""
+        """An approved opening must be `synced` before it is sent."""
         sends = entry.approved and entry.approved.needs_sending
         if not sends and not self._has_room_for_refusal(entry.client, len(encode_entry(entry))):
             return Record(0, entry)
         record = self._take_request(self.append(entry), entry)
-        if entry.refused:
-            self._write(sync=False)
+        self._keep_in_tail()
+        if sends:
+            self._sync_soon()
         return record
 
     def append_answer(self, record: Record, answer: AnswerEntry) -> Record:
-        """Written just after the client's reply. If a crash loses it, the venue is asked again."""
+        """If a power cut loses it, the venue is asked again."""
         if not record.seq:  # Its request sent nothing, and there was no room to record it.
             return Record(0, record.request, answer)
-        asyncio.get_running_loop().call_soon(partial(self._write, sync=False))
-        return self._take_answer(self.append(answer), record, answer)
+        record = self._take_answer(self.append(answer), record, answer)
+        self._keep_in_tail()
+        return record
 
     async def synced(self) -> bool:
-        """Whether all that was appended is on disk. Callers in one loop pass share a sync."""
-        self._sync_due = True
-        await asyncio.sleep(0)
-        if self._sync_due:
-            self._sync_due = False
-            self._written = self._write(sync=True)
-        return self._written
-
-    def flush(self) -> None:
-        """Writes and syncs everything, also what a full disk held back."""
-        if self._new_facts and self._write(sync=True, tables=True):
-            unwritten = (self._new_facts, self._new_usage, self._new_records, self._new_keys)
-            for changes in (*unwritten, self._new_cloids):
-                changes.clear()
+        """Whether all changes so far reached the disk in time. Callers share a sync."""
+        self._waiting.append(outcome := asyncio.get_running_loop().create_future())
+        self._sync_soon()
+        await asyncio.wait([outcome], timeout=SYNC_WAIT_SECONDS)
+        return outcome.done() and outcome.result()
 
     async def keep_flushing(self) -> None:
+        if not self.checked.is_set():
+            self._take_check(await asyncio.to_thread(self._store.find_damage))
         while True:
+            await self._changed.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FLUSH_SECONDS):
+                    await self._is_awaited.wait()
             self._changed.clear()
-            self.flush()
-            if not self._new_facts:
-                await self._changed.wait()
-            await asyncio.sleep(_FLUSH_SECONDS)
+            self._is_awaited.clear()
+            waiting, self._waiting, changes = self._waiting, [], self._new.copy()
+            error = await asyncio.to_thread(self._store.commit, changes)
+            self._take_commit(changes, error)
+            for outcome in waiting:
+                outcome.set_result(error is None)
+
+    def check(self) -> None:
+        """Reads every page now, for a caller that cannot go on without the result."""
+        self._take_check(self._store.find_damage())
+
+    def flush(self) -> None:
+        """Commits and syncs on the caller's thread. While exits are served, use `synced`."""
+        self._take_commit(changes := self._new.copy(), self._store.commit(changes))
 
     def close(self) -> None:
+        if not self.checked.is_set():
+            self._store.interrupt()
         self.flush()
-        if lost := {seq for seq, _, _ in self._new_entries}:
-            cloids = [cloid for cloid, (seq, _) in self._new_cloids.items() if seq in lost]
+        self._keep_in_tail()
+        if lost := {seq for seq, _, _ in self._new.entries if seq > self._tail.seq}:
+            cloids = [cloid for cloid, (seq, _) in self._new.cloids.items() if seq in lost]
             log.error("%d entries were never written and are lost; cloids: %s", len(lost), cloids)
-        self._closed = True
+        self._tail.close(is_needed=bool(self._new.entries))
         self._db.close()
+        self._store.close()
 
     def _is_disk_low(self) -> bool:
         try:
@@ -250,52 +269,51 @@ class Ledger:
         written.add(size + 200)
         return True
 
-    def _write(self, *, sync: bool, tables: bool = False) -> bool:
-        if self._closed:
-            return False
-        if self._sync_due and not sync:
-            return False  # The entries go with the sync that is about to happen.
-        if not self._new_entries and not tables:
-            return True  # Only `flush` can have taken them, and it syncs.
-        db = self._db
-        try:
-            db.execute("PRAGMA synchronous=FULL" if sync else "PRAGMA synchronous=NORMAL")
-            db.execute("BEGIN IMMEDIATE")
-            db.executemany("INSERT INTO journal VALUES (?, ?, ?)", self._new_entries)
+    def _sync_soon(self) -> None:
+        self._changed.set()
+        self._is_awaited.set()
+
+    def _keep_in_tail(self) -> None:
+        entries = self._new.entries
+        if rows := entries[bisect(entries, self._tail.seq, key=itemgetter(0)) :]:
             # The facts say which events were journaled, so a crash must keep both or neither.
-            if tables or self._has_new_event:
-                self._write_tables()
-            db.commit()
-        except sqlite3.Error as error:
-            db.rollback()
+            facts = self._new.facts if self._event_seq >= rows[0][0] else {}
+            self._tail.add(rows, {name: facts[name] for name in facts if name != "head"})
+
+    def _take_check(self, damage: str | None) -> None:
+        if damage:
+            self.is_lost = True
+            self._found_damage(damage)
+        self.checked.set()
+
+    def _take_commit(self, changes: Changes, error: str | None) -> None:
+        if error:
             if not self._write_error:
                 log.error("cannot write the ledger (%s); exits only until that works", error)
             self._write_error = f"the ledger cannot be written: {error}"
-            return False
-        if tables and self._write_error:
+            self._changed.set()
+            return
+        if self._write_error:
             log.warning("the ledger can be written again, and is up to date")
-            self._write_error = None
-        self._new_entries.clear()
-        self._has_new_event = False
-        return True
+        self._write_error = None
+        self._new.forget(changes)
+        self._tail.forget(self._stored_seq())
 
-    def _write_tables(self) -> None:
-        many, records = self._db.executemany, self._new_records
-        usage = ((*of, u.orders, str(u.notional_usd)) for of, u in self._new_usage.items())
-        repeats = ((key, seq, records[seq][1]) for key, seq in self._new_keys.items())
-        cloids = ((cloid, *sender) for cloid, sender in self._new_cloids.items())
-        unsettled = {seq for seq, (record, _) in records.items() if record.is_unsettled()}
-        many("REPLACE INTO facts VALUES (?, ?)", self._new_facts.items())
-        many("REPLACE INTO usage VALUES (?, ?, ?, ?, ?)", usage)
-        many("REPLACE INTO repeats VALUES (?, ?, ?)", repeats)
-        many("REPLACE INTO cloids VALUES (?, ?, ?)", cloids)
-        many("REPLACE INTO unsettled VALUES (?)", zip(unsettled))
-        many("DELETE FROM unsettled WHERE seq = ?", zip(records.keys() - unsettled))
+    def _stored_seq(self) -> int:
+        return self.seq - len(self._new.entries)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, tail: list[Line]) -> None:
+        """Takes up the entries that an earlier run had not committed, or had not counted."""
         query = "SELECT seq, body FROM journal WHERE seq > ? ORDER BY seq"
+        uncounted = self._query(query, self.fact("head"))
+        for row, facts in continuing(tail, self.seq, self.head):
+            self._new.entries.append(row)
+            self.seq, self.head, body = row
+            uncounted.append((self.seq, body))
+            for name, value in facts.items():
+                self.set_fact(name, value)
         try:
-            for seq, body in self._query(query, self.fact("head")):
+            for seq, body in uncounted:
                 entry = decode_entry(body)
                 if isinstance(entry, RequestEntry):
                     self._take_request(seq, entry)
@@ -304,13 +322,15 @@ class Ledger:
                 self.set_fact("head", seq)
         except _UNREADABLE as error:
             self._found_damage(error)
+        self._event_seq = self.seq
+        self._keep_in_tail()
 
     def _take_request(self, seq: int, entry: RequestEntry) -> Record:
         if entry.approved:
             self._count(entry, entry.usage(), 1)
             self.set_fact("nonce", entry.nonce)
             for cloid in filter(None, (order.cloid for order in orders_of(entry.action))):
-                self._new_cloids[cloid] = seq, entry.client
+                self._new.cloids[cloid] = seq, entry.client
         return self._remember(Record(seq, entry), None)
 
     def _take_answer(self, seq: int, record: Record, answer: AnswerEntry) -> Record:
@@ -322,17 +342,17 @@ class Ledger:
             account, day, client = entry.account, entry.at_ms // DAY_MS, entry.client
             by_client = self.usage(account, day)
             total = plus(by_client.get(client, NO_USAGE), usage, sign)
-            by_client[client] = self._new_usage[account, day, client] = total
+            by_client[client] = self._new.usage[account, day, client] = total
 
     def _remember(self, record: Record, answer_seq: int | None) -> Record:
-        self._new_records[record.seq] = record, answer_seq
+        self._new.records[record.seq] = record, answer_seq
         if key := record.request.key:
-            self._new_keys[key] = record.seq
+            self._new.keys[key] = record.seq
         return record
 
     def record_at(self, seq: int, answer_seq: int | None = None) -> Record | None:
-        if seq in self._new_records:  # On a full disk it has no row yet, which is no damage.
-            return self._new_records[seq][0]
+        if seq in self._new.records:  # On a full disk it has no row yet, which is no damage.
+            return self._new.records[seq][0]
         rows = self._query("SELECT body FROM journal WHERE seq IN (?, ?)", seq, answer_seq)
         try:
             entries: list[Any] = [decode_entry(body) for (body,) in rows]
@@ -348,6 +368,6 @@ class Ledger:
             self._found_damage(error)
             return []
 
-    def _found_damage(self, error: Exception) -> None:
+    def _found_damage(self, error: Exception | str) -> None:
         log.error("the ledger is damaged (%s); exits only", error)
         self.damage = "the ledger is damaged"

@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from msgspec.structs import replace
 
+from guardian.account.state import Account
 from guardian.supervisor import Supervisor
 from mandate.actions import Action, UpdateLeverage, orders_of
 from mandate.errors import printable
@@ -16,6 +19,7 @@ from venue.shapes import Answer
 log = logging.getLogger(__name__)
 WAIT_SECONDS = 3  # The longest that an opening waits for a lower leverage.
 RETRY_SECONDS = 5
+_TURN_SECONDS = 1  # A repeat of the present leverage is an exit, so it cannot wait for long.
 Cuts = dict[UpdateLeverage, MarketReading]  # Each with its market, as read before the cut.
 
 
@@ -46,9 +50,11 @@ class LeverageCuts:
         self,
         send: Callable[[Action], Awaitable[Answer]],
         supervisor: Supervisor,
-        elapsed: Callable[[], float],
+        account: Account,
     ) -> None:
-        self._send, self._supervisor, self._elapsed = send, supervisor, elapsed
+        self._send, self._supervisor, self._account = send, supervisor, account
+        self._elapsed = account.clock.elapsed
+        self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)  # By asset.
         self._running: dict[UpdateLeverage, asyncio.Task[None]] = {}
         self._retry_at: dict[UpdateLeverage, float] = {}
 
@@ -56,14 +62,30 @@ class LeverageCuts:
         """Whether they worked is left to the next verdict, which reads the leverage again."""
         for cut, market in cuts.items():
             if cut not in self._running and self._retry_at.get(cut, 0) <= self._elapsed():
-                work = partial(self._make, cut, printable(market.name))
+                work = partial(self._make, cut, market.name)
                 self._running[cut] = self._supervisor.start("lowering leverage", work, once=True)
         if running := [self._running[cut] for cut in cuts if cut in self._running]:
             await asyncio.wait(running, timeout=WAIT_SECONDS)
 
-    async def _make(self, cut: UpdateLeverage, name: str) -> None:
+    @asynccontextmanager
+    async def turn_of(self, action: Action) -> AsyncIterator[None]:
+        """Keeps a client's own change apart from a cut, which could land later and undo it."""
+        async with AsyncExitStack() as stack:
+            listed = self._account.catalog.perps if self._account.catalog else {}
+            if isinstance(action, UpdateLeverage) and action.asset in listed:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_TURN_SECONDS):
+                        await stack.enter_async_context(self._turns[action.asset])
+            yield
+
+    async def _make(self, cut: UpdateLeverage, coin: str) -> None:
+        account, name = self._account, printable(coin)
         try:
-            answer = await self._send(cut)
+            async with self._turns[cut.asset]:
+                now = account.leverages[coin]
+                if max(now.value, (account.leverage_in_doubt(coin) or now).value) <= cut.leverage:
+                    return
+                answer = await self._send(replace(cut, is_cross=now.is_cross))
         finally:
             del self._running[cut]
         if answer.status == "ok":

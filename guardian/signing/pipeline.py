@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
+from agentkey.clients import GUARDIAN
 from agentkey.key import AgentKey, Recorded
 from guardian.account.state import Kind
 from guardian.budget import Budget
@@ -30,7 +31,8 @@ from venue.shapes import Answer
 SETTLE_WAIT_SECONDS = 2  # A send takes 5 s at most, and clients give up after 10 s.
 _HOLD_SECONDS = 3  # The longest that an opening waits for the start or a rotation.
 _KEY_IS_UNKNOWN = ("API Wallet", "Must deposit before")  # How the venue refuses a removed key.
-_UNRECORDED = Answer("err", "state-unreadable: the ledger cannot be written")
+_UNRECORDED = Answer("err", "state-unreadable: the ledger cannot be written, or the disk is slow")
+_OVERTAKEN = Answer("err", "stale-data: the owner's settings changed just now; send a new request")
 
 
 class SigningPipeline:
@@ -52,7 +54,7 @@ class SigningPipeline:
         self.openings_allowed = asyncio.Event()  # Cleared during the start and a rotation.
         self._under_way: dict[str, asyncio.Event] = {}  # By idempotency key.
         self._settling: dict[int, asyncio.Future[Record]] = {}  # By the request's entry.
-        self._cuts = LeverageCuts(self._set_leverage, supervisor, self._account.clock.elapsed)
+        self._cuts = LeverageCuts(self._set_leverage, supervisor, self._account)
 
     async def _judge_record_sign_send(self, request: Request) -> Record:
         # 1. Judge. There is no `await` between the verdict and the count in step 2, so two orders
@@ -68,12 +70,12 @@ class SigningPipeline:
             return self._record_answer(self._ledger.append_request(entry), "not-sent", DONE, [])
         self._charge(approved, request.client)
 
-        # 2. Record. An opening must be on disk before it is signed. A full disk stops no exit.
+        # 2. Record. An opening must be on disk before it is signed. An exit waits for no disk.
         record = self._ledger.append_request(entry)
         flight = InFlight(record, self._account)
-        if not await self._ledger.synced() and not approved.is_exit:
-            return self._conclude(record, flight, "not-sent", _UNRECORDED)
-        self._recent.add(entry.nonce, entry.key)
+        if not approved.is_exit and (held_back := await self._wait_for_disk(request.client)):
+            return self._conclude(record, flight, "not-sent", held_back)
+        self._recent.add(self._ledger.fact("nonce"), entry.key)  # An exit may have overtaken it.
 
         # 3. Sign the very action that the verdict approved, and 4. send it.
         recorded = Recorded(approved, entry.nonce, self._settings.mandate.terms.network)
@@ -152,7 +154,10 @@ class SigningPipeline:
                     async with asyncio.timeout(_HOLD_SECONDS):
                         await self.openings_allowed.wait()
                 self._settings.refresh()
-            return await self._judge_record_sign_send(request)
+            if request.client == GUARDIAN:
+                return await self._judge_record_sign_send(request)
+            async with self._cuts.turn_of(request.build()):
+                return await self._judge_record_sign_send(request)
         finally:
             self._under_way.pop(key, None)
             done.set()
@@ -204,6 +209,20 @@ class SigningPipeline:
 
     async def _set_leverage(self, action: Action) -> Answer:
         return await act(self.submit, self._settings.mandate.terms, action, "set-leverage")
+
+    async def _wait_for_disk(self, client: str) -> Answer | None:
+        """Why the opening that was just recorded must not be sent, or None if it may."""
+
+        def permission() -> object:
+            settings = self._settings
+            frozen = settings.frozen, client in settings.frozen_clients
+            return settings.mandate.terms.nonce, settings.limits(client).each, frozen
+
+        judged_by = permission()
+        if not await self._ledger.synced():
+            return _UNRECORDED
+        self._settings.refresh()
+        return None if permission() == judged_by else _OVERTAKEN
 
     def _next_nonce(self, now_ms: int) -> int:
         last: int = self._ledger.fact("nonce") or 0

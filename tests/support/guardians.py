@@ -13,6 +13,7 @@ from pathlib import Path
 from eth_account import Account
 
 from guardian.control import ask_guardian
+from guardian.host import THIS_COMPUTER
 from guardian.service import Options, run_guardian
 from tests.support.owner import PASSWORD
 
@@ -20,14 +21,14 @@ MANDATE = str(Path(sys.executable).with_name("mandate"))
 
 
 @contextmanager
-def guardian_thread(home, password=PASSWORD, **settings):
+def guardian_thread(home, password=PASSWORD, host=THIS_COMPUTER, **settings):
     """Yields the URL."""
     defaults = {"weight_per_minute": None, "requests_per_minute": None}
     options = Options(venue_url=home.identity().venue_url, **{"port": 0, **defaults, **settings})
     started, stop, ended = Future(), Future(), Future()
 
     async def run():
-        async with run_guardian(home, password, options) as running:
+        async with run_guardian(home, password, options, host) as running:
             started.set_result(running.url)
             await asyncio.wrap_future(stop)
             asked = await asyncio.to_thread(ask_guardian, home, {"command": "status"})

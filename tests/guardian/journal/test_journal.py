@@ -43,6 +43,7 @@ def test_filters_keep_the_mandates_that_are_cited(bot):
 
 
 def test_following_prints_new_entries_and_a_clients_text_stays_text(bot):
+    assert bot.tries(LONG) == "filled"  # So that the leverage is lowered already.
     command = [MANDATE, "journal", "--home", bot.home.path, "--follow", "-n", "1"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as following:
         try:

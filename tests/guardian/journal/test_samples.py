@@ -27,6 +27,7 @@ def folder(tmp_path):
 def test_the_ledger_keeps_its_counts_and_first_answers(folder):
     path = folder / "ledger.db"
     ledger = Ledger(ledger_file.connect(path, writable=True), path, None)
+    ledger.check()
     assert ledger.usage(OWNER.lower(), DAY) == {"bot": Usage(3, Decimal("247.5"))}
     assert ledger.record_of("bot key first").answer.answer.statuses()[1] == "waitingForTrigger"
     assert (ledger.problem(), ledger.unsettled()) == (None, [])

@@ -79,3 +79,12 @@ def test_nothing_opens_while_the_cut_fails_and_a_flood_does_not_repeat_it(accoun
         "guardian"
     ]
     assert bot.placed() == {}
+
+
+def test_a_cut_never_undoes_the_bots_own_lower_setting(bot):
+    """Hummingbot sends its leverage and its first order at the same moment."""
+    bot.fault("delay", ms=400, after=True, type="updateLeverage")
+    with ThreadPoolExecutor() as pool:
+        tried = pool.map(bot.tries, (leverage(2) | {"isCross": False}, SMALL))
+        assert list(tried) == ["ok", "resting"]
+    assert (at_venue(bot, "BTC")["value"], at_venue(bot, "BTC")["type"]) == (2, "isolated")

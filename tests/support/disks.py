@@ -1,0 +1,50 @@
+"""Real SQLite on a disk whose syncs and long reads can be held up."""
+
+import sqlite3
+import threading
+from contextlib import closing, contextmanager
+
+from guardian.host import Host
+
+
+class SlowDisk(Host):
+    def __init__(self):
+        self.synced_on = []  # The thread of each commit.
+        self.is_syncing, self._may_go_on = threading.Event(), threading.Event()
+        self._may_go_on.set()
+
+    @contextmanager
+    def stalled(self):
+        """Each commit, and each check of the whole file, lasts until this ends."""
+        self._may_go_on.clear()
+        self.is_syncing.clear()
+        try:
+            yield
+        finally:
+            self._may_go_on.set()
+
+    def open_database(self, uri, timeout):
+        disk = self
+
+        class Database(sqlite3.Connection):
+            def execute(self, statement, *values):
+                if "quick_check" in statement:
+                    disk._may_go_on.wait()
+                return super().execute(statement, *values)
+
+            def commit(self):
+                disk.synced_on.append(threading.current_thread())
+                disk.is_syncing.set()
+                disk._may_go_on.wait()
+                super().commit()
+
+        flags = {"uri": True, "isolation_level": None, "check_same_thread": False}
+        return sqlite3.connect(uri, timeout=timeout, factory=Database, **flags)
+
+
+@contextmanager
+def locked(path):
+    """Another program holds the ledger's write lock."""
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        yield
