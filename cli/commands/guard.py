@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any
 
@@ -98,6 +99,10 @@ def guard(
             text = f"Guarding agent {agent} at {running.url}{note}"
             context.done({"url": running.url, "agent": agent, "exitsOnly": why}, text)
             await until_stopped()
+            left = await running.wind_down()
+            text = "Stopping. This stays open, and no limit acts on it until a guardian runs:"
+            with suppress(OSError):  # The terminal or the pipe may be gone already.
+                context.say("\n  ".join([text, *left]) if left else "Stopping. Nothing stays open.")
 
     require_guardable(context.home)
     if not ip_address(listen).is_loopback:
