@@ -13,7 +13,7 @@ import msgspec
 from agentkey.clients import CLIENTS, read_clients
 from agentkey.frozen_clients import BY_ITSELF, read_frozen_clients
 from agentkey.home import Grant, Home
-from agentkey.policy import POLICY, Policy, read_policy
+from agentkey.policy import POLICY, read_policy
 from agentkey.sharing import read_shared_markets
 from guardian.journal.entries import EventEntry
 from guardian.journal.reading import entry_of, heading_of, ledger_path, stored_rows
@@ -252,11 +252,6 @@ def about_fills(home: Home, now_ms: int) -> Iterator[Finding]:
             message = printable(entry.detail or "", 400)
             yield Finding("warning", "fills-missing", message, "mandate journal --kind event")
             return
-
-
-def about_policy(home: Home, policy: Policy) -> Iterator[Finding]:
-    for stray in policy.strays(client.name for client in read_clients(home)):
-        yield Finding("warning", "stray-section", stray, edit_policy(home))
 
 
 def about_files(home: Home) -> Iterator[Finding]:
