@@ -127,7 +127,7 @@ async def run_guardian(
         last_nonce = recent.earlier_nonce
         outside = OutsideTrades(home, reader, settings, losses, ledger, supervisor, last_nonce)
         stack.callback(outside.close)
-        situations = SituationBuilder(settings, ledger, sync, losses, supervisor)
+        situations = SituationBuilder(settings, ledger, sync, losses, outside, supervisor)
         pipeline = SigningPipeline(
             key, venue.actions, situations, ledger, recent, budget, supervisor
         )
@@ -167,6 +167,7 @@ async def run_guardian(
             headroom=situations.headroom,
             stoppages=situations.stoppages,
             placed_by=partial(placed_by, account.orders, ledger),
+            owners_size=situations.holdings.owners_size,
             record_of=ledger.record_of,
             newest_entries=ledger.newest,
             profit_usd=losses.profit_usd,

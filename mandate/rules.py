@@ -58,7 +58,9 @@ def mandate_expired(case: Case) -> Refusals:
 
 def frozen(case: Case) -> Refusals:
     if case.situation.frozen:
-        yield Refused(Rule.FROZEN, "the owner has frozen trading, so only exits pass")
+        why = case.situation.frozen_because
+        message = f"only exits pass, because {why}" if why else None
+        yield Refused(Rule.FROZEN, message or "the owner has frozen trading, so only exits pass")
     if case.situation.client_frozen:
         message = "this client is frozen until the owner lifts that, so only exits pass"
         yield Refused(Rule.FROZEN, message)

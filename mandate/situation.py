@@ -79,6 +79,7 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     # the markets in which this client may close. None stands for every market.
     foreign_orders: tuple[int | str, ...]
     own_markets: Markets | None
+    frozen_because: str | None = None  # Set if an outside trade froze the home. It is only quoted.
     # The rest is read only for certain limits, which refuse an opening if it is left out.
     term_loss_usd: Decimal | None = None  # For `max_loss_usd`: the worst loss seen.
     # For `max_position_total_usd`: the sum of the larger side of each of the mandate's markets

@@ -28,6 +28,7 @@ class Access:
     headroom: Callable[[str], Headroom]
     stoppages: Callable[[str], dict[str, str]]
     placed_by: Callable[[int | None, str | None], str | None]  # The client, by oid and cloid.
+    owners_size: Callable[[str], Decimal | None]  # The owner's part of a shared market.
     record_of: Callable[[str], Record | None]
     newest_entries: Callable[[int], list[tuple[int, bytes]]]
     profit_usd: Callable[[], Decimal | None]

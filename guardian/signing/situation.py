@@ -16,6 +16,7 @@ from guardian.clock import MAX_LAG_MS
 from guardian.journal.entries import NO_USAGE, anchor_cloid
 from guardian.journal.usage import account_usage
 from guardian.journal.writer import Ledger
+from guardian.outside.watch import OutsideTrades
 from guardian.request import Request
 from guardian.settings import OwnerSettings
 from guardian.signing.holdings import Holdings
@@ -54,10 +55,12 @@ class SituationBuilder:
         ledger: Ledger,
         sync: AccountSync,
         losses: LossCount,
+        outside: OutsideTrades,
         supervisor: Supervisor,
     ) -> None:
         self.settings, self.sync, self.account = settings, sync, sync.account
         self.losses, self._ledger, self._supervisor = losses, ledger, supervisor
+        self._outside = outside
         self.holdings = Holdings(
             self.account, ledger, lambda: losses.markets, settings.shared_markets
         )
@@ -77,6 +80,7 @@ class SituationBuilder:
         return Situation(
             now_ms=now_ms,
             frozen=settings.frozen,
+            frozen_because=self._outside.reason_for_freeze() if opens else None,
             client_frozen=client in settings.frozen_clients,
             policy=settings.policy.account,
             walls=settings.policy.walls_of(client),
@@ -168,7 +172,7 @@ class SituationBuilder:
         expired = not settings.mandate.in_force(now.now_ms)
         found = {
             Rule.MANDATE_EXPIRED: expired and "the mandate is not in force",
-            Rule.FROZEN: (now.frozen and "the owner has frozen trading")
+            Rule.FROZEN: (now.frozen and (now.frozen_because or "the owner has frozen trading"))
             or (now.client_frozen and "this client is frozen until the owner lifts that"),
             Rule.LOSS_LIMIT_REACHED: room.term_loss_usd == 0 and "the loss limit is reached",
             "key-not-listed": unlisted
@@ -222,6 +226,7 @@ class SituationBuilder:
         ):
             return False
         await self.sync.refresh_missing(coins, *reads)
+        await self._outside.attribute()
         return True
 
     async def _name_targets(self, action: Action, looked_up: FreedCloids) -> bool:
@@ -275,6 +280,8 @@ class SituationBuilder:
             if perp.name in self.settings.exit_markets:
                 self.sync.use(perp.name)
         readings = [self.account.market(perp, targets) for perp in markets]
+        if opens and self._outside.holds_openings():  # Someone else may have changed a position.
+            readings = [replace(read, exposure=None) for read in readings]
         return {
             perp.asset: replace(
                 read,

@@ -133,7 +133,10 @@ def test_taking_a_wall_down_is_alerted_as_a_widening(account):
 
 def test_the_walls_stand_over_the_websocket(two, cli):
     bot, llm = two
-    theirs, own = (oid_of(bot.send(place(), secret=who)) for who in (bot.secret, llm))
+    theirs, own = (
+        oid_of(bot.send(place())),
+        oid_of(bot.send(place(stop("97000", "90000")), secret=llm)),
+    )
     cli.ok("policy", "set", "--client", "llm", "--stop-within", "5")
     with closing(Poster(bot)) as socket:
 

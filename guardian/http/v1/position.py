@@ -12,6 +12,7 @@ from mandate.markets import dex_of
 from mandate.refusal import Rule
 
 _OLD_SECONDS = 2  # By the venue's own time on a reading.
+_FILLS_SECONDS = 0.5
 _WAS_OLD = "the position could not be read afresh, so this went by older readings; read the state"
 
 
@@ -42,6 +43,23 @@ class Held:
             hint = "an opening of yours still rests there; cancel it if it is unwanted"
         raise MandateError("no-position", f"there is no position in {market}", hint)
 
+    def agents_part(self) -> Decimal | None:
+        """None unless a part of the position is the owner's. Raises if all of it is."""
+        account = self.call.access.account
+        if not (owners := self.call.access.owners_size(self.market)):
+            return None
+        # Reduce-only does not keep a second close from taking the owner's part.
+        unanswered = (o for o in account.orders.unended() if o.oid is None and not o.trigger_price)
+        closing = sum(o.left for o in unanswered if o.reduce_only and o.coin == self.market)
+        closing += account.unshown_exits(self.market, owners < 0)
+        if (part := abs(self.size() - owners) - closing) > 0:
+            return part.copy_sign(owners)
+        if closing or self.is_old:
+            message = "it is not known yet whether any of the position is left to you"
+            raise MandateError(Rule.STALE_DATA, message, "try again")
+        hint = "leave it alone; if you did open some, send a reduce-only order with that size"
+        raise MandateError(Rule.NOT_OWN_EXIT, f"the position in {self.market} is the owner's", hint)
+
     def largest_sizes(self) -> list[Decimal]:
         """One for each side that the position can be on. Raises if there is none."""
         return self._unseen_sizes() or [self.size()]
@@ -59,5 +77,9 @@ async def read_position(call: Call, market: str) -> Held:
             call.access.fetch_positions_for_exit(dex, EXIT_FETCH_SECONDS),
             call.fetch_mark(market, EXIT_FETCH_SECONDS),
         )
+        # Only the fills say which part of a shared position is the owner's.
+        is_shared = call.access.owners_size(market) is not None
+        if is_shared and not call.access.account.fills.explains(market):
+            await call.access.fetch([(Kind.FILLS, "")], _FILLS_SECONDS)
     is_old = call.access.account.age(Kind.POSITIONS, dex) > _OLD_SECONDS
     return Held(call, market, is_answered, is_old)

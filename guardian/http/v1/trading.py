@@ -70,6 +70,8 @@ async def close(call: Call) -> CloseResult:
     position = await read_position(call, asked.market)
 
     def build() -> Action:
+        if part := position.agents_part():
+            return _build_close(call, part > 0, abs(part) * asked.share)
         if asked.share == 1:
             # The venue cuts a close to the true position, and rejects one on the wrong side.
             closes = (_build_close(call, size > 0, abs(size)) for size in position.largest_sizes())
@@ -83,6 +85,8 @@ async def close(call: Call) -> CloseResult:
     result = _result(*_on_the_true_side(await submit(call, build)))
     resting, unread = await read_resting(call, asked.market)
     result.warnings += position.warnings + unread
+    if owners := call.access.owners_size(asked.market):
+        result.warnings.append(f"{plain(abs(owners))} {asked.market} is the owner's, and stays")
     if own := [str(o.oid) for o in resting if o.client == call.client and not o.reduce_only]:
         result.warnings.append(
             "your openings still rest, and could open a position again;"
