@@ -19,7 +19,7 @@ _CAPS_ON_ONE_ORDER = (
 _RECOUNTED = {  # What each of these limits counts, by format.
     "max_daily_loss_usd": {
         1: "the whole account's loss today, with each losing position's loss since entry",
-        2: "the worst loss since 00:00 UTC in this key's markets, with funding",
+        2: "the worst loss since 00:00 UTC in the agent's markets, with funding",
     },
     "max_daily_notional_usd": {
         1: "every opening placed today, even a cancelled one",
@@ -50,11 +50,13 @@ def rows(terms: Terms) -> list[tuple[str, str, str]]:
 
 def consequences(terms: Terms) -> list[str]:
     """The most that the mandate allows, and what it cannot stop."""
-    exits = (
-        "Exits are not limited and reach your own trades: in these markets the agent can cancel"
-        " any order and close any position, whoever made it."
+    defaults = (
+        "These markets are the agent's: unless you share them, any other trade there, even yours,"
+        f" freezes it. The guardian lowers their leverage to {terms.limits.max_leverage}x, and"
+        " cancels each opening that is no longer allowed. A bot cancels only its own orders, and"
+        " no limit stops an exit."
     )
-    return [_worst_case(terms), _most_opened(terms), exits, STOLEN_KEY]
+    return [_worst_case(terms), _most_opened(terms), defaults, STOLEN_KEY]
 
 
 def _worst_case(terms: Terms) -> str:
@@ -62,8 +64,8 @@ def _worst_case(terms: Terms) -> str:
     if limits.max_loss_usd is None:
         return "Worst case: nothing bounds the loss over the term, so the whole account is at risk."
     reached = (
-        f"Worst case: once this key has lost {usd(limits.max_loss_usd)} in these markets, counting"
-        " fees, funding and your own trades there, the guardian"
+        f"Worst case: once these markets have lost {usd(limits.max_loss_usd)}, counting fees and"
+        " funding, the guardian"
     )
     if not limits.closes_at_max_loss:
         return f"{reached} stops opening. Positions stay open, and their loss is not bounded."
@@ -73,7 +75,7 @@ def _worst_case(terms: Terms) -> str:
             f" With full positions, each 1% of a gap costs about {usd(round(total_usd / 100, 2))}."
         )
     return (
-        f"{reached} closes every position in them, yours too, and opens no more. The loss can be"
+        f"{reached} closes every position in them and opens no more. The loss can be"
         f" larger: prices can gap, and a guardian that is not running closes nothing.{gap}"
     )
 

@@ -71,6 +71,11 @@ _mandate_ceremony = options(
     click.option("--fee-rate", metavar="PERCENT", help="A builder's highest fee, or 'none'."),
     click.option("--fee-recipient", metavar="0x...", help="That builder."),
     click.option("--sub-account", metavar="0x...", callback=_address, help="Trade this instead."),
+    click.option(
+        "--share-markets",
+        is_flag=True,
+        help="Trade these markets yourself too. Your trades then count as the agent's.",
+    ),
     click.option("--offline", is_flag=True, help="Leave the venue for `mandate submit`."),
     _any_ceremony,
     password_option,

@@ -41,7 +41,9 @@ async def check_account(venue: Venue, owner: str, account: str, network: Network
         master = (await _role(venue, account)).data.get("master")
         if str(master).lower() != owner.lower():
             message = f"{account} is not a sub-account of {owner}"
-            raise MandateError("wrong-account", message, "copy its address from Hyperliquid")
+            raise MandateError(
+                "wrong-account", message, "check --sub-account, and that its master is the owner"
+            )
 
 
 async def check_ready(venue: Venue, terms: Terms, agent_name: str, *, approves_fee: bool) -> None:

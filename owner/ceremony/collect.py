@@ -143,8 +143,8 @@ def _changes(home: Home, ceremony: Ceremony) -> list[tuple[str, str, str, bool]]
 def _notes(home: Home, ceremony: Ceremony, step: Step) -> tuple[str, ...]:
     if step.name == "mandate":
         terms = ceremony.terms()
-        notes = (*card.warnings(terms.limits), *carried_over(home, terms))
-        return (*filter(None, notes), *card.consequences(terms))
+        notes = (*card.warnings(terms.limits), *ceremony.notes, *carried_over(home, ceremony))
+        return (*notes, *card.consequences(terms))
     if step.name == "approval":
         terms = ceremony.terms()
         note = (

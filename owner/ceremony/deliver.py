@@ -1,12 +1,14 @@
 """From a fully signed ceremony to a key that the venue lists."""
 
 from agentkey.home import CURRENT, PENDING, Grant, Home, read_grant
+from agentkey.sharing import share_markets
 from guardian.control import ask_guardian, sole_guardian
 from mandate.errors import MandateError
 from mandate.terms import Terms, spell_time
 from mandate.verification import export_document
 from owner.ceremony import state
 from owner.ceremony.state import CEREMONY, Ceremony, Kind, kind_of
+from owner.ceremony.succession import begins_afresh
 from owner.ceremony.wallets import Wallet
 from owner.context import Context, at_venue, summary
 from owner.controls import held_by_policy
@@ -20,6 +22,10 @@ _SWAP_SECONDS = 120
 def finish(context: Context, ceremony: Ceremony, wallet: Wallet, *, says_next: bool = True) -> None:
     """Deletes the ceremony's file last, so that a run that stops halfway can be repeated."""
     home, grant = context.home, _grant_of(context.home, ceremony)
+    if ceremony.shares_markets:
+        share_markets(home, grant.mandate.terms.limits.markets)
+    if begins_afresh(home, ceremony):
+        home.update_identity(fresh_nonce=grant.mandate.terms.nonce)
     if not home.is_current(grant):
         home.stage(grant)
     if ceremony.has_approvals() and not ceremony.offline:

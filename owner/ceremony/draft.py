@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,19 +15,20 @@ from mandate.approvals import agent_approval, fee_approval
 from mandate.errors import MandateError
 from mandate.ethereum import ZERO_ADDRESS, Address, parse_address
 from mandate.limits import DRAFTED_FORMAT
+from mandate.markets import Markets
 from mandate.terms import DAY_MS, MAX_TERM_MS, MINUTE_MS, Fee, Network, Terms
 from owner.ceremony import checks
 from owner.ceremony.account import choose_usable, find_owner
 from owner.ceremony.choose import changed_limits, first_choices, with_loss
-from owner.ceremony.guide import guided_limits
+from owner.ceremony.guide import flagged_limits, guided_limits
 from owner.ceremony.pairing import save_pairing, settled_identity
-from owner.ceremony.proposal import propose, with_defaults
+from owner.ceremony.sharing import MarketCheck, Sharing
 from owner.ceremony.state import Ceremony, Kind, Step
 from owner.ceremony.wallets import Wallet
-from owner.context import Context, at_venue
+from owner.context import Context, read_at_venue
 from owner.controls import read_limits
 from signer.pairing import Choice
-from venue.account import is_listed, read_equity
+from venue.account import is_listed
 from venue.choice import url_to_act_on
 
 DEFAULT_DAYS = 90
@@ -45,7 +46,9 @@ class CeremonyOptions:
     days: int | None = None
     fee_rate: str | None = None
     fee_recipient: str | None = None
+    share_markets: bool = False
     offline: bool = False
+    reads_at: str | None = None  # Where a ceremony that sends nothing can still read the account.
     restart: bool = False
     yes: bool = False
     says_next: bool = True  # False if the caller goes on to the first client itself.
@@ -53,6 +56,12 @@ class CeremonyOptions:
     @property
     def names_a_limit(self) -> bool:
         return any(typed is not None for typed in (*self.limits.values(), self.at_max_loss))
+
+
+class _Draft(NamedTuple):
+    terms: Terms
+    sharing: Sharing
+    approves_fee: bool = True
 
 
 def draft_ceremony(
@@ -65,55 +74,71 @@ def draft_ceremony(
     identity = settled_identity(context.home)
     network = identity.network if identity else options.network or context.ask_network()
     url = None if options.offline else url_to_act_on(context.named_url, identity, network)
-    approves_fee = True
     if kind == "new":
-        terms = _first_terms(context, options, wallet, network, url)
+        draft = _first(context, options, wallet, network, url)
     elif kind == "rotate":
-        terms = _rotated_terms(context, options, url)
+        draft = _rotated(context, options, wallet, url)
     else:
-        terms, approves_fee = _amended_terms(context, options, url)
+        draft = _amended(context, options, wallet, url)
+    return _seal_and_save(context, kind, draft, url, wallet)
 
-    return _seal_and_save(context, kind, terms, url, wallet, approves_fee=approves_fee)
+
+def can_draft_again(context: Context, options: CeremonyOptions) -> bool:
+    """A run that only goes on with a ceremony may have no flags, and nobody to ask for limits."""
+    return context.interactive or all(options.limits.get(n) for n in ("markets", "max_loss_usd"))
 
 
-def draft_for_another_account(context: Context, earlier: Ceremony, wallet: Wallet) -> Ceremony:
-    """The same limits, term and fee, for the account that the person chooses now."""
-    home, terms = context.home, earlier.terms()
+def draft_for_another_account(
+    context: Context, earlier: Ceremony, options: CeremonyOptions, wallet: Wallet
+) -> Ceremony:
+    """The same sub-account, term and fee, for the owner that the person chooses now.
+
+    The limits are chosen again, because they were worked out from the first account's funds.
+    """
+    home, before = context.home, earlier.terms()
     url = None
     if not earlier.offline:
-        url = url_to_act_on(context.named_url, home.identity(), terms.network)
-    check = partial(_check_owner, url, terms.network, None)
+        url = url_to_act_on(context.named_url, home.identity(), before.network)
+    sub_account = None if before.account == before.owner else before.account
+    check = partial(_check_owner, context, url, before.network, sub_account)
     owner = save_pairing(home, choose_usable(wallet, check, Choice())).address
-    if owner == terms.owner:
+    if owner == before.owner:
         return earlier
-    terms = replace(terms, owner=owner, account=owner)
-    return _seal_and_save(context, "new", terms, url, wallet, approves_fee=True)
+    options = replace(options, owner=owner, sub_account=sub_account)
+    draft = _first(context, options, wallet, before.network, url)
+    terms = replace(draft.terms, expires_ms=before.expires_ms, fee=before.fee)
+    return _seal_and_save(context, "new", draft._replace(terms=terms), url, wallet)
 
 
 def _seal_and_save(
-    context: Context,
-    kind: Kind,
-    terms: Terms,
-    url: str | None,
-    wallet: Wallet,
-    *,
-    approves_fee: bool,
+    context: Context, kind: Kind, draft: _Draft, url: str | None, wallet: Wallet
 ) -> Ceremony:
     """With no `url`, the ceremony is offline."""
+    terms, sharing, approves_fee = draft
     owner, network = terms.owner, terms.network
     identity = settled_identity(context.home) or new_identity(owner, network)
     if url:
-        at_venue(url, checks.check_ready, terms, identity.agent_name, approves_fee=approves_fee)
+        name = identity.agent_name
+        read_at_venue(context, url, checks.check_ready, terms, name, approves_fee=approves_fee)
 
     key = None
     if kind != "amend":
         wallet.wait("Choose the new key's password in the terminal.")
         key = seal_new_key(context.password.new(), owner, network)
         terms = replace(terms, agent=key.agent)
+    elif sharing.is_asked_for:
+        wallet.wait("Type the password in the terminal.")
+        context.home.newest_grant().check_password(context.password.existing())
 
-    steps = steps_for(terms, identity.agent_name if key else None, approves_fee=approves_fee)
     ceremony = Ceremony(
-        kind=kind, owner=owner, network=network, steps=steps, key=key, offline=url is None
+        kind=kind,
+        owner=owner,
+        network=network,
+        steps=steps_for(terms, identity.agent_name if key else None, approves_fee=approves_fee),
+        key=key,
+        offline=url is None,
+        shares_markets=sharing.is_asked_for,
+        notes=list(sharing.notes(terms.limits)),
     )
     _keep_identity(context.home, identity, url or context.named_url)
     ceremony.save(context.home)
@@ -121,43 +146,52 @@ def _seal_and_save(
 
 
 def _check_owner(
-    url: str | None, network: Network, sub_account: Address | None, owner: Address
+    context: Context, url: str | None, network: Network, sub_account: Address | None, owner: Address
 ) -> None:
     if url:
-        at_venue(url, checks.check_account, owner, sub_account or owner, network)
+        read_at_venue(context, url, checks.check_account, owner, sub_account or owner, network)
 
 
-def _first_terms(
+def _market_check(
+    context: Context, options: CeremonyOptions, wallet: Wallet, url: str | None, account: Address
+) -> MarketCheck:
+    return MarketCheck(
+        context=context,
+        wallet=wallet,
+        url=url or options.reads_at,
+        account=account,
+        shares=options.share_markets,
+        asks=not options.yes,
+    )
+
+
+def _first(
     context: Context, options: CeremonyOptions, wallet: Wallet, network: Network, url: str | None
-) -> Terms:
+) -> _Draft:
     if (current := context.home.current()) and current.key:
         held = current.mandate.terms
-        if url is None or at_venue(url, is_listed, held.owner, held.agent):
+        if url is None or read_at_venue(context, url, is_listed, held.owner, held.agent):
             hint = "`mandate rotate` replaces it; `mandate amend` changes its limits"
             raise MandateError("key-exists", f"this home already has a key, {held.agent}", hint)
-    fee = chosen_fee(options, None)
-    check = partial(_check_owner, url, network, options.sub_account)
-    confirms = options.restart or not options.yes
-    ask_owner = partial(find_owner, context, wallet, check, confirms=confirms)
-    if context.interactive and not options.names_a_limit:
-        owner = options.owner or ask_owner()
-        account = options.sub_account or owner
-        if options.owner:  # Nobody should answer the questions for an account that cannot be used.
-            check(owner)
-        wallet.wait("Choose the limits in the terminal.")
-        limits = guided_limits(context, account, url)
-    else:
+    fee, chosen = chosen_fee(options, None), None
+    if options.names_a_limit or not context.interactive:
         chosen = first_choices(context, read_limits(options.limits, url), options.at_max_loss, url)
-        owner = options.owner or ask_owner()
-        if loss_usd := chosen["max_loss_usd"]:
-            equity_usd = at_venue(url, read_equity, options.sub_account or owner) if url else None
-            limits = propose(chosen, loss_usd, equity_usd)
-        else:
-            limits = with_defaults(chosen)
+    check_owner = partial(_check_owner, context, url, network, options.sub_account)
+    if owner := options.owner:
+        check_owner(owner)  # Nobody should answer questions for an account that cannot be used.
+    else:
+        confirms = options.restart or not options.yes
+        owner = find_owner(context, wallet, check_owner, confirms=confirms)
+    check = _market_check(context, options, wallet, url, options.sub_account or owner)
+    if chosen is None:
+        wallet.wait("Choose the limits in the terminal.")
+        limits, sharing = guided_limits(context, check)
+    else:
+        limits, sharing = flagged_limits(context, check, chosen)
     nonce = _next_nonce(context.home.newest_nonce())
-    return Terms(
+    terms = Terms(
         owner=owner,
-        account=options.sub_account or owner,
+        account=check.account,
         agent=ZERO_ADDRESS,  # Until the checks have passed and the key is made.
         network=network,
         nonce=nonce,
@@ -166,9 +200,10 @@ def _first_terms(
         limits=limits,
         format=DRAFTED_FORMAT,
     )
+    return _Draft(terms, sharing)
 
 
-def _rotated_terms(context: Context, options: CeremonyOptions, url: str | None) -> Terms:
+def _rotated(context: Context, options: CeremonyOptions, wallet: Wallet, url: str | None) -> _Draft:
     home = context.home
     try:
         mandate = home.newest_grant().mandate
@@ -178,18 +213,17 @@ def _rotated_terms(context: Context, options: CeremonyOptions, url: str | None) 
         if not (archive := home.archive()):
             raise
         mandate = archive[-1]
-    options = replace(options, days=options.days or DEFAULT_DAYS)
-    terms = _redrafted(context, mandate.terms, options, url)
-    if terms.account != mandate.terms.account and ask_guardian(home, {"command": "status"}):
-        message = "a running guardian cannot move to another account"
-        raise MandateError("guardian-running", message, "stop it first")
-    return terms
+    before = mandate.terms
+    terms = _redrafted(context, before, replace(options, days=options.days or DEFAULT_DAYS), url)
+    if terms.account != before.account:
+        if ask_guardian(home, {"command": "status"}):
+            message = "a running guardian cannot move to another account"
+            raise MandateError("guardian-running", message, "stop it first")
+        _check_owner(context, url, terms.network, terms.account, terms.owner)
+    return _settled(_market_check(context, options, wallet, url, terms.account), before, terms)
 
 
-def _amended_terms(
-    context: Context, options: CeremonyOptions, url: str | None
-) -> tuple[Terms, bool]:
-    """The terms, and whether their fee needs an approval."""
+def _amended(context: Context, options: CeremonyOptions, wallet: Wallet, url: str | None) -> _Draft:
     home = context.home
     grant = home.newest_grant()
     before = grant.mandate.terms
@@ -201,13 +235,14 @@ def _amended_terms(
     if options.days or terms.account != before.account:
         message = "an amendment keeps the key's term and account"
         raise MandateError("needs-rotate", message, "use `mandate rotate` for that")
-    if not card.changes(before, terms):
+    draft = _settled(_market_check(context, options, wallet, url, terms.account), before, terms)
+    if not (card.changes(before, draft.terms) or draft.sharing.is_asked_for):
         message = "these are the limits that the mandate already has"
         raise MandateError("no-change", message, "give a limit, such as --max-order 50")
-    if url and not at_venue(url, is_listed, before.owner, before.agent):
+    if url and not read_at_venue(context, url, is_listed, before.owner, before.agent):
         message = "the venue does not list this home's key"
         raise MandateError("key-not-listed", message, "`mandate status` says why, and what to run")
-    return terms, card.needs_fee_approval(before, terms)
+    return draft._replace(approves_fee=card.needs_fee_approval(before, terms))
 
 
 def _redrafted(context: Context, before: Terms, options: CeremonyOptions, url: str | None) -> Terms:
@@ -216,6 +251,12 @@ def _redrafted(context: Context, before: Terms, options: CeremonyOptions, url: s
         given = with_loss(context, given)
     terms = replace(before, nonce=_next_nonce(before.nonce), format=DRAFTED_FORMAT)
     return apply_options(terms, options, given)
+
+
+def _settled(check: MarketCheck, before: Terms, terms: Terms) -> _Draft:
+    kept = before.limits.markets if terms.account == before.account else Markets()
+    sharing = check.settle(terms.limits.markets, kept)
+    return _Draft(replace(terms, limits=replace(terms.limits, markets=sharing.markets)), sharing)
 
 
 def _next_nonce(newest: int) -> int:

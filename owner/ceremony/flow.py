@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agentkey.home import PENDING, Grant, Home
+from guardian.control import ask_guardian
 from mandate import card
 from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
@@ -17,6 +18,7 @@ from owner.ceremony.choose import closes_at_max_loss
 from owner.ceremony.draft import (
     CeremonyOptions,
     apply_options,
+    can_draft_again,
     draft_ceremony,
     draft_for_another_account,
 )
@@ -42,7 +44,9 @@ def run_ceremony(context: Context, kind: Kind, options: CeremonyOptions, wallet:
     home = context.home
     with state.exclusive(home, CEREMONY):
         if (identity := settled_identity(home)) and identity.handed_over:
-            options = replace(options, offline=True)  # Only the other machine may swap the keys.
+            # Only the other machine may swap the keys.
+            reads_at = None if options.offline else identity.venue_url
+            options = replace(options, offline=True, reads_at=reads_at)
             _notice_swap_elsewhere(context)
         if options.restart:
             _discard(context, kind, options)
@@ -57,7 +61,7 @@ def run_ceremony(context: Context, kind: Kind, options: CeremonyOptions, wallet:
                 _collect(context, ceremony, options, wallet)
                 break
             except AnotherAccount:
-                ceremony = draft_for_another_account(context, ceremony, wallet)
+                ceremony = draft_for_another_account(context, ceremony, options, wallet)
         if ceremony.unsigned():
             collect.report_waiting(context, ceremony, wallet)
             return False
@@ -116,7 +120,8 @@ def _collect(
     context: Context, ceremony: Ceremony, options: CeremonyOptions, wallet: Wallet
 ) -> None:
     def can_change_account() -> bool:
-        return wallet.can_pair and pairing.can_change_owner(context.home)
+        can_choose = wallet.can_pair and can_draft_again(context, options)
+        return can_choose and pairing.can_change_owner(context.home)
 
     _present(context, ceremony)
     if context.interactive and not options.yes and not isinstance(wallet, FilesWallet):
@@ -132,7 +137,9 @@ def _present(context: Context, ceremony: Ceremony) -> None:
     context.say(f"\n{card.card(terms)}\n")
     if changes := collect.differences(context.home, ceremony):
         context.say("".join(f"  {line}\n" for line in changes))
-    for note in carried_over(context.home, terms):
+    with suppress(MandateError, OSError):
+        ask_guardian(context.home, {"command": "status"})  # It saves its count before it answers.
+    for note in (*ceremony.notes, *carried_over(context.home, ceremony)):
         context.say(f"{textwrap.fill(note, card.WIDTH)}\n")
     collect.announce(context, ceremony)
 
@@ -183,6 +190,8 @@ def _require_same_home(context: Context, options: CeremonyOptions) -> None:
 def _ceremony_under_way(context: Context, kind: Kind, options: CeremonyOptions) -> Ceremony | None:
     if ceremony := state.load(context.home, CEREMONY):
         _require_same_options(kind, options, ceremony.kind, ceremony.terms())
+        if options.share_markets and not ceremony.shares_markets:
+            raise _under_way(ceremony.kind, "without --share-markets")
         if options.offline and not ceremony.offline:
             ceremony.offline = True
             ceremony.save(context.home)
@@ -254,9 +263,12 @@ def _require_same_options(
     same_kind = (kind == "amend") == (its_kind == "amend")  # `new` and `rotate` both end in a key.
     names_its_limits = given.keys() <= {name for name, _, _ in terms.signed_limits()}
     if not (same_kind and names_its_limits and apply_options(terms, options, given) == terms):
-        what = "with other terms" if same_kind else "in this home"
-        hint = f"run `mandate {its_kind}` alone to finish it, or add --restart to discard it"
-        raise MandateError("ceremony-under-way", f"`mandate {its_kind}` is under way {what}", hint)
+        raise _under_way(its_kind, "with other terms" if same_kind else "in this home")
+
+
+def _under_way(kind: Kind, how: str) -> MandateError:
+    hint = f"run `mandate {kind}` alone to finish it, or add --restart to discard it"
+    return MandateError("ceremony-under-way", f"`mandate {kind}` is under way {how}", hint)
 
 
 def _caseless(markets: Markets) -> set[str]:

@@ -1,6 +1,7 @@
-"""The guided `new`: two questions, then proposed limits that the owner can change one by one."""
+"""A first mandate's limits: proposed from two answers, and changed one by one or by flags."""
 
 import textwrap
+from collections.abc import Mapping
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -11,8 +12,9 @@ from mandate.errors import MandateError, printable
 from mandate.ethereum import Address
 from mandate.limits import LIMITS, Limits
 from owner import rehearse
-from owner.ceremony.proposal import propose
-from owner.context import Context, at_venue
+from owner.ceremony.proposal import propose, with_defaults
+from owner.ceremony.sharing import MarketCheck, Sharing
+from owner.context import Context, read_at_venue
 from owner.controls import read_limit
 from venue.account import read_equity
 
@@ -32,22 +34,40 @@ _ROWS = {
 }
 
 
-def guided_limits(context: Context, account: Address, url: str | None) -> Limits:
-    """With no `url` the account cannot be read, and the proposal rests on the loss alone."""
-    equity_usd = at_venue(url, read_equity, account) if url else None
+def guided_limits(context: Context, check: MarketCheck) -> tuple[Limits, Sharing]:
+    """If the account cannot be read, the proposal rests on the loss alone."""
+    account, url = check.account, check.url
+    equity_usd = read_at_venue(context, url, read_equity, account) if url else None
     loss_usd = _ask_loss(context, account, equity_usd)
     question = "Which markets may the bot trade, such as 'BTC, ETH' or 'all perps'"
-    chosen = {"markets": context.ask(question, partial(read_limit, "markets", url=url))}
-    limits = propose(chosen, loss_usd, equity_usd)
-    _show(context, limits, equity_usd)
+    sharing = check.settle(context.ask(question, partial(read_limit, "markets", url=url)))
+    chosen: dict[str, Any] = {"markets": sharing.markets}
+    limits = propose(chosen, loss_usd, equity_usd, sharing.exposures_usd)
+    _show(context, limits, equity_usd, sharing)
     if url:
         rehearse.offer(context, url, account, limits)
     question = "Type a limit's number to change it, or press Enter to accept them all"
     while name := context.ask(question, _read_choice, ""):
         chosen[name] = _ask_again(context, name, limits, url)
-        limits = propose(chosen, loss_usd, equity_usd)
-        _show(context, limits, equity_usd)
-    return limits
+        if name == "markets":
+            sharing = check.settle(chosen[name])
+            chosen[name] = sharing.markets
+        limits = propose(chosen, loss_usd, equity_usd, sharing.exposures_usd)
+        _show(context, limits, equity_usd, sharing)
+    return limits, sharing
+
+
+def flagged_limits(
+    context: Context, check: MarketCheck, chosen: Mapping[str, Any]
+) -> tuple[Limits, Sharing]:
+    """The flags take the place of the questions, and the card shows what is proposed."""
+    sharing = check.settle(chosen["markets"])
+    chosen = {**chosen, "markets": sharing.markets}
+    if (loss_usd := chosen["max_loss_usd"]) is None:
+        return with_defaults(chosen), sharing
+    url = check.url
+    equity_usd = read_at_venue(context, url, read_equity, check.account) if url else None
+    return propose(chosen, loss_usd, equity_usd, sharing.exposures_usd), sharing
 
 
 def _ask_loss(context: Context, account: Address, equity_usd: Decimal | None) -> Decimal:
@@ -65,7 +85,7 @@ def _ask_loss(context: Context, account: Address, equity_usd: Decimal | None) ->
     return context.ask(f"How much are you prepared to lose, {unit}", read)
 
 
-def _show(context: Context, limits: Limits, equity_usd: Decimal | None) -> None:
+def _show(context: Context, limits: Limits, equity_usd: Decimal | None, sharing: Sharing) -> None:
     context.warn("")
     for number, (name, label) in enumerate(_ROWS.items(), 1):
         context.warn(f"  {number:>2}  {label:<38} {_shown(limits, name)}")
@@ -77,7 +97,7 @@ def _show(context: Context, limits: Limits, equity_usd: Decimal | None) -> None:
         )
     if loss_usd and equity_usd and loss_usd >= equity_usd:
         notes.append("Warning: the account could lose all it holds before it reaches that limit.")
-    notes += warnings(limits)
+    notes += (*sharing.notes(limits), *warnings(limits))
     context.warn("".join(f"\n{textwrap.fill(note, WIDTH)}\n" for note in notes))
 
 

@@ -35,7 +35,7 @@ def read_leftovers(url: str, owner: Address, mandates: Sequence[Terms]) -> Lefto
         if position and _is_exit(order, position):
             protecting.append(_describe_exit(order, position))
         else:
-            others.append(_describe_order(order))
+            others.append(describe_order(order))
     sections = {
         "These positions are still open. Close them in Hyperliquid's app if unwanted:": [
             describe_position(position) for _, position in held
@@ -109,10 +109,10 @@ def _describe_exit(order: VenueOrder, position: Position) -> str:
     if order.is_trigger and order.trigger_px:
         is_stop = (order.trigger_px < position.mark) == (position.szi > 0)
         role = "a stop-loss that protects" if is_stop else "a take-profit for"
-    return f"{_describe_order(order)}: {role} the {printable(position.coin)} position"
+    return f"{describe_order(order)}: {role} the {printable(position.coin)} position"
 
 
-def _describe_order(order: VenueOrder) -> str:
+def describe_order(order: VenueOrder) -> str:
     side, when = "buy" if order.side == "B" else "sell", f"at {plain(order.limit_px)}"
     if order.is_trigger and order.trigger_px:
         when = f"if the price reaches {plain(order.trigger_px)}"

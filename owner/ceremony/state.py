@@ -62,6 +62,8 @@ class Ceremony(msgspec.Struct, kw_only=True, rename="camel"):
     venue_url: str | None = None  # For a revocation, which may have no home to keep it.
     agent_name: str | None = None  # The agent being revoked.
     agent_address: str | None = None
+    shares_markets: bool = False  # The owner gave the password to share the mandate's markets.
+    notes: list[str] = []  # For the card: what the owner had in those markets at the draft.
 
     def save(self, home: Home) -> None:
         home.save(REVOCATION if self.kind == "revoke" else CEREMONY, self)

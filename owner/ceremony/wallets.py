@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, get_args
 
 from mandate.approvals import Signed
+from mandate.card import WIDTH
 from mandate.errors import MandateError
 from mandate.ethereum import Address
 from owner.ceremony.pairing import choose_account
@@ -24,6 +25,7 @@ from signer import qr, terminal
 from signer.background import Background
 from signer.kinds import Item
 from signer.pairing import Account, Choice, address_of
+from signer.question import Question
 from signer.request import Ask, match_answer, request_ur, require_owner
 from signer.sources import Scanner
 from signer.ur import UR, fragment_count, ur_parts
@@ -63,6 +65,23 @@ class Wallet:
             return False
         self.context.warn(f"Warning: {problem.message}; {problem.hint}.")
         return self.context.confirm("Choose another account?", default=True)
+
+    def decide(self, question: Question) -> str | None:
+        """One of the question's choices, or None if there is nobody to ask."""
+        if not self.context.interactive:
+            return None
+
+        def read(text: str) -> str:
+            if (word := text.strip().lower()) not in question.choices:
+                hint = f"type one of {', '.join(question.choices)}"
+                raise MandateError("bad-answer", "that is not one of the choices", hint)
+            return word
+
+        self.wait("Answer the question in the terminal.")
+        lines = (textwrap.fill(line, WIDTH) for line in question.lines)
+        choices = (f"  {word:<6} {meaning}" for word, meaning in question.choices.items())
+        self.context.warn("\n".join([f"\n{question.title}.", *lines, "", *choices, ""]))
+        return self.context.ask("Which one", read)
 
     def _keeps(self, address: Address, choice: Choice) -> bool:
         if choice.confirms and self.context.interactive and self.can_pair:
@@ -234,6 +253,13 @@ class PageWallet(Wallet):
     def offers_another(self, problem: MandateError) -> bool:
         self.context.warn(f"Warning: {problem.message}; {problem.hint}.")
         return True
+
+    def decide(self, question: Question) -> str | None:
+        if self.context.interactive:
+            return super().decide(question)
+        page = self._open()
+        self.context.say(f"{question.title}. Choose how to go on, on the page.")
+        return page.decide(question)
 
     def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed:
         page = self._open()

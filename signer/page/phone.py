@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from mandate.errors import MandateError
 from signer import qr
-from signer.page.steps import Pairing, Stage, Step, as_problem, as_rows
+from signer.page.steps import Pairing, Stage, WalletStep, as_problem, as_rows
 from signer.walletconnect.session import CAUTION, Session
 
 
@@ -14,7 +14,7 @@ class Phone:
         self._stage, self._new_session = stage, new_session
         self._session: Session | None = None
 
-    def begin(self, step: Step) -> None:
+    def begin(self, step: WalletStep) -> None:
         """Answers `step` by phone. The page follows how that goes through the stage."""
         if self._stage.work is None or self._stage.work.done():
             self._stage.work = asyncio.create_task(self._answer(step))
@@ -24,7 +24,7 @@ class Phone:
         if session:
             await session.close()
 
-    async def _answer(self, step: Step) -> None:
+    async def _answer(self, step: WalletStep) -> None:
         show = self._stage.show_phone
         try:
             session = self._session

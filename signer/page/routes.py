@@ -11,7 +11,7 @@ from mandate.ethereum import Address, parse_address
 from signer import qr
 from signer.page.gate import HEADERS, Gate
 from signer.page.phone import Phone
-from signer.page.steps import Pairing, Signing, Stage, Step, as_problem
+from signer.page.steps import Deciding, Pairing, Signing, Stage, Step, as_problem
 from signer.pairing import AnotherAccount
 from signer.pictures import codes_in
 from signer.sources import MAX_FILE_BYTES
@@ -87,7 +87,7 @@ async def _post(stage: Stage, phone: Phone, action: str, request: web.Request) -
     step = stage.step
     if step is None or request.query.get("turn") != str(stage.turn):
         raise MandateError("step-over", "that step is over")
-    if action == "phone":
+    if action == "phone" and not isinstance(step, Deciding):
         return phone.begin(step)
     reply = _act(step, action, body)
     stage.refresh(step)
@@ -96,7 +96,9 @@ async def _post(stage: Stage, phone: Phone, action: str, request: web.Request) -
 
 def _act(step: Step, action: str, body: bytes) -> Any:
     match step, action:
-        case _, "camera" | "upload":
+        case Deciding(), "decide" if (word := _parse(body, str)) in step.question.choices:
+            return step.result.set_result(word)
+        case Pairing() | Signing(), "camera" | "upload":
             if action == "upload":
                 items = step.scanner.add_file(body)
             else:

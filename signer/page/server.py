@@ -14,8 +14,9 @@ from signer.background import Background
 from signer.page.gate import Gate
 from signer.page.phone import Phone
 from signer.page.routes import application
-from signer.page.steps import Pairing, Signing, Stage, Step, View, waiting
+from signer.page.steps import Deciding, Pairing, Signing, Stage, Step, View, waiting
 from signer.pairing import Account, Choice
+from signer.question import Question
 from signer.request import Ask
 from signer.walletconnect.session import Session
 
@@ -84,6 +85,11 @@ class Page:
         signed = signing.result.result()
         self._answered.append(ask)
         return signed
+
+    def decide(self, question: Question) -> str:
+        step = Deciding(question)
+        self._show(step)
+        return step.result.result()
 
     def wait(self, text: str) -> None:
         self._show(waiting(text))

@@ -22,6 +22,7 @@ from signer.pairing import (
     accounts_in,
     address_of,
 )
+from signer.question import Question
 from signer.request import Ask, match_answer, request_ur, require_owner, take_wallet_signature
 from signer.sources import Scanner
 from signer.ur import ur_part
@@ -146,7 +147,24 @@ class Signing:
         )
 
 
-Step = Pairing | Signing
+class Deciding:
+    def __init__(self, question: Question) -> None:
+        self.result: Future[str] = Future()
+        self.question = question
+
+    def view(self) -> View:
+        title, lines, choices = self.question
+        return {
+            "kind": "question",
+            "title": title,
+            "text": "",
+            "details": lines,
+            "choices": choices,
+        }
+
+
+WalletStep = Pairing | Signing
+Step = WalletStep | Deciding
 
 
 def waiting(title: str) -> View:

@@ -10,7 +10,7 @@ export function element(tag, ...children) {
   return made;
 }
 
-const withCode = (text) => text.split("`").map((part, index) => index % 2 ? element("code", part) : part);
+export const withCode = (text) => text.split("`").map((part, index) => index % 2 ? element("code", part) : part);
 
 // Lines from the command, where an indented one is an item under the line before it.
 export const paragraphs = (lines) => lines.map((line) =>

@@ -1,6 +1,6 @@
 // Follows the command in the terminal from step to step.
 import { showCode } from "./code.js";
-import { $, element, hush, paragraphs, post, sentence, sleep, tell } from "./common.js";
+import { $, element, hush, paragraphs, post, sentence, sleep, tell, withCode } from "./common.js";
 import { showPhone } from "./phone.js";
 import { readFor } from "./reader.js";
 import { offerWallets } from "./wallets.js";
@@ -41,7 +41,7 @@ function showSigning(view) {
   $("rows").replaceChildren(...view.rows.map(([name, value, meaning]) => element("div",
     element("dt", name), element("dd", element("code", value), element("small", meaning)))));
   $("rows").classList.toggle("short", view.rows.length < FEW_ROWS);
-  $("notes").replaceChildren(...view.notes.map((note) => element("li", note)));
+  $("notes").replaceChildren(...view.notes.map((note) => element("li", ...withCode(note))));
   $("unpaired").hidden = view.paired;
   $("warnings").replaceChildren(...paragraphs(view.warnings));
   showChanges(view.changes);
@@ -50,18 +50,20 @@ function showSigning(view) {
   $("change").onclick = () => post("another-account", view.turn, null).catch(tell);
 }
 
-function showRest({ kind, title, text, ok, details = [] }) {
+function showRest({ kind, turn, title, text, ok, details = [], choices = {} }) {
   $("headline").textContent = title;
   $("text").textContent = text ?? "Keep this page open. It goes on by itself.";
   $("details").replaceChildren(...paragraphs(details));
-  $("mark").textContent = kind === "wait" ? "···" : ok ? "✓" : "!";
+  $("choices").replaceChildren(...Object.entries(choices).map(([word, meaning]) =>
+    Object.assign(element("button", meaning), { onclick: () => post("decide", turn, word).catch(tell) })));
+  $("mark").textContent = { wait: "···", question: "?" }[kind] ?? (ok ? "✓" : "!");
   $("mark").classList.toggle("stopped", ok === false);
 }
 
 function show(view) {
   document.title = `${view.title} · Agent Mandate`;
   $("title").textContent = view.title;
-  ({ pair: showPairing, sign: showSigning, wait: showRest, end: showRest })[view.kind](view);
+  ({ pair: showPairing, sign: showSigning, wait: showRest, question: showRest, end: showRest })[view.kind](view);
   for (const part of document.querySelectorAll("[data-for]")) {
     part.hidden = !part.dataset.for.split(" ").includes(view.kind);
   }

@@ -42,7 +42,9 @@ def test_a_newcomer_goes_from_two_answers_to_a_client_and_one_command(cli, owner
         terminal.answer("together +500 USD.*one opening +5 USD.*Warning: maxOrder.*accept", "")
         terminal.answer("Choose a password.*: ", PASSWORD)
         terminal.answer("Type it again: ", PASSWORD)
-        terminal.answer("Worst case: once this key has lost 100 USD.*Warning: maxOrder.*Go on", "")
+        terminal.answer(
+            "Worst case: once these markets have lost 100 USD.*Warning: maxOrder.*Go on", ""
+        )
         sign_both(terminal, owner)
         terminal.answer("Add one now", "")
         terminal.answer("A name", "")
@@ -64,6 +66,7 @@ def test_a_newcomer_goes_from_two_answers_to_a_client_and_one_command(cli, owner
 
 def test_an_account_with_a_history_is_offered_a_rehearsal(cli, owner, venue):
     venue.sdk(owner.secret).market_open("BTC", True, 0.01)
+    venue.sdk(owner.secret).market_close("BTC")
     flags = ("--owner", owner.address, "--network", "testnet", "--via", "terminal")
     with cli.start("new", *flags) as terminal:
         terminal.answer("prepared to lose", "100")

@@ -44,6 +44,7 @@ def test_a_first_ceremony_asks_for_everything_and_goes_on_after_ctrl_c(cli, list
         terminal.answer("Network", "Testnet")
         terminal.answer("Markets", "btcc")
         terminal.answer("BTC.*Markets", "btc eth")
+        terminal.answer("Loss at which", "none")
         terminal.answer("Largest single", "1,5")
         terminal.answer("Largest single", "$100")
         terminal.answer("leverage", "3x")
@@ -58,7 +59,7 @@ def test_a_first_ceremony_asks_for_everything_and_goes_on_after_ctrl_c(cli, list
         terminal.answer("Type it again: ", PASSWORD)
         terminal.answer("This takes 2 signatures.*Go on", "")
         terminal.type("\n".join(scan_and_sign(terminal, phone, cli.folder)) + "\n")
-        assert phone.shown["message"]["maxDailyNotional"] == "1000 USD"
+        assert phone.shown["message"]["maxDailyNotional"] == "1000 USD filled or open"
         terminal.expect("Signature 2 of 2.*?" + FRAME)
         terminal.type("\x03")
         assert terminal.wait() == 130

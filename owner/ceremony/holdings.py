@@ -1,0 +1,89 @@
+"""The positions and orders in an account that this home's guardian did not put there."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from decimal import Decimal
+
+from agentkey.home import Home
+from guardian.journal import file as ledger_file
+from mandate.errors import MandateError, printable
+from mandate.markets import MARKET, Markets
+from owner.ceremony.leftovers import describe_order, describe_position
+from venue.account import read_state
+from venue.client import Venue
+from venue.shapes import Fill, Position, VenueOrder
+
+_ZERO = Decimal(0)
+_ORDERS_SHOWN = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """What the owner has in one market."""
+
+    coin: str
+    position: Position | None
+    orders: list[VenueOrder]
+
+    @property
+    def exposure_usd(self) -> Decimal:
+        """What it takes of a position limit: the larger side, with its resting openings."""
+        sides = {"B": _ZERO, "A": _ZERO}
+        if self.position:
+            sides["B" if self.position.szi > 0 else "A"] = self.position.position_value
+        for order in self.orders:
+            if not order.reduce_only:
+                sides[order.side] += order.sz * order.limit_px
+        return max(sides.values())
+
+    def lines(self) -> list[str]:
+        lines = [describe_position(self.position)] if self.position else []
+        lines += map(describe_order, self.orders[:_ORDERS_SHOWN])
+        if more := len(self.orders[_ORDERS_SHOWN:]):
+            lines.append(printable(f"  {more} more in {self.coin}"))
+        return lines
+
+
+async def read_holdings(venue: Venue, home: Home, account: str, markets: Markets) -> list[Holding]:
+    positions: dict[str, Position] = {}
+    orders: list[VenueOrder] = []
+    user = account.lower()
+    # The orders come first, so that one that fills between the two reads is seen as a position.
+    for dex in sorted(markets.dexes()):
+        orders += await venue.info("frontendOpenOrders", list[VenueOrder], user=user, dex=dex)
+        positions |= (await read_state(venue, account, dex))[0].positions
+    has_ledger = home.has(ledger_file.LEDGER)
+    fills = await venue.info("userFills", list[Fill], user=user) if positions and has_ledger else []
+    sent = _sent_from(home, [*(fill.cloid for fill in fills), *(order.cloid for order in orders)])
+    positions = {coin: held for coin, held in positions.items() if not _built_by(sent, held, fills)}
+    orders = [order for order in orders if order.cloid not in sent]
+    coins = sorted({*positions, *(order.coin for order in orders)})
+    return [
+        Holding(coin, positions.get(coin), [order for order in orders if order.coin == coin])
+        for coin in coins
+        if coin in markets and MARKET.fullmatch(coin)  # A spot pair has another form of name.
+    ]
+
+
+def _built_by(sent: set[str], position: Position, fills: Sequence[Fill]) -> bool:
+    """Whether those orders made all of it. One that is older than `fills` counts as the owner's."""
+    adding = [f for f in fills if f.coin == position.coin and f.change * position.szi > 0]
+    starts = [
+        fill.time
+        for fill in adding
+        if fill.start_position is not None and fill.start_position * position.szi <= 0
+    ]
+    return bool(starts) and all(fill.cloid in sent for fill in adding if fill.time >= max(starts))
+
+
+def _sent_from(home: Home, cloids: Iterable[str | None]) -> set[str]:
+    """Those that the ledger knows. Without a ledger, everything counts as the owner's."""
+    path, query = home.path / ledger_file.LEDGER, "SELECT 1 FROM cloids WHERE cloid = ?"
+    with (
+        suppress(MandateError, sqlite3.Error),
+        closing(ledger_file.connect(path, writable=False)) as db,
+    ):
+        return {cloid for cloid in cloids if cloid and db.execute(query, (cloid,)).fetchone()}
+    return set()
