@@ -1,4 +1,4 @@
-"""The ledger's `account/1` fact and the copy of the clients, as a guardian once stored them.
+"""The ledger's facts about an account, and the copy of the clients, as a guardian stored them.
 
 The samples are never rewritten: later code must go on opening them.
 """
@@ -6,12 +6,14 @@ The samples are never rewritten: later code must go on opening them.
 import shutil
 from decimal import Decimal
 
+import msgspec
 import pytest
 
 from agentkey.clients import read_copy, token_hash
 from agentkey.home import Home
 from guardian.account.amounts import Range
 from guardian.account.checkpoint import Checkpoint
+from guardian.account.saved import LAST_ACCOUNT, fact_name, newest_count
 from guardian.account.state import Account
 from guardian.clock import VenueClock
 from guardian.host import THIS_COMPUTER
@@ -20,6 +22,7 @@ from guardian.journal.writer import Ledger
 from tests.support.outside import PROJECT
 
 SAMPLE, ADDRESS = PROJECT / "tests/samples/account-1", "0x" + "11" * 20
+SAMPLE_2 = PROJECT / "tests/samples/account-2"
 SAVED_MS, DAY = 1798319434000, 20813
 
 
@@ -63,3 +66,17 @@ def test_the_profit(restored):
 def test_the_copy_of_the_clients(tmp_path):
     [client] = read_copy(Home(shutil.copytree(SAMPLE, tmp_path / "home")))
     assert (client.name, client.secret_sha256) == ("bot", token_hash("0x" + "07" * 32))
+
+
+def test_version_2_opens_and_its_loss_follows_a_mandate_to_another_account():
+    def load(name, kind):
+        stored = {fact_name(ADDRESS): (SAMPLE_2 / "fact.json").read_text()}
+        stored[LAST_ACCOUNT] = f'"{ADDRESS}"'
+        return msgspec.json.decode(stored[name], type=kind) if name in stored else None
+
+    loss, day = Decimal("54.405"), 20_800
+    for address, orders in ((ADDRESS, 1), ("0x" + "22" * 20, 0)):
+        saved = newest_count(load, address, None, 0)
+        profit = saved.profit.of(saved.fills)
+        assert (profit, saved.profit.loss_usd) == (Range(-loss, -loss), loss)
+        assert (saved.profit.at_midnight(saved.fills, day), len(saved.orders)) == (Range(), orders)

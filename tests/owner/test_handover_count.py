@@ -1,0 +1,73 @@
+"""The loss goes with the key, through `export --with-key` and `import`."""
+
+import json
+import shutil
+
+import pytest
+
+from agentkey.clients import add_client
+from agentkey.home import Home
+from guardian.account.saved import read_handover
+from tests.support.guardians import call, guardian_thread, sdk
+from tests.support.outside import PROJECT
+from tests.support.trading import eventually
+
+LIMITS = ("--max-loss", "60", "--max-order", "1000", "--max-position", "1000")
+
+
+def room(url, secret):
+    return call(url, "GET", "/v1/state", secret=secret)[1]["headroom"].get("term_loss_usd")
+
+
+@pytest.fixture
+def exported(live, owner, venue):
+    """A file from a home that holds 900 USD of BTC, and has lost 54.405 of its 60."""
+    live.ceremony("amend", owner, *LIMITS, "--max-daily-notional", "5000")
+    secret = add_client(live.home, "bot")
+    with guardian_thread(live.home) as url:
+        sdk(url, secret, owner.address).order(
+            "BTC", True, 0.009, 100_000, {"limit": {"tif": "Ioc"}}
+        )
+        venue.control(marks={"BTC": "94000"})
+        eventually(lambda: room(url, secret) == "5.595")
+    live.ok("export", "--with-key", "--out", path := live.folder / "mandate.json")
+    return path
+
+
+def test_the_other_home_goes_on_from_the_loss(exported, other, owner, venue):
+    other.ok("import", exported, "--owner", owner.address, *other.password)
+    assert other.json("status", "--offline")["limits"]["max-loss"]["used"] == "54.4 USD"
+    secret = add_client(other.home, "bot")
+    with guardian_thread(other.home) as url:
+        eventually(lambda: room(url, secret) == "5.595")
+        venue.control(marks={"BTC": "93000"})
+        eventually(
+            lambda: not venue.info("clearinghouseState", user=owner.address)["assetPositions"]
+        )
+    other.ok("import", exported)  # The same file again gives nothing back.
+    with guardian_thread(other.home) as url:
+        eventually(lambda: room(url, secret) == "0")
+
+
+def test_a_lost_ledger_stays_lost_on_the_other_computer(live, other, owner):
+    live.ceremony("amend", owner, *LIMITS)
+    with guardian_thread(live.home):
+        live.home.remove("ledger.db")
+    live.ok("export", "--with-key", "--out", path := live.folder / "mandate.json")
+    other.ok("import", path, "--owner", owner.address, *other.password)
+    assert "lost with the ledger" in other.run("status", "--offline").out
+
+
+def test_a_damaged_count_is_refused(exported, other, owner):
+    document = json.loads(exported.read_text())
+    document["count"]["saved"]["profit"]["worst_loss_usd"] = "little"
+    exported.write_text(json.dumps(document))
+    text = other.fails("malformed", "import", exported, "--owner", owner.address, *other.password)
+    assert "count of the loss" in text and other.files() == {}
+
+
+def test_the_frozen_sample_opens(tmp_path):
+    home = Home(shutil.copytree(PROJECT / "tests/samples/account-2", tmp_path / "home"))
+    saved = read_handover(home).saved
+    assert str(saved.profit.of(saved.fills).worst.normalize()) == "-54.405"
+    assert [order.client for order in saved.orders] == ["bot"]
