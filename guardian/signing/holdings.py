@@ -1,6 +1,7 @@
 """Whose each position is. The venue keeps one for each market, and does not say who traded."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 
 import msgspec
@@ -33,7 +34,9 @@ class Holdings:
     ) -> None:
         self._account, self._ledger, self._counted, self._shared = account, ledger, counted, shared
         self._name = f"{FACT} {account.address}"
-        self._saved = ledger.load(self._name, Saved) or Saved(account.clock.now_ms())
+        self._saved = Saved(account.clock.now_ms())
+        with suppress(msgspec.DecodeError, TypeError):  # No limit depends on it, so it begins anew.
+            self._saved = msgspec.json.decode(ledger.fact(self._name), type=Saved)
         self.since_ms = self._saved.since_ms
         # After a restart the venue gives some fills again.
         self._known_ms = dict(self._saved.read_ms)

@@ -110,10 +110,14 @@ def test_a_clients_own_stop_is_cancelled_though_the_venue_answers_no_query(bot):
     assert bot.tries(cancel(its_stop)) == "success"
 
 
-def test_a_narrower_policy_traps_no_position_and_opens_no_way_to_anothers(bot):
+@pytest.mark.parametrize("by", ["mandate", "policy"])
+def test_a_dropped_market_traps_no_position_and_opens_no_way_to_anothers(bot, by):
     other = add_client(bot.home, "other")
     assert bot.tries(LONG_ETH) == "filled"
-    bot.home.write(POLICY, b'markets = "BTC"')
+    if by == "mandate":
+        bot.owner.amend(bot.home, markets="BTC")
+    else:
+        bot.home.write(POLICY, b'markets = "BTC"')
     bot.start()
     assert bot.tries(CLOSE_ETH, secret=other) == "not-own-exit"
     assert bot.tries(CLOSE_ETH) == "filled"

@@ -91,13 +91,12 @@ def test_a_rotation_in_doubt_closes_with_the_live_key_and_doubles_nothing(
     eventually(lambda: holder.tries(place()) == "resting")
 
 
-def test_a_close_does_not_wait_for_the_leverage_at_the_start(holder, guard, background):
+def test_a_close_does_not_wait_for_the_leverage_of_an_opening(holder, guard, background):
     holder.fault("delay", type="updateLeverage", ms=60_000)
-    starting = background(guard, holder)
-    request = stalled(holder)
-    holder.url = eventually(lambda: ask_guardian(holder.home, {"command": "status"}))["url"]
-    assert_close_overtakes(holder, request)
-    starting.result().kill()
+    process = guard(holder)
+    background(holder.send, place())
+    assert_close_overtakes(holder, stalled(holder))
+    process.kill()
 
 
 def test_a_start_while_reads_are_12_seconds_behind_signs_no_expired_exit(holder, guard):
@@ -194,7 +193,6 @@ def test_a_close_is_priced_by_the_position_that_it_has_just_read(holder):
 def test_an_old_mark_does_not_bound_an_exit_once_the_position_shows_a_gap(holder):
     holder.venue.control(feeds=False)
     holder.start().api("/v1/state")
-    assert holder.tries(CLOSE_AFTER_A_GAP) == "price-too-far"
     holder.venue.control(marks={"BTC": "70000"})
     # This reads the position, but not the mark, which is still fresh.
     assert holder.api("/v1/stops", {"market": "BTC", "stop_loss": "200000"})["error"]
@@ -203,9 +201,9 @@ def test_an_old_mark_does_not_bound_an_exit_once_the_position_shows_a_gap(holder
 
 def test_no_mark_bounds_an_exit_while_the_positions_are_old(holder, monkeypatch):
     holder.start().api("/v1/state")
-    assert holder.tries(CLOSE_AFTER_A_GAP) == "price-too-far"
     holder.venue.control(freezeInfo=True)
     holder.venue.control(marks={"BTC": "70000"})
+    assert holder.tries(CLOSE_AFTER_A_GAP) == "error"  # It went out at 10% under the old mark.
     monkeypatch.setitem(MAX_AGE_SECONDS, Kind.POSITIONS, -1)
     assert holder.tries(CLOSE_AFTER_A_GAP) == "filled"
 

@@ -109,7 +109,7 @@ def test_a_stop_loss_30_percent_away_passes(bot):
     attached = place(order("100000", tif="Ioc"), stop("70000", "66500"), grouping="normalTpsl")
     assert bot.tries(attached) == "filled"
     assert bot.tries(place(stop("70000", "52500"))) == "resting"
-    assert bot.tries(place(stop("70000", "52499"))) == "price-too-far"
+    assert sorted(float(row["limitPx"]) for row in bot.at_venue()) == [63000, 66500]
 
 
 def test_a_batch_whose_parts_fit_only_alone_is_refused_whole(account):

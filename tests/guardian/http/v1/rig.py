@@ -38,6 +38,10 @@ class Rig:
     def placed(self, body=BUY, **more):
         return self.ok("POST", "/v1/orders", body, **{"key": uuid4().hex} | more)
 
+    def lower_leverage(self):
+        """So that the next order is the only action that reaches the venue."""
+        self.ok("POST", "/v1/leverage", {"market": "BTC", "leverage": 3})
+
     def preview(self, body=BUY):
         return self.call("POST", "/v1/orders?preview=true", body)
 

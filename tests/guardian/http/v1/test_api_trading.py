@@ -42,6 +42,7 @@ def test_close_does_not_deny_a_position_that_it_could_not_read(rig):
 
 
 def test_close_goes_by_its_own_fill_while_no_reading_shows_it(rig):
+    rig.lower_leverage()
     rig.venue.control(freezeInfo=True)
     rig.placed()
     assert rig.ok("POST", "/v1/close", {"market": "BTC"})["filled_size"] == "0.00049"
@@ -133,6 +134,7 @@ def test_a_lost_answer_says_sent_and_the_retry_learns_the_outcome(rig):
 
 
 def test_a_429_leaves_an_order_in_doubt_and_counted(rig):
+    rig.lower_leverage()
     fault(rig, "status", status=429)
     reply = rig.order()
     assert failure(reply) == (504, "outcome-unknown", True)
@@ -204,13 +206,18 @@ CASES = [
     ("order-too-large", "BTC", "0.00101", "100000", None),
     ("market-not-allowed", "SOL", "0.1", "100", None),
     ("price-too-far", "BTC", "0.0005", "106010", None),
-    ("leverage-too-high", "BTC", "0.0005", "90000", amended(max_leverage=2)),
+    ("leverage-too-high", "BTC", "0.0005", "90000", lambda rig: leverage_stays_too_high(rig)),
     ("position-too-large", "BTC", "0.0005", "90000", amended(max_position_usd="200")),
     ("daily-orders-spent", "BTC", "0.0005", "90000", amended(max_daily_orders=2)),
     ("daily-notional-spent", "BTC", "0.0005", "90000", amended(max_daily_notional_usd="200")),
     ("state-unreadable", "ETH", "0.01", "3000", lambda rig: broken_policy(rig)),
     ("frozen", "BTC", "0.0005", "90000", lambda rig: rig.home.write("frozen", b"")),
 ]
+
+
+def leverage_stays_too_high(rig):
+    rig.owner.amend(rig.home, max_leverage=2)
+    rig.fault("nonsense", type="updateLeverage")
 
 
 def broken_policy(rig):
