@@ -5,12 +5,12 @@ from decimal import Decimal
 
 import pytest
 
-from agentkey.clients import add_client
-from agentkey.policy import POLICY, read_policy
+from agentkey.clients import CLIENTS, add_client, read_removed, remove_client
+from agentkey.policy import POLICY, POLICY_COPY, edit_policy, read_policy
 from guardian.journal.entries import EventEntry
 from mandate import MandateError
 from tests.support.owner import PASSWORD
-from tests.support.trading import CLOSE, LONG, eventually, order, place, stop
+from tests.support.trading import CLOSE, ETH, LONG, eventually, order, place, stop
 
 CLEAN = 'max-order = "1000 USD"\nmarkets = "BTC, ETH"\n\n[clients.llm]\nmax-leverage = "2x"\n'
 
@@ -36,12 +36,97 @@ def test_clients_have_their_own_totals_inside_the_accounts(account):
     assert edits[-1] == bot.home.read(POLICY).decode()
 
 
-def test_a_section_that_names_no_client_is_warned_of(account, caplog):
+def findings(bot):
+    shown = json.loads(bot.command("status", "--json").stdout)["findings"]
+    return {each["code"]: f"{each['message']}; {each['fix']}" for each in shown}
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+@pytest.mark.parametrize(
+    ("saved", "cause", "way_out"),
+    [
+        (b"[clients.bto]\nmax-order = 50", "[clients.bto], which names no", "clear --client bto"),
+        (
+            b'[clients.bot]\nmarkets = "ETH."',
+            "'ETH.', which the venue",
+            "set --client bot --markets eth",
+        ),
+        (b'markets = "BTC, all xzy perps"', "'all xzy perps'", "set --markets eth"),
+        (None, "policy.toml has vanished", "clear"),
+    ],
+    ids=["section", "market", "dex", "vanished"],
+)
+def test_a_slip_in_the_policy_is_damage(account, saved, cause, way_out, is_running):
+    bot, in_eth = account(), place(order("4000", "0.01", asset=ETH, tif="Ioc"))
+    bot.home.write(POLICY, b"max-order = 60")
+    assert bot.start().tries(in_eth) == "filled"
+    if not is_running:
+        bot.stop()
+    bot.home.write(POLICY, saved) if saved else bot.home.remove(POLICY)
+    if not is_running:
+        found = findings(bot)["bad-policy"]
+        assert cause in found and ("$EDITOR" if saved else "mandate policy clear") in found
+        bot.start()
+    refusal = bot.send(in_eth)["response"]
+    assert refusal.startswith("state-unreadable") and cause in refusal
+    assert "`mandate" not in refusal + str(bot.api("/v1/journal"))  # Only the owner is told how.
+    assert bot.tries(place(order("3900", "1", asset=ETH, buy=False, exit=True))) == "filled"
+    assert bot.tries(place()) == "order-too-large"  # The last sound policy is still in force.
+    assert bot.command("policy", *way_out.split()).returncode == 0
+    assert bot.tries(in_eth) == "filled"
+
+
+def test_a_vanished_policy_is_not_replaced_by_accident(account):
     bot = account()
-    bot.home.write(POLICY, CLEAN.encode())
-    bot.start()
-    for said in (caplog.text, bot.command("doctor").stdout, bot.command("policy", "show").stdout):
-        assert "[clients.llm] names no client" in said
+    edit_policy(bot.home, None, {"max_order_usd": Decimal(50)})
+    bot.home.remove(POLICY)  # No guardian ever read it.
+    run = bot.command("policy", "set", "--max-leverage", "2")
+    assert run.returncode == 1 and "has vanished" in run.stderr
+    assert bot.start().tries(place(order(size="0.0002"))) == "state-unreadable"
+    bot.home.write(POLICY, bot.home.read(POLICY_COPY))
+    assert [bot.tries(place()), bot.tries(place(order(size="0.0002")))] == [
+        "order-too-large",
+        "resting",
+    ]
+    bot.stop()
+    for name in (POLICY, POLICY_COPY):  # The ledger still knows of it.
+        bot.home.remove(name)
+    assert bot.start().tries(place(order(size="0.0002"))) == "state-unreadable"
+    assert read_policy(bot.home, POLICY_COPY).account.max_order_usd == 50
+
+
+def test_a_removed_client_keeps_its_section_and_damages_nothing(bot):
+    add_client(bot.home, "llm")
+    edit_policy(bot.home, "llm", {"max_order_usd": Decimal(50)})
+    remove_client(bot.home, "llm")
+    assert bot.tries(LONG) == "filled"
+    assert bot.tries(LONG, secret=add_client(bot.home, "llm")) == "order-too-large"
+
+
+def test_a_stored_list_of_removed_clients_opens(account):
+    home = account().home
+    home.write(CLIENTS, b'{"format": "agent-mandate-clients/1", "clients": [], "removed": ["llm"]}')
+    assert read_removed(home) == ["llm"]
+
+
+def test_a_ninth_client_is_refused_and_a_home_with_more_still_opens(account, monkeypatch):
+    bot = account()
+    for number in range(7):
+        add_client(bot.home, f"bot{number}")
+    with pytest.raises(MandateError, match="exits are promised for 8"):
+        add_client(bot.home, "ninth")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("agentkey.clients.MAX_CLIENTS", 100)
+        *_, tenth = (add_client(bot.home, name) for name in ("ninth", "tenth"))
+    remove_client(bot.home, "bot0")
+    assert bot.start().tries(LONG, secret=tenth) == "filled"
+
+
+def test_under_all_perps_a_market_is_checked_before_it_is_set(account):
+    bot = account(markets="all perps")
+    run = bot.command("policy", "set", "--markets", "ETH.")
+    assert run.returncode == 1 and "did you mean ETH?" in run.stderr
+    assert not bot.home.has(POLICY)
 
 
 def test_a_start_with_no_readable_clients_says_that_exits_have_no_caller(account):
@@ -53,8 +138,12 @@ def test_a_start_with_no_readable_clients_says_that_exits_have_no_caller(account
 
 
 def test_a_policy_widens_nothing(bot):
-    bot.home.write(POLICY, b'# Mine.\nmarkets = "all perps"\n')
-    run = bot.command("policy", "set", "--max-order", "5000")
+    bot.home.write(POLICY, saved := b'# Mine.\nmarkets = "all perps"\nmax-order = 5000\n')
+    for flag, value in (("--max-order", "100.01"), ("--markets", "BTC, SOL")):
+        run = bot.command("policy", "set", flag, value)
+        assert run.returncode == 1 and "`mandate amend`" in run.stderr
+    assert bot.home.read(POLICY) == saved
+    run = bot.command("policy", "set", "--max-position", "500")
     assert "max-order of 5000 USD goes beyond the mandate's 100 USD" in run.stdout
     assert "markets of all perps goes beyond the mandate's BTC, ETH" in run.stdout
     assert bot.home.read(POLICY).startswith(b"# Mine.\n")
@@ -113,7 +202,7 @@ def test_an_unreadable_policy_stops_openings_until_it_is_mended(bot):
     bot.home.remove(POLICY)
     (bot.home.path / POLICY).symlink_to("nowhere")
     assert bot.tries(LONG) == "state-unreadable"
-    bot.home.remove(POLICY)
+    bot.home.remove(POLICY)  # No policy was ever in force here, so none has vanished.
     assert bot.tries(LONG) == "filled"
 
 

@@ -1,18 +1,22 @@
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from agentkey.sharing import share_markets
 from guardian.control import SOCKET
 from guardian.host import attach_socket
 from tests.support.cli import Cli
-from tests.support.trading import ETH, LONG, SOL, Trading, order, place, stop
+from tests.support.trading import ETH, LONG, SOL, Trading, eventually, order, place, stop
 
 
 @pytest.fixture
 def bot(venue, tmp_path):
     """A long in BTC with a stop and an opening, and the owner's own ETH and SOL."""
-    bot = Trading(venue, tmp_path).start()
+    bot = Trading(venue, tmp_path)
+    share_markets(bot.home, bot.terms.limits.markets)  # Or the owner's trade would freeze it.
+    bot.start()
     for action in (LONG, place(order("90000")), place(stop("70000", "66000"))):
         assert bot.tries(action) in ("filled", "resting")
     bot.directly(place(order("4000", "0.1", asset=ETH, buy=False, tif="Ioc")))
@@ -85,6 +89,26 @@ def test_it_reports_no_success_that_the_venue_does_not_show(bot, cli, monkeypatc
     assert "flatten-stuck" in cli.ok("journal").out
 
 
+def test_with_yes_it_freezes_before_it_reads_the_venue_and_waits_little_for_that(bot, cli):
+    bot.fault("delay", "/info", type="frontendOpenOrders", ms=5000, count=1)
+    with ThreadPoolExecutor() as pool:
+        flatten = pool.submit(cli.ok, "flatten", "--yes")
+        eventually(bot.home.is_frozen)
+        assert (bot.tries(LONG), len(held(bot))) == ("frozen", 3)
+    assert "Cannot show what is open in BTC, ETH: the venue is slow" in flatten.result().out
+    assert held(bot) == ["SOL"]
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_it_covers_a_market_that_the_mandate_dropped(bot, cli, is_running):
+    bot.owner.amend(bot.home, markets="ETH")
+    assert bot.tries(LONG) == "market-not-allowed"
+    if not is_running:
+        bot.stop()
+    assert cli.json("flatten", "--yes", *cli.password)["markets"] == ["BTC", "ETH"]
+    assert held(bot) == ["SOL"]
+
+
 def test_freeze_with_no_guardian_says_what_still_rests(bot, cli):
     bot.stop()
     text = cli.ok("freeze").out
@@ -94,8 +118,10 @@ def test_freeze_with_no_guardian_says_what_still_rests(bot, cli):
 def test_a_name_that_the_venue_does_not_list_is_refused_under_all_perps(venue, tmp_path):
     bot, cli = Trading(venue, tmp_path, markets="all perps"), Cli(tmp_path, venue.url)
     bot.directly(LONG)
-    cli.fails("unknown-market", "flatten", "--yes", "--markets", "BTC-PERP", *cli.password)
-    assert (held(bot), bot.home.is_frozen()) == (["BTC"], False)
+    result = cli.run("flatten", "--yes", "--json", "--markets", "BTC-PERP", *cli.password)
+    assert result.json["error"]["code"] == "unknown-market"
+    assert "nothing was closed, and the home is frozen" in result.json["error"]["message"]
+    assert (held(bot), bot.home.is_frozen()) == (["BTC"], True)
     assert cli.json("flatten", "--yes", "--markets", "btc", *cli.password)["markets"] == ["BTC"]
     assert held(bot) == []
 

@@ -9,6 +9,7 @@ from hyperliquid.info import Info
 from hyperliquid.utils.types import Cloid
 
 from guardian.journal.entries import RequestEntry
+from tests.bots import rig
 from tests.support.owner import PASSWORD, ROOMY, Owner
 from tests.support.trading import oid_of, outcome
 
@@ -21,7 +22,7 @@ def bot(account, venue, request):
     owner, sub = Owner(), Owner().address
     venue.control(subAccounts={sub: owner.address})
     traded = sub if request.param == "sub-account" else None
-    return account(owner=owner, account=traded, **ROOMY).start()
+    return account(owner=owner, account=traded, **ROOMY, **rig.LOSS_LIMIT).start()
 
 
 def pasted(bot, heading):
@@ -55,6 +56,14 @@ def test_the_official_sdk(bot):
     ]
     assert outcome(exchange.bulk_orders(legs, grouping="normalTpsl")) == "filled"
     assert len(bot.at_venue()) == 2
+
+    owners = rig.owners_stop(bot)
+    assert outcome(exchange.order("BTC", True, 0.001, 97000, GTC)) == "resting"
+    listed = exchange.info.open_orders(bot.terms.account)
+    statuses = exchange.bulk_cancel(listed)["response"]["data"]["statuses"]
+    assert len(statuses) == 4
+    assert [o["oid"] for o, s in zip(listed, statuses, strict=True) if s != "success"] == [owners]
+    assert [each["oid"] for each in bot.at_venue()] == [owners]
     assert outcome(exchange.market_close("BTC")) == "filled"
     assert bot.at_venue("clearinghouseState")["assetPositions"] == []
     assert outcome(exchange.usd_transfer(1, Owner().address)) == "action-not-allowed"
@@ -65,6 +74,7 @@ def test_the_official_sdk(bot):
         assert len(heard.get(timeout=30)["data"]["fills"]) == 2
     finally:
         info.disconnect_websocket()
+    rig.assert_not_frozen(bot)
 
 
 @pytest.mark.parametrize("asks_for_a_referrer", [False, True])
@@ -82,6 +92,12 @@ def test_ccxt(bot, asks_for_a_referrer):
     exits = {"stopLoss": {"triggerPrice": 70_000}, "takeProfit": {"triggerPrice": 120_000}}
     exchange.create_order(BTC, "market", "buy", 0.0009, 100_000, exits)
     assert len(bot.at_venue()) == 2
+
+    owners = rig.owners_stop(bot)
+    listed = [each["id"] for each in exchange.fetch_open_orders(BTC)]
+    with pytest.raises(ccxt.ExchangeError, match="not-own-order"):  # It raises on any one error.
+        exchange.cancel_orders(listed, BTC)
+    assert [each["oid"] for each in bot.at_venue()] == [owners]
     exchange.create_order(BTC, "market", "sell", 0.0009, 100_000, {"reduceOnly": True})
     assert exchange.fetch_positions() == []
 
@@ -89,3 +105,4 @@ def test_ccxt(bot, asks_for_a_referrer):
     assert sent == {"updateLeverage", "order", "batchModify", "cancel"}
     assert all("builderFee" not in fill for fill in bot.at_venue("userFills"))
     assert bot.entries(RequestEntry)[-1].situation.usage.orders == 3
+    rig.assert_not_frozen(bot)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.guardians import call
-from tests.support.trading import ETH, LONG, cancel, eventually, oid_of, order, place
+from tests.support.trading import ETH, LONG, cancel, eventually, oid_of, order, place, stop
 
 
 def ask(bot, kind, **arguments):
@@ -55,7 +55,7 @@ def test_after_a_restart_a_bot_can_ask_about_the_oldest_of_its_last_200_orders(a
     oid = oid_of(bot.send(place()))
     assert bot.tries(cancel(oid)) == "success"
     for count in (40, 40, 40, 40, 39):
-        bot.send(place(*[order("110000", buy=False, exit=True)] * count))
+        bot.send(place(*[stop("90000", "85000")] * count))
     assert len(bot.at_venue()) == 199
     first_run.terminate()
     first_run.wait()
