@@ -53,8 +53,8 @@ def consequences(terms: Terms) -> list[str]:
     defaults = (
         "These markets are the agent's: unless you share them, any other trade there, even yours,"
         f" freezes it. The guardian lowers their leverage to {terms.limits.max_leverage}x, and"
-        " cancels each opening that is no longer allowed. A bot cancels only its own orders, and"
-        " no limit stops an exit."
+        " cancels each opening that is no longer allowed. A bot cancels only its own orders. No"
+        " limit stops an exit, and its price is held to 10% from the mark or its trigger."
     )
     return [_worst_case(terms), _most_opened(terms), defaults, STOLEN_KEY]
 

@@ -92,7 +92,7 @@ async def run_demo(context: Context, folder: Path) -> dict[str, Any]:
             requests_per_minute=None,
         )
         async with run_guardian(home, context.password.existing(), options) as guardian:
-            context.say("4. The guardian unseals the key and lowers both markets from 20x to 3x.")
+            context.say("4. The guardian unseals the key. It lowers BTC to 3x before any opening.")
             secret = add_client(home, "demo-bot")
             context.say("5. A bot asks it to:")
             answers = await _trade(context, guardian.url, secret, _STORY)

@@ -143,7 +143,7 @@ def rotate(context: Context, **flags: Any) -> None:
     """Replace the key and begin a new term, keeping the limits unless told otherwise.
 
     The password is the new key's; the old one is never needed. A running guardian swaps the keys
-    without a gap.
+    without a gap. The loss so far carries over to the new key.
     """
     _run(context, "rotate", flags)
 

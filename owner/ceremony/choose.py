@@ -13,11 +13,6 @@ from owner.controls import read_limit
 _NAMES_ITS_LOSS = "a mandate names its markets and the loss at which trading ends, or 'none'"
 
 
-def format_for(given: Mapping[str, Any], otherwise: int) -> int:
-    """Naming a limit, even as `none`, asks for the first format that holds it."""
-    return max([otherwise, *(min(LIMITS[name].wordings) for name in given)])
-
-
 def closes_at_max_loss(
     given: Mapping[str, Any], at_max_loss: str | None, before: Limits | None
 ) -> bool:

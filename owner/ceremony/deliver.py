@@ -1,7 +1,7 @@
 """From a fully signed ceremony to a key that the venue lists."""
 
 from agentkey.home import CURRENT, PENDING, Grant, Home, read_grant
-from agentkey.sharing import share_markets
+from agentkey.sharing import share_markets, shared_markets
 from guardian.control import ask_guardian, sole_guardian
 from mandate.errors import MandateError
 from mandate.terms import Terms, spell_time
@@ -138,7 +138,7 @@ def conclude(
     notes = [] if handed_over else held_by_policy(context.home, terms.limits)
     if handed_over:
         title, outcome = "Signed", "The key is handed over, so finish this where the guardian runs."
-        notes.append(_steps_for_other_machine(kind, sent=sent))
+        notes.append(_steps_for_other_machine(context.home, kind, sent=sent))
     elif not sent:
         title, outcome = "Signed", "Nothing was sent yet. Run `mandate submit` within two days."
     elif kind == "amend":
@@ -159,8 +159,10 @@ def conclude(
     context.done(result, "\n".join([f"{title}. {outcome}", *notes]))
 
 
-def _steps_for_other_machine(kind: Kind, *, sent: bool) -> str:
+def _steps_for_other_machine(home: Home, kind: Kind, *, sent: bool) -> str:
     with_key = "" if kind == "amend" else " --with-key"
     here = f"  here:   mandate export{with_key} --out mandate.json"
     submitting = "" if sent else "\n          mandate submit    # within two days"
-    return f"{here}\n  there:  mandate import mandate.json{submitting}"
+    # No file shares a market, since that takes the password in the guardian's own home.
+    sharing = "\n          mandate unfreeze --share-markets" if shared_markets(home).items() else ""
+    return f"{here}\n  there:  mandate import mandate.json{submitting}{sharing}"

@@ -49,8 +49,8 @@ class Sharing:
             closes = ", and the close-out closes it too, whatever your own stop"
             yield (
                 f"You share {shared} with the agent. Your trades there freeze nothing and count"
-                " towards its limits, so a gain of yours hides a loss of its. The agent can close"
-                f" your position{closes if limits.closes_at_max_loss else ''}."
+                " towards its limits, so a gain of yours hides the agent's loss. The agent can"
+                f" close your position{closes if limits.closes_at_max_loss else ''}."
             )
         if self.holdings:
             yield f"You have there now: {_listed(self.holdings)}.{_move(self.holdings, limits)}"

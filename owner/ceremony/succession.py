@@ -5,15 +5,19 @@ from contextlib import suppress
 from decimal import ROUND_CEILING, Decimal
 
 from agentkey.home import Home
+from guardian.account.profit import Profit
 from mandate import card
 from mandate.errors import MandateError
-from mandate.limits import Limits
+from mandate.limits import LIMITS, Limits
 from mandate.loose import plain
 from mandate.markets import Markets
 from owner.ceremony.checks import local_ms
 from owner.ceremony.state import Ceremony
 from owner.controls import held_by_policy
-from owner.status.counts import Carried, read_carried
+from owner.status.counts import read_profit
+
+_CENT = Decimal("0.01")
+_PERIODS = {"max_loss_usd": "so far", "max_daily_loss_usd": "today"}
 
 
 def begins_afresh(home: Home, ceremony: Ceremony) -> bool:
@@ -32,38 +36,44 @@ def carried_over(home: Home, ceremony: Ceremony) -> list[str]:
             notes.append("The last key was revoked, so the count of the loss begins at zero.")
         elif is_elsewhere:
             notes.append("The loss so far carries over. `mandate status` shows it where it runs.")
-        elif carried := read_carried(home, local_ms()):
-            notes += what_carries(carried, old.limits, new.limits)
+        elif profit := read_profit(home):
+            notes += _what_carries(profit, old.limits, new.limits)
         if not is_elsewhere:  # Then the policy that counts is on another machine.
             notes += held_by_policy(home, new.limits)
     return notes
 
 
-def what_carries(carried: Carried, old: Limits, new: Limits) -> Iterator[str]:
-    if carried.loss_usd > 0:
-        then = "closes the positions" if new.closes_at_max_loss else "opens nothing"
-        yield _room(carried.loss_usd, old.max_loss_usd, new.max_loss_usd, "", then)
-    if carried.daily_loss_usd > 0 and new.max_daily_loss_usd:
-        was, now, then = old.max_daily_loss_usd, new.max_daily_loss_usd, "opens nothing today"
-        yield _room(carried.daily_loss_usd, was, now, "daily-", then)
+def _what_carries(profit: Profit, old: Limits, new: Limits) -> Iterator[str]:
+    then = "closes the positions" if new.closes_at_max_loss else "opens nothing"
+    yield from _room("max_loss_usd", old, new, profit.loss_usd, -profit.profit_usd, then)
+    if today_usd := profit.daily_loss_usd(local_ms()):
+        then = "opens nothing before 00:00 UTC"
+        yield from _room("max_daily_loss_usd", old, new, today_usd, -profit.day_profit_usd, then)
     if dropped := [
-        item for item in carried.markets.items() if not Markets.of([item]) <= new.markets
+        item for item in profit.markets.items() if not Markets.of([item]) <= new.markets
     ]:
         yield f"The limits still count {', '.join(dropped)}, until nothing is open there."
 
 
-def _room(lost: Decimal, was: Decimal | None, now: Decimal | None, daily: str, then: str) -> str:
-    """What a loss leaves of the limit `now`, and which limit gives back the room that `was`."""
-    lost = lost.quantize(Decimal("0.01"), ROUND_CEILING)
-    field = "maxDailyLoss" if daily else "maxLoss"
-    carries = f"{'today' if daily else 'so far'}, {card.usd(lost)}, carries over"
-    if now is None:
-        return f"The loss {carries}."
-    if lost < now:
-        text = f"The loss {carries}, which leaves {card.usd(now - lost)} of {field}."
+def _room(
+    name: str, old: Limits, new: Limits, worst_usd: Decimal, now_usd: Decimal, then: str
+) -> Iterator[str]:
+    """What a loss leaves of the new limit, and which limit gives back the old one's room.
+
+    The worst loss decides whether the limit is reached. Until then the room is measured from the
+    loss as it is now, because all of a rebound can be lost again.
+    """
+    row, limit_usd = LIMITS[name], getattr(new, name)
+    is_reached = limit_usd is not None and worst_usd >= limit_usd
+    lost_usd = (worst_usd if is_reached else now_usd).quantize(_CENT, ROUND_CEILING)
+    if limit_usd is None or lost_usd <= 0:
+        return
+    text = f"The loss {_PERIODS[name]}, {card.usd(lost_usd)}, carries over"
+    if is_reached:
+        text += f". It has reached {row.field}, so the guardian {then}."
     else:
-        text = f"Warning: the loss {carries}. It has reached {field}, so the guardian {then}."
-    whole = was or now
-    if now < lost + whole:
-        text += f" `--max-{daily}loss {plain(lost + whole)}` would restore all {card.usd(whole)}."
-    return text
+        text += f", which leaves {card.usd(limit_usd - lost_usd)} of {row.field}."
+    whole_usd = getattr(old, name) or limit_usd
+    if limit_usd < (needed_usd := lost_usd + whole_usd):
+        text += f" `--{row.flag} {plain(needed_usd)}` would restore all {card.usd(whole_usd)}."
+    yield f"Warning: {text[0].lower()}{text[1:]}" if is_reached else text

@@ -188,7 +188,8 @@ def test_the_card_gives_the_most_that_can_be_opened():
     terms = replace(TERMS, limits=limits(max_daily_orders=3), expires_ms=TERMS.nonce + 86_400_000)
     text = " ".join(card.card(terms).split())
     assert "300 USD a day, 600 USD over the 2 UTC days" in text
-    assert all(part in text for part in ("filled or not", "your own trades", "into a vault"))
+    for part in ("filled or not", "even yours, freezes it", "only its own orders", "into a vault"):
+        assert part in text
 
 
 def test_each_widening_is_marked():

@@ -3,9 +3,11 @@
 import json
 import time
 from dataclasses import replace
+from decimal import Decimal
 
 import pytest
 
+from guardian.control import ask_guardian
 from owner.ceremony.state import Ceremony, Step
 from owner.status.counts import read_profit
 from tests.support.cli import FORMAT_2, LIMITS
@@ -171,22 +173,74 @@ def test_the_policy_adds_the_new_limits_to_format_1(old):
     assert old.json("policy", "set", *unset)["limits"] == before
 
 
-def test_the_next_mandate_is_shown_with_what_the_key_has_lost(cli, owner, venue):
-    def shown(command, *flags):
-        return " ".join(cli.ceremony(command, owner, *flags).out.split())
+def shown(cli, owner, command, *flags):
+    result = cli.ceremony(command, owner, *flags)
+    assert result.status == 0, result.text
+    return " ".join(result.out.split())
 
-    cli.new(owner, *FORMAT_2)
-    secret = cli.json("client", "add", "bot", *cli.password)["secret"]
+
+def await_profit(cli, usd):
+    deadline = time.monotonic() + 30
+    while not (profit := read_profit(cli.home)) or round(profit.profit_usd, 2) != Decimal(usd):
+        assert time.monotonic() < deadline, profit
+        time.sleep(0.05)
+        ask_guardian(cli.home, {"command": "status"})  # It saves its count before it answers.
+
+
+@pytest.fixture
+def secret(cli, owner):
+    cli.new(owner, *FORMAT_2, "--max-daily-loss", "20")
+    return cli.json("client", "add", "bot", *cli.password)["secret"]
+
+
+def lose_9_usd(cli, venue, bot):
+    """On 90 USD of BTC, with a fee of 0.0405 USD."""
+    assert "filled" in str(bot.market_open("BTC", True, 0.0009))
+    venue.control(marks={"BTC": "90000"})
+    await_profit(cli, "-9.04")
+
+
+def test_the_next_mandate_is_shown_with_what_the_key_has_lost(cli, owner, venue, secret):
     with guardian_thread(cli.home) as url:
-        assert "filled" in str(sdk(url, secret, owner.address).market_open("BTC", True, 0.0009))
-        venue.control(marks={"BTC": "90000"})
-        deadline = time.monotonic() + 30
-        while not (profit := read_profit(cli.home)) or profit.profit_usd > -9:
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-    amended = shown("amend", "--max-loss", "10", "--markets", "btc")
-    assert "This key has lost 9.0" in amended and "still covers the markets" in amended
+        lose_9_usd(cli, venue, sdk(url, secret, owner.address))
+    for _ in range(2):
+        rotated = shown(cli, owner, "rotate")
+        assert (
+            "The loss so far, 9.05 USD, carries over, which leaves 50.95 USD of maxLoss."
+            " `--max-loss 69.05` would restore all 60 USD."
+            " The loss today, 9.05 USD, carries over, which leaves 10.95 USD of maxDailyLoss."
+            " `--max-daily-loss 29.05` would restore all 20 USD."
+        ) in rotated
+    assert "leaves 60 USD of maxLoss. The" in shown(cli, owner, "amend", "--max-loss", "69.05")
+    amended = shown(cli, owner, "amend", "--max-loss", "10", "--markets", "eth")
+    assert "leaves 0.95 USD of maxLoss" in amended and "still count BTC, until" in amended
     assert "Warning" not in amended
-    assert "so the guardian will close the positions" in shown("amend", "--max-loss", "9")
-    assert "The last key lost 9.0" in shown("rotate")
-    assert "The last key" not in shown("rotate")
+    reached = shown(cli, owner, "amend", "--max-loss", "9", "--max-daily-loss", "9")
+    assert "reached maxLoss, so the guardian closes the positions" in reached
+    assert "reached maxDailyLoss, so the guardian opens nothing before 00:00 UTC" in reached
+
+
+def test_a_rebound_is_room_but_lifts_no_limit(cli, owner, venue, secret):
+    with guardian_thread(cli.home) as url:
+        lose_9_usd(cli, venue, sdk(url, secret, owner.address))
+        venue.control(marks={"BTC": "98000"})
+        await_profit(cli, "-1.84")
+    assert "1.85 USD, carries over, which leaves 58.15 USD of" in shown(cli, owner, "rotate")
+    reached = shown(cli, owner, "amend", "--max-loss", "9")
+    assert "9.05 USD, carries over. It has reached maxLoss" in reached
+
+
+@pytest.mark.parametrize(("command", "is_fresh"), [("rotate", False), ("new", True)])
+def test_only_new_after_revoke_begins_afresh(cli, owner, venue, secret, command, is_fresh):
+    with guardian_thread(cli.home) as url:
+        lose_9_usd(cli, venue, bot := sdk(url, secret, owner.address))
+        assert "filled" in str(bot.market_close("BTC"))
+        await_profit(cli, "-9.08")
+    shown(cli, owner, "revoke")
+    card = shown(cli, owner, command, *LIMITS, *FORMAT_2, "--max-loss", "9")
+    assert ("begins at zero" in card, "has reached maxLoss" in card) == (is_fresh, not is_fresh)
+    assert cli.home.identity().fresh_nonce == cli.terms.nonce * is_fresh
+    cli.ok("unfreeze", *cli.password)
+    with guardian_thread(cli.home) as url:
+        answer = str(sdk(url, secret, owner.address).market_open("BTC", True, 0.0005))
+    assert ("filled" if is_fresh else "loss-limit-reached") in answer

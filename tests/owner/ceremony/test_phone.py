@@ -52,7 +52,7 @@ def test_a_ceremony_ends_in_a_file_that_verify_and_viem_accept(cli, other, liste
     cli.ok("export", "--out", file := cli.folder / "mandate.json")
     verified = other.json("verify", file, "--owner", owner)
     assert (verified["valid"], verified["terms"]["maxOrder"]) == (True, "100 USD")
-    assert verified["terms"].get("maxLoss") == ("close out at 60 USD lost" if pictures else None)
+    assert verified["terms"]["maxLoss"] == ("close out at 60 USD lost" if pictures else "none")
     assert viem_accepts(file, owner)
 
 

@@ -77,7 +77,8 @@ def test_the_tightest_flags_refuse_nothing_and_new_takes_them(cli, venue, owner,
                 index
             ]
     venue.control(advanceMs=time.time_ns() // 10**6 - venue.control()["time"])  # `new` checks it.
-    assert cli.ceremony("new", owner, *command[1:], *flags).status == 0
+    # The owner still holds the ETH of that history.
+    assert cli.ceremony("new", owner, *command[1:], *flags, "--share-markets").status == 0
     terms = cli.terms
     assert shlex.split(" ".join(as_flags(terms.limits))) == flags
     result = cli.json("rehearse")
