@@ -118,6 +118,16 @@ class Folder:
         with _writing_in((self.path / name).parent):
             write_atomically(self.path / name, data)
 
+    def mark(self, name: str) -> None:
+        """Makes an empty file, which even a full disk usually has room for, and does not sync."""
+        self.create()
+        (self.path / name).parent.mkdir(mode=0o700, exist_ok=True)
+        (self.path / name).touch(mode=0o600)
+
+    def sync_mark(self, name: str) -> None:
+        for folder in dict.fromkeys([(self.path / name).parent, self.path]):
+            sync_folder(folder)
+
     def save(self, name: str, value: object) -> None:
         self.write(name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 

@@ -21,10 +21,14 @@ def read_frozen_clients(home: Home) -> dict[str, str]:
     return {name: BY_ITSELF if by == BY_ITSELF else BY_OWNER for name, by in named}
 
 
+def mark_of(name: str, by: str) -> str:
+    return f"{FROZEN_CLIENTS}/{name}.{by}"
+
+
 def freeze_client(home: Home, name: str, by: str) -> None:
     if name not in read_frozen_clients(home):
-        home.write(f"{FROZEN_CLIENTS}/{name}.{by}", b"")
-        sync_folder(home.path)  # The folder itself may be new.
+        home.mark(mark_of(name, by))
+        home.sync_mark(mark_of(name, by))
 
 
 def unfreeze_client(home: Home, name: str) -> None:

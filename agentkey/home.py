@@ -227,8 +227,8 @@ class Home(Folder):
         return self.has(FROZEN)
 
     def freeze(self) -> None:
-        """An empty file, which even a full disk usually has room for."""
-        self.write(FROZEN, b"")
+        self.mark(FROZEN)
+        self.sync_mark(FROZEN)
 
     def require_successor(self, mandate: Mandate) -> None:
         identity, terms = self.identity(), mandate.terms

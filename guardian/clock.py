@@ -8,6 +8,8 @@ NEVER = float("-inf")
 # Between reports we count a little slowly. A local clock that runs fast would otherwise drift
 # ahead of the venue, until every reading looked old.
 _PACE = 0.999
+_JUMP_MS = 5000  # A time that is further ahead than this needs a second witness.
+_LASTING_SECONDS, _FORGOTTEN_SECONDS = 2, 30
 
 
 class VenueClock:
@@ -18,22 +20,47 @@ class VenueClock:
         self.reported_ms: int | None = None  # The newest time that the venue itself has given.
         self._base_ms, self._base_at = 0, 0.0
         self._is_confirmed = False
+        self._doubted_ms, self._doubted_at = 0, NEVER  # A jump that is not believed yet.
 
-    def confirm(self, venue_ms: int) -> None:
+    def confirm(self, venue_ms: int) -> bool:
         """For a time that is at most `MAX_LAG_MS` old. The time on positions may be older."""
-        self.report(venue_ms)
-        self._is_confirmed = True
+        now_ms, wall_ms = self.now_ms(), self.wall_ms()
+        # We have followed a wrong time. Without the local clock's vote it could also be a lag, and
+        # going back would then make old readings look fresh.
+        if venue_ms < now_ms - MAX_LAG_MS and abs(venue_ms - wall_ms) < abs(now_ms - wall_ms):
+            self.reported_ms = None
+        is_believed = self.report(venue_ms)
+        self._is_confirmed |= is_believed
+        return is_believed
 
-    def report(self, venue_ms: int) -> None:
-        if self.reported_ms is None or venue_ms > self.now_ms():
+    def report(self, venue_ms: int) -> bool:
+        """Whether it is believed. One wrong time would otherwise spoil every later nonce."""
+        ahead_ms = venue_ms - self.now_ms()
+        is_local = -MAX_LAG_MS <= venue_ms - self.wall_ms() <= _JUMP_MS
+        if ahead_ms > _JUMP_MS and not is_local and not self._has_lasted(venue_ms):
+            return False
+        if self.reported_ms is None or ahead_ms > 0:
             self._base_ms, self._base_at = venue_ms, self.elapsed()
         self.reported_ms = max(venue_ms, self.reported_ms or 0)
+        return True
+
+    def _has_lasted(self, venue_ms: int) -> bool:
+        seconds = self.elapsed() - self._doubted_at
+        if seconds > _FORGOTTEN_SECONDS or (
+            abs(venue_ms - self._doubted_ms - seconds * 1000) > MAX_LAG_MS
+        ):
+            self._doubted_ms, self._doubted_at = venue_ms, self.elapsed()
+            return False
+        # At a start, only the local clock speaks against two reports that agree.
+        return seconds >= _LASTING_SECONDS or self.reported_ms is None
 
     def error_ms(self) -> int | None:
         """How far the venue's time may be ahead of `now_ms`, or None if it has never reported."""
         if self.reported_ms is None:
             return None
         behind_ms = self.wall_ms() - self.now_ms() if self._is_confirmed else _MOST_BEHIND_MS
+        if self.elapsed() - self._doubted_at <= _FORGOTTEN_SECONDS:
+            behind_ms = max(behind_ms, self._doubted_ms - self.now_ms())
         return MAX_LAG_MS + min(max(behind_ms, 0), _MOST_BEHIND_MS)
 
     def now_ms(self) -> int:

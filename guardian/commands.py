@@ -47,7 +47,7 @@ class Commands:
                 result = await self._about_client(str(request.get("name")))
         stoppages = self.situations.stoppages(GUARDIAN)
         self.situations.losses.save()  # The caller may read the counts from the ledger next.
-        self.ledger.flush()
+        await self.ledger.synced()
         return result | {
             "url": self.url,
             "venueUrl": self.situations.sync.reader.venue.url,

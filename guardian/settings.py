@@ -1,5 +1,6 @@
 """What the owner has set in the home, read again whenever one of its files changes."""
 
+import asyncio
 import logging
 import os
 import stat
@@ -19,7 +20,7 @@ from agentkey.clients import (
     read_copy,
     token_hash,
 )
-from agentkey.frozen_clients import BY_ITSELF, FROZEN_CLIENTS, freeze_client, read_frozen_clients
+from agentkey.frozen_clients import BY_ITSELF, FROZEN_CLIENTS, mark_of, read_frozen_clients
 from agentkey.home import CURRENT, FROZEN, Home
 from agentkey.policy import (
     POLICY,
@@ -162,11 +163,22 @@ class OwnerSettings:
         local = self.policy.account, self.policy.of_client(client)
         return layers_of(self.mandate.terms, *local, self.policy.walls_of(client))
 
+    def freeze(self, mark: str = FROZEN) -> None:
+        """It holds at once, and is synced on a thread, so that no exit waits for the disk."""
+
+        def sync() -> None:
+            with suppress(OSError):
+                self._home.sync_mark(mark)
+
+        with suppress(MandateError, OSError):  # The caller reads back whether it is frozen.
+            self._home.mark(mark)
+            asyncio.get_running_loop().run_in_executor(None, sync)
+        self.refresh()
+
     def freeze_self(self, client: str, reason: str = "") -> None:
         is_new = client not in self.frozen_clients  # Repeats must not fill the journal.
-        with suppress(MandateError, OSError):
-            freeze_client(self._home, client, BY_ITSELF)
-        self.refresh()
+        if is_new:
+            self.freeze(mark_of(client, BY_ITSELF))
         if client not in self.frozen_clients:
             hint = "stop trading, and tell the owner"
             raise MandateError(Rule.STATE_UNREADABLE, "the freeze could not be saved", hint)

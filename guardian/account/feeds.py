@@ -60,9 +60,9 @@ class AccountFeeds(Feed):
         for dex, state in states:
             if state.time is None:  # It could be older than a fill, so HTTP must be asked.
                 return
-            self._pushed_ms = max(state.time, self._pushed_ms or 0)
             if dex in account.positions or state.asset_positions:
                 account.take_state(dex, state, state.time)
+            self._pushed_ms = min(max(state.time, self._pushed_ms or 0), self._clock.now_ms())
         account.stamp(Kind.DEXES, "", self._clock.elapsed())
 
     def _lag_seconds(self) -> float:

@@ -187,6 +187,15 @@ class FillHistory(msgspec.Struct):
             for day in [day for day in by_day if day < from_ms // DAY_MS]:
                 del by_day[day]
 
+    def go_back_to(self, now_ms: int) -> None:
+        """After a wrong time. A fill that was passed over meanwhile becomes a gap."""
+        self.counted_from_ms = min(self.counted_from_ms or 0, now_ms)
+        for times in (self.read_to_ms, self.first_reading_ms, self.last_reading_ms):
+            times.update({name: min(at_ms, now_ms) for name, at_ms in times.items()})
+        for market in self.markets.values():
+            market.at_ms = min(market.at_ms, now_ms)
+            market.doubted_ms = market.doubted_ms and min(market.doubted_ms, now_ms)
+
     def _doubts_ms(self) -> list[int]:
         return [market.at_ms for market in self.markets.values() if market.doubted_ms]
 

@@ -132,6 +132,13 @@ class Profit(msgspec.Struct):
             day_start_usd=carried_usd - self.day_profit_usd,
         )
 
+    def go_back_to(self, now_ms: int) -> None:
+        """After a wrong time."""
+        self.day = min(self.day, now_ms // DAY_MS)
+        self.funding_read_ms = min(self.funding_read_ms, now_ms)
+        for baseline in self.baselines:
+            baseline.at_ms = min(baseline.at_ms, now_ms)
+
     def funding_age_seconds(self, now_ms: int) -> float:
         """Funding is paid on the hour, so a read well after that stays fresh until the next."""
         is_final = self.funding_read_ms >= now_ms - now_ms % HOUR_MS + 2 * MAX_LAG_MS

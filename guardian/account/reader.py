@@ -200,8 +200,9 @@ class Reader:
         asked_at: float,
     ) -> None:
         account, history = self.account, self.account.fills
-        if self._clock.reported_ms is None:  # The local clock may name the wrong day.
-            await self._positions("")
+        for _try in range(2):  # The local clock may name the wrong day.
+            if self._clock.reported_ms is None:
+                await self._positions("")
         now_ms = self._clock.now_ms()
         history.counted_from_ms = history.counted_from_ms or now_ms - now_ms % DAY_MS - MAX_LAG_MS
         goes_back = asked_at >= self._goes_back_at.get(kind, NEVER)

@@ -102,8 +102,16 @@ class Account:
         return is_checked and not self.is_stalled(dex)
 
     def take_time(self, venue_ms: int) -> None:
-        self.clock.confirm(venue_ms)
-        self.stamp(Kind.TIME, "", self.clock.elapsed())
+        clock = self.clock
+        if not clock.confirm(venue_ms):
+            return
+        self.stamp(Kind.TIME, "", clock.elapsed())
+        latest_ms = max(clock.now_ms(), clock.wall_ms()) + MAX_LAG_MS
+        # A reading that is dated in the future would hide each true one until that time came.
+        if max(self.fills.last_reading_ms.values(), default=0) > latest_ms:
+            self.positions_ms = dict.fromkeys(self.positions_ms, 0)
+            self.fills.go_back_to(venue_ms)
+            self.profit.go_back_to(venue_ms)
 
     def take_mark(self, coin: str, mark: Decimal | None, at: float) -> None:
         if mark is not None and mark > 0:
@@ -148,8 +156,10 @@ class Account:
         return sent if self.clock.elapsed() < until else None
 
     def take_state(self, dex: str, state: AccountState, state_ms: int) -> None:
-        self.clock.report(state_ms)
-        if state_ms < self.positions_ms.get(dex, 0):
+        is_believed = self.clock.report(state_ms)
+        if not is_believed or state_ms < self.clock.now_ms() - MAX_LAG_MS:
+            self.stamp(Kind.TIME, "", NEVER)  # Either this reading or our clock is wrong.
+        if not is_believed or state_ms < self.positions_ms.get(dex, 0):
             return
         at = self.clock.elapsed() - (self.clock.now_ms() - state_ms) / 1000
         if state_ms > self.positions_ms.get(dex, 0):
