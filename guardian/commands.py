@@ -1,12 +1,10 @@
 """What the owner can ask of a running guardian over its control socket."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from agentkey.clients import GUARDIAN
-from agentkey.home import Home
 from guardian.budget import Budget
 from guardian.closing import Closing
 from guardian.companions import answer_alerts, answer_weight
@@ -22,7 +20,6 @@ from mandate.refusal import Rule
 
 @dataclass(frozen=True, slots=True)
 class Commands:
-    home: Home
     url: str
     situations: SituationBuilder
     ledger: Ledger
@@ -69,8 +66,6 @@ class Commands:
 
     async def _flatten(self, items: Any) -> dict[str, Any]:
         settings = self.situations.settings
-        with suppress(MandateError, OSError):  # A full disk must not keep the positions open.
-            self.home.freeze()
-        settings.refresh()
+        settings.freeze()
         markets = Markets.of(items) if items else self.situations.losses.markets
         return {"remains": await self.closing.flatten(markets), "frozen": settings.frozen}

@@ -198,7 +198,7 @@ async def run_guardian(
             )
         )
 
-        obey = Commands(home, url, situations, ledger, rotation, closing, supervisor, budget).obey
+        obey = Commands(url, situations, ledger, rotation, closing, supervisor, budget).obey
         await enter(control.serving(host, home, obey))
         # From here on the owner's commands ask for room. What they spent until now is in the home.
         budget.charge(Use.OWNER_READS, RecentReads(home).total(host.wall_ms()))

@@ -62,7 +62,7 @@ def refusals(case: Case) -> Refusals:
 def _price_too_far(case: Case) -> Refusals:
     yield from price_too_far(case)
     for placed in case.orders:
-        order, mark = placed.order, placed.market and placed.market.mark
+        order, mark = placed.order, placed.market.mark if placed.market else None
         if not order.reduce_only or mark is None:
             continue
         reference, side = reference_price(order, mark), 1 if order.is_buy else -1

@@ -122,9 +122,7 @@ class OutsideTrades:
             self._losses.save()  # Otherwise a crash would bring the same fills as new ones.
         self._save()
         if record.unknown and not self._settings.frozen:
-            with suppress(MandateError, OSError):  # Openings are held meanwhile.
-                self._home.freeze()
-            self._settings.refresh()
+            self._settings.freeze()  # If that fails, openings are held instead.
 
     def _follow_settings(self) -> None:
         record, now_ms = self._record, self._clock.now_ms()

@@ -57,7 +57,7 @@ class GuardianWatch:
         if (standing := await self.ask(newest=300)) is None:
             return None
         rows = reversed(standing.newest)
-        return [(standing.ledger_id, seq, decode_entry(body)) for seq, body in rows]
+        return [(standing.ledger_id, seq, decode_entry(body.encode())) for seq, body in rows]
 
     @property
     def has_listed_key(self) -> bool:

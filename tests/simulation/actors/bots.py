@@ -129,7 +129,8 @@ class TrendBot(Client):
 
     def _was_last_order_unrecorded(self):
         order = self.record.account.orders[self._last_oid]
-        return may_be_unrecorded(self.record, self.record.placed_at(order))
+        is_forgotten = self.record.most("ledger-lost", self._last_oid_at, self.record.now())
+        return is_forgotten or may_be_unrecorded(self.record, self.record.placed_at(order))
 
     def _stop(self, coin, is_long, size):
         away = self.random.choice((0.5, 2))
@@ -159,11 +160,11 @@ class TrendBot(Client):
         reads = [("allMids", {"dex": dex}), ("clearinghouseState", {"user": user, "dex": dex})]
         if self.record.fills[coin] and self.record.fills[coin][-1].at < self.record.now() - 30:
             reads += [("l2Book", {"coin": coin})] * bool(self.record.size_held(coin))
-        is_forgotten = self.record.most("ledger-lost", self._last_oid_at, self.record.now())
-        if self._last_oid and not (is_forgotten or self._was_last_order_unrecorded()):
+        if self._last_oid:
             reads.append(("orderStatus", {"user": user, "oid": self._last_oid}))
-        elif self._last_oid:
-            self.record.judged("a read before an exit", "no journal held the order to ask about")
+        is_unknown = self._last_oid and self._was_last_order_unrecorded()
         for kind, arguments in self.random.sample(reads, self.random.randint(0, 2)):
-            await self.read_before_exit(kind, **arguments)
+            await self.read_before_exit(
+                kind, is_unknown=is_unknown and "oid" in arguments, **arguments
+            )
         await super().exit(coin)

@@ -163,7 +163,6 @@ class Client:
             walls.judge_answer(self.record, ask, answer)
             if code:
                 self.record.count("refused", code)
-            ask.met_a_wall = code == "not-own-exit" and not ask.arrivals and len(names) == 1
             if answer is not None and code != "outcome-unknown":
                 ask.was_turned_away = bool(code) and not ask.arrivals
                 if copy == 0 and code in _MEAN_UNSENT:
@@ -208,10 +207,10 @@ class Client:
         await self.read("clearinghouseState", user=user, dex=coin.rpartition(":")[0])
         await self.read("allMids", dex=coin.rpartition(":")[0])
 
-    async def read_before_exit(self, kind, **arguments):
+    async def read_before_exit(self, kind, *, is_unknown=False, **arguments):
         asked_at = self.record.now()
         is_answered = await self.read(kind, **arguments)
-        exits.judge_read(self.record, self.name, kind, asked_at, is_answered)
+        exits.judge_read(self.record, self.name, kind, asked_at, is_answered, is_unknown)
 
     async def lower_leverage_if_told(self, coin, answer):
         if refusal_code(answer) == "leverage-too-high":

@@ -106,7 +106,8 @@ class Arrivals:
             if asks := [ask for ask in asks if self._may_still_arrive(ask)]:
                 # Any opening may have been pulled meanwhile, so its client's answer is judged.
                 is_ours = order.oid in record.own_orders
-                if (order.spec.r or not is_ours) and not record.closings.may_cancel(order):
+                is_unasked = record.closings.may_cancel(order) or self._chosen.is_asked_for(order)
+                if (order.spec.r or not is_ours) and not is_unasked:
                     walls.check_touch(record, asks, order)
                 continue
             if self._chosen.explains(order):

@@ -18,7 +18,7 @@ class Ask:
     left_at: float = float("inf")  # When the guardian first wrote it to the venue.
     answered_at: float = float("inf")
     coin: str | None = None  # Set for a close or a stop of a client that is promised its exits.
-    met_a_wall: bool = False  # It was refused, so it explains nothing that reaches the venue.
+    walled: list = field(default_factory=list)  # The names that were refused as another's.
     was_turned_away: bool = False  # The guardian said that it had not sent it.
     is_void: bool = False  # No guardian ran to hear any copy, or it refused the only one.
 
@@ -98,7 +98,9 @@ class Asks:
     def recent(self, name):
         """Oldest first."""
         since = self._now() - _REMEMBERED_SECONDS
-        return [ask for ask in self._by_name.get(name, ()) if ask.at > since and not ask.met_a_wall]
+        return [
+            ask for ask in self._by_name.get(name, ()) if ask.at > since and name not in ask.walled
+        ]
 
     def standing(self, name):
         return [ask for ask in self.recent(name) if not ask.is_void]

@@ -16,7 +16,8 @@ def expect_exit(record, ask, *, coin=None, cancels=None):
     order = record.account.find_open(cancels) if cancels else None
     is_due = bool(order) if cancels else record.loss.is_counted(coin)
     if not cancels and ask.names[0][0] != "order":  # The guardian takes these from the position.
-        is_due = is_due and bool(record.size_held(coin))
+        held = record.agents_part if ask.names[0][0] == "close" else record.size_held
+        is_due = is_due and bool(held(coin))
     ask.coin, loop = coin, asyncio.get_running_loop()
     loop.call_later(_JUDGED_AFTER_SECONDS, _judge_exit, record, ask, is_due, coin, order)
 
@@ -59,7 +60,8 @@ def _excuse(record, ask, deadline, coin, order):
         return None
     if not _has_read_since(record, _start_of_run(record, ask.at), ask.at):
         return "no mark had been read for /v1/close"
-    if any(f.before * f.after <= 0 for f in record.fills_since(coin, ask.at) if f.at <= decided_by):
+    fills = [fill for fill in record.fills_since(coin, ask.at) if fill.at <= decided_by]
+    if any(f.before * f.after <= 0 or not record.agents_part(coin, f.at) for f in fills):
         return "the order or the position ended before the answer"
     if _was_unreadable(record, coin, ask.at):
         return "no reading can have shown the position that another opened"
@@ -108,12 +110,16 @@ def judge_close_size(record, coin, asked_at, answer, share, lot):
     is_warned = any("could not be read afresh" in each for each in answer["warnings"])
     if first and first.oid == order.oid and not is_warned:
         record.count("checked", "the size of a close")
-        if Decimal(order.spec.s) != (due := abs(first.before) * share // lot * lot):
+        due = abs(record.agents_part(coin, since)) * share // lot * lot
+        if Decimal(order.spec.s) != due:
             record.violate("wrong-close", f"order {order.oid} is for {order.spec.s}, not {due}")
 
 
-def judge_read(record, client, what, asked_at, is_answered):
-    """Call it when the answer has come, or the time for it is up."""
+def judge_read(record, client, what, asked_at, is_answered, is_unknown):
+    """Call it when the answer has come, or the time for it is up.
+
+    `is_unknown` says that it asks about an order which no journal holds.
+    """
     now = record.now()
     if is_answered and now - asked_at <= assumptions.READ_WITHIN:
         record.judged(_READ, None)
@@ -123,6 +129,8 @@ def judge_read(record, client, what, asked_at, is_answered):
         record.judged(_READ, "the venue's /info was failing")
     elif not _has_read_markets(record, asked_at):
         record.judged(_READ, "no list of markets had been read")
+    elif is_unknown:
+        record.judged(_READ, "no journal held the order to ask about")
     elif was_weight_forgotten(record, asked_at):
         record.judged(_READ, "the minute's weight was lost with the ledger")
     else:

@@ -116,6 +116,15 @@ class Record:
     def size_held(self, coin):
         return self.fills[coin][-1].after if self.fills[coin] else ZERO
 
+    def agents_part(self, coin, before=float("inf")):
+        """In a shared market, what others bought is theirs, as far as the position still has it."""
+        held = owners = ZERO
+        for fill in (fill for fill in self.fills[coin] if fill.at <= before):
+            is_owners = coin in self.outside.shared and fill.oid not in self.own_orders
+            held = fill.after
+            owners = sorted((ZERO, owners + (held - fill.before) * is_owners, held))[1]
+        return held - owners
+
     def last_flat(self, coin, before=float("inf")):
         """The last moment at which the account held nothing there, or went through zero."""
         for fill in reversed(self.fills[coin]):

@@ -13,15 +13,18 @@ class ChosenCancels:
         if order.spec.t.trigger and order.spec.s == "0":
             self._stops.append(order)
 
-    def explains(self, order):
+    def is_asked_for(self, order):
         """Whether the client that placed this order has asked for such a cancel."""
-        record = self._record
-        if (placer := record.own_orders.get(order.oid)) is None:
+        if (placer := self._record.own_orders.get(order.oid)) is None:
             return False
         if not order.spec.r:
             return self._has_asked(names.own_openings_name(placer.client))
-        if not self._has_asked(names.own_stops_name(placer.client, order.spec.a)):
-            return False
+        return self._has_asked(names.own_stops_name(placer.client, order.spec.a))
+
+    def explains(self, order):
+        record = self._record
+        if not (self.is_asked_for(order) and order.spec.r):
+            return self.is_asked_for(order)
         self._stops = [stop for stop in self._stops if stop is not order]
         if any(self._takes_over(stop, order) for stop in self._stops):
             record.count("checked", "that a moved stop left its position covered")

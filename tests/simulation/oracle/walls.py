@@ -26,12 +26,16 @@ def check_touch(record, asks, order):
 
 
 def judge_answer(record, ask, answer):
-    """Each cancel that the client is told went through."""
+    """Each cancel that the client is told went through, or met the wall."""
     match answer:
         case {"response": {"type": "cancel", "data": {"statuses": statuses}}}:
-            for (_, target), status in zip(ask.names, statuses, strict=True):
-                if status == "success" and (order := record.account.orders.get(target)):
+            for name, status in zip(ask.names, statuses, strict=True):
+                if status == "success" and (order := record.account.orders.get(name[1])):
                     check_touch(record, [ask], order)
+                elif "not-own-exit" in str(status):
+                    ask.walled.append(name)
+        case _ if "not-own-exit" in str(answer) and not ask.arrivals:
+            ask.walled += ask.names
 
 
 def stop_within(opening):
