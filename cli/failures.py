@@ -1,7 +1,9 @@
 """Any failure as one line or one JSON object, and an exit status."""
 
 import json
+import os
 import sys
+from itertools import pairwise
 
 import click
 
@@ -18,6 +20,13 @@ def report(error: Exception, *, as_json: bool) -> int:
     if _repeats_a_secret(message + hint, sys.argv[1:]):
         message = "an argument looks like a private key or recovery phrase, so it is not repeated"
         hint = "no command takes one; clear it from the shell's history"
+    elif failure.code in ("usage", "file-error") and _lacks_password_file(sys.argv[1:]):
+        message = (
+            "--password-file names no file; its value may be a password, so it is not repeated"
+        )
+        hint = (
+            "give the path of a file that holds the password, or leave the option out to be asked"
+        )
     if as_json:
         click.echo(json.dumps({"error": {"code": failure.code, "message": message, "hint": hint}}))
     else:
@@ -32,6 +41,14 @@ def _repeats_a_secret(text: str, arguments: list[str]) -> bool:
     unquoted_phrases = [" ".join(arguments[-count:]) for count in (12, 24)]
     secrets = filter(looks_secret, values + unquoted_phrases)
     return any(secret[:_PREFIX_LENGTH].lower() in text.lower() for secret in secrets)
+
+
+def _lacks_password_file(arguments: list[str]) -> bool:
+    """A password in the path's place is repeated as a missing file, or as extra arguments."""
+    words = [word for argument in arguments for word in argument.split("=", argument[:2] == "--")]
+    return any(
+        flag == "--password-file" and not os.path.exists(path) for flag, path in pairwise(words)
+    )
 
 
 def _explain(error: Exception) -> MandateError:

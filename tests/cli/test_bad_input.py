@@ -82,7 +82,7 @@ def test_with_no_terminal_a_password_needs_its_file(cli, owner, refuses):
         ("malformed", lambda data: b""),
         ("malformed", lambda data: b"\x89PNG\xff" * 9),
         ("malformed", lambda data: b"[" * 50_000),
-        ("malformed", lambda data: data + b" " * 2**20),
+        ("malformed", lambda data: data + b" " * 2**21),
         ("bad-signature", lambda data: data.replace(b'"100 USD"', b'"900 USD"')),
     ],
 )
@@ -187,6 +187,23 @@ def test_a_secret_in_the_wrong_place_is_not_repeated(cli, place, secret):
     result = cli.run(*place.split(), secret, stdin=b"{}")
     assert result.status in (1, 2)
     assert secret[2:26] not in result.text
+
+
+@pytest.mark.parametrize(
+    ("typed", "code", "status"),
+    [
+        (["--password-file", PASSWORD], "file-error", 1),
+        ([f"--password-file={PASSWORD}=1"], "file-error", 1),
+        (["--password-file", *PASSWORD.split()], "usage", 2),
+    ],
+)
+@pytest.mark.parametrize("command", ["guard --port 0", "client add bot"])
+def test_a_password_in_place_of_its_file_is_not_repeated(
+    live, refuses, command, typed, code, status
+):
+    said = refuses(code, *command.split(), *typed, status=status)
+    assert "--password-file names no file" in said
+    assert not any(word in said for word in PASSWORD.split())
 
 
 def test_a_phrase_without_quotes_is_not_repeated_either(cli):
