@@ -1,5 +1,6 @@
 """All that an HTTP handler can do. It leads neither to the key nor to the journal's writer."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -7,9 +8,14 @@ from decimal import Decimal
 from guardian.account.state import Account, Kind
 from guardian.journal.entries import RequestEntry
 from guardian.request import Record, Request
+from mandate.errors import MandateError
 from mandate.headroom import Headroom
 from mandate.narrowing import Layers
 from mandate.terms import Terms
+
+_SECRET_DIGITS = 64
+_HEX_RUN = re.compile(rb"[0-9a-fA-F]{%d,}" % _SECRET_DIGITS)
+_MOST_LOOK_UPS = 32  # No valid request needs so many, and thousands would delay exits.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,3 +44,10 @@ class Access:
     fetch_positions: Callable[[str, float, float], Awaitable[bool]]
     fetch_positions_for_exit: Callable[[str, float], Awaitable[bool]]
     refresh_missing: Callable[[list[str]], Awaitable[None]]
+
+    def require_no_secret(self, journaled: bytes) -> None:
+        """The journal keeps a request for good, and is exported, so no secret may get into it."""
+        runs = _HEX_RUN.findall(journaled)
+        ends = {end for run in runs for end in (run[:_SECRET_DIGITS], run[-_SECRET_DIGITS:])}
+        if len(ends) > _MOST_LOOK_UPS or any(self.client_with_token(end.decode()) for end in ends):
+            raise MandateError("malformed", "the request holds a client's secret", "leave that out")

@@ -59,11 +59,13 @@ def signed_request(access: Access, sent: object) -> Request:
         hint = "sign with the secret from `mandate client add`"
         raise MandateError("unknown-client", "the signer is no client of this guardian", hint)
 
+    asked = msgspec.json.encode(msgspec.structs.replace(envelope, signature=None))
+    access.require_no_secret(asked)
     # The canonical hash names the request, so a copy with its keys moved is not a second order.
     key = f"{client} signed {hashes[0][:16].hex()}"
     return Request(
         client=client,
-        asked=msgspec.json.encode(msgspec.structs.replace(envelope, signature=None)),
+        asked=asked,
         build=lambda: parse_action(envelope.action),
         vault_address=vault,
         idempotency_key=key,

@@ -92,7 +92,6 @@ async def _read_call(
     key = request.headers.get("Idempotency-Key") if route.key else None
     if key is not None:
         convert({"Idempotency-Key": key}, KeyHeader, "a header")
-        _keep_secret_out(request, "the Idempotency-Key", key)
     elif route.key == "required" and query.preview == "false":
         hint = "name this order with any unique text, and reuse that text only to retry it"
         raise MandateError("malformed", "the Idempotency-Key header is missing", hint)
@@ -100,7 +99,8 @@ async def _read_call(
     if route.body:
         fields = load_json(data or b"{}", "the body", MAX_BODY_BYTES)
         body = convert(fields, route.body, "the body")
-        _keep_secret_out(request, "`reason`", getattr(body, "reason", None) or "")
+    if client:
+        access.require_no_secret(_encode([request.path, key, body]))
     return Call(
         access=access,
         lookups=lookups,
@@ -113,11 +113,6 @@ async def _read_call(
         key=key,
         requests_per_minute=rate,
     )
-
-
-def _keep_secret_out(request: web.Request, what: str, journaled: str) -> None:
-    if request.headers["Authorization"].strip()[-64:].lower() in journaled.lower():
-        raise MandateError("malformed", f"{what} holds your secret", "leave that out")
 
 
 async def _read_body(request: web.Request) -> bytes:

@@ -58,7 +58,7 @@ def test_an_order_needs_a_plain_idempotency_key(shared_rig, key):
 
 
 def test_a_secret_is_no_idempotency_key(shared_rig):
-    refused_naming(shared_rig.order(key=f"a-{shared_rig.secret[2:].upper()}"), "your secret")
+    refused_naming(shared_rig.order(key=f"a-{shared_rig.secret[2:].upper()}"), "a client's secret")
 
 
 def test_a_body_as_windows_saves_it_is_read_like_a_clean_one(shared_rig):
