@@ -26,8 +26,12 @@ from owner.conformance.transcript import to_the_end
 from signer.request import Ask
 
 T = TypeVar("T")
+# All are given, because those that `new` proposes for a tiny loss limit would allow no order.
 _LIMITS = {
     "max_order_usd": "100",
+    "max_position_usd": "200",
+    "max_position_total_usd": "200",
+    "max_daily_loss_usd": "none",
     "max_leverage": "3",
     "max_daily_orders": "100",
     "max_daily_notional_usd": "1000",
