@@ -48,7 +48,7 @@ def profit_becomes(bot, usd):
 
 
 def test_a_position_is_left_at_a_4_percent_fall_and_closed_at_8_whatever_sol_makes(account):
-    bot = account(**CLOSING)
+    bot = account(shared=True, **CLOSING)
     bot.directly(place(order("200", "10", asset=SOL, tif="Ioc")))
     bot.start()
     tried = [bot.tries(each) for each in (BTC_900, SMALL, place(stop("70000", "66000", "0.009")))]

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentkey.clients import add_client
+from agentkey.policy import edit_policy
 from tests.support.owner import ROOMY
 from tests.support.trading import (
     BTC,
@@ -28,6 +29,13 @@ def cancels_of_nothing(count):
     return {"type": "cancel", "cancels": [{"a": BTC, "o": 10**9 + n} for n in range(count)]}
 
 
+def unwalled(bot, name):
+    """Adds a client whose cancels reach the venue even if they name no order of its own."""
+    secret = add_client(bot.home, name)
+    edit_policy(bot.home, name, {"exits": "any"})
+    return secret
+
+
 def until_refused(bot, action, secret, most=300):
     """The guardian's refusal. It must come before the venue's own."""
     for _ in range(most):
@@ -47,7 +55,7 @@ def limited(account, guard):
 
     def start(allowance=10**9, **controls):
         bot = account(**ROOMY)
-        others = [add_client(bot.home, name) for name in ("second", "third")]
+        others = [unwalled(bot, name) for name in ("second", "third")]
         allowances = {bot.terms.account: {"cap": allowance}}
         bot.venue.control(budget=1200, allowances=allowances, **controls)
         guard(bot, "--budget", "1200")
@@ -65,6 +73,16 @@ def test_loops_of_cancels_cannot_spend_the_weight_that_a_close_needs(limited):
         for size in (200, 1):
             assert "request budget" in until_refused(bot, cancels_of_nothing(size), secret)
     assert [bot.tries(CLOSE) for _ in range(10)] == ["filled"] + ["error"] * 9
+    assert not any(each.get("fault") for each in bot.venue.requests())
+
+
+def test_by_default_a_loop_of_cancels_stays_here_and_its_look_ups_leave_room(limited):
+    bot, _ = limited()
+    # The venue gives a waiting stop no oid, so any unknown oid might be this one.
+    assert bot.tries(place(order(), stop("90000", "89000"), grouping="normalTpsl")) == "resting"
+    assert {bot.tries(cancels_of_nothing(size)) for size in (200, 1) * 20} == {"error"}
+    assert asked(bot, "cancel") == 0
+    assert bot.tries(CLOSE) == "filled"
     assert not any(each.get("fault") for each in bot.venue.requests())
 
 
@@ -109,15 +127,16 @@ def test_a_loop_of_closes_cannot_spend_the_guardians_own_reads(limited):
 
 
 def test_without_a_budget_nothing_is_shared_out(account):
-    bot = account().start()
-    assert {bot.tries(cancels_of_nothing(200)) for _ in range(3)} == {"error"}
-    assert asked(bot, "userRateLimit") == 0
+    secret = unwalled(bot := account(), "second")
+    bot.start()
+    assert {bot.tries(cancels_of_nothing(200), secret=secret) for _ in range(3)} == {"error"}
+    assert (asked(bot, "cancel"), asked(bot, "userRateLimit")) == (3, 0)
 
 
 @pytest.mark.parametrize("whose", ["another client's exits", "its own openings"])
 def test_stalled_actions_cannot_hold_the_connection_that_a_close_needs(account, whose):
     bot = account(**ROOMY)
-    second = add_client(bot.home, "second")
+    second = unwalled(bot, "second")
     assert bot.start().tries(LONG) == "filled"
     if whose == "its own openings":
         flood = [bot.request(place(order(size="0.0002"))) for _ in range(80)]

@@ -3,7 +3,7 @@
 import pytest
 
 from guardian.supervisor import Supervisor
-from tests.support.trading import CLOSE, LONG, eventually, outcome, place
+from tests.support.trading import CLOSE, LONG, eventually, leverage, outcome, place
 
 
 @pytest.fixture
@@ -47,13 +47,14 @@ def test_a_failure_in_a_loop_is_told(bot, breaking):
     from guardian.wind_down import WindDown
 
     assert bot.tries(LONG) == "filled"
-    breaking(WindDown, "_pull_openings")
+    breaking(WindDown, "_choose")
     assert_exits_only(bot, "pulling resting openings")
 
 
 def test_a_failure_after_an_order_was_sent_is_told(bot, breaking):
     from guardian.signing.in_flight import InFlight
 
+    assert bot.tries(leverage(3)) == "ok"  # Otherwise the guardian's own cut would be sent first.
     breaking(InFlight, "land")
     with pytest.raises(ValueError):  # The answer is HTTP 500, and not JSON.
         bot.send(LONG)

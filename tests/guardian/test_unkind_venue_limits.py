@@ -92,7 +92,7 @@ def test_a_fill_that_shows_24_seconds_late_counts_towards_the_loss(account, guar
 
 @pytest.mark.parametrize("source", ["the feed", "a query"])
 def test_the_loss_that_twap_slices_realise_is_counted(account, guard, source):
-    bot = account(max_daily_loss_usd="50", **LARGE)
+    bot = account(shared=True, max_daily_loss_usd="50", **LARGE)
     if source == "the feed":
         guard(bot)
     bot.directly(BUY_900)
@@ -147,17 +147,20 @@ def test_a_modify_cannot_restore_what_has_filled_unseen(account, guard):
 
 
 def test_a_gap_in_the_fills_is_booked_and_told_until_the_fills_turn_up(account, guard):
-    bot = account(max_daily_loss_usd="50", **LARGE)
+    bot = account(shared=True, max_daily_loss_usd="50", **LARGE)
     bot.advance(DAY_MS - bot.now_ms() % DAY_MS + 3_600_000)  # So that all of it is on one day.
     guard(bot)
     assert judged(bot, BUY_900) == "filled"
     assert judged(bot, SMALL) == "resting"
     hide_fills(bot)
+    # The sale and the fall come between the same two readings, so either may have been first.
+    bot.venue.control(freezeInfo=True)
     bot.directly(place(order("99000", "0.009", buy=False, exit=True, tif="Ioc")))
+    bot.venue.control(marks={"BTC": "91000"})
+    bot.venue.control(freezeInfo=False)
     await_position(bot, is_open=False)
     assert bot.tries(SMALL) == "stale-data"
 
-    bot.venue.control(marks={"BTC": "91000"})
     eventually(lambda: bot.send(SMALL) and situation_read(bot).markets[BTC].mark == 91_000)
     bot.advance(301_000)
     assert judged(bot, SMALL) == "daily-loss-reached"
@@ -187,8 +190,8 @@ def test_of_260_dexes_only_those_in_use_are_read(account, guard, feeds):
 
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_freeze_pulls_its_own_homes_orders_and_no_others(account, guard, tmp_path, restarts):
-    ours = account()
-    theirs = Trading(ours.venue, tmp_path / "other", ours.owner)
+    ours = account(shared=True)
+    theirs = Trading(ours.venue, tmp_path / "other", ours.owner, shared=True)
     process = guard(ours)
     guard(theirs)
     kept, pulled = oid_of(theirs.send(place())), oid_of(ours.send(place()))

@@ -89,11 +89,11 @@ def test_an_opening_that_cannot_be_checked_against_a_narrower_limit_goes(bot, mo
 
 def test_a_new_wall_keeps_the_openings_that_carry_such_a_stop(bot):
     for price, trigger in (("99000", "97000"), ("98000", "90000")):
-        group = place(order(price), stop(trigger, "85000"), grouping="normalTpsl")
+        group = place(order(price), stop(trigger, "88000"), grouping="normalTpsl")
         assert bot.tries(group) == "resting"
     assert bot.tries(place(order("96000"))) == "resting"
     edit_policy(bot.home, "bot", {"stop-within": "5%"})
-    eventually(lambda: [price for price in prices(bot) if price > 85000] == [99000])
+    eventually(lambda: [price for price in prices(bot) if price > 88000] == [99000])
 
 
 def test_a_clean_stop_cancels_the_openings_even_one_in_flight(account):

@@ -110,7 +110,7 @@ def test_a_file_saved_another_way_still_verifies(file):
         SAMPLE[:-50],
         b"\xff\xfe\x00",
         "[" * 50_000,
-        SAMPLE + " " * 70_000,
+        SAMPLE + " " * 2**21,
         SAMPLE.replace('"maxOrder": "100 USD"', '"maxOrder": "1 USD", "maxOrder": "100 USD"'),
         SAMPLE.replace('"maxOrder": "100 USD"', '"maxOrder": "100 USD", "minOrder": "1 USD"'),
         SAMPLE.replace('"maxOrder": "100 USD"', '"maxOrder": 100'),

@@ -95,7 +95,7 @@ def test_ccxt(bot, asks_for_a_referrer):
 
     owners = rig.owners_stop(bot)
     listed = [each["id"] for each in exchange.fetch_open_orders(BTC)]
-    with pytest.raises(ccxt.ExchangeError, match="not-own-order"):  # It raises on any one error.
+    with pytest.raises(ccxt.ExchangeError, match="not-own-exit"):  # It raises on any one error.
         exchange.cancel_orders(listed, BTC)
     assert [each["oid"] for each in bot.at_venue()] == [owners]
     exchange.create_order(BTC, "market", "sell", 0.0009, 100_000, {"reduceOnly": True})

@@ -185,8 +185,8 @@ def test_the_same_order_gets_the_same_verdict_by_all_three_routes(bot, socket):
         seen.extend(entries := eventually(judged))
         return {entry.refused.rule if entry.refused else "approved" for entry in entries}
 
-    seen = []
-    assert bot.directly(LONG)["status"] == "ok"
+    assert bot.tries(LONG) == "filled"
+    seen = eventually(lambda: [e for e in bot.entries(RequestEntry) if e.client == "bot"])
     assert verdicts("BTC", BTC, "99000", "0.001") == {"approved"}
     assert verdicts("BTC", BTC, "99000", "0.002") == {"order-too-large"}
     assert verdicts("SOL", SOL, "150", "0.1") == {"market-not-allowed"}

@@ -26,6 +26,7 @@ SAMPLE = (
 )
 def test_it_opens_and_if_damaged_blocks_nothing(stored, since_ms, holders):
     with closing(Ledger(ledger_file.in_memory(NOW_MS, THIS_COMPUTER), None, None)) as ledger:
+        ledger.check()
         ledger.set_fact(f"holdings/1 {ADDRESS}", stored)
         account = Account(ADDRESS, VenueClock(lambda: 0, lambda: NOW_MS))
         account.likely_size = lambda coin: Decimal(1)

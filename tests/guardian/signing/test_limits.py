@@ -230,7 +230,10 @@ def test_exits_reach_the_markets_of_earlier_mandates(bot):
     assert bot.tries(LONG) == "filled"
     bot.owner.amend(bot.home, markets="ETH")
     assert [bot.start().tries(LONG), bot.tries(CLOSE)] == ["market-not-allowed", "filled"]
-    assert bot.tries(cancel(1, SOL)) == "market-not-allowed"
+    assert (
+        bot.tries(place(order("200", "1", buy=False, exit=True, asset=SOL))) == "market-not-allowed"
+    )
+    assert "not-own-exit" in str(bot.send(cancel(1, SOL)))
 
 
 @pytest.mark.parametrize("kind", ["MARK", "LEVERAGE", "POSITIONS", "ORDERS", "FILLS"])

@@ -11,6 +11,7 @@ from mandate.terms import DAY_MS
 from tests.owner.audit.rig import GTC, HOUR_MS, Trading, messages, run
 from tests.support.guardians import guardian_thread
 from tests.support.owner import Owner
+from tests.support.trading import eventually
 
 VAULT = "0x" + "ab" * 20
 
@@ -72,7 +73,8 @@ def test_a_deleted_ledger_and_the_one_that_takes_over(traded):
 def test_an_order_signed_with_the_raw_key_even_inside_the_limits(traded):
     [oid] = place(traded.thief(), bid(price=100000))
     with traded.guarded():
-        traded.order(usd="20")
+        eventually(traded.home.is_frozen)
+        assert traded.order(403, usd="20")["error"]["code"] == "frozen"
     report = traded.audit(traded.export())
     assert [(f["code"], f["oid"]) for f in report["findings"]] == [("unrecorded-order", oid)]
     assert "buy 0.0005 BTC at 100000" in report["findings"][0]["message"]

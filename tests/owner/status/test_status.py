@@ -11,6 +11,7 @@ from guardian.journal.opening import open_ledger
 from mandate.terms import DAY_MS
 from tests.owner.rig import BUILDER, FEE, await_counted, fault, later, rest_an_order
 from tests.support.guardians import guardian_thread, sdk
+from tests.support.trading import eventually
 
 
 def test_an_empty_home_points_to_new_and_stays_empty(cli):
@@ -31,6 +32,7 @@ def test_it_shows_the_guardian_and_todays_use_of_each_limit(live, owner):
         rest_an_order(bot)
         bot.order("BTC", True, 0.0005, 100_000, {"limit": {"tif": "Ioc"}})
         await_counted(live, 2)
+        eventually(lambda: live.json("status")["limits"]["max-loss"]["used"] != "0 USD")
         status, text = live.json("status", "--check"), live.ok("status").out
         assert live.findings("doctor") == {"same-user": "mandate service"}
         assert "but the venue was not asked" in live.ok("status", "--offline").out
@@ -41,7 +43,9 @@ def test_it_shows_the_guardian_and_todays_use_of_each_limit(live, owner):
         "max-daily-notional": "68 USD",
         "max-position": "50 USD",
         "max-leverage": "3x",
+        "max-position-total": "50 USD",
         "max-daily-loss": "0.02 USD",
+        "max-loss": "0.02 USD",
     }
     for part in (f"running at {url}", "60 USD (policy)", "now 68 USD", "All is well."):
         assert part in text
