@@ -74,7 +74,7 @@ def set_(context: Context, client: str | None, unset: tuple[str, ...], **flags: 
     """
     context.home.require_current()
     client = _known_client(context, client)
-    changes = {NAME_OF_FLAG.get(flag, flag): None for flag in unset}
+    changes: dict[str, Any] = {NAME_OF_FLAG.get(flag, flag): None for flag in unset}
     changes |= read_narrowing(context.home, flags, _venue_url(context))
     changes |= read_walls({EXITS: flags["exits"], STOP_WITHIN: flags["stop_within"]})
     if client is None and (walls := [key for key in WALL_KEYS if key in changes]):
@@ -227,6 +227,12 @@ def unfreeze(context: Context, client: str | None, share_markets: bool) -> None:
     still = read_frozen_clients(context.home)
     for other in still:
         text += f"\nClient {other} is still frozen; `mandate unfreeze --client {other}` lifts that."
-    result = {"frozen": False, "client": name, "frozenClients": still, "stoppages": stoppages}
-    result |= {"outsideTrades": trades, "sharedMarkets": shared_markets(context.home).items()}
+    result = {
+        "frozen": False,
+        "client": name,
+        "frozenClients": still,
+        "stoppages": stoppages,
+        "outsideTrades": trades,
+        "sharedMarkets": shared_markets(context.home).items(),
+    }
     context.done(result, "\n".join([*outside_trades.spell(trades, shared), text]))
