@@ -33,7 +33,7 @@ _CLOSE_OUT_REPORT_SECONDS = 60
 # Wide prices fill in a fall, but the venue refuses those that are too far from its oracle.
 _THROUGH_PERCENT = (5, 10, 5, 10, 2, 1)
 _WATCH_SECONDS = 0.5
-_FLATTENING = "flattening"  # The ledger's fact that names the markets of an unfinished `flatten`.
+_FLATTENING = "flattening/1"  # The fact that names the markets of an unfinished `flatten`.
 
 
 class Closing:

@@ -163,6 +163,9 @@ class OwnerSettings:
         local = self.policy.account, self.policy.of_client(client)
         return layers_of(self.mandate.terms, *local, self.policy.walls_of(client))
 
+    def is_imported(self) -> bool:
+        return self._home.identity().imported
+
     def freeze(self, mark: str = FROZEN) -> None:
         """It holds at once, and is synced on a thread, so that no exit waits for the disk."""
 

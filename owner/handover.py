@@ -151,6 +151,7 @@ def _adopt(context: Context, grant: Grant, *, takes_key: bool) -> None:
         agent_name=grant.mandate.agent_name,
         venue_url=identity.venue_url or context.named_url,
         handed_over=identity.handed_over and not takes_key,
+        imported=identity.imported or takes_key,
     )
 
 

@@ -1,5 +1,7 @@
 """The count of the loss, on its way with a key from one home to another."""
 
+import sqlite3
+from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
@@ -9,8 +11,11 @@ from agentkey.home import ARCHIVE, Home
 from guardian.account.fills import FillHistory
 from guardian.account.profit import Profit
 from guardian.account.saved import HANDED_OVER, Handover, Saved, read_handover
+from guardian.journal import file as ledger_file
+from guardian.journal.usage import read_usage
 from mandate.errors import MandateError, printable
-from mandate.terms import Terms
+from mandate.situation import Usage
+from mandate.terms import DAY_MS, Terms
 from mandate.verification import Mandate, verify_document
 from owner.ceremony.checks import local_ms
 from owner.status.counts import read_saved
@@ -37,13 +42,27 @@ def pack(home: Home, terms: Terms) -> dict[str, Any]:
         saved.seq, saved.profit.lost_ms = None, lost_ms
         for index, order in enumerate(saved.orders):  # The other journal has no entry for it.
             order.place = order.place and (-1 - index, 0)
-        carried.count, listed = Handover(account, read_ms, saved), terms.limits.markets
+        carried.count = Handover(account, read_ms, saved, _usage(home, account, read_ms // DAY_MS))
+        listed = terms.limits.markets
         for old in reversed(home.readable_archive()):
             if not old.terms.limits.markets & saved.profit.markets <= listed:
                 listed |= old.terms.limits.markets
                 carried.earlier.append(old.to_json())
     fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(carried))
     return fields
+
+
+def _usage(home: Home, account: str, day: int) -> dict[int, dict[str, Usage]]:
+    """The day's openings by this home's ledger or, if those are more, by the last import."""
+    handed, found = read_handover(home), {}
+    with (
+        suppress(MandateError, sqlite3.Error),
+        closing(ledger_file.connect(home.path / ledger_file.LEDGER, writable=False)) as db,
+    ):
+        found = read_usage(db, account, day)
+    for client, usage in (handed.usage.get(day, {}) if handed else {}).items():
+        found[client] = max(found.get(client, usage), usage, key=lambda each: each.orders)
+    return {day: found}
 
 
 def unpack(document: dict[str, Any], terms: Terms) -> tuple[Carried, list[Mandate]]:

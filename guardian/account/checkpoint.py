@@ -30,6 +30,11 @@ class Checkpoint:
         account.orders.sender_of, account.on_gap = self._sender_of, self._record_gap
         account.catalog = ledger.load("catalog", Catalog)  # Exits need only this, however old.
         self._catalog = account.catalog
+        if handed:
+            now_ms = account.clock.now_ms()
+            for day, by_client in handed.usage.items():
+                for client, usage in by_client.items():
+                    ledger.carry_usage(now_ms, handed.account, day, client, usage)
         saved = newest_count(ledger.load, account.address, handed, ledger.fact("spent_at_ms"))
         if saved:
             self._saved_seq, account.fills = saved.seq, saved.fills

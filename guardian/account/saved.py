@@ -12,11 +12,12 @@ from guardian.account.fills import FillHistory
 from guardian.account.open_orders import FilledUsd
 from guardian.account.profit import Profit
 from mandate.errors import printable
+from mandate.situation import Usage
 from mandate.verification import MAX_FILE_BYTES
 from venue.catalog import Catalog
 
 T = TypeVar("T")
-LAST_ACCOUNT = "last account"  # The fact that names the account that was guarded last.
+LAST_ACCOUNT = "last-account/1"  # The fact that names the account that was guarded last.
 HANDED_OVER = "count.json"  # The file in which `import` leaves the count that came with the key.
 
 
@@ -42,6 +43,7 @@ class Handover(msgspec.Struct, tag_field="format", tag="agent-mandate-count/1"):
     account: str
     read_ms: int
     saved: Saved
+    usage: dict[int, dict[str, Usage]] = {}  # The openings of that day, by client.
 
 
 class Load(Protocol):

@@ -102,16 +102,16 @@ class Account:
         return is_checked and not self.is_stalled(dex)
 
     def take_time(self, venue_ms: int) -> None:
-        clock = self.clock
-        if not clock.confirm(venue_ms):
-            return
-        self.stamp(Kind.TIME, "", clock.elapsed())
-        latest_ms = max(clock.now_ms(), clock.wall_ms()) + MAX_LAG_MS
-        # A reading that is dated in the future would hide each true one until that time came.
-        if max(self.fills.last_reading_ms.values(), default=0) > latest_ms:
+        if self.clock.confirm(venue_ms):
+            self.stamp(Kind.TIME, "", self.clock.elapsed())
+
+    def _forget_the_future(self) -> None:
+        """A reading with a wrong date would hide each true one until that date came."""
+        now_ms, read_ms = self.clock.now_ms(), max(self.fills.last_reading_ms.values(), default=0)
+        if self.is_fresh(Kind.TIME) and read_ms > max(now_ms, self.clock.wall_ms()) + MAX_LAG_MS:
             self.positions_ms = dict.fromkeys(self.positions_ms, 0)
-            self.fills.go_back_to(venue_ms)
-            self.profit.go_back_to(venue_ms)
+            self.fills.go_back_to(now_ms - MAX_LAG_MS)
+            self.profit.go_back_to(now_ms)
 
     def take_mark(self, coin: str, mark: Decimal | None, at: float) -> None:
         if mark is not None and mark > 0:
@@ -156,6 +156,7 @@ class Account:
         return sent if self.clock.elapsed() < until else None
 
     def take_state(self, dex: str, state: AccountState, state_ms: int) -> None:
+        self._forget_the_future()
         is_believed = self.clock.report(state_ms)
         if not is_believed or state_ms < self.clock.now_ms() - MAX_LAG_MS:
             self.stamp(Kind.TIME, "", NEVER)  # Either this reading or our clock is wrong.

@@ -137,5 +137,14 @@ def anchor_cloid(head: bytes, request: bytes, client: str, index: int) -> str:
     return CLOID_PREFIX + hashlib.sha256(parts).hexdigest()[:24]
 
 
+class CarriedUsage(msgspec.Struct):
+    """The detail of a `usage-carried` event: openings that another home's guardian had placed."""
+
+    account: str
+    day: int
+    client: str
+    usage: Usage
+
+
 def plus(usage: Usage, more: Usage, sign: int = 1) -> Usage:
     return Usage(usage.orders + sign * more.orders, usage.notional_usd + sign * more.notional_usd)

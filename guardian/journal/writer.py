@@ -25,6 +25,7 @@ from guardian.journal import file as ledger_file
 from guardian.journal.entries import (
     NO_USAGE,
     AnswerEntry,
+    CarriedUsage,
     Entry,
     EventEntry,
     RequestEntry,
@@ -129,6 +130,14 @@ class Ledger:
                 self._found_damage(error)
                 return {}
         return self._usage[account, day]
+
+    def carry_usage(self, now_ms: int, account: str, day: int, client: str, least: Usage) -> None:
+        """Raises a client's use of a day to what came with the key."""
+        more = plus(least, self.usage(account, day).get(client, NO_USAGE), -1)
+        if more.orders > 0:
+            self._add_usage(account, day, client, more, 1)
+            detail = msgspec.json.encode(CarriedUsage(account, day, client, more)).decode()
+            self.append_event(now_ms, "usage-carried", detail)
 
     def record_of(self, key: str) -> Record | None:
         """The earlier request that this one repeats."""
@@ -339,10 +348,12 @@ class Ledger:
 
     def _count(self, entry: RequestEntry, usage: Usage, sign: int) -> None:
         if usage.orders:
-            account, day, client = entry.account, entry.at_ms // DAY_MS, entry.client
-            by_client = self.usage(account, day)
-            total = plus(by_client.get(client, NO_USAGE), usage, sign)
-            by_client[client] = self._new.usage[account, day, client] = total
+            self._add_usage(entry.account, entry.at_ms // DAY_MS, entry.client, usage, sign)
+
+    def _add_usage(self, account: str, day: int, client: str, usage: Usage, sign: int) -> None:
+        by_client = self.usage(account, day)
+        total = plus(by_client.get(client, NO_USAGE), usage, sign)
+        by_client[client] = self._new.usage[account, day, client] = total
 
     def _remember(self, record: Record, answer_seq: int | None) -> Record:
         self._new.records[record.seq] = record, answer_seq

@@ -31,10 +31,15 @@ class Holdings:
         ledger: Ledger,
         counted: Callable[[], Markets],
         shared: Callable[[], Markets],
+        *,
+        is_imported: bool,
     ) -> None:
         self._account, self._ledger, self._counted, self._shared = account, ledger, counted, shared
         self._name = f"{FACT} {account.address}"
-        self._saved = Saved(account.clock.now_ms())
+        # What an earlier guardian left is anyone's, because its exits must pass. In a new home,
+        # all that is open is the owner's.
+        has_past = is_imported or ledger.is_lost or ledger.fact("spent_at_ms")
+        self._saved = Saved(account.clock.now_ms() if has_past or ledger.fact(self._name) else 0)
         with suppress(msgspec.DecodeError, TypeError):  # No limit depends on it, so it begins anew.
             self._saved = msgspec.json.decode(ledger.fact(self._name), type=Saved)
         self.since_ms = self._saved.since_ms
@@ -73,7 +78,7 @@ class Holdings:
         for dex in account.positions.keys() - saved.read_ms.keys():
             saved.read_ms[dex] = self._known_ms[dex] = account.positions_ms[dex]
             for market, held in account.positions[dex].items():
-                if market in self._counted() and market not in self._shared():
+                if market in self._counted() and (saved.since_ms or market not in self._shared()):
                     saved.openers.setdefault(market, set()).add(_ANY_CLIENT)
                 else:
                     saved.owners[market] = held.szi

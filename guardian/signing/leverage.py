@@ -10,6 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from guardian.account.state import Account
+from guardian.clock import NEVER
 from guardian.supervisor import Supervisor
 from mandate.actions import Action, UpdateLeverage, orders_of
 from mandate.errors import printable
@@ -56,16 +57,19 @@ class LeverageCuts:
         self._elapsed = account.clock.elapsed
         self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)  # By asset.
         self._running: dict[UpdateLeverage, asyncio.Task[None]] = {}
+        self._confirmed_at: dict[UpdateLeverage, float] = {}
         self._retry_at: dict[UpdateLeverage, float] = {}
 
-    async def make(self, cuts: Cuts) -> None:
-        """Whether they worked is left to the next verdict, which reads the leverage again."""
+    async def make(self, cuts: Cuts) -> set[UpdateLeverage]:
+        """Returns those that the venue has just confirmed, which a lagging reading may deny."""
+        began = self._elapsed()
         for cut, market in cuts.items():
             if cut not in self._running and self._retry_at.get(cut, 0) <= self._elapsed():
                 work = partial(self._make, cut, market.name)
                 self._running[cut] = self._supervisor.start("lowering leverage", work, once=True)
         if running := [self._running[cut] for cut in cuts if cut in self._running]:
             await asyncio.wait(running, timeout=WAIT_SECONDS)
+        return {cut for cut in cuts if self._confirmed_at.get(cut, NEVER) >= began}
 
     @asynccontextmanager
     async def turn_of(self, action: Action) -> AsyncIterator[None]:
@@ -89,6 +93,7 @@ class LeverageCuts:
         finally:
             del self._running[cut]
         if answer.status == "ok":
+            self._confirmed_at[cut] = self._elapsed()
             log.info("lowered the leverage of %s to %dx", name, cut.leverage)
         else:
             self._retry_at[cut] = self._elapsed() + RETRY_SECONDS

@@ -18,7 +18,7 @@ from guardian.signing.in_flight import InFlight
 from guardian.signing.leverage import Cuts, LeverageCuts, after_cuts, cuts_for
 from guardian.signing.situation import FreedCloids, SituationBuilder
 from guardian.supervisor import Supervisor
-from mandate.actions import Action, orders_of
+from mandate.actions import Action, UpdateLeverage, orders_of
 from mandate.errors import MandateError
 from mandate.narrowing import describe_limits
 from mandate.refusal import Refused, Rule
@@ -28,6 +28,7 @@ from venue.client import Venue
 from venue.errors import VenueUnreachable
 from venue.shapes import Answer
 
+_Made = set[UpdateLeverage] | None
 SETTLE_WAIT_SECONDS = 2  # A send takes 5 s at most, and clients give up after 10 s.
 _HOLD_SECONDS = 3  # The longest that an opening waits for the start or a rotation.
 _KEY_IS_UNKNOWN = ("API Wallet", "Must deposit before")  # How the venue refuses a removed key.
@@ -59,11 +60,11 @@ class SigningPipeline:
     async def _judge_record_sign_send(self, request: Request) -> Record:
         # 1. Judge. There is no `await` between the verdict and the count in step 2, so two orders
         # cannot both use what is left of a limit.
-        entry, cuts = await self._verdict(request, may_cut=True)
+        entry, cuts = await self._verdict(request)
         if entry.approved and cuts:  # That approval assumed a leverage which the venue lacks.
-            await self._cuts.make(cuts)
+            made = await self._cuts.make(cuts)
             self._settings.refresh()
-            entry, _ = await self._verdict(request, may_cut=False)
+            entry, _ = await self._verdict(request, made)
         if (approved := entry.approved) is None or entry.nonce is None:
             return self._ledger.append_request(entry)
         if not approved.needs_sending:
@@ -112,7 +113,7 @@ class SigningPipeline:
 
     async def preview(self, request: Request) -> RequestEntry:
         """The verdict, as an entry that is not recorded yet."""
-        entry, _ = await self._verdict(request, may_cut=True)
+        entry, _ = await self._verdict(request)
         return entry
 
     def resume(self, records: list[Record]) -> None:
@@ -162,12 +163,12 @@ class SigningPipeline:
             self._under_way.pop(key, None)
             done.set()
 
-    async def _verdict(self, request: Request, *, may_cut: bool) -> tuple[RequestEntry, Cuts]:
-        """With `may_cut`, it judges as if the cuts in leverage that it returns had been made."""
+    async def _verdict(self, request: Request, made: _Made = None) -> tuple[RequestEntry, Cuts]:
+        """Judges as if the cuts in leverage that it needs, or only those in `made`, were made."""
         freed: FreedCloids = {}
         # Once one rule has its reading, a later rule may turn out to lack another.
         for _ in range(2):
-            entry, cuts = self._judge(request, freed, may_cut)
+            entry, cuts = self._judge(request, freed, made)
             rule = entry.obstacle
             if not rule or not await self._situations.fetch_for_refusal(
                 request.build(), rule, freed
@@ -176,14 +177,15 @@ class SigningPipeline:
             self._settings.refresh()
             if rule in (Rule.STALE_DATA, Rule.NOT_OWN_EXIT):
                 break
-        return self._judge(request, freed, may_cut)
+        return self._judge(request, freed, made)
 
     def _judge(
-        self, request: Request, freed: FreedCloids, may_cut: bool
+        self, request: Request, freed: FreedCloids, made: _Made
     ) -> tuple[RequestEntry, Cuts]:
         mandate, limits = self._settings.mandate, self._settings.limits(request.client)
         action, situation = self._situations.of_request(request, freed)
-        cuts = cuts_for(action, situation, limits.narrowest["max_leverage"][0]) if may_cut else {}
+        cuts = cuts_for(action, situation, limits.narrowest["max_leverage"][0])
+        cuts = {cut: market for cut, market in cuts.items() if made is None or cut in made}
         situation = after_cuts(situation, cuts)
         verdict = judge(action, request.vault_address, mandate, situation)
         approved = verdict if isinstance(verdict, Approved) else None

@@ -62,7 +62,11 @@ class SituationBuilder:
         self.losses, self._ledger, self._supervisor = losses, ledger, supervisor
         self._outside = outside
         self.holdings = Holdings(
-            self.account, ledger, lambda: losses.markets, settings.shared_markets
+            self.account,
+            ledger,
+            lambda: losses.markets,
+            settings.shared_markets,
+            is_imported=settings.is_imported(),
         )
 
     def of_client(self, client: str, *, opens: bool = True) -> Situation:

@@ -1,10 +1,14 @@
 """Does again what each entry says the guardian did: the verdict, the count and the anchor."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
 
 from guardian.journal.entries import (
     NO_USAGE,
     AnswerEntry,
+    CarriedUsage,
     EventEntry,
     MandateEntry,
     RequestEntry,
@@ -54,6 +58,11 @@ class Replay:
                     self._spent_at_ms = entry.at_ms
                     text = f"A ledger was lost, and this one took over at {iso_time(entry.at_ms)}."
                     self._report.note("new-ledger", f"{text} It lacks the old one's orders.")
+                case EventEntry(event="usage-carried", detail=str(detail)):
+                    with suppress(msgspec.DecodeError):  # Then the next verdict's usage differs.
+                        of = msgspec.json.decode(detail, type=CarriedUsage)
+                        by_client = self._usage.setdefault((of.account, of.day), {})
+                        by_client[of.client] = plus(by_client.get(of.client, NO_USAGE), of.usage)
                 case EventEntry():
                     self._settings.take(seq, entry)
         while self._unanswered:

@@ -197,8 +197,8 @@ def about_guardian(
         yield Finding(level, "no-guardian", "the guardian is not running", "mandate guard")
     if running and Rule.STALE_DATA in running["stoppages"]:
         message = (
-            "the guardian has no fresh readings from the venue, so nothing opens and no loss"
-            " limit can act. Its log says why"
+            "the guardian has no fresh readings from the venue, so nothing opens, and a"
+            " close-out may come late. Its log says why"
         )
         yield Finding("warning", Rule.STALE_DATA.value, message)
     if not identity.handed_over and not read_clients(home):

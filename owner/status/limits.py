@@ -96,8 +96,10 @@ def about_close_out(
     why = why_not_counting(running) or (running or {}).get("stoppages", {}).get("key-not-listed")
     if why and held and layers.close_out_usd is not None:
         limit = LIMITS["max_loss_usd"].show(layers.close_out_usd)
+        is_able = running and "key-not-listed" not in running["stoppages"]
+        acts = "may act late" if is_able else "cannot act"
         message = (
-            f"the loss limit of {limit} cannot act, because {why}. The loss may already be past"
+            f"the loss limit of {limit} {acts}, because {why}. The loss may already be past"
             f" it. Open now: {name_positions(held)}"
         )
         fix = None if running else "mandate guard"  # A running one's own finding has the fix.

@@ -123,8 +123,16 @@ def test_a_dropped_market_traps_no_position_and_opens_no_way_to_anothers(bot, by
     assert bot.tries(CLOSE_ETH) == "filled"
 
 
-def test_what_was_open_before_this_homes_first_run_may_be_any_clients(account):
+def test_a_stop_from_before_a_new_homes_first_run_is_the_owners_even_with_a_cloid(account):
+    bot = account(shared=True)
+    bot.directly(LONG)
+    owners = oid_of(bot.directly(place(stop("97000", "90000") | {"c": CLOID})))
+    assert words(bot.start().send(cancel(owners))) == ["not-own-exit"]
+
+
+def test_what_was_open_before_an_imported_homes_first_run_may_be_any_clients(account):
     bot = account()
+    bot.home.update_identity(imported=True)
     bot.directly(LONG_ETH)  # As another home's guardian leaves them.
     its_stop = oid_of(bot.directly(place(stop("97000", "90000") | {"c": CLOID})))
     owners = oid_of(bot.directly(place(stop("96000", "90000"))))

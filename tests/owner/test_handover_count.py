@@ -40,6 +40,7 @@ def test_the_other_home_goes_on_from_the_loss(exported, other, owner, venue):
     secret = add_client(other.home, "bot")
     with guardian_thread(other.home) as url:
         eventually(lambda: room(url, secret) == "5.595")
+        assert other.json("status", "--offline")["limits"]["max-daily-orders"]["used"] == "1"
         venue.control(marks={"BTC": "93000"})
         eventually(
             lambda: not venue.info("clearinghouseState", user=owner.address)["assetPositions"]
@@ -47,6 +48,8 @@ def test_the_other_home_goes_on_from_the_loss(exported, other, owner, venue):
     other.ok("import", exported)  # The same file again gives nothing back.
     with guardian_thread(other.home) as url:
         eventually(lambda: room(url, secret) == "0")
+    assert other.json("status", "--offline")["limits"]["max-daily-orders"]["used"] == "1"
+    assert other.json("audit", "--offline")["findings"] == []
 
 
 def test_a_lost_ledger_stays_lost_on_the_other_computer(live, other, owner):
@@ -68,6 +71,8 @@ def test_a_damaged_count_is_refused(exported, other, owner):
 
 def test_the_frozen_sample_opens(tmp_path):
     home = Home(shutil.copytree(PROJECT / "tests/samples/account-2", tmp_path / "home"))
-    saved = read_handover(home).saved
+    handed = read_handover(home)
+    saved = handed.saved
+    assert handed.usage[20_800]["bot"].orders == 2
     assert str(saved.profit.of(saved.fills).worst.normalize()) == "-54.405"
     assert [order.client for order in saved.orders] == ["bot"]

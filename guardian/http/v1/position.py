@@ -48,9 +48,12 @@ class Held:
         account = self.call.access.account
         if not (owners := self.call.access.owners_size(self.market)):
             return None
-        # Reduce-only does not keep a second close from taking the owner's part.
-        unanswered = (o for o in account.orders.unended() if o.oid is None and not o.trigger_price)
-        closing = sum(o.left for o in unanswered if o.reduce_only and o.coin == self.market)
+        # Reduce-only does not keep a second close from taking the owner's part. Another client's
+        # exit, or one that may be lost, must not hold this one back.
+        own = (o for o in account.orders.unended() if o.client == self.call.client)
+        since_ms = account.clock.now_ms() - _OLD_SECONDS * 1000
+        sent = (o for o in own if o.oid is None and not o.trigger_price and o.since_ms > since_ms)
+        closing = sum(o.left for o in sent if o.reduce_only and o.coin == self.market)
         closing += account.unshown_exits(self.market, owners < 0)
         if (part := abs(self.size() - owners) - closing) > 0:
             return part.copy_sign(owners)

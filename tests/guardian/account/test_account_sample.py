@@ -19,6 +19,7 @@ from guardian.clock import VenueClock
 from guardian.host import THIS_COMPUTER
 from guardian.journal import file as ledger_file
 from guardian.journal.writer import Ledger
+from mandate.permission import Bounds
 from tests.support.outside import PROJECT
 
 SAMPLE, ADDRESS = PROJECT / "tests/samples/account-1", "0x" + "11" * 20
@@ -32,7 +33,7 @@ def restored():
     ledger = Ledger(ledger_file.in_memory(SAVED_MS, THIS_COMPUTER), None, None)
     ledger.set_fact(f"account/1 {ADDRESS}", (SAMPLE / "fact.json").read_bytes())
     Checkpoint(account := Account(ADDRESS, VenueClock(lambda: 0, lambda: SAVED_MS)), ledger)
-    assert ledger.problem() is None
+    assert ledger.damage is None
     yield account
     ledger.close()
 
@@ -80,3 +81,8 @@ def test_version_2_opens_and_its_loss_follows_a_mandate_to_another_account():
         profit = saved.profit.of(saved.fills)
         assert (profit, saved.profit.loss_usd) == (Range(-loss, -loss), loss)
         assert (saved.profit.at_midnight(saved.fills, day), len(saved.orders)) == (Range(), orders)
+
+
+def test_the_widest_limits_open():
+    widest = msgspec.json.decode((SAMPLE_2 / "widest-limits.json").read_bytes(), type=Bounds)
+    assert widest[""]["max_order_usd"] == 2000

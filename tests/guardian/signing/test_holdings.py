@@ -30,7 +30,9 @@ def test_it_opens_and_if_damaged_blocks_nothing(stored, since_ms, holders):
         ledger.set_fact(f"holdings/1 {ADDRESS}", stored)
         account = Account(ADDRESS, VenueClock(lambda: 0, lambda: NOW_MS))
         account.likely_size = lambda coin: Decimal(1)
-        holdings = Holdings(account, ledger, Markets, lambda: Markets.of(["BTC"]))
+        holdings = Holdings(
+            account, ledger, Markets, lambda: Markets.of(["BTC"]), is_imported=False
+        )
         asked = [("bot", "ETH"), ("llm", "ETH"), ("llm", "SOL")]
         assert [holdings.may_hold(*each) for each in asked] == holders
         assert (holdings.since_ms, ledger.problem()) == (since_ms, None)

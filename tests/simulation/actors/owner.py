@@ -146,7 +146,8 @@ class Owner:
         if self.home.is_frozen():
             self._record.outside.see_frozen()
         if not self._freezes:
-            self._record.tell("the owner unfreezes, and is shown", lift_freeze(self.home))
+            self._record.tell("the owner unfreezes, and is shown", shown := lift_freeze(self.home))
+            self._record.outside.judge_shown(shown)
 
     async def watch_for_freezes(self):
         random = self._world.random_for("unfreeze")

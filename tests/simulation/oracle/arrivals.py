@@ -26,7 +26,7 @@ class Arrivals:
         """The guardian has written this action to a connection, whatever becomes of it."""
         record, now = self._record, self._record.now()
         for name in names.names_in(action):
-            for ask in self._asks_for(name)[1]:
+            for ask in (*self._asks_for(name)[1], *self._closes_like(name)):
                 ask.left_at = min(ask.left_at, now)
         for target in names.cancels_in(action):
             if order := record.account.find_open(target):
@@ -83,14 +83,17 @@ class Arrivals:
             for ask in self._asks_for(name)[1]:
                 ask.arrivals.append((self._record.now(), refusal))
 
+    def _closes_like(self, name):
+        """The order of a `/v1/close` can look just like one that a bot asked for."""
+        is_close = name[0] == "order" and name[3] and name[5] is None
+        return self._asks.standing(names.close_name(name[1])) if is_close else []
+
     def _asks_for(self, name):
         """The name under which this was asked for, and the asks."""
         found = self._asks.standing(name)
-        if name[0] == "order" and name[3] and name[5] is None:
+        if closes := self._closes_like(name):
             if all(name in ask.placed_at or ask.was_turned_away for ask in found):
-                close = names.close_name(name[1])
-                if closes := self._asks.standing(close):
-                    return close, closes
+                return names.close_name(name[1]), closes
         elif name[0] == "cancel" and (order := self._record.account.orders.get(name[1])):
             other = order.oid if isinstance(name[1], str) else order.spec.c
             found = found + self._asks.standing(names.cancel_name(other))

@@ -153,7 +153,7 @@ class Count:
         if market.left_from == NEVER and self._record.last_flat(coin) >= market.dropped_from:
             fills = self._record.fills_since(coin, market.dropped_from)
             flat = (fill.at for fill in fills if fill.before * fill.after <= 0)
-            was_flat = self._record.was_flat(coin, market.dropped_from)
+            was_flat = not self._record.size_at(coin, market.dropped_from)
             market.left_from = market.dropped_from if was_flat else next(flat)
 
     def _settle(self, coin, market):

@@ -45,7 +45,7 @@ def _excuse(record, ask, deadline, coin, order):
         return "no connection to the venue could be made"
     if ask.left_at <= deadline:
         is_capped = record.most("orders-full", ask.at, deadline)
-        is_capped = is_capped and all("Too many open" in why for _, why in ask.arrivals)
+        is_capped = is_capped and any("Too many open" in why for _, why in ask.arrivals)
         return "the venue had cut the account's open orders" if is_capped else None
     if not _has_read_markets(record, ask.at):
         return "no list of markets had been read"
@@ -63,6 +63,8 @@ def _excuse(record, ask, deadline, coin, order):
     fills = [fill for fill in record.fills_since(coin, ask.at) if fill.at <= decided_by]
     if any(f.before * f.after <= 0 or not record.agents_part(coin, f.at) for f in fills):
         return "the order or the position ended before the answer"
+    if kind == "close" and _was_share_unknown(record, coin, ask):
+        return "no reading can have shown whose a shared position was"
     if _was_unreadable(record, coin, ask.at):
         return "no reading can have shown the position that another opened"
     if any(_may_fire_at_once(record, coin, name, ask.at) for name in ask.names):
@@ -108,7 +110,9 @@ def judge_close_size(record, coin, asked_at, answer, share, lot):
     since = record.oldest_reading(asked_at, assumptions.POSITION_HORIZON)
     first = next(iter(record.fills_since(coin, since)), None)
     is_warned = any("could not be read afresh" in each for each in answer["warnings"])
-    if first and first.oid == order.oid and not is_warned:
+    is_forgotten = record.most("ledger-lost", record.last_flat(coin, since), record.now())
+    is_unknown = is_forgotten and coin in record.outside.shared
+    if first and first.oid == order.oid and not (is_warned or is_unknown):
         record.count("checked", "the size of a close")
         due = abs(record.agents_part(coin, since)) * share // lot * lot
         if Decimal(order.spec.s) != due:
@@ -157,6 +161,15 @@ def _was_unreadable(record, coin, asked_at):
     is_late = opened_at >= asked_at - assumptions.ACT_WITHIN - record.sight.lag(opened_at)
     is_hidden = record.sight.lag(opened_at) or record.most("positions-failing", opened_at, now)
     return others and is_late and is_hidden
+
+
+def _was_share_unknown(record, coin, ask):
+    """Whether the owner has a part, and no reading can have shown the fill behind the agent's."""
+    if record.agents_part(coin, ask.at) == record.size_at(coin, ask.at):
+        return False
+    since = record.oldest_reading(ask.at, assumptions.MARK_AGE)
+    is_late = record.sight.lag(since) or record.most("info-failing", since, record.now())
+    return is_late and not record.agents_part(coin, since)
 
 
 def was_weight_forgotten(record, at):

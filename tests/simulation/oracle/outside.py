@@ -1,20 +1,26 @@
 """A trade that the guardian did not send freezes the home, and nothing else does by itself."""
 
+import re
 from typing import NamedTuple
 
 from tests.simulation.oracle import assumptions
+from tests.simulation.oracle.count import NEVER
+
+_SHOWN_AGAIN_SECONDS = 120  # A power cut can make a guardian forget that it has told of a trade.
 
 
 class Trade(NamedTuple):
     at: float
     oid: int
     must_freeze: bool  # It is in a market that is certainly counted.
+    may_freeze: bool
 
 
 class Outside:
     def __init__(self, record):
         self._record, self._trades, self._waiting = record, [], []
         self.shared = set()
+        self._shown_at = {}  # For each outside order, when the owner was first shown it, if ever.
         self._frozen_at = float("-inf")  # When the home was last seen frozen.
 
     def take_trade(self, coin, oid):
@@ -22,7 +28,7 @@ class Outside:
         if coin not in self.shared:
             market, sight = self._record.loss.markets.get(coin), self._record.sight
             is_counted = self._record.loss.is_counted(coin) and market.listed_at < sight.whole_after
-            self._waiting.append((coin, Trade(self._record.now(), oid, is_counted)))
+            self._waiting.append((coin, Trade(self._record.now(), oid, is_counted, bool(market))))
 
     def see_frozen(self):
         self._frozen_at = self._record.now()
@@ -48,13 +54,21 @@ class Outside:
         """For a freeze that the owner did not ask for."""
         self._sort_out()
         self._record.count("checked", "that a freeze had its outside trade")
-        if not any(coin in self._record.loss.markets for coin, _ in self._trades):
+        if max(self._shown_at.values(), default=-NEVER) < self._record.now() - _SHOWN_AGAIN_SECONDS:
             self._record.violate("wrong-freeze", "nobody else has traded in a counted market")
 
+    def judge_shown(self, lines):
+        """For the trades that `unfreeze` lists."""
+        self._sort_out()
+        for oid in map(int, re.findall(r"order (\d+)", " ".join(lines))):
+            if oid not in self._shown_at:
+                self._record.violate("wrong-freeze", f"order {oid} is no outside trade")
+            self._shown_at[oid] = min(self._shown_at.get(oid, NEVER), self._record.now())
+
     def _sort_out(self):
-        self._trades += [
-            (coin, trade)
-            for coin, trade in self._waiting
-            if trade.oid not in self._record.own_orders
-        ]
+        for coin, trade in self._waiting:
+            if trade.oid not in self._record.own_orders:
+                self._trades.append((coin, trade))
+                if coin in self._record.loss.markets or trade.may_freeze:
+                    self._shown_at[trade.oid] = NEVER
         self._waiting = []

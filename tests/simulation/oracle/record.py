@@ -132,9 +132,9 @@ class Record:
                 return fill.at if fill.after else min(before, self.now())
         return min(before, self.now())
 
-    def was_flat(self, coin, at):
+    def size_at(self, coin, at):
         later = self.fills_since(coin, at)
-        return not (later[0].before if later else self.size_held(coin))
+        return later[0].before if later else self.size_held(coin)
 
     def placed_at(self, order):
         return (order.placed_ms - self.epoch_ms) / 1000
