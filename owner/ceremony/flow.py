@@ -140,7 +140,8 @@ def _present(context: Context, ceremony: Ceremony) -> None:
     with suppress(MandateError, OSError):
         ask_guardian(context.home, {"command": "status"})  # It saves its count before it answers.
     for note in (*ceremony.notes, *carried_over(context.home, ceremony)):
-        context.say(f"{textwrap.fill(note, card.WIDTH)}\n")
+        # A flag that is split over two lines cannot be copied.
+        context.say(f"{textwrap.fill(note, card.WIDTH, break_on_hyphens=False)}\n")
     collect.announce(context, ceremony)
 
 
