@@ -163,8 +163,14 @@ class AccountSync:
         move_usd = sum(position.position_value for position in held) * _NEAR_PERCENT / 100
         is_near = limit_usd + account.profit.profit_usd < move_usd
         pause = len(dexes) * (_NEAR_SECONDS if is_near and not stalled else 2.5)
-        due = (dex for dex in dexes if self._has_rested((Kind.POSITIONS, dex), pause))
-        return [self.reader.read_positions_for_exit(d) for d in due if is_near or d in stalled]
+        due = [dex for dex in dexes if self._has_rested((Kind.POSITIONS, dex), pause)]
+        due = [dex for dex in due if is_near or dex in stalled]
+        # A position may have been opened where the last reading showed none.
+        counted = account.profit.markets.dexes() | self._settings.mandate.terms.limits.markets.dexes()
+        flat = sorted(counted.intersection(self._known_dexes()).difference(dexes))
+        if unseen := [dex for dex in flat if account.is_stalled(dex)]:
+            due += [d for d in unseen if self._has_rested((Kind.POSITIONS, d), 2.5 * len(unseen))]
+        return list(map(self.reader.read_positions_for_exit, due))
 
     def _midnight_prices(self) -> list[Reading]:
         account, day = self.account, self.account.clock.now_ms() // DAY_MS
@@ -173,8 +179,11 @@ class AccountSync:
         coins = account.fills.lack_midnight_price(account.profit.markets_at(day * DAY_MS), day)
         return [(Kind.MIDNIGHT, c) for c in coins if self._has_rested((Kind.MIDNIGHT, c), 20)]
 
+    def _known_dexes(self) -> set[str]:
+        return set(self.account.catalog.dexes) if self.account.catalog else {""}
+
     def _needed(self, coins: list[str], dexes: set[str]) -> list[Reading]:
-        known = set(self.account.catalog.dexes) if self.account.catalog else {""}
+        known = self._known_dexes()
         held = sorted(known & (dexes | self.account.dexes_in_use()))
         return [
             *((Kind.POSITIONS, dex) for dex in held),
