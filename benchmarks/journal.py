@@ -11,24 +11,23 @@ from statistics import median
 
 from agentkey.clients import add_client
 from benchmarks.goals import Goal, ratio, take_turns
-from benchmarks.orders import guard, scratch
+from benchmarks.orders import guard, practice, scratch
 from benchmarks.worker import worker
-from guardian.journal.entries import link
+from guardian.journal.entries import link, read_heading
 from guardian.journal.file import LEDGER
 from guardian.journal.reading import stored_rows, verify_chain
-from tests.support.guardians import MANDATE, serving
+from tests.support.guardians import MANDATE
 from tests.support.owner import ROOMY, Owner
 
 ENTRIES = 1_000_000
 
 
 def _grow(path):
-    """Repeats the last real request and answer, filling the look-up tables as orders would."""
+    """Repeats the bot's real request and its answer, filling the look-up tables as orders would."""
     with closing(sqlite3.connect(path)) as db, db:
-        last = db.execute(
-            "SELECT seq, hash, body FROM journal ORDER BY seq DESC LIMIT 2"
-        ).fetchall()
-        (first, head, answer), (_, _, request) = last
+        rows = db.execute("SELECT seq, hash, body FROM journal ORDER BY seq").fetchall()
+        request, answer = (body for _, _, body in rows if read_heading(body).client == "bot")
+        first, head, _ = rows[-1]
         for seq in range(first + 1, first + ENTRIES, 2):
             for number, body in enumerate((request, answer), seq):
                 head = link(head, body)
@@ -63,7 +62,7 @@ def _peak_mib_of_verifying(home):
 
 
 def measure():
-    with scratch() as folder, serving("practice") as venue, ExitStack() as stack:
+    with scratch() as folder, practice() as venue, ExitStack() as stack:
         homes = {n: Owner().make_home(folder / n, venue.url, **ROOMY) for n in ("short", "long")}
         keys = {name: add_client(home, "bot") for name, home in homes.items()}
         with (

@@ -6,19 +6,14 @@ from statistics import mean, median
 
 from agentkey.clients import add_client
 from benchmarks.goals import Goal, ratio, take_turns
-from benchmarks.orders import guard, scratch
+from benchmarks.orders import control, guard, scratch
 from benchmarks.worker import worker
-from tests.support.guardians import call, serving
+from tests.support.guardians import serving
 from tests.support.owner import ROOMY, Owner
 
 ROUND_TRIP_MS = 200
 ROUNDS, BATCH, QUIET_ROUNDS = 7, 5, 5
 QUIET_MS, PUSH_SECONDS = 75_000, 5.5
-
-
-def _control(url, **settings):
-    status, answer = call(url, "POST", "/practice", settings)
-    assert status == 200, answer
 
 
 def _goal(name, callers, at_most, rounds=ROUNDS, batch=BATCH, before=lambda: None):
@@ -57,10 +52,10 @@ def measure():
             return started
 
         def fall_quiet():
-            _control(venue.url, advanceMs=QUIET_MS)
+            control(venue.url, advanceMs=QUIET_MS)
             time.sleep(PUSH_SECONDS)
 
-        _control(venue.url, latencyMs=ROUND_TRIP_MS, realPace=True)
+        control(venue.url, latencyMs=ROUND_TRIP_MS, realPace=True)
         opening = callers("sdk_market_opens")
         yield _goal("market_open", opening, 0.6)
         for each in opening.values():

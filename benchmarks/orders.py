@@ -12,7 +12,7 @@ from agentkey.clients import add_client
 from agentkey.seal import STANDARD_COST
 from benchmarks.goals import Goal, ratio, take_turns
 from benchmarks.worker import worker
-from tests.support.guardians import guardian_process, serving
+from tests.support.guardians import call, guardian_process, serving
 from tests.support.owner import ROOMY, Owner
 
 
@@ -21,6 +21,19 @@ def scratch():
     """Beside the project, since the system's temporary folder may be memory."""
     with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as folder:
         yield Path(folder).absolute()
+
+
+def control(url, **settings):
+    status, answer = call(url, "POST", "/practice", settings)
+    assert status == 200, answer
+
+
+@contextmanager
+def practice():
+    """A run leaves more orders resting than Hyperliquid allows a new account."""
+    with serving("practice") as venue:
+        control(venue.url, openOrderLimit=None)
+        yield venue
 
 
 def guard(home):
@@ -51,7 +64,7 @@ def _ms(times):
 def measure():
     with ExitStack() as stack:
         enter, owner = stack.enter_context, Owner()
-        folder, venue = enter(scratch()), enter(serving("practice"))
+        folder, venue = enter(scratch()), enter(practice())
         home = owner.make_home(folder / "home", venue.url, cost=STANDARD_COST, **ROOMY)
         secret, guardian = add_client(home, "bot"), enter(guard(home))
         through = {"secret": secret, "url": guardian.url}

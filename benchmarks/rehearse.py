@@ -58,7 +58,7 @@ def measure():
     record = Record(
         since_ms=0, history=history, catalog=Catalog([""], perps), positions={}, funding=funding
     )
-    result = rehearse(record, {name: Decimal(usd) for name, usd in _LIMITS.items()}, 2, closes=True)
+    result = rehearse(record, {name: Decimal(usd) for name, usd in _LIMITS.items()}, closes=True)
     result.full_text()
     found = result.to_json()
     seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
