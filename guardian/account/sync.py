@@ -166,7 +166,9 @@ class AccountSync:
         due = [dex for dex in dexes if self._has_rested((Kind.POSITIONS, dex), pause)]
         due = [dex for dex in due if is_near or dex in stalled]
         # A position may have been opened where the last reading showed none.
-        counted = account.profit.markets.dexes() | self._settings.mandate.terms.limits.markets.dexes()
+        counted = (
+            account.profit.markets.dexes() | self._settings.mandate.terms.limits.markets.dexes()
+        )
         flat = sorted(counted.intersection(self._known_dexes()).difference(dexes))
         if unseen := [dex for dex in flat if account.is_stalled(dex)]:
             due += [d for d in unseen if self._has_rested((Kind.POSITIONS, d), 2.5 * len(unseen))]

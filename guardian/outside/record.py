@@ -9,7 +9,7 @@ from guardian.journal.entries import Entry, EventEntry
 from mandate.errors import printable
 from mandate.markets import Markets
 from mandate.terms import iso_time, plain
-from venue.shapes import Fill, VenueOrder
+from venue.shapes import Fill, Position, VenueOrder
 
 FACT = "outside/1"
 TRADE_EVENT = "outside-trade"
@@ -55,6 +55,7 @@ class Record(msgspec.Struct):
     fresh_nonce: int = 0
     began_ms: int = 0
     spans: list[Span] = []
+    checked: Markets | None = None  # The counted markets whose first position has been looked at.
     is_running: bool = False  # Found true at a start, it shows that the last run was cut short.
     unrecorded_until_ms: int = 0  # An exit that was placed before this may lack its entry.
     ours: list[int] = []  # The oids of our orders that no answer or entry names.
@@ -71,6 +72,12 @@ def describe_fills(oid: int, fills: list[Fill]) -> str:
     what = f"{'bought' if first.side == 'B' else 'sold'} {plain(size)} {printable(first.coin, 40)}"
     how = f"; the venue calls it '{printable(first.dir, 40)}'" if first.dir else ""
     return f"order {oid} ({what} for {usd:.2f} USD at {iso_time(first.time)}{how})"
+
+
+def describe_position(held: Position) -> str:
+    what = f"{'long' if held.szi > 0 else 'short'} of {plain(abs(held.szi))}"
+    worth = f"{printable(held.coin, 40)} worth {held.position_value:.2f} USD"
+    return f"the orders for a {what} {worth}, which was open before that market was the agent's"
 
 
 def describe_opening(order: VenueOrder) -> str:

@@ -25,12 +25,14 @@ from guardian.outside.record import (
     Unknown,
     describe_fills,
     describe_opening,
+    describe_position,
 )
 from guardian.outside.senders import Sender, Senders
 from guardian.settings import OwnerSettings
 from guardian.shares import Window
 from guardian.supervisor import Supervisor
 from mandate.errors import MandateError
+from mandate.markets import Markets
 from venue.shapes import Fill, VenueOrder
 
 log = logging.getLogger(__name__)
@@ -62,6 +64,12 @@ class OutsideTrades:
         # A checkpoint without a record is from an earlier release or from another home.
         is_continued = not record.account and account.fills.read_to_ms
         self._read_until_ms = account.fills.last_reading_ms.get("") if is_continued else None
+        # An earlier guardian may have opened what is there now.
+        has_past = ledger.is_lost or ledger.fact("spent_at_ms") or ledger.fact("nonce")
+        if record.checked is None:
+            record.checked = losses.markets if has_past or settings.is_imported() else Markets()
+        elif record.account != account.address:
+            record.checked = Markets()
         if (record.account, record.fresh_nonce) != basis:  # What came before it is not outside.
             (record.account, record.fresh_nonce), record.spans = basis, []
         record.is_running = True
@@ -89,6 +97,7 @@ class OutsideTrades:
     def holds_openings(self) -> bool:
         """Whether someone else may have traded, and the home is not frozen for it yet."""
         record = self._record
+        self._check_new_markets()
         if record.unknown:  # The freeze could not be written, or has just been lifted.
             return not self._settings.frozen
         suspects = (s for oid, s in record.suspects.items() if not self._is_ours(oid))
@@ -114,6 +123,7 @@ class OutsideTrades:
             self._ledger.append_event(self._clock.now_ms(), KNOWN_EVENT, detail)
             record.unknown = None
         self._follow_settings()
+        self._check_new_markets()
         self._senders.note_unshown()
         self._take_resting_orders()
         if trades := [trade for oid in list(record.suspects) if (trade := self._judge(oid))]:
@@ -143,6 +153,19 @@ class OutsideTrades:
         if has_time and not self._ledger.is_lost:
             record.began_ms, record.spans = span.since_ms, [span]
             self._losses.save()  # With a checkpoint, the next run recalls every order of this one.
+
+    def _check_new_markets(self) -> None:
+        """The owner may have traded between signing for a market and its first reading here."""
+        record, account, counted = self._record, self._account, self._losses.markets
+        if (checked := record.checked or Markets()) == counted:
+            return
+        fresh = frozenset(d for d in account.positions if account.is_fresh(Kind.POSITIONS, d))
+        record.checked = counted & (checked | Markets(whole_dexes=fresh))
+        for coin, held in (
+            each for dex in sorted(fresh) for each in account.positions[dex].items()
+        ):
+            if coin in counted and coin not in checked | shared_markets(self._home):
+                self._journal(describe_position(held))
 
     def _is_watched(self, coin: str, at_ms: int) -> bool:
         """Whether the market was the agent's alone at that time, and still is."""

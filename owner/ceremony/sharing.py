@@ -22,8 +22,8 @@ from signer.question import Question
 
 _NONE = Markets()
 _UNREAD = (
-    "The account was not read, since this ceremony is offline. Any position of yours in these"
-    " markets becomes the agent's."
+    "The account was not read, since this ceremony is offline. If you have a position in these"
+    " markets, the guardian freezes at its start, and your position counts as the agent's."
 )
 
 

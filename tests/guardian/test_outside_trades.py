@@ -38,6 +38,15 @@ def assert_never_frozen(bot):
     assert (bot.home.is_frozen(), outside_trades(bot)) == (False, [])
 
 
+def test_a_position_from_between_the_signature_and_the_first_start_freezes_once(account):
+    bot = account()
+    bot.directly(LONG)
+    refusal = bot.start().send(OWNERS_ETH)["response"]
+    assert refusal.startswith("frozen: ") and "a long of 0.001 BTC worth 100.00 USD" in refusal
+    assert len(unfreeze_home(bot.home)[0]) == 1
+    assert bot.start().tries(OWNERS_ETH) == "filled"
+
+
 def test_the_owner_closes_in_the_app_and_the_bot_cannot_open_again(bot):
     assert bot.tries(LONG) == "filled"
     assert bot.tries(place()) == "resting"
@@ -139,6 +148,7 @@ def test_a_liquidation_freezes(account, venue):
 def test_what_came_before_the_first_start_or_is_in_another_market_is_not_outside(account):
     bot = account()
     bot.directly(LONG)
+    bot.directly(CLOSE)
     bot.directly(place())
     bot.start().directly(place(order("210", "0.1", asset=SOL, tif="Ioc")))
     assert bot.at_venue("userFills")[0]["coin"] == "SOL"

@@ -161,6 +161,8 @@ async def theft(world, alerts):
         await owner.cancel([ours])
         copy = orders.order("BTC", True, ours.spec.p, Decimal(ours.spec.s))
         await owner.act(orders.place(copy | {"c": ours.spec.c}))
+        await asyncio.sleep(1)
+        await owner.cancel([world.record.account.find_open(ours.spec.c)])
 
     async def add_an_agent():
         terms = owner._terms("0x" + "7" * 40)
@@ -213,6 +215,7 @@ async def mishaps(world, alerts):
         disk.free_bytes = 0
         await bot_order(world, percent=1, tif="Ioc", is_buy=False, reduces=True)
         world.computer.kill()
+        (world.owner.home.path / "ledger-tail-1.bin").unlink()
         disk.free_bytes = 2**40
         world.computer.start()
         await asyncio.sleep(3)
@@ -305,6 +308,8 @@ async def run(folder, seed, story, *arguments):
     world = World(int(seed), folder)
     world.plan = replace(world.plan, limits=WIDE, term_seconds=30 * 24 * HOUR, dexes=3)
     world.plan = replace(world.plan, spare_actions=10**6, is_unified=False, walls={})
+    # These two stories would otherwise spend their time frozen.
+    world.plan = replace(world.plan, shares_markets=story in ("theft", "stormy"))
     world.owner.limits, alerts = WIDE, Alerts(world)
     aiohttp.connector.monotonic = asyncio.get_running_loop().time
     logging.basicConfig(level=logging.INFO, handlers=[LogWatcher(world.record)])

@@ -46,7 +46,7 @@ def test_mishaps_are_not_taken_for_theft():
         "a full disk": ["exits-only"],
         "a lost record": [],
         "a missed exit": ["exit-failed"],
-        "a liquidation": ["liquidated"],
+        "a liquidation": ["frozen", "liquidated"],
     }
     texts = {code: text for _, code, text in sent}
     assert [code for _, code, _ in sent].count("unchecked-order") == 1
@@ -57,7 +57,7 @@ def test_an_order_of_a_lost_ledger_is_not_taken_for_theft_when_it_fills():
     result, sent = story("lost_ledger")
     assert result == {
         "an old order fills": [],
-        "a thief trades": ["unrecorded-order"],
+        "a thief trades": ["frozen", "unrecorded-order"],
         "only the thief's fill is seen": [],
         "its order is seen too": ["unrecorded-order"],
     }

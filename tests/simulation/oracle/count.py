@@ -70,6 +70,7 @@ class Count:
             if market:
                 self._ended += self._made(coin, now, now)
             self.markets[coin] = Market(now, oldest, Range() if is_first else None)
+            self._record.outside.take_new_market(coin, oldest)
 
     def take_change(self, coin, fill=None):
         self.results.take_change(coin, fill)

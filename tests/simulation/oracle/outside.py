@@ -20,7 +20,7 @@ class Outside:
     def __init__(self, record):
         self._record, self._trades, self._waiting = record, [], []
         self.shared = set()
-        self._shown_at = {}  # For each outside order, when the owner was first shown it, if ever.
+        self._shown_at = {}  # When the owner was first shown each outside order or position.
         self._frozen_at = float("-inf")  # When the home was last seen frozen.
 
     def take_trade(self, coin, oid):
@@ -29,6 +29,12 @@ class Outside:
             market, sight = self._record.loss.markets.get(coin), self._record.sight
             is_counted = self._record.loss.is_counted(coin) and market.listed_at < sight.whole_after
             self._waiting.append((coin, Trade(self._record.now(), oid, is_counted, bool(market))))
+
+    def take_new_market(self, coin, oldest):
+        """A position that another has there freezes the home too."""
+        record = self._record
+        if coin not in self.shared and (record.size_held(coin) or record.fills_since(coin, oldest)):
+            self._shown_at[coin] = NEVER
 
     def see_frozen(self):
         self._frozen_at = self._record.now()
@@ -64,6 +70,12 @@ class Outside:
             if oid not in self._shown_at:
                 self._record.violate("wrong-freeze", f"order {oid} is no outside trade")
             self._shown_at[oid] = min(self._shown_at.get(oid, NEVER), self._record.now())
+        for coin in re.findall(r"(\S+) worth", " ".join(lines)):
+            if not any(
+                fill.oid not in self._record.own_orders for fill in self._record.fills[coin]
+            ):
+                self._record.violate("wrong-freeze", f"nobody else has traded {coin}")
+            self._shown_at[coin] = self._record.now()
 
     def _sort_out(self):
         for coin, trade in self._waiting:
