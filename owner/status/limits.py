@@ -84,7 +84,7 @@ def why_not_counting(running: dict[str, Any] | None) -> str | None:
     """Why the loss that the guardian last saved may be out of date."""
     if running is None:
         return "no guardian answers"
-    if Rule.STALE_DATA in running.get("stoppages", ()):
+    if Rule.STALE_DATA in running["stoppages"]:
         return "the guardian has no fresh readings"
     return None
 
@@ -93,7 +93,7 @@ def about_close_out(
     layers: Layers, running: dict[str, Any] | None, held: list[Position] | None
 ) -> Iterator[Finding]:
     """The owner relies on a close-out, so it is a problem if none could happen now."""
-    why = why_not_counting(running) or (running or {}).get("stoppages", {}).get("key-not-listed")
+    why = why_not_counting(running) or (running and running["stoppages"].get("key-not-listed"))
     if why and held and layers.close_out_usd is not None:
         limit = LIMITS["max_loss_usd"].show(layers.close_out_usd)
         is_able = running and "key-not-listed" not in running["stoppages"]
