@@ -142,6 +142,8 @@ class Closing:
             if not remains or should_stop(remains):
                 return remains
             await asyncio.sleep(_pause_seconds(idle_rounds))
+            if should_stop(remains):  # A higher limit may have let a bot open again meanwhile.
+                return remains
 
     def _in_the_way(
         self, markets: Markets, held: dict[str, Decimal], tries: int

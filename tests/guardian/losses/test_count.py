@@ -203,3 +203,15 @@ async def test_a_long_history_of_fills_is_read_once(rig):
     await rig.start()
     await asyncio.sleep(300)
     assert await rig.trade("ETH", 20) == "filled"
+
+
+@on_virtual_time
+async def test_a_close_out_that_is_called_off_sends_no_further_close(rig):
+    await hold_900(rig)
+    rig.control(postOnlyMs=45_000)
+    rig.move("BTC", -8)
+    await asyncio.sleep(44)  # Its tries are 10 s apart by now.
+    rig.amend(max_loss_usd="500")
+    await asyncio.sleep(15)
+    assert rig.held == {"BTC": "0.009"}
+    assert "close-out-stopped" in await rig.events()

@@ -44,6 +44,9 @@ def _excuse(record, ask, deadline, coin, order):
     if record.most("outage", ask.at, deadline):
         return "no connection to the venue could be made"
     if ask.left_at <= deadline:
+        is_rotating = any(len(both) > 1 for both in record.in_force.during(ask.at, ask.at))
+        if is_rotating and record.most("exchange-failing", ask.at, deadline):
+            return "the venue dropped the old key, and no answer said so"
         is_capped = record.most("orders-full", ask.at, deadline)
         is_capped = is_capped and any("Too many open" in why for _, why in ask.arrivals)
         return "the venue had cut the account's open orders" if is_capped else None
