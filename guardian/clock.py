@@ -29,8 +29,8 @@ class VenueClock:
         # going back would then make old readings look fresh.
         if venue_ms < now_ms - MAX_LAG_MS and abs(venue_ms - wall_ms) < abs(now_ms - wall_ms):
             self.reported_ms = None
-        is_believed = self.report(venue_ms)
-        self._is_confirmed |= is_believed
+        if is_believed := self.report(venue_ms):
+            self._is_confirmed, self._doubted_at = True, NEVER
         return is_believed
 
     def report(self, venue_ms: int) -> bool:
@@ -54,14 +54,19 @@ class VenueClock:
         # At a start, only the local clock speaks against two reports that agree.
         return seconds >= _LASTING_SECONDS or self.reported_ms is None
 
+    def doubt_ms(self) -> int:
+        """How far ahead a time is that has been neither believed nor contradicted."""
+        seconds = self.elapsed() - self._doubted_at
+        if seconds > _FORGOTTEN_SECONDS:
+            return 0
+        return max(self._doubted_ms + int(seconds * 1000) - self.now_ms(), 0)
+
     def error_ms(self) -> int | None:
         """How far the venue's time may be ahead of `now_ms`, or None if it has never reported."""
         if self.reported_ms is None:
             return None
         behind_ms = self.wall_ms() - self.now_ms() if self._is_confirmed else _MOST_BEHIND_MS
-        if self.elapsed() - self._doubted_at <= _FORGOTTEN_SECONDS:
-            behind_ms = max(behind_ms, self._doubted_ms - self.now_ms())
-        return MAX_LAG_MS + min(max(behind_ms, 0), _MOST_BEHIND_MS)
+        return MAX_LAG_MS + min(max(behind_ms, self.doubt_ms()), _MOST_BEHIND_MS)
 
     def now_ms(self) -> int:
         if self.reported_ms is None:

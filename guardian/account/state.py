@@ -89,7 +89,7 @@ class Account:
 
     def is_fresh(self, kind: Kind, of: str = "") -> bool:
         if kind is Kind.POSITIONS:  # These carry the venue's time, which is what counts.
-            age_ms = self.clock.now_ms() - self.positions_ms.get(of, 0)
+            age_ms = self.clock.now_ms() + self.clock.doubt_ms() - self.positions_ms.get(of, 0)
             return age_ms <= MAX_AGE_SECONDS[kind] * 1000
         return self.age(kind, of) <= MAX_AGE_SECONDS[kind]
 

@@ -104,7 +104,7 @@ class AccountSync:
     async def _read_missing(self, coins: list[str]) -> None:
         account, mandated = self.account, self._settings.mandate.terms.limits.markets.dexes()
         dexes = {dex_of(coin) for coin in coins} | mandated
-        needed = [(Kind.CATALOG, ""), *self._needed(coins, dexes)]
+        needed = [(Kind.TIME, ""), (Kind.CATALOG, ""), *self._needed(coins, dexes)]
         reads = [self._read(*reading) for reading in needed if not account.is_fresh(*reading)]
         reads += [self._read(*reading) for reading in self._midnight_prices()]
         # Once the venue says how and when an order ended, the order can stop counting sooner.

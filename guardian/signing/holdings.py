@@ -104,7 +104,9 @@ class Holdings:
             if not fill.is_perp or fill.time <= self._known_ms.get(dex, fill.time):
                 continue
             size = before = saved.owners.pop(fill.coin, _ZERO)
-            if placed_by(self._account.orders, self._ledger, fill.oid, fill.cloid) is None:
+            client = placed_by(self._account.orders, self._ledger, fill.oid, fill.cloid)
+            # An earlier guardian may have sent an order that has a cloid.
+            if client is None and not (saved.since_ms and fill.cloid):
                 size += fill.change
             if fill.time >= saved.read_ms[dex] and fill.start_position is not None:
                 size = _part_of(fill.start_position + fill.change, size)

@@ -55,9 +55,9 @@ def foreign_orders(
         names = (name, None) if isinstance(name, int) else (None, name)
         if placer := placed_by(orders, ledger, *names):
             return placer == client
-        # Even the venue has not said whose it is. If it can be the client's, it is an exit.
-        unnamed = (o.coin for o in unended if o.client == client and o.oid is None)
-        return name in looked_up and coin is not None and (ledger.is_lost or coin in unnamed)
+        # Even the venue has not said whose it is. If no other client's can be meant, it is an exit.
+        unnamed = {o.client for o in unended if o.coin == coin and o.oid is None}
+        return name in looked_up and coin is not None and (ledger.is_lost or unnamed == {client})
 
     unended = orders.unended()
     open_cloids = {order.cloid for order in unended}

@@ -17,6 +17,8 @@ from types import SimpleNamespace
 import aiohttp
 
 from agentkey import home
+from agentkey.frozen_clients import FROZEN_CLIENTS
+from guardian import settings
 from guardian.journal.file import LEDGER
 from mandate import typed_data
 from tests.simulation.machine.loop import PROCESS, VirtualLoop
@@ -43,6 +45,7 @@ class Outcome:
 def run_seed(seed, *, whole_history=False):
     random.seed(seed)  # aiohttp draws websocket masks from it.
     _remember_results()
+    _trust_timestamps()
     with _folder_for(seed) as folder:
         world = VirtualLoop().run_until_complete(_run(seed, folder))
         world.computer.kill()
@@ -64,6 +67,20 @@ def _remember_results():
     """Each start and each amendment verifies every mandate again, which gives the same result."""
     for holder, name in ((typed_data.TypedData, "digest"), (home, "read_grant")):
         setattr(holder, name, _remembering(getattr(holder, name)))
+
+
+def _trust_timestamps():
+    """The guardian reads a file again for 20 ms after a write, which here is many seconds.
+
+    Each write makes a new file, which shows anyway. Only a folder needs its list compared.
+    """
+    stamp, settings._TIMESTAMP_GRAIN_NS = settings._stamp, 0
+
+    def stamp_or_list(path):
+        is_folder = path.endswith(FROZEN_CLIENTS) and os.path.isdir(path)
+        return sorted(os.listdir(path)) if is_folder else stamp(path)
+
+    settings._stamp = stamp_or_list
 
 
 def _remembering(compute):

@@ -101,11 +101,11 @@ def _on_tick(market: Market, price: Decimal) -> Decimal:
     return price.quantize(market.tick(price))
 
 
-def order_book(state: State, market: Market) -> Json:
+def order_book(state: State, market: Market, depth: int = 20) -> Json:
     mark = state.marks[market.name]
     size = show(round(1_000_000 / mark, market.size_decimals))
     sides = [
-        [_on_tick(market, mark + side * step * market.tick(mark)) for step in range(1, 21)]
+        [_on_tick(market, mark + side * step * market.tick(mark)) for step in range(1, depth + 1)]
         for side in (-1, 1)
     ]
     levels = [[{"px": show(px), "sz": size, "n": 1} for px in side if px > 0] for side in sides]
@@ -113,7 +113,7 @@ def order_book(state: State, market: Market) -> Json:
 
 
 def best_prices(state: State, market: Market) -> Json:
-    book = order_book(state, market)
+    book = order_book(state, market, 1)
     best = [side[0] if side else None for side in book["levels"]]
     return {"coin": book["coin"], "time": book["time"], "bbo": best}
 
