@@ -33,7 +33,7 @@ from agentkey.policy import (
     require_known_clients,
     require_known_markets,
 )
-from agentkey.sharing import shared_markets
+from agentkey.sharing import SHARED_MARKETS, shared_markets
 from guardian.clock import VenueClock
 from guardian.journal.entries import MandateEntry
 from guardian.journal.writer import Ledger
@@ -81,6 +81,7 @@ class OwnerSettings:
             CURRENT: self._read_mandate,
             CLIENTS: self._read_clients,
             POLICY: self._read_policy,
+            SHARED_MARKETS: self._read_shared,
             FROZEN: self._read_frozen,
             FROZEN_CLIENTS: self._read_frozen_clients,
         }
@@ -151,7 +152,7 @@ class OwnerSettings:
     def shared_markets(self) -> Markets:
         """Where the owner trades too. A damaged file shares nothing."""
         with suppress(MandateError, OSError):
-            return shared_markets(self._home)
+            return self._shared
         return Markets()
 
     def problem(self) -> str | None:
@@ -228,6 +229,9 @@ class OwnerSettings:
             ledger.set_fact("mandate", nonce)
             ledger.set_fact("newest_mandate", max(nonce, ledger.fact("newest_mandate") or 0))
             log.info("judging by mandate %d, agent %s", nonce, mandate.terms.agent)
+
+    def _read_shared(self) -> None:
+        self._shared = shared_markets(self._home)
 
     def _read_policy(self) -> None:
         if not self._home.has(POLICY_COPY):  # The ledger alone may know that there was a policy.

@@ -8,7 +8,6 @@ import msgspec
 
 from agentkey.home import Home
 from agentkey.known_trades import known_through
-from agentkey.sharing import shared_markets
 from guardian.account.counted_order import CountedOrder
 from guardian.account.losses import LossCount
 from guardian.account.reader import Reader
@@ -139,7 +138,7 @@ class OutsideTrades:
         has_time = self._clock.reported_ms is not None
         if self._may_lack_exits and has_time:
             self._may_lack_exits, record.unrecorded_until_ms = False, now_ms + MAX_LAG_MS
-        span = Span(now_ms, self._losses.markets, shared_markets(self._home))
+        span = Span(now_ms, self._losses.markets, self._settings.shared_markets())
         if record.spans:
             last = record.spans[-1]
             if has_time and (last.counted, last.shared) != (span.counted, span.shared):
@@ -164,7 +163,7 @@ class OutsideTrades:
         for coin, held in (
             each for dex in sorted(fresh) for each in account.positions[dex].items()
         ):
-            if coin in counted and coin not in checked | shared_markets(self._home):
+            if coin in counted and coin not in checked | self._settings.shared_markets():
                 self._journal(describe_position(held))
 
     def _is_watched(self, coin: str, at_ms: int) -> bool:
@@ -225,7 +224,7 @@ class OutsideTrades:
         del self._record.suspects[oid]
         self._rows.pop(oid, None)
         self._asked_at.pop(oid, None)
-        if sender is Sender.GUARDIAN or suspect.coin in shared_markets(self._home):
+        if sender is Sender.GUARDIAN or suspect.coin in self._settings.shared_markets():
             return None
         if suspect.fills:
             return describe_fills(oid, suspect.fills)

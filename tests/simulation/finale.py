@@ -104,7 +104,9 @@ async def _wait_out_a_spent_day(world):
     if ends and record.day(max(ends) + 10) >= record.day(record.now()):
         await world.computer.stop()
         world.venue.control({"pricePath": None})
-        await asyncio.sleep((DAY_MS - (record.unix_ms() + 10_000) % DAY_MS) / 1000 + 30)
+        await asyncio.sleep(25)  # The owner lifts a last freeze.
+        with world.unwatched():
+            await asyncio.sleep((DAY_MS - (record.unix_ms() + 10_000) % DAY_MS) / 1000 + 30)
         world.computer.start()
 
 

@@ -69,8 +69,7 @@ class World:
         with self.computer.to_venue.listening(serve), self.owners_route.listening(serve):
             await self._set_up()
             self.computer.start()
-            self.spawn(judges.keep_judging(self.record))
-            self.spawn(self.owner.watch_for_freezes())
+            self._start_watching()
             bots = [self.spawn(self.clients[name].run()) for name in (*self.plan.bots, *SELDOM)]
             actors = [*bots, self.spawn(self.schedule.run())]
             actors.append(self.spawn(losses.keep_reading_profit(self)))
@@ -79,6 +78,18 @@ class World:
                 actor.cancel()
             await finale.run(self)
         self.has_ended.set()
+
+    @contextmanager
+    def unwatched(self):
+        """For hours in which no guardian runs and nothing trades, so there is nothing to judge."""
+        for watcher in self._watchers:
+            watcher.cancel()
+        yield
+        self._start_watching()
+
+    def _start_watching(self):
+        watchers = judges.keep_judging(self.record), self.owner.watch_for_freezes()
+        self._watchers = list(map(self.spawn, watchers))
 
     async def until_busy(self):
         await asyncio.sleep(self._seconds_until_busy())
