@@ -37,7 +37,8 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     ledger_id: str | None = None  # Kept here so that a lost ledger is not taken for a first start.
     # The mandate that `new` made after a revocation. Only there does the loss begin afresh.
     fresh_nonce: int = 0
-    imported: bool = False  # Another home's guardian may have traded with this home's key.
+    # Set by `import`. From this time on, another home's guardian may have traded the account.
+    imported_since_ms: int = 0
 
 
 def new_identity(owner: Address, network: Network) -> Identity:

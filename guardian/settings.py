@@ -70,6 +70,7 @@ class OwnerSettings:
         with suppress(ValueError, RecursionError):
             self.policy = parse_policy(str(ledger.fact("last_policy") or ""))
         self.frozen = self.is_stopping = False
+        self.imported_since_ms = home.identity().imported_since_ms
         self._bounds: Bounds = {}
         self._widest = ledger.load(WIDEST, Bounds) or {}
         self.frozen_clients: dict[str, str] = {}  # Who froze each.
@@ -163,9 +164,6 @@ class OwnerSettings:
     def limits(self, client: str) -> Layers:
         local = self.policy.account, self.policy.of_client(client)
         return layers_of(self.mandate.terms, *local, self.policy.walls_of(client))
-
-    def is_imported(self) -> bool:
-        return self._home.identity().imported
 
     def freeze(self, mark: str = FROZEN) -> None:
         """It holds at once, and is synced on a thread, so that no exit waits for the disk."""

@@ -2,22 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import partial
+from typing import TypeVar
 
 from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import ZERO, CountedOrder
 from guardian.account.state import Account, Kind
 from guardian.request import Submit, act
 from guardian.signing.situation import SituationBuilder
-from mandate.actions import MAX_BATCH, ByOid, Cancel
+from mandate.actions import MAX_BATCH, Action, ByCloid, ByOid, Cancel, CancelByCloid
 from mandate.errors import printable
 from mandate.permission import Holdings, Opening, Standing, to_cancel
 from mandate.situation import order_value
 from mandate.terms import DAY_MS, MINUTE_MS, plain
 from mandate.verification import term_warning
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.5
 STOP_SECONDS = 6  # An opening that left just before the stop has its answer within 5 s.
@@ -42,7 +44,7 @@ class WindDown:
         self._submit, self._losses = submit, situations.losses
         self._settings, self._account = situations.settings, situations.account
         self._warned: tuple[int, int, bool] | None = None
-        self._retries: dict[int, tuple[float, float]] = {}  # By oid: when next, and the pause.
+        self._retries: dict[CountedOrder, tuple[float, float]] = {}  # When next, and the pause.
         self._trusted_at = self._account.clock.elapsed()
 
     async def run(self) -> None:
@@ -151,25 +153,37 @@ class WindDown:
         )
 
     async def _cancel(self, reasons: Mapping[CountedOrder, str]) -> None:
-        """An order in flight waits for its oid, because a cloid may name another order too."""
-        catalog, live = self._account.catalog, self._account.orders.live
-        self._retries = {oid: retry for oid, retry in self._retries.items() if oid in live}
-        due: dict[str, list[ByOid]] = {}
+        """An order in flight first waits for its oid, as a cloid may name another order too."""
+        catalog, now_ms = self._account.catalog, self._account.clock.now_ms()
+        self._retries = {o: retry for o, retry in self._retries.items() if o.ended_ms is None}
+        by_oid: dict[str, list[ByOid]] = {}
+        by_cloid: dict[str, list[ByCloid]] = {}
         for order, reason in reasons.items():
             perp = catalog.by_name.get(order.coin) if catalog else None
-            if perp and order.oid is not None and self._is_due(order.oid):
-                due.setdefault(reason, []).append(ByOid(perp.asset, order.oid))
-        for reason, cancels in due.items():
-            log.info("cancelling %d resting openings: %s", len(cancels), reason)
-            for start in range(0, len(cancels), MAX_BATCH):
-                batch = Cancel(tuple(cancels[start : start + MAX_BATCH]))
-                await act(self._submit, self._settings.mandate.terms, batch, reason)
+            is_overdue = now_ms > (order.expires_ms or now_ms)
+            if perp and (order.oid is not None or is_overdue) and self._is_due(order):
+                if order.oid is not None:
+                    by_oid.setdefault(reason, []).append(ByOid(perp.asset, order.oid))
+                elif order.cloid:
+                    by_cloid.setdefault(reason, []).append(ByCloid(perp.asset, order.cloid))
+        for reason, oids in by_oid.items():
+            await self._send(Cancel, oids, reason)
+        for reason, cloids in by_cloid.items():
+            await self._send(CancelByCloid, cloids, reason)
 
-    def _is_due(self, oid: int) -> bool:
-        now, (due_at, pause) = self._account.clock.elapsed(), self._retries.get(oid, (0, 1))
-        if oid in self._retries and now < due_at:
+    async def _send(
+        self, kind: Callable[[tuple[T, ...]], Action], items: list[T], why: str
+    ) -> None:
+        log.info("cancelling %d resting openings: %s", len(items), why)
+        for start in range(0, len(items), MAX_BATCH):
+            batch = kind(tuple(items[start : start + MAX_BATCH]))
+            await act(self._submit, self._settings.mandate.terms, batch, why)
+
+    def _is_due(self, order: CountedOrder) -> bool:
+        now, (due_at, pause) = self._account.clock.elapsed(), self._retries.get(order, (0, 1))
+        if order in self._retries and now < due_at:
             return False
-        self._retries[oid] = now + pause, min(pause * 2, _LONGEST_PAUSE_SECONDS)
+        self._retries[order] = now + pause, min(pause * 2, _LONGEST_PAUSE_SECONDS)
         return True
 
     def _still_open(self) -> list[str]:

@@ -73,7 +73,7 @@ def loss_limit_reached(case: Case) -> Refusals:
         return
     if case.situation.count_is_lost:
         message = (
-            "the record of the loss is gone with the ledger, so the loss limit counts as reached"
+            "the record of the loss is gone, so the loss limit counts as reached"
             " until the owner signs a newer mandate"
         )
         yield Refused(Rule.LOSS_LIMIT_REACHED, message, source, limit)

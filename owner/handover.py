@@ -101,6 +101,8 @@ def _import(context: Context, document: dict[str, Any], owner: Address) -> Grant
     needs_venue = _needs_venue(home, grant)
     _adopt(context, grant, takes_key=offered.key is not None)
     handover_count.keep(home, *carried)
+    if offered.key and not home.identity().imported_since_ms:
+        home.update_identity(imported_since_ms=carried[0].since_ms or grant.mandate.terms.nonce)
     if not home.is_current(grant):
         home.stage(grant)
     if not needs_venue:
@@ -151,7 +153,6 @@ def _adopt(context: Context, grant: Grant, *, takes_key: bool) -> None:
         agent_name=grant.mandate.agent_name,
         venue_url=identity.venue_url or context.named_url,
         handed_over=identity.handed_over and not takes_key,
-        imported=identity.imported or takes_key,
     )
 
 

@@ -26,6 +26,7 @@ class Carried(msgspec.Struct, rename="camel", omit_defaults=True):
 
     count: Handover | None = None
     fresh_nonce: int = 0
+    since_ms: int = 0  # When the first mandate that the count covers was signed.
     earlier: list[dict[str, Any]] = []  # Exits in a counted market need a mandate that lists it.
 
 
@@ -36,7 +37,9 @@ def pack(home: Home, terms: Terms) -> dict[str, Any]:
         read_ms = saved.read_ms if saved else 0
     except MandateError:  # A damaged ledger must not become a count of zero.
         saved, lost_ms, read_ms = None, local_ms(), 0 if identity.handed_over else local_ms()
-    carried = Carried(fresh_nonce=identity.fresh_nonce)
+    nonces = (old.terms.nonce for old in home.readable_archive())
+    since_ms = max(min([terms.nonce, *nonces]), identity.fresh_nonce)
+    carried = Carried(fresh_nonce=identity.fresh_nonce, since_ms=since_ms)
     if saved or lost_ms:
         saved = saved or Saved(None, [], FillHistory(), {}, Profit())
         saved.seq, saved.profit.lost_ms = None, lost_ms
@@ -74,7 +77,7 @@ def unpack(document: dict[str, Any], terms: Terms) -> tuple[Carried, list[Mandat
     earlier = [verify_document(each, terms.owner) for each in carried.earlier]
     olds = (old.terms for old in earlier)
     is_foreign = any(old.network != terms.network or old.nonce >= terms.nonce for old in olds)
-    if is_foreign or carried.fresh_nonce > terms.nonce:
+    if is_foreign or max(carried.fresh_nonce, carried.since_ms) > terms.nonce:
         message = "the count of the loss in this file belongs to another mandate"
         raise MandateError("malformed", message, "export it again")
     return carried, earlier

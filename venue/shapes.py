@@ -59,6 +59,7 @@ class ExchangeStatus(_Shape, frozen=True):
 
 class Book(_Shape, frozen=True):
     levels: tuple[list[Level], list[Level]]  # Bids and asks, the best first.
+    time: UnixMs = 0
 
 
 class VenueCandle(_Shape, frozen=True):

@@ -45,6 +45,7 @@ class CountedOrder:
     progress: list[tuple[int, Decimal]] = field(default_factory=list)
     ended_ms: int | None = None  # It had ended by this venue time.
     status: str | None = None  # The status as the venue gave it.
+    answered_price: Decimal | None = None  # Of what had filled when the venue answered.
     heard: Decimal = ZERO  # The size of the fills that have arrived.
     heard_usd: Decimal = ZERO
     heard_ms: int = 0

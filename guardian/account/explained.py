@@ -11,6 +11,8 @@ from venue.shapes import Fill, Position
 
 _ZERO = Decimal(0)
 _COST_TOLERANCE = Decimal("0.001")  # The venue rounds entry prices.
+# Between readings that are this far apart, the price may have gone this far beyond both.
+_LONG_MS, _UNSEEN_MOVE = 120_000, Decimal("0.1")
 
 
 class Reading(msgspec.Struct):
@@ -61,7 +63,9 @@ class Explained(msgspec.Struct):
         known = [fill.px for fill in self.later_fills[-1:] if not mark]
         bounds = [price for price in (mark_before, mark, *known, *prices) if price] or [_ZERO]
         low, high = min(bounds), max(bounds)
-        self.unexplained.append(Reading(at_ms, size, cost_usd, mark or low, low, high))
+        if at_ms - (last.at_ms if last else self.at_ms) > _LONG_MS:
+            low, high = low * (1 - _UNSEEN_MOVE), high * (1 + _UNSEEN_MOVE)
+        self.unexplained.append(Reading(at_ms, size, cost_usd, mark or min(bounds), low, high))
 
     def last_read(self) -> tuple[Decimal, Decimal]:
         """The size and the mark at the newest reading."""

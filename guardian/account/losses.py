@@ -13,6 +13,7 @@ from agentkey.home import Home
 from guardian.account.amounts import Range
 from guardian.account.counted_markets import markets_to_count
 from guardian.account.profit import Profit
+from guardian.account.saved import HANDED_OVER
 from guardian.account.state import Account, Kind
 from guardian.account.valuation import is_exact, profit_now, reading_times, worst_profit_usd
 from guardian.journal.writer import Ledger
@@ -21,6 +22,7 @@ from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.refusal import Rule
 from mandate.terms import DAY_MS, plain
+from venue.shapes import Fill
 
 log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 60
@@ -61,6 +63,11 @@ class LossCount:
         self._inherited = settings.key_markets if is_unknown else Markets()
         account.on_reading = self.update
         self._follow_mandate()
+        if settings.imported_since_ms and not home.has(HANDED_OVER):
+            account.fills.counted_from_ms = (
+                account.fills.counted_from_ms or settings.imported_since_ms
+            )
+            account.on_new_fills.append(self._look_for_another_count)
 
     @property
     def markets(self) -> Markets:
@@ -130,8 +137,10 @@ class LossCount:
         if profit.baselines and (figure := self._figure_that_counts()):
             before = profit.worst_loss_usd, profit.worst_daily_loss_usd, profit.agent
             profit.take_reading(figure.profit, figure.today, figure.day)
-            if profit.agent != (agent := self._settings.mandate.terms.agent) and account.positions:
-                profit.pass_to(agent)
+            # A gain that rests on a guess about missing fills must not be given up.
+            is_explained = account.positions and account.fills.is_whole(profit.markets)
+            if profit.agent != (agent := self._settings.mandate.terms.agent) and is_explained:
+                profit.pass_to(agent, account.fills)
                 self._recent.clear()
             if before != (profit.worst_loss_usd, profit.worst_daily_loss_usd, profit.agent):
                 self.save()
@@ -166,6 +175,18 @@ class LossCount:
             if self._account.profit.fresh_nonce < fresh_nonce <= terms.nonce:
                 self._account.profit = Profit(fresh_nonce=fresh_nonce)
                 self._recent.clear()
+
+    def _look_for_another_count(self, fills: list[Fill]) -> None:
+        """A file that was exported before any trade must not give a later loss back."""
+        account, profit = self._account, self._account.profit
+        began_ms = profit.baselines[0].at_ms if profit.baselines else account.clock.now_ms()
+        earlier = (fill for fill in fills if fill.time < began_ms and fill.coin in self.markets)
+        if not profit.lost_ms and any(fill.cloid for fill in earlier):
+            profit.lost_ms = max(began_ms, self._settings.mandate.terms.nonce)
+            text = (
+                "a bot has traded these markets since the key was made, and its count of the loss"
+            )
+            self._note("loss-limit-reached", f"{text} did not come with the key")
 
     def _follow_markets(self) -> None:
         account, profit, before = self._account, self._account.profit, self._account.profit.markets

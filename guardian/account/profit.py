@@ -54,6 +54,7 @@ class Profit(msgspec.Struct):
     worst_loss_usd: Decimal = _ZERO
     worst_daily_loss_usd: Decimal = _ZERO
     day: int = 0
+    earlier_day: tuple[int, Decimal] = (0, _ZERO)  # With its worst loss, in case it has not ended.
     # For this one day the trades are not at hand, and its start is taken from `day_start_usd`.
     given_day: int | None = None
     day_start_usd: Decimal = _ZERO
@@ -106,14 +107,15 @@ class Profit(msgspec.Struct):
         self.profit_usd = profit.worst
         self.worst_loss_usd = max(self.worst_loss_usd, -profit.best)
         if day > self.day:
+            self.earlier_day = self.day, self.worst_daily_loss_usd
             self.day, self.day_profit_usd, self.worst_daily_loss_usd = day, _ZERO, _ZERO
         if today and day == self.day:
             self.day_profit_usd = today.worst
             self.worst_daily_loss_usd = max(self.worst_daily_loss_usd, -today.best)
 
-    def pass_to(self, agent: str) -> None:
+    def pass_to(self, agent: str, fills: FillHistory) -> None:
         """A new key takes over the loss, but no gain."""
-        gain_usd = max(self.profit_usd, _ZERO)
+        gain_usd = max(self.of(fills).worst, _ZERO)
         self.agent, self.profit_usd = agent, self.profit_usd - gain_usd
         self.forgone_usd += gain_usd
 
@@ -134,7 +136,9 @@ class Profit(msgspec.Struct):
 
     def go_back_to(self, now_ms: int) -> None:
         """After a wrong time."""
-        self.day = min(self.day, now_ms // DAY_MS)
+        if self.day > (day := now_ms // DAY_MS):
+            earlier_usd = self.earlier_day[1] if self.earlier_day[0] == day else _ZERO
+            self.day, self.worst_daily_loss_usd = day, max(self.worst_daily_loss_usd, earlier_usd)
         self.funding_read_ms = min(self.funding_read_ms, now_ms)
         for baseline in self.baselines:
             baseline.at_ms = min(baseline.at_ms, now_ms)

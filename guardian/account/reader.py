@@ -18,7 +18,16 @@ from mandate.terms import DAY_MS
 from venue import account as ask
 from venue.catalog import CatalogDraft, read_catalog
 from venue.client import Venue
-from venue.shapes import Allowance, AssetContext, AssetData, Fill, Meta, OrderUpdate, VenueOrder
+from venue.shapes import (
+    Allowance,
+    AssetContext,
+    AssetData,
+    Book,
+    Fill,
+    Meta,
+    OrderUpdate,
+    VenueOrder,
+)
 
 log = logging.getLogger(__name__)
 _FEW_DEXES = 16  # Mainnet has 11, and each can be asked. Testnet has hundreds.
@@ -26,6 +35,7 @@ _LOOK_UPS_PER_MINUTE = 40  # So that a lost batch cannot spend what the other re
 _DRAFT_SECONDS = 300  # How long the parts of an unfinished list of markets are kept.
 _FILLS_AGAIN_PER_SECOND = 10  # Reading fills again thus weighs 30 a minute at most.
 _MODE_SECONDS = 300  # An account's mode seldom changes, and weighs ten times its balance.
+URGENT_FILLS = Kind.FILLS, "urgent"
 
 
 class Reader:
@@ -118,6 +128,22 @@ class Reader:
             return self.account.take_state(dex, *state)
 
         return self._shared((Kind.POSITIONS, dex), read)
+
+    def read_book_for_exit(self, coin: str) -> asyncio.Task[None]:
+        async def read() -> None:
+            await self.budget.exit_reads.wait()
+            self.account.take_book(coin, await self._urgent.info("l2Book", Book, coin=coin))
+
+        return self._shared((Kind.BOOK, coin), read)
+
+    def read_fills_for_exit(self) -> asyncio.Task[None]:
+        """Goes beyond the guardian's share of the budget, so call it seldom."""
+
+        def pages(_: Venue, user: str, from_ms: int) -> AsyncIterator[list[Fill]]:
+            return ask.fill_pages(self._urgent, user, from_ms)
+
+        read = partial(self._fills, Kind.FILLS, pages, "", self._clock.elapsed())
+        return self._shared(URGENT_FILLS, read)
 
     async def _catalog(self, _: str, asked_at: float) -> None:
         wanted, known = self._settings.exit_markets.dexes() | {""}, self.account.catalog

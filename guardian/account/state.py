@@ -13,11 +13,12 @@ from mandate.markets import Markets, dex_of
 from mandate.situation import Exposure, Leverage, MarketReading, RestingOrder
 from mandate.terms import DAY_MS
 from venue.catalog import Catalog, Perp
-from venue.shapes import AccountState, AssetContext, Fill, LeverageSetting, Position
+from venue.shapes import AccountState, AssetContext, Book, Fill, LeverageSetting, Position
 
 
 class Kind(StrEnum):
     MARK = "mark"  # Of a market.
+    BOOK = "book"  # Of a market. It is read only while the positions cannot be.
     CONTEXT = "funding rate"  # Of a market. It comes with the marks, and no limit depends on it.
     LEVERAGE = "leverage"  # Of a market.
     POSITIONS = "positions"  # Of a dex.
@@ -69,10 +70,11 @@ class Account:
         self.unified_usd: Decimal | None = None  # If set, it takes the place of them all.
         self.agents: set[str] = set()
         self.on_gap: Callable[[Gap], None] = lambda gap: None
-        self.on_new_fills: Callable[[list[Fill]], None] = lambda fills: None
+        self.on_new_fills: list[Callable[[list[Fill]], None]] = []
         self.on_reading: Callable[[], None] = lambda: None
         self._marks: dict[str, Decimal] = {}
         self._arrived_marks: dict[str, tuple[Decimal, float]] = {}
+        self._dated_prices: dict[str, tuple[Decimal, int, float]] = {}
         self._contexts: dict[str, AssetContext] = {}
         self._leverages_sent: dict[str, tuple[Leverage, float]] = {}
         self._started_at = clock.elapsed()
@@ -124,6 +126,16 @@ class Account:
         mark, at = self._arrived_marks.get(coin, (None, NEVER))
         is_recent = self.clock.elapsed() - at <= _STALL_SECONDS
         return mark if is_recent and self.is_stalled(dex_of(coin)) else None
+
+    def take_book(self, coin: str, book: Book) -> None:
+        if all(book.levels):
+            middle = (book.levels[0][0].px + book.levels[1][0].px) / 2
+            self._dated_prices[coin] = middle, book.time, self.clock.elapsed()
+
+    def dated_price(self, coin: str, since_ms: int) -> Decimal | None:
+        """The middle of a book that has just arrived, unless it is from before this time."""
+        price, at_ms, at = self._dated_prices.get(coin, (None, 0, NEVER))
+        return price if at_ms >= since_ms and self.clock.elapsed() - at <= _STALL_SECONDS else None
 
     def take_context(self, coin: str, context: AssetContext, at: float) -> None:
         self.take_mark(coin, context.mark_px, at)
@@ -182,7 +194,8 @@ class Account:
         self.orders.take_fills(new := self.fills.take(fills))
         for fill in new:
             self.last_fill_ms[fill.coin] = max(fill.time, self.last_fill_ms.get(fill.coin, 0))
-        self.on_new_fills(new)
+        for listener in self.on_new_fills:
+            listener(new)
         for dex in self.positions:
             self._explain(dex)
         self.on_reading()
@@ -345,13 +358,11 @@ class Account:
 
     def _trade_prices(self, coin: str) -> list[Decimal]:
         """Besides the marks on its positions, where a fill that is missing may have been made."""
-        orders, is_listed = self.orders, self.is_fresh(Kind.ORDERS, dex_of(coin))
-        prices = [
-            order.trade_price
-            for order in orders.counted
-            if order.coin == coin
-            and (order.filled > order.heard or order in orders.doubted or not is_listed)
-        ]
+        orders = [order for order in self.orders.counted if order.coin == coin]
+        suspects = [o for o in orders if o.filled > o.heard or o in self.orders.doubted]
+        if not suspects and not self.is_fresh(Kind.ORDERS, dex_of(coin)):
+            suspects = orders
+        prices = [order.trade_price for order in suspects]
         return [*prices, mark] if (mark := self.mark(coin)) else prices
 
     def _book_gaps(self, dex: str) -> None:

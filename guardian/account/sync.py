@@ -7,8 +7,9 @@ from functools import partial
 from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import CountedOrder
 from guardian.account.feeds import AccountFeeds
-from guardian.account.reader import Reader
+from guardian.account.reader import URGENT_FILLS, Reader
 from guardian.account.state import FETCH_SECONDS, FOR_THE_LOSS, MAX_AGE_SECONDS, Kind
+from guardian.account.unread import needs_dated_price, unread_coins
 from guardian.account.valuation import held_coins
 from guardian.clock import NEVER
 from guardian.settings import OwnerSettings
@@ -27,6 +28,7 @@ _FEED_SECONDS = 0.25  # How long a fill that the feed should bring is waited for
 _RENEWED_AT_SECONDS = {Kind.POSITIONS: 6, Kind.CATALOG: 600}
 # While a move of this size would reach the limit that closes out, positions are read more often.
 _NEAR_PERCENT, _NEAR_SECONDS = 3, 1.5
+_MISSING_FILLS_SECONDS = 10
 Reading = tuple[Kind, str]
 
 
@@ -128,7 +130,7 @@ class AccountSync:
         self._subscribe_to_markets()
         active = [coin for coin, at in self._used_at.items() if now - at < _ACTIVE_SECONDS]
         # Without its positions, a market's loss is worked out from its mark.
-        stalled = [coin for coin in held_coins(account) if account.is_stalled(dex_of(coin))]
+        stalled = unread_coins(account)
         unpriced = (coin for coin in stalled if not account.stand_in_mark(coin))
         marks = [(Kind.MARK, coin) for coin in unpriced if self._settings.has_loss_limit()]
         # The dexes of earlier mandates are read once, since an order of ours may still rest there.
@@ -172,7 +174,17 @@ class AccountSync:
         flat = sorted(counted.intersection(self._known_dexes()).difference(dexes))
         if unseen := [dex for dex in flat if account.is_stalled(dex)]:
             due += [d for d in unseen if self._has_rested((Kind.POSITIONS, d), 2.5 * len(unseen))]
-        return list(map(self.reader.read_positions_for_exit, due))
+        reads = list(map(self.reader.read_positions_for_exit, due))
+        undated = [coin for coin in unread_coins(account) if needs_dated_price(account, coin)]
+        books = (
+            coin for coin in undated if self._has_rested((Kind.BOOK, coin), 1.5 * len(undated))
+        )
+        reads += map(self.reader.read_book_for_exit, books)
+        # A missing fill counts at its best, which may be all that keeps the loss under the limit.
+        is_missing = is_near and not account.fills.is_whole(account.profit.markets)
+        if is_missing and self._has_rested(URGENT_FILLS, _MISSING_FILLS_SECONDS):
+            reads.append(self.reader.read_fills_for_exit())
+        return reads
 
     def _midnight_prices(self) -> list[Reading]:
         account, day = self.account, self.account.clock.now_ms() // DAY_MS

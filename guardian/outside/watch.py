@@ -30,8 +30,8 @@ from guardian.outside.senders import Sender, Senders
 from guardian.settings import OwnerSettings
 from guardian.shares import Window
 from guardian.supervisor import Supervisor
-from mandate.errors import MandateError
-from mandate.markets import Markets
+from mandate.errors import MandateError, printable
+from mandate.markets import Markets, dex_of
 from venue.shapes import Fill, VenueOrder
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,7 @@ _WAIT_SECONDS, _WAIT_STEP_SECONDS = 1, 0.02  # For an opening that finds a fill 
 _LOOK_UPS_PER_MINUTE = 10  # Half of what the look-ups for exits may use.
 _LOOK_UP_PAUSE_SECONDS = 5
 _SPANS_KEPT = 20
+_UNEXPLAINED_SECONDS = 120
 
 
 class OutsideTrades:
@@ -65,8 +66,9 @@ class OutsideTrades:
         self._read_until_ms = account.fills.last_reading_ms.get("") if is_continued else None
         # An earlier guardian may have opened what is there now.
         has_past = ledger.is_lost or ledger.fact("spent_at_ms") or ledger.fact("nonce")
+        has_past = has_past or settings.imported_since_ms
         if record.checked is None:
-            record.checked = losses.markets if has_past or settings.is_imported() else Markets()
+            record.checked = losses.markets if has_past else Markets()
         elif record.account != account.address:
             record.checked = Markets()
         if (record.account, record.fresh_nonce) != basis:  # What came before it is not outside.
@@ -74,9 +76,10 @@ class OutsideTrades:
         record.is_running = True
         self._senders = Senders(record, account, ledger)
         self._rows: dict[int, VenueOrder] = {}  # What the look-ups of suspects gave.
+        self._alone_since: dict[str, float] = {}  # By market.
         self._asked_at: dict[int, float] = {}
         self._look_ups = Window(self._clock.elapsed)
-        account.on_new_fills = self._take_fills
+        account.on_new_fills.append(self._take_fills)
         self._follow_settings()
         self._save()
 
@@ -123,6 +126,7 @@ class OutsideTrades:
             record.unknown = None
         self._follow_settings()
         self._check_new_markets()
+        self._check_unexplained()
         self._senders.note_unshown()
         self._take_resting_orders()
         if trades := [trade for oid in list(record.suspects) if (trade := self._judge(oid))]:
@@ -165,6 +169,22 @@ class OutsideTrades:
         ):
             if coin in counted and coin not in checked | self._settings.shared_markets():
                 self._journal(describe_position(held))
+
+    def _check_unexplained(self) -> None:
+        """A fill that the venue never lists is booked in the end, and the bot would open again."""
+        account, now = self._account, self._clock.elapsed()
+        self._alone_since = {
+            coin: self._alone_since.get(coin, now)
+            for coin in account.fills.markets
+            if not account.fills.explains(coin)
+            and account.is_fresh(Kind.FILLS)
+            and account.is_fresh(Kind.ORDERS, dex_of(coin))
+            and self._has_moved_alone(coin)
+        }
+        for coin, since in self._alone_since.items():
+            if now - since > _UNEXPLAINED_SECONDS:
+                self._alone_since[coin] = float("inf")
+                self._journal(f"the order that changed the position in {printable(coin, 40)}")
 
     def _is_watched(self, coin: str, at_ms: int) -> bool:
         """Whether the market was the agent's alone at that time, and still is."""

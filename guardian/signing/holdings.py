@@ -45,13 +45,7 @@ class Holdings:
         self.since_ms = self._saved.since_ms
         # After a restart the venue gives some fills again.
         self._known_ms = dict(self._saved.read_ms)
-        earlier = account.on_new_fills
-
-        def take_fills(fills: list[Fill]) -> None:
-            earlier(fills)
-            self._take_fills(fills)
-
-        account.on_new_fills = take_fills
+        account.on_new_fills.append(self._take_fills)
 
     def allow(self, client: str, market: str) -> None:
         """Notes that the client may be opening here, so that no later limit can trap it."""
@@ -104,11 +98,14 @@ class Holdings:
             if not fill.is_perp or fill.time <= self._known_ms.get(dex, fill.time):
                 continue
             size = before = saved.owners.pop(fill.coin, _ZERO)
+            is_newest = fill.time >= saved.read_ms[dex]
+            if is_newest and fill.start_position is not None:
+                size = _part_of(fill.start_position, size)
             client = placed_by(self._account.orders, self._ledger, fill.oid, fill.cloid)
             # An earlier guardian may have sent an order that has a cloid.
             if client is None and not (saved.since_ms and fill.cloid):
                 size += fill.change
-            if fill.time >= saved.read_ms[dex] and fill.start_position is not None:
+            if is_newest and fill.start_position is not None:
                 size = _part_of(fill.start_position + fill.change, size)
             saved.read_ms[dex] = max(saved.read_ms[dex], fill.time)
             if size:

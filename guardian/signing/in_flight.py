@@ -97,11 +97,11 @@ class InFlight:
                 self._counted.end(order, self._acted_by_ms(), ZERO)
             case {"resting": {"oid": int(oid)}}:
                 self._name(index, oid)
-            case {"filled": {"oid": int(oid), "totalSz": str(text)}} if text.replace(
-                ".", "", 1
-            ).isdecimal():
+            case {"filled": {"oid": int(oid), "totalSz": str(text)}} if _is_number(text):
                 order = self._name(index, oid)
                 order.has_filled(size := Decimal(text), self._acted_by_ms())
+                if _is_number(price := str(status["filled"].get("avgPx"))):
+                    order.answered_price = Decimal(price)
                 if size >= order.size or not may_rest:
                     self._counted.end(order, self._acted_by_ms(), size)
                 elif order.ended_ms is None:  # The rest may be resting.
@@ -167,3 +167,7 @@ class InFlight:
         market = self._entry.situation.markets[asset]
         assert market is not None  # An approved action's markets are all known.
         return market.name
+
+
+def _is_number(text: str) -> bool:
+    return text.replace(".", "", 1).isdecimal()

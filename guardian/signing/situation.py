@@ -66,7 +66,7 @@ class SituationBuilder:
             ledger,
             lambda: losses.markets,
             settings.shared_markets,
-            is_imported=settings.is_imported(),
+            is_imported=bool(settings.imported_since_ms),
         )
 
     def of_client(self, client: str, *, opens: bool = True) -> Situation:

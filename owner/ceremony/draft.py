@@ -27,6 +27,7 @@ from owner.ceremony.state import Ceremony, Kind, Step
 from owner.ceremony.wallets import Wallet
 from owner.context import Context, read_at_venue
 from owner.controls import read_limits
+from owner.status.counts import is_count_lost
 from signer.pairing import Choice
 from venue.account import is_listed
 from venue.choice import url_to_act_on
@@ -236,7 +237,8 @@ def _amended(context: Context, options: CeremonyOptions, wallet: Wallet, url: st
         message = "an amendment keeps the key's term and account"
         raise MandateError("needs-rotate", message, "use `mandate rotate` for that")
     draft = _settled(_market_check(context, options, wallet, url, terms.account), before, terms)
-    if not (card.changes(before, draft.terms) or draft.sharing.is_asked_for):
+    is_needed = draft.sharing.is_asked_for or is_count_lost(home, before)
+    if not (card.changes(before, draft.terms) or is_needed):
         message = "these are the limits that the mandate already has"
         raise MandateError("no-change", message, "give a limit, such as --max-order 50")
     if url and not read_at_venue(context, url, is_listed, before.owner, before.agent):

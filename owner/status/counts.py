@@ -1,7 +1,7 @@
 """The profit and the day's fills as the guardian last saved them, read from outside it."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,6 +39,13 @@ def read_saved(home: Home, account: str) -> tuple[Saved | None, int]:
     if saved and saved.profit.fresh_nonce < home.identity().fresh_nonce <= home.newest_nonce():
         saved.profit = Profit()
     return saved, max(lost_ms, saved.profit.lost_ms if saved else 0)
+
+
+def is_count_lost(home: Home, terms: Terms) -> bool:
+    """Then nothing opens until a newer mandate is signed, even one with the same limits."""
+    with suppress(MandateError):
+        return terms.nonce <= read_saved(home, terms.account)[1]
+    return False
 
 
 def read_profit(home: Home) -> Profit | None:

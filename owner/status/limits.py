@@ -38,7 +38,7 @@ def about_limits(
 ) -> Iterator[Finding]:
     """`held` are the positions in the counted markets, or None if the venue was not read."""
     if is_lost and layers.each["max_loss_usd"]:
-        message = "the count of the loss was lost with the ledger, so nothing opens"
+        message = "the count of the loss was lost with the ledger, or left in another home"
         yield Finding("problem", Rule.LOSS_LIMIT_REACHED.value, message, "mandate amend")
     for name, (level, rule, what) in _STOPPING.items():
         (limit, source), use, row = layers.narrowest[name], used.get(name), LIMITS[name]

@@ -132,7 +132,7 @@ def test_a_stop_from_before_a_new_homes_first_run_is_the_owners_even_with_a_cloi
 
 def test_what_was_open_before_an_imported_homes_first_run_may_be_any_clients(account):
     bot = account()
-    bot.home.update_identity(imported=True)
+    bot.home.update_identity(imported_since_ms=bot.home.newest_nonce())
     bot.directly(LONG_ETH)  # As another home's guardian leaves them.
     its_stop = oid_of(bot.directly(place(stop("97000", "90000") | {"c": CLOID})))
     owners = oid_of(bot.directly(place(stop("96000", "90000"))))

@@ -52,6 +52,24 @@ def test_the_other_home_goes_on_from_the_loss(exported, other, owner, venue):
     assert other.json("audit", "--offline")["findings"] == []
 
 
+def test_a_file_from_before_the_first_trade_gives_no_loss_back(live, other, owner, venue):
+    live.ceremony("amend", owner, *LIMITS, "--max-daily-notional", "5000")
+    live.ok("export", "--with-key", "--out", path := live.folder / "mandate.json")
+    live.ok("import", path)
+
+    def buy(cli):
+        secret = add_client(cli.home, "bot")
+        with guardian_thread(cli.home) as url:
+            bot = sdk(url, secret, owner.address)
+            return str(bot.order("BTC", True, 0.001, 100_000, {"limit": {"tif": "Ioc"}}))
+
+    assert "filled" in buy(live)
+    other.ok("import", path, "--owner", owner.address, *other.password)
+    assert "loss-limit-reached" in buy(other)
+    other.ceremony("amend", owner)  # As `status` advises.
+    assert "loss-limit-reached" not in other.run("status", "--offline").out
+
+
 def test_a_lost_ledger_stays_lost_on_the_other_computer(live, other, owner):
     live.ceremony("amend", owner, *LIMITS)
     with guardian_thread(live.home):

@@ -34,7 +34,7 @@ class Held:
             return held
         # A caller that is told "no position" stops trying to exit, so that answer needs a fresh
         # reading.
-        if not self.is_answered or self._unseen_sizes():
+        if not self.is_answered or self.is_old:
             hint = "try again, or send a reduce-only order with a size"
             raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
         hint = "nothing to do"

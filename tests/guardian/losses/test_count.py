@@ -215,3 +215,46 @@ async def test_a_close_out_that_is_called_off_sends_no_further_close(rig):
     await asyncio.sleep(15)
     assert rig.held == {"BTC": "0.009"}
     assert "close-out-stopped" in await rig.events()
+
+
+@pytest.mark.parametrize("failing", [["clearinghouseState"], ["clearinghouseState", "l2Book"]])
+@on_virtual_time
+async def test_a_new_hedge_is_no_loss_while_the_positions_cannot_be_read(rig, failing):
+    await hold_900(rig)
+    await asyncio.sleep(70)
+    assert await rig.trade("ETH", -900) == "filled"
+    await asyncio.sleep(6)
+    rig.fail(*failing)
+    rig.control(feedFaults=[{"channel": "allDexsClearinghouseState", "stall": True}])
+    for _ in range(70):
+        rig.move("ETH", -0.2)
+        rig.move("BTC", -0.2)
+        await asyncio.sleep(1)
+    assert "close-out-began" not in await rig.events()
+
+
+@on_virtual_time
+async def test_the_owners_close_freezes_the_home_even_if_its_fill_never_shows(rig):
+    await hold_900(rig)
+    async with rig.withholding_fills():
+        await rig.directly(rig.order("BTC", -900, reduces=True))
+    await asyncio.sleep(330)
+    assert await rig.trade("BTC", 20) == "frozen"
+    assert (await rig.events()).count("outside-trade") == 1
+
+
+@on_virtual_time
+async def test_a_late_close_from_a_long_stop_may_have_been_at_a_better_price(rig):
+    await hold_900(rig)
+    assert await rig.trade("ETH", 900) == "filled"
+    await after_a_move(rig, -4)
+    await rig.stop()
+    rig.move("BTC", 4.2)
+    rig.skip(600_000)
+    async with rig.withholding_fills():
+        await rig.directly(rig.order("BTC", -1000, reduces=True))
+    rig.move("BTC", -4)
+    rig.move("ETH", -3)
+    await rig.start()
+    await asyncio.sleep(20)
+    assert list(rig.held) == ["ETH"]

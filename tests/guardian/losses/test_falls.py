@@ -43,7 +43,41 @@ async def every_history_fails(rig):
 async def the_positions_cannot_be_read(rig):
     rig.fail("clearinghouseState")
     rig.control(feedFaults=[{"channel": "allDexsClearinghouseState", "stall": True}])
+    await asyncio.sleep(10)
+
+
+async def nor_can_the_fills(rig):
+    await the_positions_cannot_be_read(rig)
+    rig.fail("clearinghouseState", "userFillsByTime")
     await asyncio.sleep(61)
+
+
+async def a_blind_position_is_trimmed(rig):
+    await the_positions_cannot_be_read(rig)
+    assert await rig.trade("BTC", -12, reduces=True) == "filled"
+
+
+async def a_small_stop_fires_unseen(rig):
+    stop = orders.order("BTC", False, "98000", Decimal("0.00012"), reduces=True, trigger="99000")
+    await rig.send(orders.place(stop))
+    rig.control(freezeInfo=True)
+    await asyncio.sleep(10)
+
+
+async def only_an_answer_tells_of_the_position(rig):
+    assert await rig.trade("BTC", -POSITION_USD, reduces=True) == "filled"
+    await asyncio.sleep(7)
+    rig.control(freezeInfo=True)
+    assert await rig.trade("BTC", POSITION_USD) == "filled"
+    await asyncio.sleep(10)
+
+
+async def a_fill_is_missing_beside_a_far_take_profit(rig):
+    assert await rig.trade("BTC", -600, percent=-50, reduces=True) == "resting"
+    rig.fail("frontendOpenOrders")
+    await asyncio.sleep(65)
+    async with rig.withholding_fills():
+        assert await rig.trade("BTC", -100, reduces=True) == "filled"
 
 
 async def a_cut_exit_is_cancelled(rig):
@@ -130,6 +164,11 @@ CASES = [
     the_twap_query_fails,
     every_history_fails,
     the_positions_cannot_be_read,
+    nor_can_the_fills,
+    a_blind_position_is_trimmed,
+    a_small_stop_fires_unseen,
+    only_an_answer_tells_of_the_position,
+    a_fill_is_missing_beside_a_far_take_profit,
     a_cut_exit_is_cancelled,
     a_fill_in_eth_is_missing,
     readings_lag,

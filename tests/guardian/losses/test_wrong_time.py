@@ -57,3 +57,17 @@ async def test_a_wrong_time_that_lasted_is_left_behind(rig, restarts):
     assert float(await rig.room("loss_usd")) == pytest.approx(54.6, abs=0.1)
     rig.move("BTC", -3)
     await rig.until_flat(7)
+
+
+@on_virtual_time
+async def test_a_wrong_day_lifts_no_daily_stop_for_good(rig):
+    await rig.begin(max_daily_loss_usd="20")
+    assert await rig.trade("BTC", 900) == "filled"
+    for percent in (-3, 3):
+        rig.move("BTC", percent)
+        await asyncio.sleep(8)
+    misdate(rig, DAY_MS, once=False)
+    await asyncio.sleep(20)
+    rig.to_venue.edit_reply = None
+    await asyncio.sleep(20)
+    assert await rig.trade("ETH", 20) == "daily-loss-reached"

@@ -180,6 +180,8 @@ class Client:
         await self.wait_for_port()
         if self._socket and path in _POSTS and self.chance(0.8):
             answer = await self._socket.post(_POSTS[path], body, PATIENCE_SECONDS)
+            if answer is None and path == "/info":  # The socket closes when the venue's feed drops.
+                answer = await self._socket.post(_POSTS[path], body, PATIENCE_SECONDS)
             self.record.count("reached", "a post over a websocket")
             return answer and 200, answer
         return await fetch(self.session, method, GUARDIAN_URL + path, body, headers)

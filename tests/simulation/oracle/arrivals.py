@@ -26,7 +26,11 @@ class Arrivals:
         """The guardian has written this action to a connection, whatever becomes of it."""
         record, now = self._record, self._record.now()
         for name in names.names_in(action):
-            for ask in (*self._asks_for(name)[1], *self._closes_like(name)):
+            for ask in (
+                *self._asks_for(name)[1],
+                *self._asks.standing(name),
+                *self._closes_like(name),
+            ):
                 ask.left_at = min(ask.left_at, now)
         for target in names.cancels_in(action):
             if order := record.account.find_open(target):

@@ -14,7 +14,10 @@ _READ, _FEED = "a read before an exit", "a websocket beside a hog"
 def expect_exit(record, ask, *, coin=None, cancels=None):
     """`coin` is the market of a close or a stop, and `cancels` the name of the order to cancel."""
     order = record.account.find_open(cancels) if cancels else None
-    is_due = bool(order) if cancels else record.loss.is_counted(coin)
+    placer = order and record.own_orders.get(order.oid)
+    is_due = (
+        bool(placer and placer.client == ask.client) if cancels else record.loss.is_counted(coin)
+    )
     if not cancels and ask.names[0][0] != "order":  # The guardian takes these from the position.
         held = record.agents_part if ask.names[0][0] == "close" else record.size_held
         is_due = is_due and bool(held(coin))
@@ -28,7 +31,9 @@ def _judge_exit(record, ask, is_due, coin, order):
     refusals = [why for _, why in ask.arrivals]
     if ask.left_at <= deadline and not (refusals and all(refusals)):
         record.judged(_LEFT, None)
-    elif not is_due:
+    elif not is_due or (
+        coin and not (record.loss.is_counted(coin) or record.size_at(coin, ask.at))
+    ):
         return
     elif excuse := _excuse(record, ask, deadline, coin, order):
         record.judged(_LEFT, excuse)
@@ -69,7 +74,7 @@ def _excuse(record, ask, deadline, coin, order):
     if kind == "close" and _was_share_unknown(record, coin, ask):
         return "no reading can have shown whose a shared position was"
     if _was_unreadable(record, coin, ask.at):
-        return "no reading can have shown the position that another opened"
+        return "no reading can have shown a position that the journal lacks"
     if any(_may_fire_at_once(record, coin, name, ask.at) for name in ask.names):
         return "the stop would have fired at a mark that was read"
     return None
@@ -114,7 +119,9 @@ def judge_close_size(record, coin, asked_at, answer, share, lot):
     first = next(iter(record.fills_since(coin, since)), None)
     is_warned = any("could not be read afresh" in each for each in answer["warnings"])
     is_forgotten = record.most("ledger-lost", record.last_flat(coin, since), record.now())
-    is_unknown = is_forgotten and coin in record.outside.shared
+    others = (fill for fill in record.fills[coin] if fill.oid not in record.own_orders)
+    is_hidden = any(f.oid in record.withheld or f.at > record.sight.whole_after for f in others)
+    is_unknown = (is_forgotten or is_hidden) and coin in record.outside.shared
     if first and first.oid == order.oid and not (is_warned or is_unknown):
         record.count("checked", "the size of a close")
         due = abs(record.agents_part(coin, since)) * share // lot * lot
@@ -157,13 +164,15 @@ def judge_feed(record, client, asked_at, has_heard):
 
 
 def _was_unreadable(record, coin, asked_at):
-    """Whether another opened the position, and the venue's readings of it were late or failing."""
+    """Whether the journal does not tell of the position, and its readings were late or failing."""
     now, opened_at = record.now(), record.last_flat(coin, before=asked_at)
     since = record.oldest_reading(asked_at, assumptions.POSITION_HORIZON)
     others = any(fill.oid not in record.own_orders for fill in record.fills_since(coin, since))
+    others = others or record.most("ledger-lost", opened_at, now)
     is_late = opened_at >= asked_at - assumptions.ACT_WITHIN - record.sight.lag(opened_at)
     is_hidden = record.sight.lag(opened_at) or record.most("positions-failing", opened_at, now)
-    return others and is_late and is_hidden
+    is_on_its_way = opened_at > asked_at - 2 * record.most("latency", opened_at, now)
+    return others and is_late and (is_hidden or is_on_its_way)
 
 
 def _was_share_unknown(record, coin, ask):
@@ -198,6 +207,8 @@ def _has_read_markets(record, at):
     is_early = at < start + assumptions.VENUE_MINUTE
     if is_early and record.most("ledger-lost", start, start) and record.was_budget_spent(start):
         return False  # The venue itself refused the first reads, for the weight that was forgotten.
+    if at < start + assumptions.EXIT_WITHIN and record.most("ledger-lost", start, start):
+        return False  # The list was lost with the ledger, and is still on its way.
     if not record.most("info-failing", start, record.now()):
         return True  # It can read them now.
     losses = [end for _, end, lost in record.conditions["ledger-lost"].spans() if lost]
