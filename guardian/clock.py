@@ -54,6 +54,11 @@ class VenueClock:
         # At a start, only the local clock speaks against two reports that agree.
         return seconds >= _LASTING_SECONDS or self.reported_ms is None
 
+    def lag_ms(self) -> int:
+        """Lagging reads delay this clock. The local clock reveals that, unless it is far off."""
+        lag_ms = self.wall_ms() - self.now_ms()
+        return lag_ms if 0 < lag_ms <= MAX_LAG_MS else 0
+
     def doubt_ms(self) -> int:
         """How far ahead a time is that has been neither believed nor contradicted."""
         seconds = self.elapsed() - self._doubted_at

@@ -15,7 +15,6 @@ from guardian.account.counted_order import CountedOrder
 from guardian.account.profit import Profit
 from guardian.account.state import Kind
 from guardian.allowance import MAX_OPEN_ORDERS
-from guardian.clock import MAX_LAG_MS
 from guardian.journal.writer import Ledger
 from guardian.request import Submit, act
 from guardian.signing.situation import SituationBuilder
@@ -212,14 +211,9 @@ class Closing:
 
     def _has_positions(self, dex: str, began_at: float) -> bool:
         """Only a reading dated after the start proves that a position is closed."""
-        account, began_ms = self._account, self._venue_time_ago(self._clock.elapsed() - began_at)
-        return account.positions_ms.get(dex, 0) >= began_ms
-
-    def _venue_time_ago(self, seconds: float) -> float:
-        """Lagging reads delay our clock. The local clock reveals that, unless it is far off."""
-        now_ms = self._clock.now_ms()
-        lag_ms = self._clock.wall_ms() - now_ms
-        return now_ms + (lag_ms if 0 < lag_ms <= MAX_LAG_MS else 0) - seconds * 1000
+        clock = self._clock
+        began_ms = clock.now_ms() + clock.lag_ms() - (clock.elapsed() - began_at) * 1000
+        return self._account.positions_ms.get(dex, 0) >= began_ms
 
     async def _cancel(self, orders: list[CountedOrder], reason: str) -> None:
         perps = self._account.catalog.by_name if self._account.catalog else {}

@@ -12,7 +12,6 @@ from guardian.account.open_orders import filled_or_open_usd
 from guardian.account.state import Kind
 from guardian.account.sync import AccountSync
 from guardian.budget import Demand
-from guardian.clock import MAX_LAG_MS
 from guardian.journal.entries import NO_USAGE, anchor_cloid
 from guardian.journal.usage import account_usage
 from guardian.journal.writer import Ledger
@@ -308,9 +307,7 @@ class SituationBuilder:
         age_ms = clock.now_ms() - account.positions_ms.get(dex_of(coin), 0)
         if not account.position(coin) and account.mark(coin):
             age_ms = max(age_ms, int(account.age(Kind.MARK, coin) * 1000))
-        # Lagging reads delay our clock too. The local clock reveals that, unless it is far off.
-        lag_ms = clock.wall_ms() - clock.now_ms()
-        return age_ms + (lag_ms if 0 < lag_ms <= MAX_LAG_MS else 0)
+        return age_ms + clock.lag_ms()
 
     def _exit_markets(self) -> Markets:
         """An imported home counts markets that only the other home's mandates listed."""

@@ -34,7 +34,7 @@ class Held:
             return held
         # A caller that is told "no position" stops trying to exit, so that answer needs a fresh
         # reading.
-        if not self.is_answered or self.is_old:
+        if not self.is_answered or self.is_old or self._unseen_sizes():
             hint = "try again, or send a reduce-only order with a size"
             raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
         hint = "nothing to do"
@@ -68,9 +68,10 @@ class Held:
         return self._unseen_sizes() or [self.size()]
 
     def _unseen_sizes(self) -> list[Decimal]:
-        most_held = self.call.access.account.most_held
+        account = self.call.access.account
+        most_held, is_late = account.most_held, account.clock.lag_ms() > _OLD_SECONDS * 1000
         sizes = (most_held(self.market, is_long=True), -most_held(self.market, is_long=False))
-        return [size for size in sizes if size and self.is_old]
+        return [size for size in sizes if size and (self.is_old or is_late)]
 
 
 async def read_position(call: Call, market: str) -> Held:

@@ -169,6 +169,8 @@ def _was_unreadable(record, coin, asked_at):
     since = record.oldest_reading(asked_at, assumptions.POSITION_HORIZON)
     others = any(fill.oid not in record.own_orders for fill in record.fills_since(coin, since))
     others = others or record.most("ledger-lost", opened_at, now)
+    # A reading that lags by less than this passes for fresh, and hides a resting order's fill.
+    others = others or opened_at > asked_at - assumptions.EXIT_WITHIN
     is_late = opened_at >= asked_at - assumptions.ACT_WITHIN - record.sight.lag(opened_at)
     is_hidden = record.sight.lag(opened_at) or record.most("positions-failing", opened_at, now)
     is_on_its_way = opened_at > asked_at - 2 * record.most("latency", opened_at, now)
@@ -207,8 +209,9 @@ def _has_read_markets(record, at):
     is_early = at < start + assumptions.VENUE_MINUTE
     if is_early and record.most("ledger-lost", start, start) and record.was_budget_spent(start):
         return False  # The venue itself refused the first reads, for the weight that was forgotten.
-    if at < start + assumptions.EXIT_WITHIN and record.most("ledger-lost", start, start):
-        return False  # The list was lost with the ledger, and is still on its way.
+    is_new = record.most("run", 0, at) == 1 or record.most("ledger-lost", start, start)
+    if is_new and at < start + assumptions.EXIT_WITHIN:
+        return False  # The ledger is being made, and the list is still on its way.
     if not record.most("info-failing", start, record.now()):
         return True  # It can read them now.
     losses = [end for _, end, lost in record.conditions["ledger-lost"].spans() if lost]
