@@ -35,7 +35,6 @@ _LOOK_UPS_PER_MINUTE = 40  # So that a lost batch cannot spend what the other re
 _DRAFT_SECONDS = 300  # How long the parts of an unfinished list of markets are kept.
 _FILLS_AGAIN_PER_SECOND = 10  # Reading fills again thus weighs 30 a minute at most.
 _MODE_SECONDS = 300  # An account's mode seldom changes, and weighs ten times its balance.
-URGENT_FILLS = Kind.FILLS, "urgent"
 
 
 class Reader:
@@ -143,7 +142,7 @@ class Reader:
             return ask.fill_pages(self._urgent, user, from_ms)
 
         read = partial(self._fills, Kind.FILLS, pages, "", self._clock.elapsed())
-        return self._shared(URGENT_FILLS, read)
+        return self._shared((Kind.FILLS, "urgent"), read)
 
     async def _catalog(self, _: str, asked_at: float) -> None:
         wanted, known = self._settings.exit_markets.dexes() | {""}, self.account.catalog

@@ -253,7 +253,9 @@ class Account:
             self.position(coin),
             self.age(Kind.POSITIONS, dex_of(coin)) < self.age(Kind.MARK, coin),
         )
-        return self.mark(coin) or (held.mark if held and is_newer else self._marks.get(coin))
+        newest = self.mark(coin) or (held.mark if held and is_newer else self._marks.get(coin))
+        stored = self.fills.markets.get(coin)  # An earlier run's, just after a start.
+        return newest or (stored.mark if stored else None)
 
     def is_whole(self, markets: Markets | None = None) -> bool:
         """Whether the readings are fresh, and the fills explain the positions in these markets."""

@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Iterable
 from functools import partial
 
-from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import CountedOrder
 from guardian.account.feeds import AccountFeeds
-from guardian.account.reader import URGENT_FILLS, Reader
+from guardian.account.limit_reads import LimitReads
+from guardian.account.reader import Reader
 from guardian.account.state import FETCH_SECONDS, FOR_THE_LOSS, MAX_AGE_SECONDS, Kind
-from guardian.account.unread import needs_dated_price, unread_coins
-from guardian.account.valuation import held_coins
+from guardian.account.unread import unread_coins
 from guardian.clock import NEVER
 from guardian.settings import OwnerSettings
 from guardian.shares import Window
@@ -26,9 +25,6 @@ _ON_DEMAND_READS, _READS_FOR_EXITS = 30, 10
 _FEED_SECONDS = 0.25  # How long a fill that the feed should bring is waited for.
 # Other readings are renewed when three quarters of their life has passed.
 _RENEWED_AT_SECONDS = {Kind.POSITIONS: 6, Kind.CATALOG: 600}
-# While a move of this size would reach the limit that closes out, positions are read more often.
-_NEAR_PERCENT, _NEAR_SECONDS = 3, 1.5
-_MISSING_FILLS_SECONDS = 10
 Reading = tuple[Kind, str]
 
 
@@ -41,6 +37,7 @@ class AccountSync:
         )
         self._settings, self._supervisor = settings, supervisor
         self.feed = AccountFeeds(reader.venue, self.account)
+        self._limit_reads = LimitReads(reader, settings)
         self._used_at: dict[str, float] = {}
         self._subscribed: object = None
         self._on_demand, self._for_exits = Window(self._elapsed), Window(self._elapsed)
@@ -145,7 +142,7 @@ class AccountSync:
         # The profit needs the positions of all dexes from the same moment.
         if any(kind is Kind.POSITIONS for kind, _ in due):
             due += [reading for reading in needed if reading[0] is Kind.POSITIONS]
-        urgent = self._watch_the_limit(set(map(dex_of, stalled)))
+        urgent = self._limit_reads.start_due()
         due += self._midnight_prices()
         if not mandated <= self.reader.catalog_dexes and self._has_rested((Kind.CATALOG, ""), 5):
             due.append((Kind.CATALOG, ""))
@@ -155,37 +152,6 @@ class AccountSync:
         doubted = (order for order in account.orders.doubted if self._has_rested(order, 5))
         return [self._read(*reading) for reading in due] + self._resolve(doubted) + urgent
 
-    def _watch_the_limit(self, stalled: set[str]) -> list[asyncio.Task[None]]:
-        """Reads the positions that a close-out depends on, beyond their usual pace and budget."""
-        account, limit_usd = self.account, self._settings.limits(GUARDIAN).close_out_usd
-        if limit_usd is None or account.profit.close_out == "done":
-            return []
-        held = [position for position in map(account.position, held_coins(account)) if position]
-        dexes = sorted({dex_of(position.coin) for position in held} | stalled)
-        move_usd = sum(position.position_value for position in held) * _NEAR_PERCENT / 100
-        is_near = limit_usd + account.profit.profit_usd < move_usd
-        pause = len(dexes) * (_NEAR_SECONDS if is_near and not stalled else 2.5)
-        due = [dex for dex in dexes if self._has_rested((Kind.POSITIONS, dex), pause)]
-        due = [dex for dex in due if is_near or dex in stalled]
-        # A position may have been opened where the last reading showed none.
-        counted = (
-            account.profit.markets.dexes() | self._settings.mandate.terms.limits.markets.dexes()
-        )
-        flat = sorted(counted.intersection(self._known_dexes()).difference(dexes))
-        if unseen := [dex for dex in flat if account.is_stalled(dex)]:
-            due += [d for d in unseen if self._has_rested((Kind.POSITIONS, d), 2.5 * len(unseen))]
-        reads = list(map(self.reader.read_positions_for_exit, due))
-        undated = [coin for coin in unread_coins(account) if needs_dated_price(account, coin)]
-        books = (
-            coin for coin in undated if self._has_rested((Kind.BOOK, coin), 1.5 * len(undated))
-        )
-        reads += map(self.reader.read_book_for_exit, books)
-        # A missing fill counts at its best, which may be all that keeps the loss under the limit.
-        is_missing = is_near and not account.fills.is_whole(account.profit.markets)
-        if is_missing and self._has_rested(URGENT_FILLS, _MISSING_FILLS_SECONDS):
-            reads.append(self.reader.read_fills_for_exit())
-        return reads
-
     def _midnight_prices(self) -> list[Reading]:
         account, day = self.account, self.account.clock.now_ms() // DAY_MS
         if account.profit.given_day == day or account.clock.reported_ms is None:
@@ -193,11 +159,8 @@ class AccountSync:
         coins = account.fills.lack_midnight_price(account.profit.markets_at(day * DAY_MS), day)
         return [(Kind.MIDNIGHT, c) for c in coins if self._has_rested((Kind.MIDNIGHT, c), 20)]
 
-    def _known_dexes(self) -> set[str]:
-        return set(self.account.catalog.dexes) if self.account.catalog else {""}
-
     def _needed(self, coins: list[str], dexes: set[str]) -> list[Reading]:
-        known = self._known_dexes()
+        known = set(self.account.catalog.dexes) if self.account.catalog else {""}
         held = sorted(known & (dexes | self.account.dexes_in_use()))
         return [
             *((Kind.POSITIONS, dex) for dex in held),

@@ -48,8 +48,8 @@ def foreign_orders(
         return order.client == client or (is_anyones and order.coin in coins.values())
 
     def may_touch(name: int | str, coin: str | None) -> bool:
-        if name in open_cloids:
-            return name not in others_cloids
+        if (coin, name) in open_cloids:
+            return (coin, name) not in others_cloids
         if isinstance(name, int) and (order := orders.named(name)):
             return is_own(order)
         names = (name, None) if isinstance(name, int) else (None, name)
@@ -60,9 +60,10 @@ def foreign_orders(
         return name in looked_up and coin is not None and (ledger.is_lost or unnamed == {client})
 
     unended = orders.unended()
-    open_cloids = {order.cloid for order in unended}
-    others_cloids = {order.cloid for order in unended if not is_own(order)}
+    open_cloids = {(order.coin, order.cloid) for order in unended}
+    others_cloids = {(order.coin, order.cloid) for order in unended if not is_own(order)}
     # A second order with another's cloid would catch the cancel that was meant for the first.
-    borrowed = (o.cloid for o in orders_of(action) if o.cloid and o.cloid in others_cloids)
+    taken = {cloid for _, cloid in others_cloids}
+    borrowed = (o.cloid for o in orders_of(action) if o.cloid and o.cloid in taken)
     targets = zip(targets_of(action), map(coins.get, assets_of(action)), strict=False)
     return (*(name for name, coin in targets if not may_touch(name, coin)), *borrowed)

@@ -72,9 +72,10 @@ async def close(call: Call) -> CloseResult:
     def build() -> Action:
         if part := position.agents_part():
             return _build_close(call, part > 0, abs(part) * asked.share)
-        if asked.share == 1:
+        if asked.share == 1 or not call.access.account.likely_size(asked.market):
             # The venue cuts a close to the true position, and rejects one on the wrong side.
-            closes = (_build_close(call, size > 0, abs(size)) for size in position.largest_sizes())
+            sizes = position.largest_sizes()
+            closes = (_build_close(call, size > 0, abs(size) * asked.share) for size in sizes)
             return Place(tuple(orders_of(each)[0] for each in closes), "na")
         held = position.size()
         gone = call.access.account.unshown_exits(asked.market, held < 0)
