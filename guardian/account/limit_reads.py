@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from decimal import Decimal
 
 from agentkey.clients import GUARDIAN
 from guardian.account.reader import Reader
@@ -14,6 +15,7 @@ from mandate.markets import dex_of
 
 # While a move of this size would reach the limit that closes out, positions are read more often.
 _NEAR_PERCENT = 3
+_DOUBT_PERCENT = 20  # How much worse than its best a missing fill may well have been.
 # The pause between two reads of one kind. Several dexes or markets take turns.
 _NEAR_SECONDS, _STALLED_SECONDS, _MISSING_FILLS_SECONDS = 1.5, 2.5, 10
 
@@ -29,8 +31,9 @@ class LimitReads:
         if limit_usd is None or account.profit.close_out == "done":
             return []
         held = [position for position in map(account.position, held_coins(account)) if position]
-        move_usd = sum(position.position_value for position in held) * _NEAR_PERCENT / 100
-        is_near, unread = limit_usd + account.profit.profit_usd < move_usd, unread_coins(account)
+        move_usd = sum((each.position_value for each in held), Decimal(0)) * _NEAR_PERCENT / 100
+        room_usd = limit_usd + account.profit.profit_usd
+        is_near, unread = room_usd < move_usd, unread_coins(account)
         stalled = set(map(dex_of, unread))
         watched = stalled | {dex_of(position.coin) for position in held if is_near}
         dexes = self._due(Kind.POSITIONS, watched, _STALLED_SECONDS if stalled else _NEAR_SECONDS)
@@ -44,10 +47,16 @@ class LimitReads:
             *map(reader.read_book_for_exit, books),
         ]
         # A missing fill counts at its best, which may be all that keeps the loss under the limit.
-        is_missing = is_near and not account.fills.is_whole(account.profit.markets)
-        if is_missing and self._due(Kind.FILLS, [""], _MISSING_FILLS_SECONDS):
+        is_missing = not account.fills.is_whole(account.profit.markets)
+        may_be_reached = room_usd < move_usd + self._unexplained_usd() * _DOUBT_PERCENT / 100
+        if is_missing and may_be_reached and self._due(Kind.FILLS, [""], _MISSING_FILLS_SECONDS):
             reads.append(reader.read_fills_for_exit())
         return reads
+
+    def _unexplained_usd(self) -> Decimal:
+        """The value of the positions that have changed by fills that are missing."""
+        markets = (self._account.fills.markets[coin] for coin in held_coins(self._account))
+        return sum((abs(each.cost_usd) for each in markets if each.doubted_ms), Decimal(0))
 
     def _counted_dexes(self) -> frozenset[str]:
         account, signed = self._account, self._settings.mandate.terms.limits.markets

@@ -37,7 +37,7 @@ from venue.shapes import Fill, VenueOrder
 log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.5
 _WAIT_SECONDS, _WAIT_STEP_SECONDS = 1, 0.02  # For an opening that finds a fill unattributed.
-_LOOK_UPS_PER_MINUTE = 10  # Half of what the look-ups for exits may use.
+_LOOK_UPS_PER_MINUTE = 10  # Half of those that no flood of exits can use up.
 _LOOK_UP_PAUSE_SECONDS = 5
 _SPANS_KEPT = 20
 _UNEXPLAINED_SECONDS = 120
@@ -253,7 +253,7 @@ class OutsideTrades:
     def _start_look_up(self, oid: int) -> None:
         async def look_up() -> None:
             with suppress(MandateError):
-                update = await self._reader.look_up(oid, is_exit=True)
+                update = await self._reader.look_up(oid)
                 if update and oid in self._record.suspects:
                     self._account.orders.take_update(update)
                     self._rows[oid] = update.order

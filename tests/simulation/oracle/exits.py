@@ -210,7 +210,8 @@ def _has_read_markets(record, at):
     if is_early and record.most("ledger-lost", start, start) and record.was_budget_spent(start):
         return False  # The venue itself refused the first reads, for the weight that was forgotten.
     is_new = record.most("run", 0, at) == 1 or record.most("ledger-lost", start, start)
-    if is_new and at < start + assumptions.EXIT_WITHIN:
+    syncing = assumptions.SLOW_SYNCS_WITHIN * record.most("slow-disk", start, at)
+    if is_new and at < start + assumptions.EXIT_WITHIN + syncing:
         return False  # The ledger is being made, and the list is still on its way.
     if not record.most("info-failing", start, record.now()):
         return True  # It can read them now.
