@@ -17,6 +17,7 @@ from guardian.account.state import Kind
 from guardian.allowance import MAX_OPEN_ORDERS
 from guardian.journal.writer import Ledger
 from guardian.request import Submit, act
+from guardian.retries import Retries
 from guardian.signing.situation import SituationBuilder
 from mandate.actions import MAX_BATCH, ByOid, Cancel, Limit, Order, OrderType, Place
 from mandate.errors import printable
@@ -40,6 +41,7 @@ class Closing:
         self._submit, self._ledger, self._sync = submit, ledger, situations.sync
         self._settings, self._account = situations.settings, situations.account
         self._losses, self._clock = situations.losses, situations.account.clock
+        self._retries = Retries(self._clock.elapsed)
         self._last_error: dict[str, str] = {}  # The venue's reason, by market.
 
     async def watch(self) -> None:
@@ -217,9 +219,8 @@ class Closing:
 
     async def _cancel(self, orders: list[CountedOrder], reason: str) -> None:
         perps = self._account.catalog.by_name if self._account.catalog else {}
-        cancels = tuple(
-            ByOid(perps[o.coin].asset, o.oid) for o in orders if o.oid and o.coin in perps
-        )
+        due = self._retries.due(order for order in orders if order.coin in perps)
+        cancels = tuple(ByOid(perps[o.coin].asset, o.oid) for o in due if o.oid)
         for start in range(0, len(cancels), MAX_BATCH):
             batch = Cancel(cancels[start : start + MAX_BATCH])
             await act(self._submit, self._settings.mandate.terms, batch, reason)

@@ -14,7 +14,7 @@ from venue.shapes import Answer, itemise
 
 DONE = Answer("ok", {"type": "default"})
 # The venue's own words, by which bots know that there is nothing left for them to cancel.
-_NO_SUCH_ORDER = "Order was never placed, already canceled, or filled."
+NO_SUCH_ORDER = "Order was never placed, already canceled, or filled."
 NEVER_ARRIVED = "not-placed: the venue shows no trace of this, and it has expired"
 UNKNOWN = Answer(
     "err",
@@ -67,7 +67,7 @@ def _for_each_cancel(entry: RequestEntry, answer: Answer) -> Answer:
     """The venue's status for each cancel that was sent, and ours for each that was held back."""
     sent = iter(itemise(answer, len(targets_of(entry.action))))
     statuses = [
-        {"error": f"{Rule.NOT_OWN_EXIT}: {not_its_own(name).message}. {_NO_SUCH_ORDER}"}
+        {"error": f"{Rule.NOT_OWN_EXIT}: {not_its_own(name).message}. {NO_SUCH_ORDER}"}
         if name in entry.situation.foreign_orders
         else next(sent)
         for name in targets_of(entry.original or entry.action)

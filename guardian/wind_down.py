@@ -11,6 +11,7 @@ from agentkey.clients import GUARDIAN
 from guardian.account.counted_order import ZERO, CountedOrder
 from guardian.account.state import Account, Kind
 from guardian.request import Submit, act
+from guardian.retries import Retries
 from guardian.signing.situation import SituationBuilder
 from mandate.actions import MAX_BATCH, Action, ByCloid, ByOid, Cancel, CancelByCloid
 from mandate.errors import printable
@@ -23,7 +24,6 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.5
 STOP_SECONDS = 6  # An opening that left just before the stop has its answer within 5 s.
-_LONGEST_PAUSE_SECONDS = 30
 _READ_BACK_TICKS = 24
 _READING_SECONDS = 15  # After a narrowing, how long old readings get the benefit of the doubt.
 
@@ -44,7 +44,7 @@ class WindDown:
         self._submit, self._losses = submit, situations.losses
         self._settings, self._account = situations.settings, situations.account
         self._warned: tuple[int, int, bool] | None = None
-        self._retries: dict[CountedOrder, tuple[float, float]] = {}  # When next, and the pause.
+        self._retries = Retries(self._account.clock.elapsed)
         self._trusted_at = self._account.clock.elapsed()
 
     async def run(self) -> None:
@@ -58,7 +58,7 @@ class WindDown:
     async def stop(self) -> list[str]:
         """Refuses openings from now on and cancels ours. Returns a line for all that stays open."""
         self._settings.is_stopping = True
-        self._retries.clear()
+        self._retries = Retries(self._account.clock.elapsed)
         try:
             async with asyncio.timeout(STOP_SECONDS):
                 while True:
@@ -155,17 +155,16 @@ class WindDown:
     async def _cancel(self, reasons: Mapping[CountedOrder, str]) -> None:
         """An order in flight first waits for its oid, as a cloid may name another order too."""
         catalog, now_ms = self._account.catalog, self._account.clock.now_ms()
-        self._retries = {o: retry for o, retry in self._retries.items() if o.ended_ms is None}
+        perps = catalog.by_name if catalog else {}
         by_oid: dict[str, list[ByOid]] = {}
         by_cloid: dict[str, list[ByCloid]] = {}
-        for order, reason in reasons.items():
-            perp = catalog.by_name.get(order.coin) if catalog else None
-            is_overdue = now_ms > (order.expires_ms or now_ms)
-            if perp and (order.oid is not None or is_overdue) and self._is_due(order):
-                if order.oid is not None:
-                    by_oid.setdefault(reason, []).append(ByOid(perp.asset, order.oid))
-                elif order.cloid:
-                    by_cloid.setdefault(reason, []).append(ByCloid(perp.asset, order.cloid))
+        ready = (o for o in reasons if o.oid is not None or now_ms > (o.expires_ms or now_ms))
+        for order in self._retries.due(order for order in ready if order.coin in perps):
+            asset, reason = perps[order.coin].asset, reasons[order]
+            if order.oid is not None:
+                by_oid.setdefault(reason, []).append(ByOid(asset, order.oid))
+            elif order.cloid:
+                by_cloid.setdefault(reason, []).append(ByCloid(asset, order.cloid))
         for reason, oids in by_oid.items():
             await self._send(Cancel, oids, reason)
         for reason, cloids in by_cloid.items():
@@ -178,13 +177,6 @@ class WindDown:
         for start in range(0, len(items), MAX_BATCH):
             batch = kind(tuple(items[start : start + MAX_BATCH]))
             await act(self._submit, self._settings.mandate.terms, batch, why)
-
-    def _is_due(self, order: CountedOrder) -> bool:
-        now, (due_at, pause) = self._account.clock.elapsed(), self._retries.get(order, (0, 1))
-        if order in self._retries and now < due_at:
-            return False
-        self._retries[order] = now + pause, min(pause * 2, _LONGEST_PAUSE_SECONDS)
-        return True
 
     def _still_open(self) -> list[str]:
         account, markets, openings = self._account, self._losses.markets, self._openings()

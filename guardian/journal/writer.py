@@ -160,7 +160,7 @@ class Ledger:
         return [record for record in records if record and record.is_unsettled()]
 
     def approved_since(self, seq: int | None, since_ms: int) -> list[Record]:
-        """The approved requests after entry `seq` or, without one, those since a time."""
+        """The requests approved or answered after entry `seq` or, without one, since a time."""
         records = {}
         try:
             for at, body in reversed(
@@ -173,8 +173,11 @@ class Ledger:
                     and (seq or entry.at_ms >= since_ms)
                 ):
                     records[at] = Record(at, entry)
-                elif isinstance(entry, AnswerEntry) and (of := records.get(entry.request_seq)):
-                    records[of.seq] = Record(of.seq, of.request, entry)
+                elif isinstance(entry, AnswerEntry):
+                    is_earlier = seq is not None and entry.request_seq <= seq
+                    of = self.record_at(entry.request_seq) if is_earlier else None
+                    if of := of or records.get(entry.request_seq):
+                        records[of.seq] = Record(of.seq, of.request, entry)
         except _UNREADABLE as error:
             self._found_damage(error)
         return list(records.values())

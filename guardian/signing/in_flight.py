@@ -9,8 +9,8 @@ from guardian.account.counted_order import ZERO, CountedOrder
 from guardian.account.reader import Reader
 from guardian.account.state import Account, Kind
 from guardian.clock import MAX_LAG_MS
-from guardian.request import DONE, NEVER_ARRIVED, Record
-from mandate.actions import BatchModify, Modify, UpdateLeverage, orders_of, targets_of
+from guardian.request import DONE, NEVER_ARRIVED, NO_SUCH_ORDER, Record
+from mandate.actions import BatchModify, Cancel, Modify, UpdateLeverage, orders_of, targets_of
 from mandate.errors import MandateError
 from mandate.situation import Leverage
 from mandate.terms import plain
@@ -37,9 +37,10 @@ class InFlight:
         self._note_leverage(confirmed=answer.status == "ok")
         statuses = itemise(answer, len(self._orders or self._targets))
         may_stay = isinstance(self._action, Modify | BatchModify) and self._action.always_place
-        for target, status in zip(self._targets, statuses, strict=False):
+        for index, (target, status) in enumerate(zip(self._targets, statuses, strict=False)):
             if target and target.ended_ms is None:
-                if is_error(status) or may_stay or (status is None and answer != DONE):
+                has_failed = is_error(status) and not self._was_gone(index, target, status)
+                if has_failed or may_stay or (status is None and answer != DONE):
                     self._counted.doubted[target] = None
                 else:
                     self._counted.end(target, self._acted_by_ms())
@@ -70,6 +71,13 @@ class InFlight:
             if order and order.ended_ms is None:
                 self._counted.doubted[order] = None
         return self._as_answer([found[index] for index in range(count)])
+
+    def _was_gone(self, index: int, target: CountedOrder, status: Any) -> bool:
+        """The venue says the same of an order that rests in another market than the one named."""
+        if not isinstance(self._action, Cancel) or target.is_attached:
+            return False
+        is_its_market = self._coin(self._action.cancels[index].asset) == target.coin
+        return is_its_market and str(status["error"]).startswith(NO_SUCH_ORDER)
 
     def _acted_by_ms(self) -> int:
         """The venue acts only before the expiry, whatever our own clock says."""

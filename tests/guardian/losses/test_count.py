@@ -258,3 +258,18 @@ async def test_a_late_close_from_a_long_stop_may_have_been_at_a_better_price(rig
     await rig.start()
     await asyncio.sleep(20)
     assert list(rig.held) == ["ETH"]
+
+
+@on_virtual_time
+async def test_flatten_spends_no_action_twice_on_orders_that_are_gone(rig):
+    await hold_900(rig)
+    for number in range(30):
+        assert await rig.trade("BTC", -20, percent=-5 - number, reduces=True) == "resting"
+    rig.control(freezeInfo=True)
+    cancels = [{"a": order.spec.a, "o": oid} for oid, order in rig.account.open.items()]
+    await rig.directly({"type": "cancel", "cancels": cancels})
+    used = rig.account.actions_used
+    rig.control(freezeInfo=False, feeds=False)
+    rig.fail("orderStatus")
+    assert (await rig.guardian.obey({"command": "flatten"}))["remains"] == []
+    assert rig.account.actions_used - used <= 31

@@ -23,7 +23,8 @@ class Agent(Client):
             paths = ("/v1/state", "/v1/state", f"/v1/markets/{coin}?candles=3", "/v1/fills")
             await self.call("GET", self.random.choice(paths), headers=self._headers())
         elif roll < 0.22 and is_held:
-            await self.exit(coin, **{"percent": "50"} if self.chance(0.4) else {})
+            has_a_half = abs(self.record.agents_part(coin)) >= 2 * BY_NAME[coin].lot
+            await self.exit(coin, **{"percent": "50"} if self.chance(0.4) and has_a_half else {})
         elif roll < 0.45 and is_held:
             await asyncio.gather(*(self.move_stops(coin) for _ in range(1 + self.chance(0.2))))
         elif roll < 0.55 and self._resting:
