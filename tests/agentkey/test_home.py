@@ -103,5 +103,5 @@ def test_damaged_is_never_taken_for_absent(home, name, damage):
 def test_a_write_clears_up_after_a_killed_one_and_leaves_an_editors_file(home):
     for name in (".pending.json.abc.unfinished", ".policy.toml.swp"):
         (home.path / name).touch()
-    home.freeze()
+    home.write("policy.toml", b"")
     assert [path.name for path in home.path.glob(".*")] == [".policy.toml.swp"]

@@ -154,7 +154,7 @@ def test_what_came_before_the_first_start_or_is_in_another_market_is_not_outside
     assert bot.at_venue("userFills")[0]["coin"] == "SOL"
     assert_never_frozen(bot)
     bot.stop()
-    bot.directly(place(order("210", "0.1", asset=SOL, tif="Ioc")))
+    bot.directly(place(order("190", "0.1", asset=SOL, buy=False, tif="Ioc")))
     bot.owner.amend(bot.home, markets="BTC, ETH, SOL")
     assert_never_frozen(bot.start())
 

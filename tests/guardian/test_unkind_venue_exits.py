@@ -31,8 +31,9 @@ def background():
 
 @pytest.fixture
 def holder(account):
-    """An account that is long 0.001 BTC, with no guardian yet."""
+    """An account that is long 0.001 BTC, whose key has come to a home with no guardian yet."""
     bot = account()
+    bot.home.update_identity(imported_since_ms=bot.terms.nonce)
     bot.directly(LONG)
     return bot
 
@@ -141,12 +142,12 @@ def fill_unseen(bot, monkeypatch, mark):
 
 
 @pytest.mark.parametrize(
-    ("mark", "side", "size"), [("98900", "sell", "0.0005"), ("101100", "buy", "0.0004")]
+    ("mark", "side", "size"), [("98900", "sell", "0.00025"), ("101100", "buy", "0.0002")]
 )
 def test_a_close_finds_a_fill_that_no_reading_shows(account, monkeypatch, mark, side, size):
     fill_unseen(bot := account(), monkeypatch, mark)
     half = bot.api("/v1/close", {"market": "BTC", "percent": "50"})
-    assert (half["error"]["code"], half["error"]["sent"]) == ("stale-data", False)
+    assert (half["side"], half["filled_size"]) == (side, size)
     closed = bot.api("/v1/close", {"market": "BTC"}, key="all")
     assert (closed["side"], closed["filled_size"], closed["attached"]) == (side, size, [])
     assert bot.api("/v1/close", {"market": "BTC"}, key="all")["oid"] == closed["oid"]

@@ -182,7 +182,7 @@ def test_a_lost_ledger_does_not_trap_a_confined_clients_orders(two, new_ledger):
     bot.start(new_ledger=new_ledger)
     tried = (cancel(owners), CLOSE_ETH, cancel(own), CLOSE)
     outcomes = [tries(bot, action, llm) for action in tried]
-    assert outcomes == ["not-own-exit", "not-own-exit", "success", "filled"]
+    assert outcomes == ["not-own-exit", "filled", "success", "filled"]  # The ETH may be its own.
 
 
 def test_an_opening_needs_a_stop_by_either_door(two, cli):

@@ -26,6 +26,7 @@ from venue.client import Venue
 from venue.shapes import LeverageSetting, Position
 
 USER = "0x" + "11" * 20
+AFTER_THE_RECORDINGS_MS = 2_000_000_000_000
 FILES_READ = set()
 
 
@@ -56,7 +57,7 @@ async def reader(answers):
 
     app = web.Application()
     app.router.add_post("/{path}", answer)
-    clock, supervisor = VenueClock(lambda: 0, lambda: 0), Supervisor()
+    clock, supervisor = VenueClock(lambda: 0, lambda: AFTER_THE_RECORDINGS_MS), Supervisor()
     settings = SimpleNamespace(exit_markets=Markets.of(["BTC", "xyz:TSLA"]))
     async with TestServer(app) as server, Venue(f"http://127.0.0.1:{server.port}") as venue:
         budget = Budget(None, clock.elapsed)

@@ -98,7 +98,7 @@ def test_a_snapshot_that_predates_a_sent_order_frees_nothing(account):
 
 
 def test_the_owners_own_position_and_orders_count(account):
-    bot = account(max_position_usd="298")
+    bot = account(max_position_usd="298", shared=True)
     bot.directly(LONG)
     bot.directly(place())
     bot.start()
