@@ -1,7 +1,7 @@
 """`policy.toml`: local limits, for the account and for each client, that can only narrow."""
 
 import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,11 +49,6 @@ class Policy:
     def market_names(self) -> set[str]:
         lists = (section.markets for section in (self.account, *self.clients.values()))
         return {name for markets in lists if markets for name in markets.items()}
-
-    def strays(self, clients: Iterable[str]) -> list[str]:
-        """A warning for each section that names none of `clients`, as a misspelt one would."""
-        names = sorted(self.clients.keys() - clients)
-        return [f"[clients.{printable(n, 40)}] names no client, so it limits nobody" for n in names]
 
 
 def read_policy(home: Home, name: str = POLICY) -> Policy:

@@ -67,10 +67,12 @@ _mandate_ceremony = options(
         type=click.Choice(["close", "stop"], case_sensitive=False),
         help="Close the positions at --max-loss, or only stop opening. [default: close]",
     ),
-    click.option("--days", type=click.IntRange(1, 180), help="The term. [default: 90]"),
+    click.option("--days", type=click.IntRange(1, 180), help="A new key's term. [default: 90]"),
     click.option("--fee-rate", metavar="PERCENT", help="A builder's highest fee, or 'none'."),
     click.option("--fee-recipient", metavar="0x...", help="That builder."),
-    click.option("--sub-account", metavar="0x...", callback=_address, help="Trade this instead."),
+    click.option(
+        "--sub-account", metavar="0x...", callback=_address, help="For a new key to trade."
+    ),
     click.option(
         "--share-markets",
         is_flag=True,

@@ -44,7 +44,11 @@ _BEYOND_LOOPBACK = (
 )
 @password_option
 @click.option("--set-leverage", is_flag=True, hidden=True, expose_value=False)  # In stored units.
-@click.option("--new-ledger", is_flag=True, help="Replace a lost ledger; today counts as spent.")
+@click.option(
+    "--new-ledger",
+    is_flag=True,
+    help="Replace a lost ledger; today's limits and max-loss count as spent.",
+)
 @click.option(
     "--budget",
     type=click.IntRange(0),
