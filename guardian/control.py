@@ -23,8 +23,11 @@ def sole_guardian(home: Home) -> AbstractContextManager[None]:
 
 @asynccontextmanager
 async def serving(host: Host, home: Home, handle: Handler) -> AsyncIterator[None]:
+    talks: set[asyncio.Task[Any] | None] = set()
+
     async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(OSError, ValueError):
+        talks.add(talk := asyncio.current_task())
+        with suppress(OSError, ValueError, asyncio.CancelledError):
             request = json.loads(await reader.readline())
             try:
                 reply = await handle(request)
@@ -32,13 +35,18 @@ async def serving(host: Host, home: Home, handle: Handler) -> AsyncIterator[None
                 reply = {"error": [error.code, error.message, error.hint]}
             writer.write(json.dumps(reply).encode() + b"\n")
             await writer.drain()
+        talks.remove(talk)
         writer.close()
 
     def protocol() -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(), converse)
 
-    async with host.listen(protocol, home.path / SOCKET):
-        yield
+    try:
+        async with host.listen(protocol, home.path / SOCKET):
+            yield
+    finally:  # A command such as `flatten` must not outlive the connections to the venue.
+        for talk in filter(None, talks):
+            talk.cancel()
 
 
 def ask_guardian(home: Home, request: dict[str, Any], timeout: float = 5) -> dict[str, Any] | None:

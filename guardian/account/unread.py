@@ -53,14 +53,14 @@ def _last_trade_ms(account: Account, coin: str) -> int:
 
 
 def _later_trades(account: Account, coin: str) -> Iterator[Trades]:
-    """The listed fills since the last reading, and then those that only an answer has told of."""
+    """The listed fills since the last reading, then the openings that an answer says filled."""
     market = _market(account, coin)
     read_ms = market.unexplained[-1].at_ms if market.unexplained else -1
     for fill in sorted(market.later_fills, key=lambda fill: fill.time):
         if fill.time > read_ms:
             yield Trades.of(fill)
     for order in _orders(account, coin):
-        if order.only_answered and order.since_ms > read_ms:
+        if order.only_answered and not order.reduce_only and order.since_ms > read_ms:
             size, better = order.only_answered, min if order.is_buy else max
             likely = better(order.trade_price, market.last_read()[1] or order.trade_price)
             size *= 1 if order.is_buy else -1
@@ -70,13 +70,17 @@ def _later_trades(account: Account, coin: str) -> Iterator[Trades]:
 def _saved_usd(account: Account, coin: str, size: Decimal, was: Decimal, now: Decimal) -> Decimal:
     """What the orders that may have closed some of the position on the way would have saved."""
     saved_usd, left, (low, high) = ZERO, abs(size), sorted((was, now))
-    for order in _orders(account, coin):
-        is_in_flight = order.oid is None and order.trigger_price is None
-        is_passed = is_in_flight or low <= order.trade_price <= high
-        if order.is_buy == (size < 0) and is_passed:
+    for order in (order for order in _orders(account, coin) if order.is_buy == (size < 0)):
+        # The venue cuts an exit to the position, so an answer's size is only the most it closed.
+        counted = max(order.heard, order.shown) if order.reduce_only else order.filled
+        is_resting = order.ended_ms is None and not order.only_answered
+        if is_resting and (order.oid is not None or order.trigger_price):
+            price = order.trade_price if low <= order.trade_price <= high else None
+        else:
+            price = order.answered_price or was
+        if price is not None:
             # A stop of size 0 closes the whole position.
-            part = min(order.most - order.filled if order.size else left, left)
-            price = was if is_in_flight else order.trade_price
+            part = min(max(order.most - counted, ZERO) if order.size else left, left)
             saved_usd += max(value_usd(part.copy_sign(size), price - now), ZERO)
             left -= part
     return saved_usd

@@ -32,12 +32,13 @@ from guardian.shares import Window
 from guardian.supervisor import Supervisor
 from mandate.errors import MandateError, printable
 from mandate.markets import Markets, dex_of
+from venue.account import look_up_order
 from venue.shapes import Fill, VenueOrder
 
 log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.5
 _WAIT_SECONDS, _WAIT_STEP_SECONDS = 1, 0.02  # For an opening that finds a fill unattributed.
-_LOOK_UPS_PER_MINUTE = 10  # Half of those that no flood of exits can use up.
+_LOOK_UPS_PER_MINUTE = 10  # These are apart from the look-ups that a client can use up.
 _LOOK_UP_PAUSE_SECONDS = 5
 _SPANS_KEPT = 20
 _UNEXPLAINED_SECONDS = 120
@@ -169,6 +170,7 @@ class OutsideTrades:
         ):
             if coin in counted and coin not in checked | self._settings.shared_markets():
                 self._journal(describe_position(held))
+        self._save()  # Or after a crash, the agent's first position would pass for the owner's.
 
     def _check_unexplained(self) -> None:
         """A fill that the venue never lists is booked in the end, and the bot would open again."""
@@ -253,7 +255,7 @@ class OutsideTrades:
     def _start_look_up(self, oid: int) -> None:
         async def look_up() -> None:
             with suppress(MandateError):
-                update = await self._reader.look_up(oid)
+                update = await look_up_order(self._reader.venue, self._account.address, oid)
                 if update and oid in self._record.suspects:
                     self._account.orders.take_update(update)
                     self._rows[oid] = update.order

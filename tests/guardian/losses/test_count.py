@@ -273,3 +273,16 @@ async def test_flatten_spends_no_action_twice_on_orders_that_are_gone(rig):
     rig.fail("orderStatus")
     assert (await rig.guardian.obey({"command": "flatten"}))["remains"] == []
     assert rig.account.actions_used - used <= 31
+
+
+@on_virtual_time
+async def test_an_oversized_close_opens_no_position_that_could_seem_to_lose(rig):
+    await hold_900(rig)
+    assert await rig.trade("BTC", -1900, percent=-1, reduces=True) == "resting"
+    rig.fail("clearinghouseState")
+    rig.control(feedFaults=[{"channel": "allDexsClearinghouseState", "stall": True}])
+    async with rig.withholding_fills():
+        await after_a_move(rig, 2)
+    await after_a_move(rig, 20)
+    await asyncio.sleep(20)
+    assert (rig.held, "close-out-began" in await rig.events()) == ({}, False)

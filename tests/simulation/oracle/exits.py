@@ -95,8 +95,9 @@ def judge_reduction(record, ask, wire, status):
         return record.judged(_REDUCED, "the venue had cut the account's open orders")
     if "immediately match" in str(status) and max(marks) > min(marks) * assumptions.PRICE_GAP:
         return record.judged(_REDUCED, "the price gapped past the order")
-    if "minimum value" in str(status) and record.fills_since(coin, record.sight.oldest()):
-        return record.judged(_REDUCED, "the position had grown past a very small close")
+    is_a_part = ask.names[0][0] == "close" or record.fills_since(coin, record.sight.oldest())
+    if "minimum value" in str(status) and is_a_part:
+        return record.judged(_REDUCED, "a part of a position was under the venue's minimum")
     return record.violate("exit-missed", f"{ask.client}'s close of {held} {coin} got {status}")
 
 
