@@ -48,7 +48,9 @@ class Senders:
             return sender
         order = row or self._orders.named(oid)
         cloid = order.cloid if order else suspect.cloid
-        if order and not cloid:  # The guardian gives each of its orders one.
+        is_overdue = self._account.clock.now_ms() > suspect.seen_ms + MAX_LAG_MS
+        # The guardian gives each of its orders a cloid. No look-up shows a liquidation's order.
+        if not cloid and (order or is_overdue):
             return self._decide(oid, Sender.OTHER)
         if any(cloid in (None, each.cloid) for each in self._unnamed(suspect)):
             return None
@@ -58,7 +60,6 @@ class Senders:
                 return self._decide(oid, Sender.GUARDIAN)
         if row and self.may_be_unrecorded(cloid, row.timestamp, is_exit=row.reduce_only):
             return self._decide(oid, Sender.GUARDIAN)
-        is_overdue = self._account.clock.now_ms() > suspect.seen_ms + MAX_LAG_MS
         return self._decide(oid, Sender.OTHER) if row or not cloid or is_overdue else None
 
     def find_resting(self, oid: int, order: CountedOrder) -> None:
