@@ -67,7 +67,8 @@ class Budget:
         window = partial(Window, elapsed, VENUE_MINUTE_SECONDS)
         self._common = window()
         self._spent: defaultdict[str | Use, Window] = defaultdict(window)
-        self._reserves: defaultdict[str, Window] = defaultdict(window)
+        # The promise of ten exits is by the plain minute, and the spare weight covers the rest.
+        self._reserves: defaultdict[str, Window] = defaultdict(partial(Window, elapsed))
         self._actions, self._slots = Actions(elapsed), OrderSlots()
         # Each weighs 2, so that this pace spends a tenth of the weight.
         self.exit_reads = Pace(elapsed, 1.1 * WEIGHT_PER_MINUTE / self._limit, burst=4)

@@ -9,6 +9,7 @@ NEVER = float("-inf")
 # ahead of the venue, until every reading looked old.
 _PACE = 0.999
 _JUMP_MS = 5000  # A time that is further ahead than this needs a second witness.
+_AGREED_MS = 2000
 _LASTING_SECONDS, _FORGOTTEN_SECONDS = 2, 30
 
 
@@ -27,7 +28,9 @@ class VenueClock:
         now_ms, wall_ms = self.now_ms(), self.wall_ms()
         # We have followed a wrong time. Without the local clock's vote it could also be a lag, and
         # going back would then make old readings look fresh.
-        if venue_ms < now_ms - MAX_LAG_MS and abs(venue_ms - wall_ms) < abs(now_ms - wall_ms):
+        is_nearer = abs(venue_ms - wall_ms) < abs(now_ms - wall_ms)
+        behind_ms = _JUMP_MS if abs(venue_ms - wall_ms) < _AGREED_MS else MAX_LAG_MS
+        if venue_ms < now_ms - behind_ms and is_nearer:
             self.reported_ms = None
         if is_believed := self.report(venue_ms):
             self._is_confirmed, self._doubted_at = True, NEVER

@@ -60,6 +60,16 @@ async def test_a_wrong_time_that_lasted_is_left_behind(rig, restarts):
 
 
 @on_virtual_time
+async def test_a_time_that_was_half_a_minute_ahead_stops_openings_only_briefly(rig):
+    await rig.begin()
+    misdate(rig, 30_000, once=False)
+    await asyncio.sleep(15)
+    rig.to_venue.edit_reply = None
+    await asyncio.sleep(70)
+    assert await rig.trade("ETH", 20) == "filled"
+
+
+@on_virtual_time
 async def test_a_wrong_day_lifts_no_daily_stop_for_good(rig):
     await rig.begin(max_daily_loss_usd="20")
     assert await rig.trade("BTC", 900) == "filled"
