@@ -25,16 +25,19 @@ class VenueClock:
 
     def confirm(self, venue_ms: int) -> bool:
         """For a time that is at most `MAX_LAG_MS` old. The time on positions may be older."""
-        now_ms, wall_ms = self.now_ms(), self.wall_ms()
+        wall_ms = self.wall_ms()
         # We have followed a wrong time. Without the local clock's vote it could also be a lag, and
         # going back would then make old readings look fresh.
-        is_nearer = abs(venue_ms - wall_ms) < abs(now_ms - wall_ms)
-        behind_ms = _JUMP_MS if abs(venue_ms - wall_ms) < _AGREED_MS else MAX_LAG_MS
-        if venue_ms < now_ms - behind_ms and is_nearer:
+        if self.is_ahead_of(venue_ms) and abs(venue_ms - wall_ms) < abs(self.now_ms() - wall_ms):
             self.reported_ms = None
         if is_believed := self.report(venue_ms):
             self._is_confirmed, self._doubted_at = True, NEVER
         return is_believed
+
+    def is_ahead_of(self, venue_ms: int) -> bool:
+        """By more than a lag is likely to explain."""
+        is_local = abs(venue_ms - self.wall_ms()) < _AGREED_MS
+        return self.now_ms() - venue_ms > (_JUMP_MS if is_local else MAX_LAG_MS)
 
     def report(self, venue_ms: int) -> bool:
         """Whether it is believed. One wrong time would otherwise spoil every later nonce."""

@@ -170,9 +170,7 @@ class Account:
     def take_state(self, dex: str, state: AccountState, state_ms: int) -> None:
         self._forget_the_future()
         is_believed = self.clock.report(state_ms)
-        late_ms = self.clock.now_ms() - state_ms
-        is_late = late_ms > MAX_AGE_SECONDS[Kind.POSITIONS] * 1000 and self.age(Kind.TIME) > 30
-        if not is_believed or is_late or late_ms > MAX_LAG_MS:
+        if not is_believed or self.clock.is_ahead_of(state_ms):
             self.stamp(Kind.TIME, "", NEVER)  # Either this reading or our clock is wrong.
         if not is_believed or state_ms < self.positions_ms.get(dex, 0):
             return
