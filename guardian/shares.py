@@ -63,6 +63,11 @@ class Pace:
         self._elapsed, self._seconds, self._burst = elapsed, seconds, burst
         self._turn_at = float("-inf")
 
+    async def take_if_free(self) -> None:
+        """For a caller that keeps its own pace, and must neither wait nor make a queue longer."""
+        if self._turn_at + self._seconds <= self._elapsed():
+            await self.wait()
+
     async def wait(self) -> None:
         now = self._elapsed()
         self._turn_at = max(self._turn_at, now - self._burst * self._seconds) + self._seconds

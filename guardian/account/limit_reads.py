@@ -42,10 +42,8 @@ class LimitReads:
         dexes += self._due(Kind.POSITIONS, unseen, _STALLED_SECONDS)
         undated = [coin for coin in unread if needs_dated_price(account, coin)]
         books = self._due(Kind.BOOK, undated, _NEAR_SECONDS)
-        reads = [
-            *map(reader.read_positions_for_exit, dexes),
-            *map(reader.read_book_for_exit, books),
-        ]
+        reads = [reader.read_positions_for_exit(dex, is_paced=True) for dex in dexes]
+        reads += map(reader.read_book_for_exit, books)
         # A missing fill counts at its best, which may be all that keeps the loss under the limit.
         is_missing = not account.fills.is_whole(account.profit.markets)
         may_be_reached = room_usd < move_usd + self._unexplained_usd() * _DOUBT_PERCENT / 100

@@ -113,7 +113,7 @@ class Reader:
             self._running[key] = self._supervisor.start("reading the venue", run, once=True)
         return self._running[key]
 
-    def read_positions_for_exit(self, dex: str) -> asyncio.Task[None]:
+    def read_positions_for_exit(self, dex: str, *, is_paced: bool = False) -> asyncio.Task[None]:
         """Once the guardian's share of the budget is spent, takes a turn among the exits' reads."""
 
         async def read() -> None:
@@ -122,7 +122,8 @@ class Reader:
             except MandateError as error:
                 if error.code != "rate-limited":
                     raise
-            await self.budget.exit_reads.wait()
+            turns = self.budget.exit_reads
+            await (turns.take_if_free() if is_paced else turns.wait())
             state = await ask.read_state(self._urgent, self.account.address, dex)
             return self.account.take_state(dex, *state)
 
@@ -130,7 +131,7 @@ class Reader:
 
     def read_book_for_exit(self, coin: str) -> asyncio.Task[None]:
         async def read() -> None:
-            await self.budget.exit_reads.wait()
+            await self.budget.exit_reads.take_if_free()
             self.account.take_book(coin, await self._urgent.info("l2Book", Book, coin=coin))
 
         return self._shared((Kind.BOOK, coin), read)

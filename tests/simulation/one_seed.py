@@ -116,6 +116,8 @@ class LogWatcher(logging.Handler):
 
     def emit(self, line):
         self._record.tell("log:", line.getMessage())
+        if line.getMessage().startswith("close-out-began"):
+            self._record.closings.take_beginning()
         if line.exc_info and line.exc_info[1]:
             kind = "guardian-failed" if PROCESS.get() else "simulation-failed"
             self._record.violate_by_exception(kind, line.exc_info[1])

@@ -20,7 +20,7 @@ class Flatten:
 class Closings:
     def __init__(self, record):
         self._record, self._count, self._sight = record, record.loss, record.sight
-        self._flattens = []
+        self._flattens, self._began_at = [], None
         self._close_left_at, self._could_close_since = {}, {}  # By coin.
         self._counted = set()  # Each position is one check, however long it stands.
 
@@ -29,6 +29,13 @@ class Closings:
         now = self._close_left_at[coin] = self._record.now()
         if self._record.size_held(coin) and self._may_be_reached(now, now):
             self._count_once(coin, None)
+
+    def take_beginning(self):
+        """The venue cannot tell a second close-out from a long one, so this goes by the log."""
+        record, since, self._began_at = self._record, self._began_at, self._record.now()
+        is_again = since and record.is_one_run(since, record.now())
+        if is_again and len(set(self._limits(since - 1, record.now()))) == 1:
+            record.violate("close-out/twice", "it began again, and the limit has not changed")
 
     def tick(self):
         record, now = self._record, self._record.now()

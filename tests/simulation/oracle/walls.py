@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+from tests.simulation.oracle import assumptions
+
 _OWN = "that a confined client's order was its own"
 
 
@@ -20,9 +22,20 @@ def check_touch(record, asks, order):
         record.judged(_OWN, None)
     elif order.spec.c and record.most("ledger-lost", record.placed_at(order), record.now()):
         record.judged(_OWN, "a lost ledger could not tell whose an order was")
+    elif _is_a_new_copy(record, asks, order):
+        record.judged(_OWN, "no reading had shown another's order with the client's own cloid")
     else:
         whose = placer.client if placer else "the owner"
         record.violate("wall-crossed", f"{asks[-1].client} touched order {order.oid} of {whose}")
+
+
+def _is_a_new_copy(record, asks, order):
+    clients, orders = {ask.client for ask in asks}, record.account.orders
+    own = (oid for oid, ask in record.own_orders.items() if ask and ask.client in clients)
+    is_copy = order.spec.c and any(orders[oid].spec.c == order.spec.c for oid in own)
+    is_unseen = record.most("disturbed", record.placed_at(order), record.now())
+    is_new = record.placed_at(order) > record.now() - assumptions.OPEN_ORDERS_AGE
+    return is_copy and is_unseen and is_new
 
 
 def judge_answer(record, ask, answer):
