@@ -67,9 +67,9 @@ class OutsideTrades:
         self._read_until_ms = account.fills.last_reading_ms.get("") if is_continued else None
         # An earlier guardian may have opened what is there now.
         has_past = ledger.is_lost or ledger.fact("spent_at_ms") or ledger.fact("nonce")
-        has_past = has_past or settings.imported_since_ms
+        self._has_past = bool(has_past or settings.imported_since_ms)
         if record.checked is None:
-            record.checked = losses.markets if has_past else Markets()
+            record.checked = losses.markets if self._has_past else Markets()
         elif record.account != account.address:
             record.checked = Markets()
         if (record.account, record.fresh_nonce) != basis:  # What came before it is not outside.
@@ -155,7 +155,7 @@ class OutsideTrades:
         elif self._read_until_ms:
             span.since_ms, has_time = self._read_until_ms, True
         if has_time and not self._ledger.is_lost:
-            record.began_ms, record.spans = span.since_ms, [span]
+            record.began_ms, record.spans = span.since_ms if self._has_past else 0, [span]
             self._losses.save()  # With a checkpoint, the next run recalls every order of this one.
 
     def _check_new_markets(self) -> None:

@@ -47,6 +47,14 @@ def test_a_position_from_between_the_signature_and_the_first_start_freezes_once(
     assert bot.start().tries(OWNERS_ETH) == "filled"
 
 
+def test_another_bots_older_order_freezes_a_new_home_when_it_fills(account):
+    bot = account()
+    bot.directly(place(order(c=CLOID)))
+    assert_never_frozen(bot.start())
+    bot.venue.control(marks={"BTC": "98900"})
+    eventually(bot.home.is_frozen)
+
+
 def test_the_owner_closes_in_the_app_and_the_bot_cannot_open_again(bot):
     assert bot.tries(LONG) == "filled"
     assert bot.tries(place()) == "resting"
