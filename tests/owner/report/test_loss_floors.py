@@ -42,7 +42,10 @@ def test_a_new_key_takes_over_a_loss_and_no_gain(venue, tmp_path, mark, made, is
     try:
         assert bot.tries(LONG) == "filled"
         venue.control(marks={"BTC": mark})
-        assert bot.tries(place(order(mark, buy=False, exit=True, tif="Ioc"))) == "filled"
+        close = place(order(mark, buy=False, exit=True, tif="Ioc"))
+        eventually(
+            lambda: bot.tries(close) == "filled"
+        )  # Until then the old mark bounds its price.
         counted(bot, Decimal(made))
         bot.stop()
         grant = bot.owner.stage_key(bot.home, **LIMITS)
