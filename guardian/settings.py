@@ -71,6 +71,7 @@ class OwnerSettings:
             self.policy = parse_policy(str(ledger.fact("last_policy") or ""))
         self.frozen = self.is_stopping = False
         self.imported_since_ms = home.identity().imported_since_ms
+        self._shared = Markets()
         self._bounds: Bounds = {}
         self._widest = ledger.load(WIDEST, Bounds) or {}
         self.frozen_clients: dict[str, str] = {}  # Who froze each.
@@ -152,9 +153,7 @@ class OwnerSettings:
 
     def shared_markets(self) -> Markets:
         """Where the owner trades too. A damaged file shares nothing."""
-        with suppress(MandateError, OSError):
-            return self._shared
-        return Markets()
+        return self._shared
 
     def problem(self) -> str | None:
         if self.is_stopping:
