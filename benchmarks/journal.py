@@ -13,9 +13,9 @@ from agentkey.clients import add_client
 from benchmarks.goals import Goal, ratio, take_turns
 from benchmarks.orders import guard, practice, scratch
 from benchmarks.worker import worker
-from guardian.journal.entries import link, read_heading
-from guardian.journal.file import LEDGER
-from guardian.journal.reading import stored_rows, verify_chain
+from journal.entries import link, read_heading
+from journal.file import LEDGER
+from journal.reading import stored_rows, verify_chain
 from tests.support.guardians import MANDATE
 from tests.support.owner import ROOMY, Owner
 

@@ -6,13 +6,13 @@ from decimal import Decimal
 
 import msgspec
 
+from account.catalog import Catalog, Perp
+from account.shapes import Fill, Funding, Payment
 from benchmarks.goals import Goal
 from mandate.terms import DAY_MS
 from owner.rehearse.reading import Record
 from owner.rehearse.run import rehearse
-from venue.catalog import Catalog, Perp
 from venue.history import FILLS_KEPT, ORDER_ROWS_KEPT, History, PastUpdate
-from venue.shapes import Fill, Funding, Payment
 
 _MARKETS, _START_MS, _STEP_MS = 100, 20_000 * DAY_MS, 300_000
 _LIMITS = {"max_order_usd": 250, "max_position_total_usd": 200_000, "max_loss_usd": 50_000}

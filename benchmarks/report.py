@@ -10,8 +10,8 @@ from contextlib import closing
 
 from benchmarks.goals import Goal
 from benchmarks.orders import scratch
-from guardian.journal.entries import link
-from guardian.journal.file import LEDGER
+from journal.entries import link
+from journal.file import LEDGER
 from mandate.terms import DAY_MS
 from tests.support.guardians import MANDATE
 from tests.support.owner import ROOMY

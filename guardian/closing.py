@@ -10,20 +10,20 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from account.counted_order import CountedOrder
+from account.profit import Profit
+from account.shapes import is_error, itemise
+from account.state import Kind
 from agentkey.clients import GUARDIAN
-from guardian.account.counted_order import CountedOrder
-from guardian.account.profit import Profit
-from guardian.account.state import Kind
 from guardian.allowance import MAX_OPEN_ORDERS
-from guardian.journal.writer import Ledger
 from guardian.request import Submit, act
 from guardian.retries import Retries
 from guardian.signing.situation import SituationBuilder
+from journal.writer import Ledger
 from mandate.actions import MAX_BATCH, ByOid, Cancel, Limit, Order, OrderType, Place
 from mandate.errors import printable
 from mandate.markets import Markets, dex_of
 from mandate.terms import plain
-from venue.shapes import is_error, itemise
 
 log = logging.getLogger(__name__)
 FLATTEN_SECONDS = 30  # After this long `flatten` stops and tells the owner what remains.

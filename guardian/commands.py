@@ -8,11 +8,11 @@ from agentkey.clients import GUARDIAN
 from guardian.budget import Budget
 from guardian.closing import Closing
 from guardian.companions import answer_alerts, answer_weight
-from guardian.journal.writer import Ledger
 from guardian.signing.rotation import KeyRotation
 from guardian.signing.situation import SituationBuilder
 from guardian.supervisor import Supervisor
 from guardian.wind_down import openings_left
+from journal.writer import Ledger
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.refusal import Rule

@@ -14,9 +14,9 @@ from typing import Any
 from agentkey.clients import GUARDIAN
 from agentkey.home import Home
 from guardian.budget import Budget, Use
-from guardian.journal.writer import Ledger
 from guardian.signing.situation import SituationBuilder
 from guardian.supervisor import Supervisor
+from journal.writer import Ledger
 
 log = logging.getLogger(__name__)
 DESTINATIONS, ALERT_STATE, GOODBYE = "alerts.json", "alerts/state.json", b"stop"

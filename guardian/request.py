@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from guardian.journal.entries import AnswerEntry, RequestEntry
+from account.shapes import Answer, itemise
+from journal.entries import AnswerEntry, RequestEntry
 from mandate.actions import Action, Cancel, CancelByCloid, targets_of
 from mandate.errors import MandateError
 from mandate.refusal import Rule
 from mandate.terms import Terms
 from mandate.wall_rules import not_its_own
-from venue.shapes import Answer, itemise
 
 DONE = Answer("ok", {"type": "default"})
 # The venue's own words, by which bots know that there is nothing left for them to cancel.

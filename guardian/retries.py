@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from guardian.account.counted_order import CountedOrder
+from account.counted_order import CountedOrder
 
 _LONGEST_PAUSE_SECONDS = 30
 

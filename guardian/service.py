@@ -8,37 +8,33 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from account.clock import VenueClock
+from account.state import Account
 from agentkey.clients import GUARDIAN
 from agentkey.home import PENDING, Home
 from guardian import control
-from guardian.account.checkpoint import Checkpoint
-from guardian.account.losses import LossCount
-from guardian.account.reader import Reader
-from guardian.account.saved import LAST_ACCOUNT, Handover, read_handover, stored_facts
-from guardian.account.state import Account
-from guardian.account.sync import AccountSync
 from guardian.budget import Budget, Use
-from guardian.clock import VenueClock
+from guardian.checkpoint import Checkpoint
 from guardian.closing import Closing
 from guardian.commands import Commands
 from guardian.connections import connect, keep_warm
+from guardian.front import server
+from guardian.front.access import Access
+from guardian.front.address import LOOPBACK, Address
+from guardian.front.client_feeds import ClientFeeds
+from guardian.front.exit_reads import ExitReads
+from guardian.front.local_answers import LocalAnswers
+from guardian.front.posts import Posts
+from guardian.front.proxy import Proxy
+from guardian.front.signers import Signers
+from guardian.front.turns import Turns
+from guardian.front.websockets import Websockets
 from guardian.host import THIS_COMPUTER, Host
-from guardian.http import server
-from guardian.http.access import Access
-from guardian.http.address import LOOPBACK, Address
-from guardian.http.client_feeds import ClientFeeds
-from guardian.http.exit_reads import ExitReads
-from guardian.http.local_answers import LocalAnswers
-from guardian.http.posts import Posts
-from guardian.http.proxy import Proxy
-from guardian.http.signers import Signers
-from guardian.http.turns import Turns
-from guardian.http.websockets import Websockets
-from guardian.journal.opening import open_ledger
-from guardian.journal.recent import RecentSends
-from guardian.journal.writer import Ledger
+from guardian.losses import LossCount
 from guardian.outside import record as outside_record
 from guardian.outside.watch import OutsideTrades
+from guardian.readings.reader import Reader
+from guardian.readings.sync import AccountSync
 from guardian.settings import OwnerSettings
 from guardian.signing.ownership import placed_by
 from guardian.signing.pipeline import SigningPipeline
@@ -46,6 +42,10 @@ from guardian.signing.rotation import KeyRotation, unseal_newest
 from guardian.signing.situation import SituationBuilder
 from guardian.supervisor import Supervisor
 from guardian.wind_down import WindDown
+from journal.opening import open_ledger
+from journal.recent import RecentSends
+from journal.saved import LAST_ACCOUNT, Handover, read_handover, stored_facts
+from journal.writer import Ledger
 from mandate.errors import MandateError
 from mandate.refusal import Rule
 from venue.account import read_state, read_time

@@ -11,6 +11,8 @@ from typing import Any
 
 import msgspec
 
+from account.catalog import Catalog
+from account.clock import VenueClock
 from agentkey.clients import (
     CLIENTS,
     GUARDIAN,
@@ -34,16 +36,14 @@ from agentkey.policy import (
     require_known_markets,
 )
 from agentkey.sharing import SHARED_MARKETS, shared_markets
-from guardian.clock import VenueClock
-from guardian.journal.entries import MandateEntry
-from guardian.journal.writer import Ledger
+from journal.entries import MandateEntry
+from journal.writer import Ledger
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.narrowing import Layers, layers_of
 from mandate.permission import ACCOUNT, Bounds, bounds_of, narrowed_since, widest_of
 from mandate.refusal import Rule
 from mandate.verification import Mandate
-from venue.catalog import Catalog
 
 log = logging.getLogger(__name__)
 _TIMESTAMP_GRAIN_NS = 20_000_000

@@ -7,9 +7,9 @@ from decimal import Decimal
 from functools import partial
 from typing import TypeVar
 
+from account.counted_order import ZERO, CountedOrder
+from account.state import Account, Kind
 from agentkey.clients import GUARDIAN
-from guardian.account.counted_order import ZERO, CountedOrder
-from guardian.account.state import Account, Kind
 from guardian.request import Submit, act
 from guardian.retries import Retries
 from guardian.signing.situation import SituationBuilder

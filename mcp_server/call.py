@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from guardian.http.v1.schemas import convert
+from guardian.front.v1.schemas import convert
 from mcp_server.api import Guardian
 
 T = TypeVar("T", bound=msgspec.Struct)

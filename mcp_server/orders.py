@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from guardian.http.v1.schemas import OrderRequest
+from guardian.front.v1.schemas import OrderRequest
 from mandate.errors import MandateError
 from mcp_server.api import Refusal
 from mcp_server.call import Call

@@ -12,7 +12,7 @@ from fractions import Fraction
 
 import msgspec
 
-from guardian.http.v1.schemas import OrderRequest
+from guardian.front.v1.schemas import OrderRequest
 from mandate.errors import MandateError
 
 LIFE_SECONDS = 300

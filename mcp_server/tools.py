@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import msgspec
 
-from guardian.http.v1 import schemas
+from guardian.front.v1 import schemas
 from mandate.errors import MandateError
 from mcp_server.arguments import flat_schema
 from mcp_server.call import Call

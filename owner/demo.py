@@ -10,8 +10,8 @@ import aiohttp
 import msgspec
 
 from agentkey.clients import add_client
-from guardian.journal.reading import ledger_path, stored_rows, verify_chain
 from guardian.service import Options, run_guardian
+from journal.reading import ledger_path, stored_rows, verify_chain
 from mandate.approvals import Signed
 from mandate.errors import MandateError
 from mandate.ethereum import Address

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from account.shapes import Position, VenueOrder
 from agentkey.home import Home
 from guardian.closing import FLATTEN_SECONDS
 from guardian.control import ask_guardian
@@ -22,7 +23,6 @@ from venue.account import read_state
 from venue.catalog import read_catalog, read_dexes
 from venue.choice import settle_url
 from venue.client import Venue
-from venue.shapes import Position, VenueOrder
 from venue.urls import is_loopback
 from venue.weights import WEIGHT_PER_MINUTE
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
+from account.fills import FillHistory
+from account.profit import Profit
 from agentkey.folder import write_atomically
 from agentkey.home import ARCHIVE, Home
-from guardian.account.fills import FillHistory
-from guardian.account.profit import Profit
-from guardian.account.saved import HANDED_OVER, Handover, Saved, read_handover
-from guardian.journal import file as ledger_file
-from guardian.journal.usage import read_usage
+from journal import file as ledger_file
+from journal.saved import HANDED_OVER, Handover, Saved, read_handover
+from journal.usage import read_usage
 from mandate.errors import MandateError, printable
 from mandate.situation import Usage
 from mandate.terms import DAY_MS, Terms

@@ -9,9 +9,10 @@ from typing import BinaryIO
 
 import msgspec
 
+from account.shapes import itemise
 from agentkey.home import Home
-from guardian.http.v1.schemas import MAX_REASON_CHARACTERS
-from guardian.journal.entries import (
+from guardian.front.v1.schemas import MAX_REASON_CHARACTERS
+from journal.entries import (
     AnswerEntry,
     Entry,
     EventEntry,
@@ -19,11 +20,10 @@ from guardian.journal.entries import (
     RequestEntry,
     UnjudgedEntry,
 )
-from guardian.journal.reading import Filter, Row, entry_of, export_line, heading_of, stored_rows
+from journal.reading import Filter, Row, entry_of, export_line, heading_of, stored_rows
 from mandate.actions import Order, UpdateLeverage, assets_of, changes_of, orders_of, targets_of
 from mandate.errors import MandateError, printable
 from mandate.terms import iso_time
-from venue.shapes import itemise
 
 _FOLLOW_SECONDS = 0.25
 _ITEMS_SHOWN = 3  # An opening with both of its stops.

@@ -10,10 +10,10 @@ from agentkey.home import FROZEN, Home
 from agentkey.known_trades import know_through, known_through
 from agentkey.sharing import share_markets
 from guardian.control import ask_guardian
-from guardian.journal import file as ledger_file
-from guardian.journal.entries import EventEntry
-from guardian.journal.reading import Row, entry_of, ledger_path, stored_rows
 from guardian.outside.record import FACT, TRADE_EVENT, KnownOrders, Record, Unknown
+from journal import file as ledger_file
+from journal.entries import EventEntry
+from journal.reading import Row, entry_of, ledger_path, stored_rows
 from mandate.errors import MandateError, printable
 from mandate.markets import Markets
 from owner.ceremony.checks import local_ms

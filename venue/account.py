@@ -6,10 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from mandate.terms import DAY_MS
-from venue.client import Venue
-from venue.errors import VenueUnreachable
-from venue.shapes import (
+from account.shapes import (
     AccountState,
     Agent,
     ExchangeStatus,
@@ -22,6 +19,9 @@ from venue.shapes import (
     TwapSlice,
     VenueCandle,
 )
+from mandate.terms import DAY_MS
+from venue.client import Venue
+from venue.errors import VenueUnreachable
 
 FILLS_PER_PAGE = 2000
 LEDGER_UPDATES_PER_PAGE = 500

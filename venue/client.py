@@ -8,10 +8,10 @@ from typing import Any, Self, TypeVar
 import aiohttp
 import msgspec
 
+from account.shapes import Answer
 from mandate.errors import printable
 from venue.errors import VenueUnreachable, hint_for
 from venue.https_proxy import proxy_for
-from venue.shapes import Answer
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
 BACKOFF_SECONDS = (0.1, 0.4, 1.0)

@@ -7,10 +7,10 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
+from account.shapes import Fill, OrderUpdate, TwapSlice, VenueOrder
 from mandate.terms import iso_time
 from venue.account import FILLS_PER_PAGE, read_fills, read_state
 from venue.client import Venue
-from venue.shapes import Fill, OrderUpdate, TwapSlice, VenueOrder
 
 ORDER_ROWS_KEPT = 2000  # One for each change of status, and there is no paging.
 FILLS_KEPT = 10_000

@@ -12,7 +12,7 @@ import click
 from agentkey.hardening import harden_process
 from cli.context import PORT, Context, password_option, until_stopped, with_context
 from guardian.companions import watched
-from guardian.http.address import LOOPBACK, parse_host_name, parse_listen_address
+from guardian.front.address import LOOPBACK, parse_host_name, parse_listen_address
 from guardian.service import Options, require_guardable, run_guardian
 from venue.choice import settle_url
 from venue.urls import is_loopback

@@ -8,8 +8,8 @@ import click
 import msgspec
 
 from cli.context import FILE, Context, parse_time, with_context
-from guardian.journal import reading as stored
-from guardian.journal.file import SPARE_LEDGER
+from journal import reading as stored
+from journal.file import SPARE_LEDGER
 from owner.journal import entry_line, newest_entries, write_journal
 
 _KINDS = ["request", "answer", "unjudged", "mandate", "event", "begin"]

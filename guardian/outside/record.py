@@ -5,11 +5,11 @@ from decimal import Decimal
 
 import msgspec
 
-from guardian.journal.entries import Entry, EventEntry
+from account.shapes import Fill, Position, VenueOrder
+from journal.entries import Entry, EventEntry
 from mandate.errors import printable
 from mandate.markets import Markets
 from mandate.terms import iso_time, plain
-from venue.shapes import Fill, Position, VenueOrder
 
 FACT = "outside/1"
 TRADE_EVENT = "outside-trade"

@@ -5,12 +5,12 @@ Cloids are public, so a cloid alone proves nothing. Each order that we sent expl
 
 from enum import Enum, auto
 
-from guardian.account.counted_order import CountedOrder
-from guardian.account.state import Account
-from guardian.clock import MAX_LAG_MS
-from guardian.journal.writer import Ledger
+from account.clock import MAX_LAG_MS
+from account.counted_order import CountedOrder
+from account.shapes import VenueOrder
+from account.state import Account
 from guardian.outside.record import Record, Suspect
-from venue.shapes import VenueOrder
+from journal.writer import Ledger
 
 _OIDS_KEPT = 5000  # The most orders that the venue lets an account have open.
 _UNSHOWN_KEPT = 400

@@ -6,14 +6,13 @@ from contextlib import suppress
 
 import msgspec
 
+from account.clock import MAX_LAG_MS, NEVER
+from account.counted_order import CountedOrder
+from account.shapes import Fill, VenueOrder
+from account.state import Kind
 from agentkey.home import Home
 from agentkey.known_trades import known_through
-from guardian.account.counted_order import CountedOrder
-from guardian.account.losses import LossCount
-from guardian.account.reader import Reader
-from guardian.account.state import Kind
-from guardian.clock import MAX_LAG_MS, NEVER
-from guardian.journal.writer import Ledger
+from guardian.losses import LossCount
 from guardian.outside.record import (
     FACT,
     KNOWN_EVENT,
@@ -27,13 +26,14 @@ from guardian.outside.record import (
     describe_position,
 )
 from guardian.outside.senders import Sender, Senders
+from guardian.readings.reader import Reader
 from guardian.settings import OwnerSettings
 from guardian.shares import Window
 from guardian.supervisor import Supervisor
+from journal.writer import Ledger
 from mandate.errors import MandateError, printable
 from mandate.markets import Markets, dex_of
 from venue.account import look_up_order
-from venue.shapes import Fill, VenueOrder
 
 log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.5

@@ -6,11 +6,11 @@ from decimal import Decimal
 
 import msgspec
 
-from guardian.account.state import Account, Kind
-from guardian.journal.writer import Ledger
+from account.shapes import Fill
+from account.state import Account, Kind
 from guardian.signing.ownership import placed_by
+from journal.writer import Ledger
 from mandate.markets import Markets, dex_of
-from venue.shapes import Fill
 
 FACT = "holdings/1"  # With the account's address, this names it in the ledger.
 _ANY_CLIENT = "*"

@@ -5,16 +5,16 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from guardian.account.counted_order import ZERO, CountedOrder
-from guardian.account.reader import Reader
-from guardian.account.state import Account, Kind
-from guardian.clock import MAX_LAG_MS
+from account.clock import MAX_LAG_MS
+from account.counted_order import ZERO, CountedOrder
+from account.shapes import Answer, is_error, itemise
+from account.state import Account, Kind
+from guardian.readings.reader import Reader
 from guardian.request import DONE, NEVER_ARRIVED, NO_SUCH_ORDER, Record
 from mandate.actions import BatchModify, Cancel, Modify, UpdateLeverage, orders_of, targets_of
 from mandate.errors import MandateError
 from mandate.situation import Leverage
 from mandate.terms import plain
-from venue.shapes import Answer, is_error, itemise
 
 
 class InFlight:

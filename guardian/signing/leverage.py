@@ -9,13 +9,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from guardian.account.state import Account
-from guardian.clock import NEVER
+from account.clock import NEVER
+from account.shapes import Answer
+from account.state import Account
 from guardian.supervisor import Supervisor
 from mandate.actions import Action, UpdateLeverage, orders_of
 from mandate.errors import printable
 from mandate.situation import Leverage, MarketReading, Situation
-from venue.shapes import Answer
 
 log = logging.getLogger(__name__)
 WAIT_SECONDS = 3  # The longest that an opening waits for a lower leverage.

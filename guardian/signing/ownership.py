@@ -2,10 +2,10 @@
 
 from collections.abc import Container, Mapping
 
+from account.counted_order import CountedOrder
+from account.open_orders import OpenOrders
 from agentkey.clients import GUARDIAN
-from guardian.account.counted_order import CountedOrder
-from guardian.account.open_orders import OpenOrders
-from guardian.journal.writer import Ledger
+from journal.writer import Ledger
 from mandate.actions import Action, assets_of, orders_of, targets_of
 
 

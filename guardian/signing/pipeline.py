@@ -5,19 +5,20 @@ from contextlib import suppress
 
 import msgspec
 
+from account.clock import NEVER
+from account.shapes import Answer
+from account.state import Kind
 from agentkey.clients import GUARDIAN
 from agentkey.key import AgentKey, Recorded
-from guardian.account.state import Kind
 from guardian.budget import Budget
-from guardian.clock import NEVER
-from guardian.journal.entries import AnswerEntry, Outcome, RequestEntry
-from guardian.journal.recent import RecentSends
-from guardian.journal.writer import Ledger
 from guardian.request import DONE, UNKNOWN, UNKNOWN_EXIT, Record, Request, act
 from guardian.signing.in_flight import InFlight
 from guardian.signing.leverage import Cuts, LeverageCuts, after_cuts, cuts_for
 from guardian.signing.situation import FreedCloids, SituationBuilder
 from guardian.supervisor import Supervisor
+from journal.entries import AnswerEntry, Outcome, RequestEntry
+from journal.recent import RecentSends
+from journal.writer import Ledger
 from mandate.actions import Action, UpdateLeverage, orders_of
 from mandate.errors import MandateError
 from mandate.narrowing import describe_limits
@@ -26,7 +27,6 @@ from mandate.terms import DAY_MS
 from mandate.verdict import RULES_VERSION, Approved, judge
 from venue.client import Venue
 from venue.errors import VenueUnreachable
-from venue.shapes import Answer
 
 _Made = set[UpdateLeverage] | None
 SETTLE_WAIT_SECONDS = 2  # A send takes 5 s at most, and clients give up after 10 s.

@@ -7,20 +7,21 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from guardian.account.losses import LossCount, Losses
-from guardian.account.open_orders import filled_or_open_usd
-from guardian.account.state import Kind
-from guardian.account.sync import AccountSync
+from account.catalog import Perp
+from account.open_orders import filled_or_open_usd
+from account.state import Kind
 from guardian.budget import Demand
-from guardian.journal.entries import NO_USAGE, anchor_cloid
-from guardian.journal.usage import account_usage
-from guardian.journal.writer import Ledger
+from guardian.losses import LossCount, Losses
 from guardian.outside.watch import OutsideTrades
+from guardian.readings.sync import AccountSync
 from guardian.request import Request
 from guardian.settings import OwnerSettings
 from guardian.signing.holdings import Holdings
 from guardian.signing.ownership import foreign_orders
 from guardian.supervisor import Supervisor
+from journal.entries import NO_USAGE, anchor_cloid
+from journal.usage import account_usage
+from journal.writer import Ledger
 from mandate.actions import (
     Action,
     UpdateLeverage,
@@ -38,7 +39,6 @@ from mandate.refusal import Rule
 from mandate.situation import MarketReading, Situation
 from mandate.terms import DAY_MS
 from mandate.verdict import Approved
-from venue.catalog import Perp
 
 _OVER_ALL_MARKETS = (Rule.STALE_DATA, Rule.TOTAL_POSITION_TOO_LARGE, Rule.DAILY_NOTIONAL_SPENT)
 _LOOK_UPS_AT_ONCE, _LOOK_UP_SECONDS = 10, 1

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from guardian.host import Host
-from guardian.journal.entries import Entry, decode_entry
 from guardian.settings import STOPPING
+from journal.entries import Entry, decode_entry
 from mandate.limits import LIMITS
 from mandate.refusal import Rule
 from mandate.terms import DAY_MS, spell_time

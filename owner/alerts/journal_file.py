@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from agentkey.home import Home
-from guardian.journal import file as ledger_file
-from guardian.journal.entries import BeginEntry, Entry
-from guardian.journal.reading import Row, entry_of, heading_of
+from journal import file as ledger_file
+from journal.entries import BeginEntry, Entry
+from journal.reading import Row, entry_of, heading_of
 
 _ROWS = "SELECT seq, hash, CAST(body AS BLOB) FROM journal"
 _SEARCHED_ENTRIES = 20_000

@@ -5,8 +5,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from account.shapes import is_error, itemise
 from agentkey.home import Home
-from guardian.journal.entries import (
+from guardian.outside.record import KNOWN_EVENT, TRADE_EVENT
+from journal.entries import (
     AnswerEntry,
     Entry,
     EventEntry,
@@ -14,7 +16,6 @@ from guardian.journal.entries import (
     RequestEntry,
     UnjudgedEntry,
 )
-from guardian.outside.record import KNOWN_EVENT, TRADE_EVENT
 from mandate.actions import orders_of
 from mandate.errors import MandateError
 from mandate.refusal import Rule
@@ -26,7 +27,6 @@ from owner.alerts.outbox import Outbox
 from owner.alerts.sent_orders import SentOrders
 from owner.alerts.settings_watch import SettingsWatch
 from owner.alerts.state import State
-from venue.shapes import is_error, itemise
 
 STATUS, FLATTEN = "mandate status", "mandate flatten"
 EVENTS: dict[str, tuple[Level, str, str]] = {

@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec import structs
 
-from guardian.journal.entries import AnswerEntry, Entry, RequestEntry
+from account.shapes import is_error, itemise
 from guardian.outside.record import KnownOrders
+from journal.entries import AnswerEntry, Entry, RequestEntry
 from mandate.actions import Order, orders_of
 from owner.audit.placed import Placed
-from venue.shapes import is_error, itemise
 
 _REQUESTS_KEPT, _OIDS_KEPT = 5000, 100_000
 

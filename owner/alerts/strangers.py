@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
+from account.shapes import Agent, Fill, LedgerUpdate
 from agentkey.home import Home
 from mandate.terms import DAY_MS, Terms, plain
 from owner.alerts.alert import Alert
@@ -17,7 +18,6 @@ from owner.alerts.state import State
 from owner.audit.account import is_from_outside
 from owner.audit.placed import CLOCK_SLACK_MS, Placed
 from venue.history import PastUpdate
-from venue.shapes import Agent, Fill, LedgerUpdate
 
 LookUp = Callable[[int], Awaitable[PastUpdate | None]]
 _GRACE_SECONDS = 1.5  # For the answer that names an order to reach the journal.

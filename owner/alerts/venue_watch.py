@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from guardian.clock import NEVER
+from account.clock import NEVER
+from account.shapes import Agent, LedgerUpdate
 from guardian.host import Host
 from mandate.errors import MandateError
 from owner.alerts.state import State
@@ -15,7 +16,6 @@ from owner.alerts.strangers import MarkedFill, Strangers
 from venue.client import Venue
 from venue.feed import Feed
 from venue.history import ORDER_ROWS_KEPT, PastUpdate
-from venue.shapes import Agent, LedgerUpdate
 from venue.weights import ROWS_PER_WEIGHT, info_weight
 
 T = TypeVar("T")

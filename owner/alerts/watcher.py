@@ -4,8 +4,8 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from account.clock import NEVER
 from agentkey.home import Home
-from guardian.clock import NEVER
 from guardian.companions import ALERT_STATE, DESTINATIONS
 from guardian.host import Host
 from mandate.errors import MandateError

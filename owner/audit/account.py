@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from account.shapes import Agent, LedgerUpdate
 from mandate.terms import iso_time
 from owner.audit.report import Code, Period, Report
-from venue.shapes import Agent, LedgerUpdate
 
 _ARRIVALS = ("deposit", "rewardsClaim", "spotGenesis", "vaultLeaderCommission")
 _ONLY_THE_WALLET = ("withdraw", "internalTransfer", "spotTransfer")

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import msgspec
 
-from guardian.journal.entries import (
+from journal.entries import (
     FORMAT,
     GENESIS,
     AnswerEntry,
@@ -14,7 +14,7 @@ from guardian.journal.entries import (
     RequestEntry,
     link,
 )
-from guardian.journal.reading import Row, entry_of
+from journal.reading import Row, entry_of
 from mandate.errors import MandateError
 from owner.audit.report import Code, Report
 

@@ -6,7 +6,7 @@ The venue keeps no marks, so every value here is the least that the guardian cou
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from guardian.journal.entries import NO_USAGE, plus
+from journal.entries import NO_USAGE, plus
 from mandate.refusal import Rule
 from mandate.situation import Usage
 from mandate.terms import DAY_MS, Terms, iso_time, plain

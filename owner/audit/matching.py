@@ -6,13 +6,13 @@ The venue's history is bounded, so it is kept in memory. The journal is read one
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from guardian.journal.entries import RequestEntry
+from account.shapes import is_error
+from journal.entries import RequestEntry
 from mandate.actions import CLOID_PREFIX, Order, orders_of
 from mandate.verdict import ACTION_LIFE_MS
 from owner.audit.placed import CLOCK_SLACK_MS, Placed, placed_orders
 from owner.audit.report import Code, Period, Report
 from venue.history import History
-from venue.shapes import is_error
 
 
 class Matching:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from account.shapes import Fill
 from mandate.actions import Order
 from mandate.terms import MINUTE_MS, iso_time, plain
 from mandate.verdict import ACTION_LIFE_MS
 from venue.history import History, PastOrder
-from venue.shapes import Fill
 
 CLOCK_SLACK_MS = MINUTE_MS  # Between the guardian's idea of the venue's time and the venue's own.
 

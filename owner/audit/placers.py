@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from typing import Any
 
-from guardian.journal.entries import RequestEntry
+from journal.entries import RequestEntry
 from mandate.actions import orders_of, targets_of
 from owner.audit.report import Code, Report
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import msgspec
 
-from guardian.journal.entries import (
+from account.shapes import is_error, itemise
+from journal.entries import (
     NO_USAGE,
     AnswerEntry,
     CarriedUsage,
@@ -15,8 +16,8 @@ from guardian.journal.entries import (
     anchor_cloid,
     plus,
 )
-from guardian.journal.reading import Row
-from guardian.journal.usage import account_usage
+from journal.reading import Row
+from journal.usage import account_usage
 from mandate.actions import CLOID_PREFIX, Place, orders_of
 from mandate.errors import MandateError
 from mandate.refusal import Refused
@@ -30,7 +31,6 @@ from owner.audit.matching import Matching
 from owner.audit.placers import Placers
 from owner.audit.report import Code, Report
 from owner.audit.settings import JournaledSettings
-from venue.shapes import is_error, itemise
 
 MAX_UNANSWERED = 2000  # Far more than a guardian ever has in flight.
 

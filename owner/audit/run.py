@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from account.shapes import Agent, LedgerUpdate
 from agentkey.home import Home
 from agentkey.known_trades import known_through
-from guardian.journal.entries import MandateEntry
-from guardian.journal.file import SPARE_LEDGER
-from guardian.journal.reading import Row, exported_rows, ledger_path, stored_rows
+from journal.entries import MandateEntry
+from journal.file import SPARE_LEDGER
+from journal.reading import Row, exported_rows, ledger_path, stored_rows
 from mandate.actions import CLOID_PREFIX
 from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
@@ -29,7 +30,6 @@ from venue.catalog import read_dexes
 from venue.choice import url_to_look_at
 from venue.client import Venue
 from venue.history import History, about_crowded, read_history
-from venue.shapes import Agent, LedgerUpdate
 
 Rows = Callable[[], Iterator[Row]]
 _UNMATCHED = "so an order sent around the guardian shows only if it passed a limit"

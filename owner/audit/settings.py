@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from agentkey.policy import Policy, parse_policy
-from guardian.journal.entries import EventEntry, RequestEntry
+from journal.entries import EventEntry, RequestEntry
 from mandate.old_rules import default_walls
 from owner.audit.report import Code, Report
 

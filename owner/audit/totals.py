@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
 
+from account.shapes import Fill
 from mandate.markets import Markets
 from mandate.terms import DAY_MS, MINUTE_MS
 from owner.audit.placed import Placed
-from venue.shapes import Fill
 
 _PRICE_LIFE_MS = MINUTE_MS  # An older fill says too little about its market's mark.
 _ZERO = Decimal(0)

@@ -3,12 +3,12 @@
 import time
 from decimal import Decimal
 
+from account.shapes import Role
 from mandate.errors import MandateError, printable
 from mandate.terms import Network, Terms
 from mandate.verification import MAX_CLOCK_SKEW_MS
 from venue.account import read_agents, read_state
 from venue.client import Venue
-from venue.shapes import Role
 
 NAMED_AGENTS = 3
 NAMED_AGENTS_PER_SUB_ACCOUNT = 2

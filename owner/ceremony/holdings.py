@@ -6,14 +6,14 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
+from account.shapes import Fill, Position, VenueOrder
 from agentkey.home import Home
-from guardian.journal import file as ledger_file
+from journal import file as ledger_file
 from mandate.errors import MandateError, printable
 from mandate.markets import MARKET, Markets
 from owner.ceremony.leftovers import describe_order, describe_position
 from venue.account import read_state
 from venue.client import Venue
-from venue.shapes import Fill, Position, VenueOrder
 
 _ZERO = Decimal(0)
 _ORDERS_SHOWN = 3

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from account.shapes import Position, VenueOrder
 from mandate.card import usd
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address, parse_address
@@ -12,7 +13,6 @@ from owner.context import at_venue
 from venue.account import read_state
 from venue.catalog import read_dexes
 from venue.client import Venue
-from venue.shapes import Position, VenueOrder
 
 _DEXES_SEARCHED = 20  # Each costs a sixtieth of a minute's requests, and Testnet has hundreds.
 

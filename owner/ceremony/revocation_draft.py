@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass
 from decimal import Decimal
 
+from account.shapes import Agent
 from agentkey.home import Identity
 from mandate.approvals import agent_approval, fee_approval
 from mandate.errors import MandateError, printable
@@ -19,7 +20,6 @@ from owner.context import Context, at_venue
 from venue.account import read_agents, read_state
 from venue.approving import SIGNATURE_LIFE_MS
 from venue.choice import url_to_act_on
-from venue.shapes import Agent
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

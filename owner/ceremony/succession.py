@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from decimal import ROUND_CEILING, Decimal
 
+from account.profit import Profit
 from agentkey.home import Home
-from guardian.account.profit import Profit
 from mandate import card
 from mandate.errors import MandateError
 from mandate.limits import LIMITS, Limits

@@ -9,13 +9,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from decimal import Decimal
 
+from account.catalog import Perp
+from account.shapes import Answer
 from mandate.errors import MandateError, printable
 from mandate.ethereum import ZERO_ADDRESS
 from owner.conformance.probe import Probe, placing
 from owner.flatten import describe_order, describe_position
 from venue.account import read_agents, read_state
-from venue.catalog import Perp
-from venue.shapes import Answer
 
 _MOST_HELD_USD = 500
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from account.shapes import AccountState, AssetContext, AssetData, Fill, OrderUpdate
 from owner.conformance.check import Check, NotHeld, require
 from owner.conformance.probe import Probe, cannot_set_up
 from venue.feed import Feed
-from venue.shapes import AccountState, AssetContext, AssetData, Fill, OrderUpdate
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import msgspec
 
+from account.shapes import Fill, is_error
 from owner.conformance.check import Check, NotChecked, require
 from owner.conformance.probe import ORDER_USD, Probe, Wire, cannot_set_up, placing, status_of
 from venue.account import look_up_order, read_equity
-from venue.shapes import Fill, is_error
 
 _LARGEST_ORDER_USD = 150
 

@@ -1,9 +1,9 @@
 """What the venue does with an action."""
 
+from account.shapes import Allowance, is_error
 from owner.conformance.check import Check, NotChecked, require
 from owner.conformance.probe import HOUR_MS, Probe, Wire, cannot_set_up, placing, shown, status_of
 from venue.account import look_up_order, read_time
-from venue.shapes import Allowance, is_error
 
 
 async def _clock(probe: Probe) -> str:

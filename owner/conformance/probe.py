@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from account.catalog import Catalog, Perp
+from account.shapes import Answer, AssetData, Fill, OrderUpdate, VenueOrder, itemise
 from mandate.approvals import agent_approval
 from mandate.errors import MandateError
 from mandate.ethereum import Address
@@ -17,8 +19,6 @@ from owner.conformance.check import NotChecked, NotHeld
 from owner.conformance.keys import ThrowawayKey
 from owner.conformance.transcript import RecordingVenue
 from venue.account import is_listed, look_up_order, read_fills, read_state
-from venue.catalog import Catalog, Perp
-from venue.shapes import Answer, AssetData, Fill, OrderUpdate, VenueOrder, itemise
 
 T = TypeVar("T")
 Wire = dict[str, Any]

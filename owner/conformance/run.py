@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from account.catalog import Catalog, Perp
 from mandate.errors import MandateError, printable
 from mandate.terms import Network
 from owner.conformance import (
@@ -22,7 +23,7 @@ from owner.conformance.keys import ThrowawayKey
 from owner.conformance.probe import Probe
 from owner.conformance.transcript import RecordingVenue
 from venue.account import read_equity
-from venue.catalog import Catalog, Perp, read_catalog
+from venue.catalog import read_catalog
 from venue.urls import OFFICIAL_URLS
 
 CHECKS = (

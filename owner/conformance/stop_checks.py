@@ -2,9 +2,9 @@
 
 from decimal import Decimal
 
+from account.shapes import is_error
 from owner.conformance.check import Check, NotChecked, require
 from owner.conformance.probe import Probe, Wire, placing, shown, status_of
-from venue.shapes import is_error
 
 
 async def _stop_moves(probe: Probe) -> str:

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from account.shapes import Answer
 from mandate.errors import printable
 from venue.client import Venue
-from venue.shapes import Answer
 from venue.weights import info_weight
 
 T = TypeVar("T")

@@ -4,13 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from account.shapes import Fill, Funding
 from mandate.limits import Narrowing
 from mandate.markets import Markets
 from mandate.situation import Exposure, Leverage, MarketReading, Situation, Usage, order_value
 from mandate.terms import DAY_MS
 from mandate.walls import NO_WALLS
 from owner.rehearse.timeline import ZERO, Sent, Start
-from venue.shapes import Fill, Funding
 
 _NO_POLICY, _NO_MARKETS = Narrowing(), Markets()
 _WITHIN_ANY_LIMIT = Leverage(1, is_cross=True)

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from account.catalog import Catalog
+from account.shapes import Fill, Funding, Position
 from mandate.markets import dex_of
 from venue.account import read_funding, read_state
-from venue.catalog import Catalog, read_catalog
+from venue.catalog import read_catalog
 from venue.client import Venue
 from venue.history import History, PastUpdate, read_history
-from venue.shapes import Fill, Funding, Position
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple, cast
 
+from account.shapes import Fill, Funding
 from mandate.actions import Place
 from mandate.approvals import Signed
 from mandate.ethereum import ZERO_ADDRESS
@@ -16,7 +17,6 @@ from mandate.verdict import judge
 from mandate.verification import Mandate
 from owner.rehearse.account import Account
 from owner.rehearse.timeline import Ended, Sent, Timeline
-from venue.shapes import Fill, Funding
 
 FORMAT = 2  # The one that `new`, `amend` and `rotate` sign.
 Decide = Callable[[Sent, Place, Situation], bool]  # Whether the order is let through.

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
+from account.catalog import Perp
+from account.shapes import Fill, Funding, Position
 from mandate.actions import Limit, Order, OrderType, Trigger
 from mandate.terms import plain
 from owner.audit.placed import Placed, placed_orders
 from owner.rehearse.reading import Record
-from venue.catalog import Perp
-from venue.shapes import Fill, Funding, Position
 
 ZERO = Decimal(0)
 _ON_ARRIVAL_MS = 1000

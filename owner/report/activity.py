@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
 
-from guardian.journal.entries import AnswerEntry, EventEntry, RequestEntry, UnjudgedEntry
-from guardian.journal.reading import Row, entry_of, heading_of, stored_rows
+from account.shapes import itemise
+from journal.entries import AnswerEntry, EventEntry, RequestEntry, UnjudgedEntry
+from journal.reading import Row, entry_of, heading_of, stored_rows
 from mandate.actions import orders_of
 from mandate.errors import printable
 from mandate.limits import LIMITS
@@ -19,7 +20,6 @@ from owner.audit.replay import MAX_UNANSWERED
 from owner.journal import reason_of
 from owner.report.limit_use import measure
 from owner.report.result import LOSS_EVENTS, Approach, Refusals, Report, Sender, Use, day_of
-from venue.shapes import itemise
 
 
 class Activity:

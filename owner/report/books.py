@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from account.shapes import Funding, Position
 from owner.audit.mandates import Mandates
 from venue.account import read_fills, read_funding, read_state, read_twap_fills
 from venue.catalog import read_dexes
 from venue.client import Venue
 from venue.history import History, PastUpdate
-from venue.shapes import Funding, Position
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from guardian.journal.entries import RequestEntry
+from journal.entries import RequestEntry
 from mandate import rules
 from mandate.case import Case
 from mandate.narrowing import Narrowing, Source, layers_of

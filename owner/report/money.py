@@ -3,11 +3,11 @@
 from decimal import Decimal
 from itertools import accumulate
 
+from account.shapes import Fill
 from mandate.terms import Terms
 from owner.audit.placed import Placed
 from owner.report.books import Books
 from owner.report.result import ZERO, OpenPosition, Report, Sender, Totals, Trade, day_of
-from venue.shapes import Fill
 
 
 def add_money(

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from agentkey.clients import GUARDIAN, require_client
 from agentkey.home import Home
-from guardian.account.saved import HANDED_OVER
-from guardian.journal.file import SPARE_LEDGER
-from guardian.journal.reading import heading_of, ledger_path, stored_rows
+from journal.file import SPARE_LEDGER
+from journal.reading import heading_of, ledger_path, stored_rows
+from journal.saved import HANDED_OVER
 from mandate.errors import MandateError
 from mandate.terms import spell_time
 from owner.audit import report as audit

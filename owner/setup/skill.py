@@ -25,7 +25,7 @@ guardian's files: they are the owner's.
 
 
 def write_skill(skills_folder: Path) -> Path:
-    manual = files("guardian.http.v1").joinpath("manual.md").read_text("utf-8")
+    manual = files("guardian.front.v1").joinpath("manual.md").read_text("utf-8")
     path = skills_folder / NAME / "SKILL.md"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(_OPENING + manual, "utf-8")

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from account.open_orders import filled_or_open_usd
+from account.profit import Profit
 from agentkey.home import Home
-from guardian.account.open_orders import filled_or_open_usd
-from guardian.account.profit import Profit
-from guardian.account.saved import Saved, newest_count, read_handover
-from guardian.journal import file as ledger_file
-from guardian.journal.usage import read_usage
+from journal import file as ledger_file
+from journal.saved import Saved, newest_count, read_handover
+from journal.usage import read_usage
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.terms import DAY_MS, Terms

@@ -10,13 +10,14 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from account.shapes import Agent, Position
 from agentkey.clients import CLIENTS, read_clients
 from agentkey.frozen_clients import BY_ITSELF, read_frozen_clients
 from agentkey.home import Grant, Home
 from agentkey.policy import POLICY, read_policy
 from agentkey.sharing import read_shared_markets
-from guardian.journal.entries import EventEntry
-from guardian.journal.reading import entry_of, heading_of, ledger_path, stored_rows
+from journal.entries import EventEntry
+from journal.reading import entry_of, heading_of, ledger_path, stored_rows
 from mandate.errors import MandateError, printable
 from mandate.ethereum import HAS_COINCURVE
 from mandate.refusal import Rule
@@ -27,7 +28,6 @@ from owner.ceremony.checks import clock_fault
 from owner.ceremony.state import kind_of
 from owner.outside_trades import read_unknown
 from venue.approving import can_be_sent
-from venue.shapes import Agent, Position
 
 KeyState = Literal["listed", "replaced", "revoked", "not-listed", "unknown"]
 Level = Literal["problem", "warning", "note"]

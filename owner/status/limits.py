@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+from account.profit import Profit
+from account.shapes import Position
 from agentkey.policy import Policy
-from guardian.account.profit import Profit
 from mandate.errors import printable
 from mandate.limits import LIMITS
 from mandate.narrowing import Layers, Source
 from mandate.refusal import Rule
 from mandate.terms import plain
 from owner.status.findings import Finding, Level
-from venue.shapes import Position
 
 _STOPPING: dict[str, tuple[Level, Rule, str]] = {
     "max_loss_usd": ("problem", Rule.LOSS_LIMIT_REACHED, "the loss"),

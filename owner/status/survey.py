@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from account.profit import Profit
 from agentkey.home import Grant, Home, Identity
 from agentkey.policy import POLICY, Policy, read_policy
-from guardian.account.profit import Profit
 from guardian.control import ask_guardian
-from guardian.journal import file as ledger_file
-from guardian.journal.entries import NO_USAGE
-from guardian.journal.usage import read_today
+from journal import file as ledger_file
+from journal.entries import NO_USAGE
+from journal.usage import read_today
 from mandate.errors import MandateError
 from mandate.limits import LIMITS
 from mandate.narrowing import Layers, describe_limits

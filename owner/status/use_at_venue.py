@@ -2,12 +2,12 @@
 
 from decimal import Decimal
 
+from account.shapes import Fill, Position
 from mandate.markets import dex_of
 from mandate.terms import DAY_MS, Terms
 from venue.account import read_fills, read_state, read_twap_fills
 from venue.catalog import read_dexes
 from venue.client import Venue
-from venue.shapes import Fill, Position
 
 MAX_DEXES = 30  # Testnet has hundreds.
 

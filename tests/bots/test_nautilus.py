@@ -2,7 +2,7 @@
 
 import pytest
 
-from guardian.journal.entries import RequestEntry
+from journal.entries import RequestEntry
 from tests.bots import rig
 
 pytestmark = pytest.mark.soak

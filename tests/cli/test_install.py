@@ -11,7 +11,18 @@ import pytest
 from tests.support.outside import PROJECT, program
 
 SETTINGS = tomllib.loads((PROJECT / "pyproject.toml").read_text())
-USERS_MODULES = ("agentkey", "cli", "guardian", "mandate", "owner", "secrets", "signer", "venue")
+USERS_MODULES = (
+    "account",
+    "agentkey",
+    "cli",
+    "guardian",
+    "journal",
+    "mandate",
+    "owner",
+    "secrets",
+    "signer",
+    "venue",
+)
 
 
 def run(*command, cwd, **variables):
@@ -36,7 +47,7 @@ def test_the_wheel_holds_the_manuals_text_and_the_page(tmp_path):
     wheel = zipfile.ZipFile(build("wheel", tmp_path))
     assert {"_agent_mandate.py", "mcp_server/server.py"} <= set(wheel.namelist())
     assert (
-        wheel.read("guardian/http/v1/manual.md") == (PROJECT / "docs/agent-manual.md").read_bytes()
+        wheel.read("guardian/front/v1/manual.md") == (PROJECT / "docs/agent-manual.md").read_bytes()
     )
     for path in (PROJECT / "signer/page/static").iterdir():
         assert wheel.read(f"signer/page/static/{path.name}") == path.read_bytes()
@@ -63,5 +74,5 @@ def test_the_demo_runs_once_installed(tmp_path, source):
     assert "its chain verifies" in run("env/bin/mandate", "demo", cwd=tmp_path)
     folder, command = users_folder(tmp_path), tmp_path / "env/bin/mandate"
     assert "its chain verifies" in run(command, "demo", cwd=folder, PYTHONPATH=folder)
-    manual = next(tmp_path.glob("env/lib/*/site-packages/guardian/http/v1/manual.md"))
+    manual = next(tmp_path.glob("env/lib/*/site-packages/guardian/front/v1/manual.md"))
     assert "Idempotency-Key" in manual.read_text()

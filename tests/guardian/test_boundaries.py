@@ -8,7 +8,17 @@ import pytest
 
 from tests.support.outside import PROJECT
 
-PACKAGES = ("agentkey", "cli", "guardian", "mandate", "owner", "signer", "venue")
+PACKAGES = (
+    "account",
+    "agentkey",
+    "cli",
+    "guardian",
+    "journal",
+    "mandate",
+    "owner",
+    "signer",
+    "venue",
+)
 PIPELINE = "guardian/signing/pipeline.py"
 
 
@@ -20,14 +30,14 @@ def files_with(pattern, packages=PACKAGES):
 def test_the_handlers_modules_load_neither_the_key_nor_the_writer():
     script = """
 import importlib, pkgutil, sys
-import guardian.http
-for module in pkgutil.walk_packages(guardian.http.__path__, "guardian.http."):
+import guardian.front
+for module in pkgutil.walk_packages(guardian.front.__path__, "guardian.front."):
     importlib.import_module(module.name)
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "guardian.http.v1.trading" in loaded
-    barred = ("agentkey", "guardian.signing", "guardian.journal.writer", "sqlite3")
+    assert "guardian.front.v1.trading" in loaded
+    barred = ("agentkey", "guardian.signing", "journal.writer", "sqlite3")
     assert [name for name in loaded if name.startswith(barred)] == []
 
 

@@ -12,8 +12,8 @@ from decimal import Decimal
 
 import pytest
 
-from guardian.journal.entries import AnswerEntry, RequestEntry
-from guardian.journal.reading import ledger_path, stored_rows, verify_chain
+from journal.entries import AnswerEntry, RequestEntry
+from journal.reading import ledger_path, stored_rows, verify_chain
 from mandate.actions import orders_of
 from mandate.terms import DAY_MS
 from tests.support.guardians import guardian_process

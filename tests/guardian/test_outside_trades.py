@@ -6,8 +6,8 @@ import pytest
 
 from agentkey.sharing import SHARED_MARKETS, stop_sharing
 from guardian.control import ask_guardian
-from guardian.journal.entries import EventEntry
-from guardian.journal.file import LEDGER
+from journal.entries import EventEntry
+from journal.file import LEDGER
 from owner.outside_trades import unfreeze_home
 from tests.support.trading import (
     CLOSE,

@@ -7,9 +7,9 @@ import pytest
 
 from agentkey.clients import add_client
 from agentkey.policy import POLICY
-from guardian.journal.entries import RequestEntry
-from guardian.journal.reading import ledger_path
-from tests.guardian.http.test_posts import Poster
+from journal.entries import RequestEntry
+from journal.reading import ledger_path
+from tests.guardian.front.test_posts import Poster
 from tests.support.cli import Cli
 from tests.support.trading import (
     BTC,

@@ -7,7 +7,7 @@ import pytest
 
 from agentkey.clients import CLIENTS, add_client, read_removed, remove_client
 from agentkey.policy import POLICY, POLICY_COPY, edit_policy, read_policy
-from guardian.journal.entries import EventEntry
+from journal.entries import EventEntry
 from mandate import MandateError
 from tests.support.owner import PASSWORD
 from tests.support.trading import CLOSE, ETH, LONG, eventually, order, place, stop

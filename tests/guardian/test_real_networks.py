@@ -11,7 +11,7 @@ import websocket
 from aiohttp import ClientConnectionError, web
 from aiohttp.test_utils import TestServer
 
-from guardian.journal.entries import AnswerEntry
+from journal.entries import AnswerEntry
 from mandate.errors import MandateError
 from owner.alerts.sending import ping
 from owner.ceremony.phone import new_session

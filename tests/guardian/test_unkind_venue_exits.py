@@ -10,10 +10,10 @@ from decimal import Decimal
 import pytest
 import requests
 
+from account.state import MAX_AGE_SECONDS, Kind
 from agentkey.clients import CLIENTS
-from guardian.account.state import MAX_AGE_SECONDS, Kind
 from guardian.control import ask_guardian
-from guardian.http.v1 import position
+from guardian.front.v1 import position
 from guardian.service import SEND_SECONDS
 from tests.support.owner import PASSWORD
 from tests.support.trading import CLOSE, LONG, TSLA, eventually, order, place

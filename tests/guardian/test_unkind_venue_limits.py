@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from guardian.journal.entries import AnswerEntry, EventEntry, RequestEntry
+from journal.entries import AnswerEntry, EventEntry, RequestEntry
 from mandate.actions import Cancel
 from mandate.terms import DAY_MS
 from tests.support.trading import (

@@ -2,7 +2,7 @@
 
 import pytest
 
-from guardian.journal.entries import EventEntry
+from journal.entries import EventEntry
 from tests.support.trading import LONG, eventually, modify, order, place, stop
 
 WHOLE_STOP = place(stop("95000", "90000", "0"), grouping="positionTpsl")

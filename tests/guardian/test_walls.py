@@ -9,11 +9,11 @@ import pytest
 from agentkey.clients import add_client
 from agentkey.frozen_clients import BY_ITSELF, freeze_client
 from agentkey.policy import POLICY, parse_policy
-from guardian.journal.entries import EventEntry
-from guardian.journal.reading import ledger_path
+from journal.entries import EventEntry
+from journal.reading import ledger_path
 from mandate import Walls
 from owner.alerts.settings_watch import SettingsWatch
-from tests.guardian.http.test_posts import Poster, errors
+from tests.guardian.front.test_posts import Poster, errors
 from tests.owner.audit.rig import entries_of, write_chain
 from tests.support.cli import Cli
 from tests.support.guardians import call

@@ -10,8 +10,8 @@ import pytest
 
 from agentkey.clients import CLIENTS, add_client
 from agentkey.policy import edit_policy
-from guardian.journal.entries import RequestEntry
 from guardian.wind_down import TICK_SECONDS
+from journal.entries import RequestEntry
 from tests.support.guardians import guardian_process
 from tests.support.trading import ETH, LONG, eventually, order, place, stop
 

@@ -1,1 +1,1 @@
-from tests.guardian.http.v1.conftest import rig, shared_rig  # noqa: F401
+from tests.guardian.front.v1.conftest import rig, shared_rig  # noqa: F401

@@ -10,7 +10,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from mcp import MCPError
 
-from guardian.http.v1.table import ROUTES
+from guardian.front.v1.table import ROUTES
 from mandate.errors import MandateError
 from mcp_server.settings import read_secret
 from mcp_server.tools import INSTRUCTIONS, TOOLS

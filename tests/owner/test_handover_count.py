@@ -7,7 +7,7 @@ import pytest
 
 from agentkey.clients import add_client
 from agentkey.home import Home
-from guardian.account.saved import read_handover
+from journal.saved import read_handover
 from tests.support.guardians import call, guardian_thread, sdk
 from tests.support.outside import PROJECT
 from tests.support.trading import eventually

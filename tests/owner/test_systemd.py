@@ -17,7 +17,18 @@ from tests.owner.rig import answers
 from tests.support.outside import PROJECT, program
 
 GUARDIAN, BOT = 61001, 61002  # Numbers only: no account is made.
-PACKAGES = ("agentkey", "cli", "guardian", "mandate", "mcp_server", "owner", "signer", "venue")
+PACKAGES = (
+    "account",
+    "agentkey",
+    "cli",
+    "guardian",
+    "journal",
+    "mandate",
+    "mcp_server",
+    "owner",
+    "signer",
+    "venue",
+)
 MANDATE = ("-c", "from cli.main import main; main()")
 ORDER = """
 import sys

@@ -19,7 +19,7 @@ from unittest import mock
 import aiohttp
 
 from guardian.host import Host
-from guardian.journal.file import LEDGER
+from journal.file import LEDGER
 from mandate.approvals import AGENT_SCHEMA, Signed
 from owner.alerts.delivery import Transport
 from owner.alerts.destinations import add_destination

@@ -3,8 +3,8 @@
 import asyncio
 from decimal import Decimal
 
-from guardian.journal.file import LEDGER
-from guardian.journal.reading import stored_rows
+from journal.file import LEDGER
+from journal.reading import stored_rows
 from owner.audit.mandates import Mandates
 from owner.audit.report import Period
 from owner.audit.run import _check as audit

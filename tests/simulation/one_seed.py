@@ -19,7 +19,7 @@ import aiohttp
 from agentkey import home
 from agentkey.frozen_clients import FROZEN_CLIENTS
 from guardian import settings
-from guardian.journal.file import LEDGER
+from journal.file import LEDGER
 from mandate import typed_data
 from tests.simulation.machine.loop import PROCESS, VirtualLoop
 from tests.simulation.oracle.record import Violation

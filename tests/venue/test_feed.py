@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from guardian.http.client_feeds import NEW_FEEDS_PER_MINUTE
+from guardian.front.client_feeds import NEW_FEEDS_PER_MINUTE
 from venue import feed as feed_module
 from venue.client import Venue
 from venue.feed import Feed

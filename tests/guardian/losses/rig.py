@@ -13,9 +13,9 @@ from agentkey.clients import add_client
 from agentkey.home import IDENTITY, Home, new_identity, read_grant
 from agentkey.seal import UNSAFE_COST_FOR_TESTS, seal_new_key
 from guardian.host import Host
-from guardian.journal.entries import EventEntry
-from guardian.journal.reading import entry_of, ledger_path, stored_rows
 from guardian.service import Options, run_guardian
+from journal.entries import EventEntry
+from journal.reading import entry_of, ledger_path, stored_rows
 from mandate import Network
 from mandate.terms import DAY_MS, plain
 from mandate.verification import export_document

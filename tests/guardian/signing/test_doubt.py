@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from account.clock import MAX_LAG_MS
 from agentkey.clients import add_client
 from guardian import service
-from guardian.clock import MAX_LAG_MS
-from guardian.journal.entries import AnswerEntry, RequestEntry
-from guardian.journal.recent import RecentSends
 from guardian.signing import pipeline
+from journal.entries import AnswerEntry, RequestEntry
+from journal.recent import RecentSends
 from mandate.verdict import ACTION_LIFE_MS
 from tests.support.guardians import guardian_process
 from tests.support.trading import (

@@ -5,12 +5,12 @@ from decimal import Decimal
 
 import pytest
 
-from guardian.account.state import Account
-from guardian.clock import VenueClock
+from account.clock import VenueClock
+from account.state import Account
 from guardian.host import THIS_COMPUTER
-from guardian.journal import file as ledger_file
-from guardian.journal.writer import Ledger
 from guardian.signing.holdings import Holdings
+from journal import file as ledger_file
+from journal.writer import Ledger
 from mandate import Markets
 
 ADDRESS, NOW_MS = "0x" + "11" * 20, 1798319434000

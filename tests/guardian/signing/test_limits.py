@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from guardian.account import state
-from guardian.journal.entries import RequestEntry
+from account import state
+from journal.entries import RequestEntry
 from mandate.terms import DAY_MS
 from tests.support.owner import ROOMY, Owner
 from tests.support.trading import (
@@ -255,7 +255,7 @@ def test_without_feeds_it_trades_on_cached_reads(venue, account):
 
 
 def test_repeats_of_a_high_leverage_cannot_fill_the_disk(account, monkeypatch):
-    monkeypatch.setattr("guardian.journal.writer._REFUSAL_BYTES_PER_MINUTE", 5000)
+    monkeypatch.setattr("journal.writer._REFUSAL_BYTES_PER_MINUTE", 5000)
     bot = account().start()
     assert {bot.tries(leverage(20)) for _ in range(20)} == {"ok"}
     assert 0 < len(bot.entries(RequestEntry)) < 6

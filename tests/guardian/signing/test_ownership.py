@@ -6,7 +6,7 @@ import pytest
 
 from agentkey.clients import add_client
 from guardian import service
-from guardian.journal.entries import EventEntry
+from journal.entries import EventEntry
 from tests.support.trading import CLOSE, LONG, eventually, modify, oid_of, order, place, stop
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from guardian.journal.entries import EventEntry
+from journal.entries import EventEntry
 from owner.alerts.alert import Alert
 from owner.alerts.delivery import Transport
 from owner.alerts.destinations import add_destination

@@ -15,8 +15,8 @@ from agentkey.clients import add_client
 from agentkey.home import read_grant
 from agentkey.key import random_secret
 from cli.main import main
-from guardian.journal.entries import GENESIS, link
-from guardian.journal.reading import export_line
+from journal.entries import GENESIS, link
+from journal.reading import export_line
 from mandate.terms import DAY_MS
 from tests.support.guardians import call, guardian_thread, sdk
 from tests.support.owner import Owner, limits

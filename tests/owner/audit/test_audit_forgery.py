@@ -9,7 +9,7 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from guardian.journal.entries import anchor_cloid
+from journal.entries import anchor_cloid
 from mandate.actions import CLOID_PREFIX
 from mandate.terms import DAY_MS
 from owner.audit.report import LISTED_PER_CODE

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import msgspec
 
+from account.shapes import Agent, Fill, LedgerUpdate
 from mandate import parse_action
 from owner.audit.account import check_agents, check_money
 from owner.audit.placed import placed_orders
@@ -13,7 +14,6 @@ from tests.owner.audit.test_audit_theft import bid, place
 from tests.support.outside import vectors
 from venue.history import FILLS_KEPT, TWAP_FILLS_KEPT, History, PastOrder, PastUpdate
 from venue.practice.info import SAME_FOR_EVERY_USER
-from venue.shapes import Agent, Fill, LedgerUpdate
 
 
 def recorded(name, shape):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from hyperliquid.utils.types import Cloid
 
-from guardian.journal.file import LEDGER
+from journal.file import LEDGER
 from mandate.terms import DAY_MS
 from tests.owner.audit.rig import GTC, HOUR_MS, Trading, messages, run
 from tests.support.guardians import guardian_thread

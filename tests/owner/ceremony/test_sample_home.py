@@ -2,7 +2,7 @@
 
 import shutil
 
-from guardian.journal import file as ledger_file
+from journal import file as ledger_file
 from owner.ceremony import state
 from owner.ceremony.pairing import paired_account
 from tests.owner.rig import BUILDER

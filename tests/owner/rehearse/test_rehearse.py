@@ -8,6 +8,8 @@ from unittest import mock
 import msgspec
 import pytest
 
+from account.catalog import Catalog, Perp
+from account.shapes import Fill, Funding, Payment, TwapSlice
 from agentkey.home import Home
 from mandate.limits import LIMITS
 from mandate.markets import dex_of
@@ -19,9 +21,7 @@ from owner.rehearse.tightest import as_flags
 from tests.owner.rig import GTC, fault
 from tests.support.outside import vectors
 from tests.support.owner import limits
-from venue.catalog import Catalog, Perp
 from venue.history import History
-from venue.shapes import Fill, Funding, Payment, TwapSlice
 
 NOON = 20_000 * DAY_MS + DAY_MS // 2
 

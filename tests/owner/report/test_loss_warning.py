@@ -1,7 +1,7 @@
 import json
 from decimal import Decimal
 
-from guardian.journal.entries import EventEntry
+from journal.entries import EventEntry
 from tests.owner.audit.rig import run
 from tests.support.trading import LONG, Trading, eventually
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from benchmarks.report import grow
-from guardian.journal.reading import ledger_path
+from journal.reading import ledger_path
 from mandate.terms import DAY_MS
 from owner.audit.mandates import Mandates
 from owner.context import at_venue

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from guardian.host import THIS_COMPUTER
-from guardian.journal.opening import open_ledger
+from journal.opening import open_ledger
 from mandate.terms import DAY_MS
 from tests.owner.rig import BUILDER, FEE, await_counted, fault, later, rest_an_order
 from tests.support.guardians import guardian_thread, sdk

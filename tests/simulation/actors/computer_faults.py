@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from agentkey.clients import CLIENTS
 from agentkey.policy import POLICY
-from guardian.journal.file import LEDGER
+from journal.file import LEDGER
 from tests.simulation.actors.faults import fault
 from tests.simulation.machine.disk import AMPLE_BYTES
 from tests.simulation.oracle.assumptions import MAX_CLOCK_ERROR, SLOW_SYNCS_WITHIN

@@ -13,7 +13,17 @@ from pathlib import Path
 
 from tests.simulation.mutants.patches import MUTANTS, ROOT, patched_files
 
-_COPIED = ("agentkey", "guardian", "mandate", "owner", "signer", "venue", "tests")
+_COPIED = (
+    "account",
+    "agentkey",
+    "guardian",
+    "journal",
+    "mandate",
+    "owner",
+    "signer",
+    "venue",
+    "tests",
+)
 
 
 def hunt(name, most_seeds):

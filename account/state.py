@@ -1,0 +1,381 @@
+"""What the venue last said about the account, and how long each reading stays fresh."""
+
+from collections.abc import Callable, Collection, Iterable
+from decimal import Decimal
+from enum import StrEnum
+
+from account.catalog import Catalog, Perp
+from account.clock import MAX_LAG_MS, NEVER, VenueClock
+from account.counted_order import ZERO
+from account.fills import FillHistory, Gap
+from account.open_orders import OpenOrders
+from account.profit import Profit
+from account.shapes import AccountState, AssetContext, Book, Fill, LeverageSetting, Position
+from mandate.markets import Markets, dex_of
+from mandate.situation import Exposure, Leverage, MarketReading, RestingOrder
+from mandate.terms import DAY_MS
+
+
+class Kind(StrEnum):
+    MARK = "mark"  # Of a market.
+    BOOK = "book"  # Of a market. It is read only while the positions cannot be.
+    CONTEXT = "funding rate"  # Of a market. It comes with the marks, and no limit depends on it.
+    LEVERAGE = "leverage"  # Of a market.
+    POSITIONS = "positions"  # Of a dex.
+    ORDERS = "open orders"  # Of a dex.
+    FILLS = "fills"
+    TWAP_FILLS = "TWAP fills"
+    FUNDING = "funding"
+    MIDNIGHT = "price at midnight"  # Of a market. It is read only if the guardian missed it.
+    DEXES = "dexes in use"
+    CATALOG = "markets"
+    AGENTS = "agents"
+    ALLOWANCE = "allowance"
+    TIME = "time"
+    BALANCE = "unified balance"  # No limit depends on it, so it is read only when asked for.
+
+
+MAX_AGE_SECONDS = {
+    Kind.MARK: 15,
+    Kind.CONTEXT: 60,
+    Kind.LEVERAGE: 120,
+    Kind.POSITIONS: 15,
+    Kind.ORDERS: 60,
+    Kind.FILLS: 60,
+    Kind.TWAP_FILLS: 60,
+    Kind.FUNDING: 60,  # This applies only until a read has included the present hour's payment.
+    Kind.DEXES: 10**9,  # Read once. After that, a fill shows each new one.
+    Kind.CATALOG: 3600,
+    Kind.AGENTS: 60,
+    Kind.ALLOWANCE: 120,
+    Kind.TIME: 3600,
+    Kind.BALANCE: 15,
+}
+FETCH_SECONDS = 2  # The longest that a request waits for a missing reading.
+_STALL_SECONDS = 10  # Positions are pushed every 5 s, or else asked for every 7 s.
+FOR_THE_LOSS = (Kind.FILLS, Kind.TWAP_FILLS, Kind.DEXES)
+
+
+class Account:
+    def __init__(self, address: str, clock: VenueClock) -> None:
+        self.address, self.clock = address, clock
+        self.orders, self.fills = OpenOrders(clock), FillHistory()
+        self.profit = Profit()
+        self.catalog: Catalog | None = None
+        self.leverages: dict[str, Leverage] = {}
+        self.positions: dict[str, dict[str, Position]] = {}  # By dex, then by market.
+        self.positions_ms: dict[str, int] = {}  # The venue's time on them, by dex.
+        self.last_fill_ms: dict[str, int] = {}  # By market.
+        self.equity_usd: dict[str, Decimal] = {}  # By dex.
+        self.unified_usd: Decimal | None = None  # If set, it takes the place of them all.
+        self.agents: set[str] = set()
+        self.on_gap: Callable[[Gap], None] = lambda gap: None
+        self.on_new_fills: list[Callable[[list[Fill]], None]] = []
+        self.on_reading: Callable[[], None] = lambda: None
+        self._marks: dict[str, Decimal] = {}
+        self._arrived_marks: dict[str, tuple[Decimal, float]] = {}
+        self._dated_prices: dict[str, tuple[Decimal, int, float]] = {}
+        self._contexts: dict[str, AssetContext] = {}
+        self._leverages_sent: dict[str, tuple[Leverage, float]] = {}
+        self._started_at = clock.elapsed()
+        self._advanced_at: dict[str, float] = {}  # When newer positions last arrived, by dex.
+        self._read_at: dict[tuple[Kind, str], float] = {}
+
+    def stamp(self, kind: Kind, of: str, at: float) -> None:
+        self._read_at[kind, of] = at
+
+    def age(self, kind: Kind, of: str = "") -> float:
+        if kind is Kind.FUNDING:
+            return self.profit.funding_age_seconds(self.clock.now_ms())
+        return self.clock.elapsed() - self._read_at.get((kind, of), NEVER)
+
+    def is_fresh(self, kind: Kind, of: str = "") -> bool:
+        if kind is Kind.POSITIONS:  # These carry the venue's time, which is what counts.
+            age_ms = self.clock.now_ms() + self.clock.doubt_ms() - self.positions_ms.get(of, 0)
+            return age_ms <= MAX_AGE_SECONDS[kind] * 1000
+        return self.age(kind, of) <= MAX_AGE_SECONDS[kind]
+
+    def is_stalled(self, dex: str) -> bool:
+        """Whether newer positions have stopped arriving. Those that only lag keep arriving."""
+        return self.clock.elapsed() - self._advanced_at.get(dex, self._started_at) > _STALL_SECONDS
+
+    def was_just_read(self, dex: str) -> bool:
+        is_checked = self.positions_ms.get(dex, -1) == self.fills.last_reading_ms.get(dex)
+        return is_checked and not self.is_stalled(dex)
+
+    def take_time(self, venue_ms: int) -> None:
+        if self.clock.confirm(venue_ms):
+            self.stamp(Kind.TIME, "", self.clock.elapsed())
+
+    def _forget_the_future(self) -> None:
+        """A reading with a wrong date would hide each true one until that date came."""
+        now_ms, read_ms = self.clock.now_ms(), max(self.fills.last_reading_ms.values(), default=0)
+        if self.is_fresh(Kind.TIME) and read_ms > max(now_ms, self.clock.wall_ms()) + MAX_LAG_MS:
+            self.positions_ms = dict.fromkeys(self.positions_ms, 0)
+            self.fills.go_back_to(now_ms - MAX_LAG_MS)
+            self.profit.go_back_to(now_ms)
+
+    def take_mark(self, coin: str, mark: Decimal | None, at: float) -> None:
+        if mark is not None and mark > 0:
+            self._arrived_marks[coin] = mark, self.clock.elapsed()
+            if self._is_news(Kind.MARK, coin, at):
+                self._marks[coin] = mark
+
+    def stand_in_mark(self, coin: str) -> Decimal | None:
+        """While the positions do not arrive, the mark that arrived last, however it lags."""
+        mark, at = self._arrived_marks.get(coin, (None, NEVER))
+        is_recent = self.clock.elapsed() - at <= _STALL_SECONDS
+        return mark if is_recent and self.is_stalled(dex_of(coin)) else None
+
+    def take_book(self, coin: str, book: Book) -> None:
+        if all(book.levels):
+            middle = (book.levels[0][0].px + book.levels[1][0].px) / 2
+            self._dated_prices[coin] = middle, book.time, self.clock.elapsed()
+
+    def dated_price(self, coin: str, since_ms: int) -> Decimal | None:
+        """The middle of a book that has just arrived, unless it is from before this time."""
+        price, at_ms, at = self._dated_prices.get(coin, (None, 0, NEVER))
+        return price if at_ms >= since_ms and self.clock.elapsed() - at <= _STALL_SECONDS else None
+
+    def take_context(self, coin: str, context: AssetContext, at: float) -> None:
+        self.take_mark(coin, context.mark_px, at)
+        if self._is_news(Kind.CONTEXT, coin, at):
+            self._contexts[coin] = context
+
+    def context(self, coin: str) -> AssetContext | None:
+        return self._contexts[coin] if self.is_fresh(Kind.CONTEXT, coin) else None
+
+    def funding_rate(self, coin: str) -> Decimal:
+        """The last that was seen, however old."""
+        return (self._contexts[coin].funding or ZERO) if coin in self._contexts else ZERO
+
+    def take_leverage(self, coin: str, setting: LeverageSetting, at: float) -> None:
+        if self._is_news(Kind.LEVERAGE, coin, at):
+            self.leverages[coin] = Leverage(setting.value, setting.type == "cross")
+
+    def sent_leverage(self, coin: str, leverage: Leverage, *, confirmed: bool) -> None:
+        """A reading may lag behind our own change, so for a while the higher of the two counts."""
+        now, earlier = self.clock.elapsed(), self.leverage_in_doubt(coin)
+        if confirmed:
+            self.leverages[coin] = leverage
+            self.stamp(Kind.LEVERAGE, coin, now)
+        elif earlier and earlier.value > leverage.value:
+            leverage = earlier
+        self._leverages_sent[coin] = leverage, now + 2 * MAX_LAG_MS / 1000
+
+    def leverage_in_doubt(self, coin: str) -> Leverage | None:
+        sent, until = self._leverages_sent.get(coin, (None, NEVER))
+        return sent if self.clock.elapsed() < until else None
+
+    def take_state(self, dex: str, state: AccountState, state_ms: int) -> None:
+        self._forget_the_future()
+        is_believed = self.clock.report(state_ms)
+        if not is_believed or self.clock.is_ahead_of(state_ms):
+            self.stamp(Kind.TIME, "", NEVER)  # Either this reading or our clock is wrong.
+        if not is_believed or state_ms < self.positions_ms.get(dex, 0):
+            return
+        at = self.clock.elapsed() - (self.clock.now_ms() - state_ms) / 1000
+        if state_ms > self.positions_ms.get(dex, 0):
+            self._advanced_at[dex] = self.clock.elapsed()
+        self.positions[dex], self.positions_ms[dex] = state.positions, state_ms
+        self.equity_usd[dex] = state.margin_summary.account_value
+        self.stamp(Kind.POSITIONS, dex, at)
+        for coin, held in self.positions[dex].items():
+            # Dated a second earlier, so that a confirmed change of leverage wins over it.
+            self.take_leverage(coin, held.leverage, at - 1)
+        self._explain(dex)
+        self.on_reading()
+
+    def total_equity_usd(self) -> Decimal:
+        by_dex = sum(self.equity_usd.values(), Decimal(0))
+        return by_dex if self.unified_usd is None else self.unified_usd
+
+    def take_fills(self, fills: Iterable[Fill]) -> None:
+        self.orders.take_fills(new := self.fills.take(fills))
+        for fill in new:
+            self.last_fill_ms[fill.coin] = max(fill.time, self.last_fill_ms.get(fill.coin, 0))
+        for listener in self.on_new_fills:
+            listener(new)
+        for dex in self.positions:
+            self._explain(dex)
+        self.on_reading()
+
+    def dexes_in_use(self) -> set[str]:
+        """Those where the account has a position, or a fill that no reading includes yet."""
+        held = (dex for dex, positions in self.positions.items() if positions)
+        return {"", *held, *map(dex_of, self.fills.markets)}
+
+    def perps_in(self, markets: Markets) -> list[Perp]:
+        perps = self.catalog.perps.values() if self.catalog else ()
+        return [perp for perp in perps if perp.name in markets and not perp.delisted]
+
+    def position(self, coin: str) -> Position | None:
+        return self.positions.get(dex_of(coin), {}).get(coin)
+
+    def likely_size(self, coin: str) -> Decimal:
+        """For closing a position: the reading, with the fills that it may not include yet."""
+        held, reading_ms = self.position(coin), self.positions_ms.get(dex_of(coin), 0)
+        later = (f for f in self.fills.later_fills() if f.coin == coin and f.time >= reading_ms)
+        size = (held.szi if held else ZERO) + sum(fill.change for fill in later)
+        # After a restart, a lagging reading can be older than the last one that the ledger holds.
+        if reading_ms < self.fills.last_reading_ms.get(dex_of(coin), 0):
+            size = self.fills.size_by_fills(coin) or size
+        ours = (o for o in self.orders.counted if o.coin == coin and not o.reduce_only)
+        more = sum(o.only_answered * (1 if o.is_buy else -1) for o in ours)
+        # The venue reduces a close that is larger than the position.
+        return size + more if size * more >= 0 else size
+
+    def most_held(self, coin: str, is_long: bool) -> Decimal:
+        """The size on this side, if every opening that no reading includes has filled."""
+        orders = (o for o in self.orders.counted if o.coin == coin and o.is_buy == is_long)
+        likely = max(self.likely_size(coin) * (1 if is_long else -1), ZERO)
+        return likely + sum(order.most - order.shown for order in orders if order.is_unshown)
+
+    def unshown_exits(self, coin: str, is_buy: bool) -> Decimal:
+        """What exits are known to have closed, which `likely_size` may still include."""
+        exits = (o for o in self.orders.counted if o.coin == coin and o.reduce_only)
+        return sum((o.only_answered for o in exits if o.is_buy == is_buy), ZERO)
+
+    def mark(self, coin: str) -> Decimal | None:
+        return self._marks[coin] if self.is_fresh(Kind.MARK, coin) else None
+
+    def exit_mark(self, coin: str) -> Decimal | None:
+        """For an exit's price. A mark carries no time, so a fresh position must bear it out."""
+        mark, held = self.mark(coin), self.position(coin)
+        if not (mark and self.is_fresh(Kind.POSITIONS, dex_of(coin))):
+            return None
+        more_lenient = min if held and held.szi > 0 else max
+        return more_lenient(mark, held.mark) if held and held.mark else mark
+
+    def last_mark(self, coin: str) -> Decimal | None:
+        """The newest mark, however old. An exit has to go out even if none is fresh."""
+        held, is_newer = (
+            self.position(coin),
+            self.age(Kind.POSITIONS, dex_of(coin)) < self.age(Kind.MARK, coin),
+        )
+        newest = self.mark(coin) or (held.mark if held and is_newer else self._marks.get(coin))
+        stored = self.fills.markets.get(coin)  # An earlier run's, just after a start.
+        return newest or (stored.mark if stored else None)
+
+    def is_whole(self, markets: Markets | None = None) -> bool:
+        """Whether the readings are fresh, and the fills explain the positions in these markets."""
+        dexes = self.dexes_in_use() & ({"", *markets.dexes()} if markets else self.dexes_in_use())
+        checked_ms = self.fills.last_reading_ms
+        return (
+            all(self.is_fresh(kind) for kind in FOR_THE_LOSS)
+            and all(self.is_fresh(Kind.POSITIONS, dex) for dex in dexes)
+            and all(checked_ms.get(dex) == at_ms for dex, at_ms in self.positions_ms.items())
+            and not self.misses_fills(markets)
+        )
+
+    def misses_fills(self, markets: Markets | None = None) -> bool:
+        checked_from_ms = self.fills.first_reading_ms.get("", 0)
+        return not self.fills.is_whole(markets) or self.orders.awaits_fills(checked_from_ms)
+
+    def coins_held(self, markets: Markets) -> list[str]:
+        """Those of `markets` with a position, an order that counts, or a recent fill."""
+        coins = {coin for positions in self.positions.values() for coin in positions}
+        coins |= {*self.fills.markets, *(order.coin for order in self.orders.counted)}
+        return sorted(coin for coin in coins if coin in markets)
+
+    def total_usd(self, markets: Markets, without: Collection[str]) -> Decimal | None:
+        """The sum over markets of the larger side, or None if any is not known."""
+        dexes = markets.dexes().intersection(self.catalog.dexes if self.catalog else [""])
+        if not all(self.is_fresh(kind, d) for d in dexes for kind in (Kind.POSITIONS, Kind.ORDERS)):
+            return None
+        total = ZERO
+        for coin in (coin for coin in self.coins_held(markets) if coin not in without):
+            mark = self.mark(coin) or (held.mark if (held := self.position(coin)) else None)
+            if mark is None or (exposure := self.exposure(coin, mark)) is None:
+                return None
+            total += max(exposure.side_usd(True, mark), exposure.side_usd(False, mark))
+        return total
+
+    def loss_usd(self, *, at_reading: bool = False) -> Decimal | None:
+        """Of the whole account: today's fees, less its closed PnL, plus open positions' losses.
+
+        `at_reading` leaves out the fills that are newer than the positions.
+        """
+        if not self.is_whole():
+            return None
+        day = self.clock.now_ms() // DAY_MS
+        loss = self.fills.loss_by_day.get(day, ZERO)
+        if at_reading:
+            loss -= sum(f.loss_usd for f in self.fills.later_fills() if f.time // DAY_MS == day)
+        for held in (position for dex in self.positions.values() for position in dex.values()):
+            # What a newer fill has closed is in the closed PnL, and must not count twice.
+            size = held.szi if at_reading else self.fills.size_by_fills(held.coin) or ZERO
+            loss -= min(held.unrealized_pnl, ZERO) * min(max(size / held.szi, ZERO), Decimal(1))
+        return loss
+
+    def market(self, perp: Perp, targets: Iterable[int | str] = ()) -> MarketReading:
+        """What the verdict reads. `targets` name the orders that the request would modify."""
+        coin, mark = perp.name, self.mark(perp.name)
+        leverage, sent = self.leverages.get(coin), self.leverage_in_doubt(coin)
+        if leverage and sent and sent.value > leverage.value:
+            leverage = sent
+        fresh = self.is_fresh(Kind.LEVERAGE, coin)
+        # The old order still counts in full, because most of it can fill just before the modify
+        # arrives.
+        modified = tuple(
+            RestingOrder(oid=old.oid, cloid=old.cloid, is_buy=old.is_buy, counted_usd=ZERO)
+            for old in map(self.orders.find, targets)
+            if old and old.oid is not None and old.coin == coin
+        )
+        return MarketReading(
+            name=coin,
+            usdc_collateral=perp.usdc_collateral,
+            mark=mark,
+            leverage=leverage if fresh else None,
+            last_known_leverage=None if fresh else leverage,
+            exposure=None if mark is None else self.exposure(coin, mark),
+            modified=modified,
+        )
+
+    def exposure(self, coin: str, mark: Decimal) -> Exposure | None:
+        dex, fresh = dex_of(coin), self.is_fresh
+        if not (fresh(Kind.POSITIONS, dex) and fresh(Kind.ORDERS, dex) and fresh(Kind.CATALOG)):
+            return None
+        size = held.szi if (held := self.position(coin)) else ZERO
+        by_fills = self.fills.size_by_fills(coin) or ZERO
+
+        def side_usd(sign: int) -> Decimal:
+            orders = (o for o in self.orders.counted if o.coin == coin and o.is_buy == (sign > 0))
+            values = [order.value_usd(mark) for order in orders]
+            # Where the fills show a larger position than the reading does, the worse one counts.
+            beyond_reading = (sign * by_fills - max(sign * size, ZERO)) * mark
+            unshown = max(sum((filled for _, filled in values), ZERO), beyond_reading)
+            return unshown + sum(resting for resting, _ in values)
+
+        return Exposure(position_size=size, open_buys_usd=side_usd(1), open_sells_usd=side_usd(-1))
+
+    def _explain(self, dex: str) -> None:
+        at_ms, positions = self.positions_ms[dex], self.positions[dex]
+        # After a start, a reading can be older than the last one that the ledger holds.
+        is_checked = at_ms >= self.fills.last_reading_ms.get(dex, 0)
+        if is_checked:
+            self.fills.explain(dex, positions, at_ms, self._trade_prices)
+            self._book_gaps(dex)
+        self.orders.take_reading(dex, at_ms, lambda coin: is_checked and self.fills.explains(coin))
+
+    def _trade_prices(self, coin: str) -> list[Decimal]:
+        """Besides the marks on its positions, where a fill that is missing may have been made."""
+        orders = [order for order in self.orders.counted if order.coin == coin]
+        suspects = [o for o in orders if o.filled > o.heard or o in self.orders.doubted]
+        if not suspects and not self.is_fresh(Kind.ORDERS, dex_of(coin)):
+            suspects = orders
+        prices = [order.trade_price for order in suspects]
+        return [*prices, mark] if (mark := self.mark(coin)) else prices
+
+    def _book_gaps(self, dex: str) -> None:
+        # A gap is booked only while the venue is answering requests for the missing fills.
+        if self.is_fresh(Kind.FILLS) and self.is_fresh(Kind.TWAP_FILLS):
+            for coin in [coin for coin in self.fills.overdue() if dex_of(coin) == dex]:
+                self.on_gap(self.fills.close_gap(coin, self.position(coin)))
+
+    def _is_news(self, kind: Kind, of: str, at: float) -> bool:
+        """A slow answer must not undo what was learned since it was asked for."""
+        if at < self._read_at.get((kind, of), NEVER):
+            return False
+        self.stamp(kind, of, at)
+        return True

@@ -1,1 +1,0 @@
-"""What the guardian knows of the account at the venue."""

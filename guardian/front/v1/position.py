@@ -1,0 +1,89 @@
+"""What is known of the position that a close or a stop is meant for."""
+
+import asyncio
+from dataclasses import dataclass
+from decimal import Decimal
+
+from account.state import Kind
+from guardian.front.v1.call import Call
+from guardian.front.v1.submitting import EXIT_FETCH_SECONDS
+from mandate.errors import MandateError
+from mandate.markets import dex_of
+from mandate.refusal import Rule
+
+_OLD_SECONDS = 2  # By the venue's own time on a reading.
+_FILLS_SECONDS = 0.5
+_WAS_OLD = "the position could not be read afresh, so this went by older readings; read the state"
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    call: Call
+    market: str
+    is_answered: bool  # The venue has just given a reading that is fresh enough for the limits.
+    is_old: bool  # An order may well have filled since the reading.
+
+    @property
+    def warnings(self) -> list[str]:
+        return [_WAS_OLD] if self.is_old else []
+
+    def size(self) -> Decimal:
+        """Negative if short. Raises if there is no position."""
+        account, market = self.call.access.account, self.call.perp(self.market).name
+        if held := account.likely_size(market):
+            return held
+        # A caller that is told "no position" stops trying to exit, so that answer needs a fresh
+        # reading.
+        if not self.is_answered or self.is_old or self._unseen_sizes():
+            hint = "try again, or send a reduce-only order with a size"
+            raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
+        hint = "nothing to do"
+        own = (order for order in account.orders.unended() if order.client == self.call.client)
+        if any(order.coin == market and not order.reduce_only for order in own):
+            hint = "an opening of yours still rests there; cancel it if it is unwanted"
+        raise MandateError("no-position", f"there is no position in {market}", hint)
+
+    def agents_part(self) -> Decimal | None:
+        """None unless a part of the position is the owner's. Raises if all of it is."""
+        account = self.call.access.account
+        if not (owners := self.call.access.owners_size(self.market)):
+            return None
+        # Reduce-only does not keep a second close from taking the owner's part. Another client's
+        # exit, or one that may be lost, must not hold this one back.
+        own = (o for o in account.orders.unended() if o.client == self.call.client)
+        since_ms = account.clock.now_ms() - _OLD_SECONDS * 1000
+        sent = (o for o in own if o.oid is None and not o.trigger_price and o.since_ms > since_ms)
+        closing = sum(o.left for o in sent if o.reduce_only and o.coin == self.market)
+        closing += account.unshown_exits(self.market, owners < 0)
+        if (part := abs(self.size() - owners) - closing) > 0:
+            return part.copy_sign(owners)
+        if closing or self.is_old:
+            message = "it is not known yet whether any of the position is left to you"
+            raise MandateError(Rule.STALE_DATA, message, "try again")
+        hint = "leave it alone; if you did open some, send a reduce-only order with that size"
+        raise MandateError(Rule.NOT_OWN_EXIT, f"the position in {self.market} is the owner's", hint)
+
+    def largest_sizes(self) -> list[Decimal]:
+        """One for each side that the position can be on. Raises if there is none."""
+        return self._unseen_sizes() or [self.size()]
+
+    def _unseen_sizes(self) -> list[Decimal]:
+        account = self.call.access.account
+        most_held, is_late = account.most_held, account.clock.lag_ms() > _OLD_SECONDS * 1000
+        sizes = (most_held(self.market, is_long=True), -most_held(self.market, is_long=False))
+        return [size for size in sizes if size and (self.is_old or is_late)]
+
+
+async def read_position(call: Call, market: str) -> Held:
+    is_answered, dex = False, dex_of(market)
+    if call.find_perp(market):
+        is_answered, _ = await asyncio.gather(
+            call.access.fetch_positions_for_exit(dex, EXIT_FETCH_SECONDS),
+            call.fetch_mark(market, EXIT_FETCH_SECONDS),
+        )
+        # Only the fills say which part of a shared position is the owner's.
+        is_shared = call.access.owners_size(market) is not None
+        if is_shared and not call.access.account.fills.explains(market):
+            await call.access.fetch([(Kind.FILLS, "")], _FILLS_SECONDS)
+    is_old = call.access.account.age(Kind.POSITIONS, dex) > _OLD_SECONDS
+    return Held(call, market, is_answered, is_old)

@@ -1,0 +1,1 @@
+"""Follows the account at the venue, over the websocket and over HTTP."""
