@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+from msgspec.structs import replace
+
 from venue.practice.actions import Kind, Limit, OrderSpec
 from venue.practice.markets import ASSET_IDS, Market
 from venue.practice.state import Account, Event, Order, Position, Report, State, Timer
@@ -123,6 +125,11 @@ def _fire_if_reached(state: State, account: Account, order: Order) -> None:
     mark = state.marks[order.market.name]
     if not (order.awaits_trigger and _is_reached(order, mark) and order.oid in account.open):
         return None
+    facts = state.stop_facts
+    if order.spec.r and not closable(account, order) and not facts.used_up_while_flat:
+        return None
+    if not facts.outlives_agent and state.is_ended_agent(order.signer):
+        return end(state, account, order, "canceled")
     report(state, account, order, "triggered")
     order.awaits_trigger = False
     if order.spec.r:
@@ -134,7 +141,14 @@ def _fire_if_reached(state: State, account: Account, order: Order) -> None:
         return _take(state, account, order)
     slipped = mark - order.trigger_price if order.spec.b else order.trigger_price - mark
     if slipped > order.trigger_price * TRIGGER_SLIPPAGE:
-        return end(state, account, order, "canceled")
+        if not facts.rests_after_gap:
+            return end(state, account, order, "canceled")
+        bound = order.trigger_price * (
+            1 + (TRIGGER_SLIPPAGE if order.spec.b else -TRIGGER_SLIPPAGE)
+        )
+        order.price = bound.quantize(order.market.tick(bound))
+        order.spec = replace(order.spec, t=Kind(Limit("Gtc")))
+        return report(state, account, order, "open")
     return fill(state, account, order, state.depths.get(order.market.name), is_taker=True)
 
 

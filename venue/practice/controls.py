@@ -11,7 +11,7 @@ from venue.practice.feeds import HISTORY_FEEDS, STATE_FEEDS
 from venue.practice.markets import BY_DEX, BY_NAME, FIRST_DEXES, MAX_DEXES
 from venue.practice.prices import Bps, PricePath
 from venue.practice.sockets import FeedFault, SocketLimits
-from venue.practice.state import Order, State
+from venue.practice.state import Order, State, StopFacts
 from venue.practice.traffic import Fault
 from venue.practice.twap import Twap
 from venue.practice.wire import DAY_MS, Amount, Cloid, Delay, HexAddress, Setting, Uint, address
@@ -56,6 +56,7 @@ class Controls(Struct, forbid_unknown_fields=True, rename="camel"):
     oracles: dict[str, Amount | None] = {}
     oracle_band_bps: Bps | None = None
     post_only_ms: Delay | None = None
+    stop_facts: StopFacts | None = None
     unified: dict[HexAddress, bool] = {}
     dexes: Annotated[int, Meta(ge=len(FIRST_DEXES), le=MAX_DEXES)] | None = None
     read_lag_ms: dict[str, Delay] | None = None
@@ -167,6 +168,8 @@ def _apply_rules(state: State, controls: Controls) -> None:
         state.oracle_band_bps = controls.oracle_band_bps
     if controls.post_only_ms is not None:
         state.post_only_until_ms = controls.post_only_ms and state.now_ms() + controls.post_only_ms
+    if controls.stop_facts is not None:
+        state.stop_facts = controls.stop_facts
     if controls.funding is not None:
         state.funding_rates = {coin: Decimal(rate) for coin, rate in controls.funding.items()}
     if controls.liquidation is not None:

@@ -25,7 +25,7 @@ def answer(state: State, envelope: Envelope, signer: str | None) -> Json:
     try:
         if signer is None:
             raise Refused("Unable to recover signer.")
-        account = _authorise(state, envelope, signer)
+        account, state.signer = _authorise(state, envelope, signer), signer
         is_cancel = isinstance(envelope.action, actions.Cancel | actions.CancelByCloid)
         allowance.spend(state, account, _batch_length(envelope), is_cancel=is_cancel)
         return {"status": "ok", "response": _act(state, account, envelope)}

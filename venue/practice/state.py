@@ -10,13 +10,25 @@ from venue.practice.mark_history import MarkHistory
 from venue.practice.markets import BY_NAME, FIRST_DEXES, FIRST_MARKETS, Market
 from venue.practice.rows import Rows
 from venue.practice.trailing import Trail
-from venue.practice.wire import ZERO, Json
+from venue.practice.wire import ZERO, Json, Setting, Uint
 
 OPENING_BALANCE = Decimal(100_000)
 DEFAULT_LEVERAGE = 20
 AMPLE_ACTIONS = 1_000_000_000
 OPEN_ORDER_LIMIT = 1000
 ORACLE_BAND_BPS = 200  # Undocumented. Testnet has refused a trade 2.5% from the oracle.
+
+
+class StopFacts(Setting):
+    """What nobody has measured of the real venue's stops. Each default is the likelier way."""
+
+    keeps_cloid: bool = True  # Whether a `positionTpsl` order keeps the cloid it was sent with.
+    used_up_while_flat: bool = True  # Whether a trigger that is crossed with no position ends.
+    rests_after_gap: bool = False  # Whether a stop that a gap passed stays on the book, 10% away.
+    farthest_bps: Uint | None = None  # From the mark. A trigger beyond this is refused.
+    outlives_agent: bool = True  # Whether a trigger fires after its agent was removed or expired.
+    survives_schedule_cancel: bool = False
+    modify_needs_always_place: bool = False  # The docs ask for `a`; one trial worked without it.
 
 
 class Leverage(NamedTuple):
@@ -55,6 +67,7 @@ class Order:
     placed_ms: int
     asked_size: Decimal  # Its `origSz`, which stays when the venue cuts a reduce-only order.
     filled: Decimal = ZERO
+    signer: str | None = None
     builder_rate: int = 0  # Tenths of a basis point.
     follows_position: bool = False
     awaits_trigger: bool = False
@@ -189,6 +202,8 @@ class State:
     oracles: dict[str, Decimal] = field(default_factory=dict)  # By coin; no entry is the mark.
     oracle_band_bps: int = ORACLE_BAND_BPS
     post_only_until_ms: int = 0
+    stop_facts: StopFacts = field(default_factory=StopFacts)
+    signer: str | None = None  # Of the latest action.
     timers: list[Timer] = field(default_factory=list)
     mark_history: MarkHistory = field(default_factory=lambda: MarkHistory(0))
     revision: int = 0  # Counts the reports on orders.
@@ -224,6 +239,13 @@ class State:
 
     def open_account(self, user: str) -> Account:
         return self.accounts.setdefault(user, self.peek(user))
+
+    def is_ended_agent(self, signer: str | None) -> bool:
+        if signer not in self.agent_owners:
+            return False
+        owner = self.agent_owners[signer]
+        agents = self.accounts[owner].agents.values() if owner else ()
+        return not any(a.address == signer and a.valid_until_ms > self.now_ms() for a in agents)
 
     def sub_accounts(self, master: str) -> list[Account]:
         return [account for account in self.accounts.values() if account.master == master]

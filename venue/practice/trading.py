@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+from msgspec.structs import replace
+
 from venue.practice import actions, book
 from venue.practice.actions import Builder, Change, OrderSpec, Place, Priority, UpdateLeverage
 from venue.practice.markets import BY_ASSET, Market
@@ -30,6 +32,7 @@ def place(state: State, account: Account, action: Place) -> list[Status]:
         return [{"error": str(refusal)}]  # One status, however many orders there were.
     for order in orders:
         order.builder_rate = rate
+        _drop_cloid(state, order)
     if action.grouping == "normalTpsl":
         status = _submit(state, account, orders[0])
         if "error" in status:
@@ -42,6 +45,11 @@ def place(state: State, account: Account, action: Place) -> list[Status]:
     return [*statuses]
 
 
+def _drop_cloid(state: State, order: Order) -> None:
+    if order.follows_position and not state.stop_facts.keeps_cloid:
+        order.spec = replace(order.spec, c=None)
+
+
 def modify(state: State, account: Account, change: Change, always_place: bool) -> Json:
     old, spec = account.find_open(change.oid), change.order
     try:
@@ -50,7 +58,10 @@ def modify(state: State, account: Account, change: Change, always_place: bool) -
         return {"error": str(refusal)}
     if old is None and not always_place:
         return {"error": "Cannot modify canceled or filled order"}
-    if old and old.awaits_trigger and new.awaits_trigger and _is_same_side(old, new):
+    may_move = new.awaits_trigger and (
+        always_place or not state.stop_facts.modify_needs_always_place
+    )
+    if old and old.awaits_trigger and may_move and _is_same_side(old, new):
         return _move_trigger(state, account, old, new)
     can_rest = spec.t.limit is not None and spec.t.limit.tif in ("Gtc", "Alo")
     if not (always_place or can_rest) or (old and not _is_same_side(old, new)):
@@ -70,6 +81,7 @@ def _is_same_side(old: Order, new: Order) -> bool:
 def _move_trigger(state: State, account: Account, old: Order, new: Order) -> Json:
     """Unlike a limit order, the old trigger stays if the new one is rejected."""
     new.follows_position = old.follows_position and new.spec.r
+    _drop_cloid(state, new)
     if rejection := _rejection(state, account, new, others=len(account.open) - 1):
         return _error(new, rejection[1])
     book.end(state, account, old, "canceled")
@@ -115,7 +127,8 @@ def schedule_cancel(state: State, account: Account, at_ms: int | None) -> None:
     def cancel_all() -> None:
         if account.cancel_all_at_ms == at_ms:
             for order in list(account.open.values()):
-                book.end(state, account, order, "scheduledCancel")
+                if not (order.awaits_trigger and state.stop_facts.survives_schedule_cancel):
+                    book.end(state, account, order, "scheduledCancel")
 
     account.cancel_all_at_ms = at_ms
     if at_ms is not None:
@@ -164,12 +177,17 @@ def _draft(state: State, spec: OrderSpec) -> Order:
         raise Refused(f"Invalid TP/SL price. asset={spec.a}")
     if trigger and (price < reference if spec.b else price > reference):
         raise Refused(f"Invalid TP/SL price. asset={spec.a}")
+    mark, farthest_bps = state.marks[market.name], state.stop_facts.farthest_bps
+    if farthest_bps is not None and abs(reference - mark) * 10_000 > mark * farthest_bps:
+        raise Refused(f"Invalid TP/SL price. asset={spec.a}")
     if price % market.tick(price):
         raise Refused(f"Price must be divisible by tick size. asset={spec.a}")
     if abs(price - reference) > reference * PRICE_BAND:
         raise Refused("Order price cannot be more than 80% away from the reference price")
     size = Decimal(spec.s)
-    order = Order(state.next_id(), market, spec, price, size, state.now_ms(), size)
+    order = Order(
+        state.next_id(), market, spec, price, size, state.now_ms(), size, signer=state.signer
+    )
     if trigger:
         order.awaits_trigger, order.trigger_price = True, reference
     if order.size % market.lot:

@@ -301,3 +301,56 @@ def test_candles_follow_a_clock_that_was_set_back(venue):
     req = {"coin": "BTC", "interval": "1m", "startTime": midnight, "endTime": midnight}
     [candle] = venue.info("candleSnapshot", req=req)
     assert (candle["o"], candle["c"]) == ("91000.0", "91000.0")
+
+
+def test_a_venue_that_drops_the_cloid_of_a_stop_for_the_whole_position(venue, long):
+    venue.control(stopFacts={"keepsCloid": False})
+    protect(long, c=CLOID)
+    assert listed(long, "cloid") == [(None,)]
+
+
+def test_a_venue_that_keeps_a_trigger_that_was_crossed_while_flat(venue, owner):
+    venue.control(stopFacts={"usedUpWhileFlat": False})
+    oid = rest(owner, stop(owner))
+    venue.control(marks={"BTC": "94000"})
+    assert owner.status(oid) == "open"
+
+
+def test_a_venue_where_a_stop_rests_at_its_bound_after_a_gap(venue, long):
+    venue.control(stopFacts={"restsAfterGap": True})
+    protect(long)
+    venue.control(marks={"BTC": "80000"})
+    assert listed(long, "limitPx", "sz", "isTrigger") == [("85500.0", "0.01", False)]
+    venue.control(marks={"BTC": "86000"})
+    assert long.positions() == {}
+
+
+def test_a_venue_that_refuses_a_far_trigger(venue, long):
+    venue.control(stopFacts={"farthestBps": 5000})
+    assert protect(long, "50000") == ["waitingForTrigger"]
+    assert "Invalid TP/SL price" in protect(long, "49000")[0]["error"]
+
+
+@pytest.mark.parametrize(("outlives", "left"), [(True, {}), (False, {"BTC": "0.01"})])
+def test_a_stop_of_an_agent_that_has_ended(venue, long, agent, outlives, left):
+    protect(agent)
+    venue.control(stopFacts={"outlivesAgent": outlives}, pruneAgents=[agent.address])
+    venue.control(marks={"BTC": "95000"})
+    assert long.positions() == left
+
+
+def test_a_venue_whose_scheduled_cancel_spares_the_stops(venue, long):
+    long.order(px="100000", sz="10")
+    oid = rest(long, stop(long))
+    assert long.act("scheduleCancel", time=venue.control()["time"] + HOUR_MS) == "ok"
+    venue.control(stopFacts={"survivesScheduleCancel": True})
+    venue.control(advanceMs=2 * HOUR_MS)
+    assert long.status(oid) == "open"
+
+
+def test_a_venue_that_moves_a_trigger_only_with_the_flag(venue, long):
+    venue.control(stopFacts={"modifyNeedsAlwaysPlace": True})
+    move = [{"oid": rest(long, stop(long)), "order": stop(long, "96000")}]
+    assert "error" in long.act("batchModify", modifies=move)[0]
+    assert "resting" in long.act("batchModify", modifies=move, a=True)[0]
+    assert listed(long, "triggerPx") == [("96000.0",)]
