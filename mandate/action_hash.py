@@ -2,15 +2,10 @@
 
 from mandate.ethereum import keccak
 from mandate.terms import Network
+from mandate.typed_data import domain_hash
 
 # The EIP-712 domain and type never change, so they are hashed once.
-_DOMAIN = keccak(
-    keccak(b"EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)")
-    + keccak(b"Exchange")
-    + keccak(b"1")
-    + (1337).to_bytes(32)
-    + bytes(32)
-)
+_DOMAIN = domain_hash("Exchange", "1", 1337)
 _AGENT_TYPE = keccak(b"Agent(string source,bytes32 connectionId)")
 _STRUCT_HEAD = {
     Network.MAINNET: _AGENT_TYPE + keccak(b"a"),

@@ -1,7 +1,7 @@
 """Flat EIP-712 structs, laid out as QR wallets read them best."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -16,6 +16,12 @@ _DOMAIN_FIELDS = {
     "version": "string",
     "chainId": "uint256",
     "verifyingContract": "address",
+}
+_WORD_OF_TYPE: dict[str, Callable[[Any], bytes]] = {
+    "string": lambda text: keccak(text.encode()),
+    "address": lambda address: int(address, 16).to_bytes(20).rjust(32, b"\0"),
+    "uint64": lambda number: number.to_bytes(8).rjust(32, b"\0"),
+    "uint256": lambda number: number.to_bytes(32),
 }
 _SafeInteger = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]  # Wallets round larger JSON numbers.
 
@@ -85,13 +91,27 @@ class TypedData:
         return json.dumps(self.to_json(), separators=(",", ":")).encode()
 
     def digest(self) -> bytes:
-        from eth_account.messages import encode_typed_data  # Slow to import.
-
-        encoded = encode_typed_data(full_message=self.to_json())
-        return keccak(b"\x19" + encoded.version + encoded.header + encoded.body)
+        schema = self.schema
+        domain = domain_hash(schema.domain_name, schema.version, self.chain_id)
+        message = struct_hash(schema.primary_type, schema.fields, self.message)
+        return keccak(b"\x19\x01" + domain + message)
 
     def signer(self, signature: Signature) -> Address | None:
         return recover(self.digest(), signature)
+
+
+def domain_hash(name: str, version: str, chain_id: int) -> bytes:
+    values = (name, version, chain_id, ZERO_ADDRESS)
+    return struct_hash(
+        "EIP712Domain", _DOMAIN_FIELDS, dict(zip(_DOMAIN_FIELDS, values, strict=True))
+    )
+
+
+def struct_hash(name: str, fields: Mapping[str, str], values: Mapping[str, Any]) -> bytes:
+    """EIP-712's `hashStruct`. A property test holds it equal to that of eth_account."""
+    declared = ",".join(f"{kind} {field}" for field, kind in fields.items())
+    words = (_WORD_OF_TYPE[kind](values[field]) for field, kind in fields.items())
+    return keccak(keccak(f"{name}({declared})".encode()) + b"".join(words))
 
 
 def _declare(fields: Mapping[str, str]) -> list[dict[str, str]]:

@@ -5,7 +5,9 @@ import re
 
 from tests.support.guardians import call, guardian_process
 
-FORBIDDEN = re.compile(r"^import '((?:owner|signer|venue\.practice)\b[^']*)'", re.MULTILINE)
+FORBIDDEN = re.compile(
+    r"^import '((?:owner|signer|venue\.practice|eth_account)\b[^']*)'", re.MULTILINE
+)
 VERBOSE = {"PYTHONVERBOSE": "1"}  # Python then names each module that it loads, however late.
 
 
