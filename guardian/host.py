@@ -5,10 +5,7 @@ The guardian reaches them only through this class, so a simulation can stand in 
 
 import asyncio
 import os
-import secrets
-import shutil
 import socket
-import sqlite3
 import sys
 import time
 from collections.abc import AsyncIterator, Callable
@@ -17,11 +14,13 @@ from pathlib import Path
 
 import aiohttp
 
+from journal.disk import Disk
+
 # Both clocks run while the computer sleeps. Otherwise old readings would look fresh afterwards.
 _STEADY = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
 
 
-class Host:
+class Host(Disk):
     def elapsed(self) -> float:
         """Seconds on a clock that nobody can set."""
         return time.clock_gettime(_STEADY)
@@ -54,17 +53,6 @@ class Host:
             server.close()
             if isinstance(address, Path):
                 address.unlink(missing_ok=True)
-
-    def open_database(self, uri: str, timeout: float) -> sqlite3.Connection:
-        return sqlite3.connect(
-            uri, uri=True, isolation_level=None, timeout=timeout, check_same_thread=False
-        )
-
-    def free_bytes(self, path: Path) -> int:
-        return shutil.disk_usage(path).free
-
-    def random_id(self) -> str:
-        return secrets.token_hex(16)
 
 
 THIS_COMPUTER = Host()

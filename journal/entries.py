@@ -8,6 +8,7 @@ import msgspec
 
 from account.shapes import Answer
 from mandate.actions import CLOID_PREFIX, Action, orders_of
+from mandate.errors import MandateError
 from mandate.old_rules import with_defaults
 from mandate.refusal import Refused, Rule
 from mandate.situation import Situation, Usage
@@ -16,6 +17,7 @@ from mandate.verdict import Approved
 FORMAT = "agent-mandate-journal/1"
 GENESIS = bytes(32)
 NO_USAGE = Usage(0, Decimal(0))
+Row = tuple[int, bytes, bytes]  # An entry as it is stored: its number, its hash and its bytes.
 
 
 class _Entry(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
@@ -125,6 +127,25 @@ def decode_entry(body: bytes) -> Entry:
         fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
         entry = _decode(encode_entry(fields | {"situation": with_defaults(old.situation, cloids)}))
     return entry
+
+
+def heading_of(row: Row) -> Heading:
+    try:
+        return read_heading(row[2])
+    except (msgspec.DecodeError, ValueError):
+        raise broken_chain(row[0], "is not an entry") from None
+
+
+def entry_of(row: Row) -> Entry:
+    try:
+        return decode_entry(row[2])
+    except (msgspec.DecodeError, ValueError):
+        raise broken_chain(row[0], "is not an entry") from None
+
+
+def broken_chain(seq: int, fault: str) -> MandateError:
+    hint = "trust nothing from there on; `mandate audit` compares with the venue's own history"
+    return MandateError("broken-chain", f"journal entry {seq} {fault}", hint)
 
 
 def link(previous: bytes, body: bytes) -> bytes:

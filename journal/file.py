@@ -2,14 +2,13 @@
 
 import os
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from agentkey.folder import sync_folder
 from agentkey.home import Home
-from guardian.host import THIS_COMPUTER, Host
+from journal.disk import THIS_DISK, Disk
 from journal.entries import FORMAT, GENESIS, BeginEntry, encode_entry, link
-from journal.tail import tail_of
 from mandate.errors import MandateError, printable
 
 LEDGER = "ledger.db"
@@ -31,13 +30,13 @@ PRAGMA user_version = {SCHEMA_VERSION};
 _MEND = "restore it, or run `mandate guard --new-ledger`, which counts today as spent"
 
 
-def connect(path: Path, *, writable: bool, host: Host = THIS_COMPUTER) -> sqlite3.Connection:
+def connect(path: Path, *, writable: bool, disk: Disk = THIS_DISK) -> sqlite3.Connection:
     """Opens a file that exists, of the schema that we know."""
     if not path.exists():
         raise MandateError("no-ledger", f"{path} is missing", _MEND)
     try:
         uri = f"{path.as_uri()}?mode={'rw' if writable else 'ro'}"
-        db = host.open_database(uri, 0.2 if writable else 5)
+        db = disk.open_database(uri, 0.2 if writable else 5)
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > SCHEMA_VERSION:
             message = f"{path} was written by a later version"
@@ -69,12 +68,12 @@ def damaged(path: Path, reason: str) -> MandateError:
     return MandateError("damaged-ledger", f"{path} is damaged: {printable(reason, 120)}", _MEND)
 
 
-def open_own(home: Home, now_ms: int, host: Host) -> sqlite3.Connection:
+def open_own(home: Home, now_ms: int, disk: Disk) -> sqlite3.Connection:
     """The home's ledger, made now only if the home has never had one. See also `find_damage`."""
     path, recorded_id = home.path / LEDGER, home.identity().ledger_id
     if recorded_id is None and not home.has(LEDGER):
-        create(path, now_ms, host)
-    db = connect(path, writable=True, host=host)
+        create(path, now_ms, disk)
+    db = connect(path, writable=True, disk=disk)
     try:
         found_id = _check(db, path)
         if recorded_id is None:
@@ -97,30 +96,27 @@ def check_own(home: Home) -> None:
             raise damaged(home.path / LEDGER, "it is not the ledger that this home made")
 
 
-def open_spare(home: Home, now_ms: int, host: Host) -> sqlite3.Connection:
+def open_spare(home: Home, now_ms: int, disk: Disk) -> sqlite3.Connection:
     path = home.path / SPARE_LEDGER
     if not home.has(SPARE_LEDGER):
-        create(path, now_ms, host)
-    return connect(path, writable=True, host=host)
+        create(path, now_ms, disk)
+    return connect(path, writable=True, disk=disk)
 
 
-def in_memory(now_ms: int, host: Host) -> sqlite3.Connection:
+def in_memory(now_ms: int, disk: Disk) -> sqlite3.Connection:
     db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-    return _fill(db, now_ms, host)
+    return _fill(db, now_ms, disk)
 
 
-def start_over(home: Home, now_ms: int, host: Host) -> None:
+def start_over(home: Home, now_ms: int, disk: Disk) -> None:
     """Sets the old ledger aside, and continues from the spare one that recorded the exits."""
-    db = open_spare(home, now_ms, host)
+    db = open_spare(home, now_ms, disk)
     if damage := find_damage(db):
         raise damaged(home.path / SPARE_LEDGER, damage)
     new_id = _check(db, home.path / SPARE_LEDGER)
     db.execute("INSERT OR REPLACE INTO facts VALUES ('spent_at_ms', ?)", (now_ms,))
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     db.close()
-    for old, new in ((LEDGER, f"ledger-{now_ms}.db"), (SPARE_LEDGER, LEDGER)):
-        with suppress(FileNotFoundError):
-            os.replace(tail_of(home.path / old), tail_of(home.path / new))
     for suffix in ("-wal", "-shm", ""):
         if home.has(LEDGER + suffix):
             os.replace(home.path / (LEDGER + suffix), home.path / f"ledger-{now_ms}.db{suffix}")
@@ -128,13 +124,13 @@ def start_over(home: Home, now_ms: int, host: Host) -> None:
     home.update_identity(ledger_id=new_id)
 
 
-def create(path: Path, now_ms: int, host: Host = THIS_COMPUTER) -> None:
+def create(path: Path, now_ms: int, disk: Disk = THIS_DISK) -> None:
     """Built under another name, so that a crash leaves a whole ledger or none."""
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
     draft.touch(mode=0o600)
     try:
-        _fill(host.open_database(draft.as_uri(), 5), now_ms, host).close()
+        _fill(disk.open_database(draft.as_uri(), 5), now_ms, disk).close()
     except sqlite3.Error as error:
         message = f"cannot make {path}: {error}"
         raise MandateError("no-ledger", message, "free some disk space and start again") from None
@@ -144,8 +140,8 @@ def create(path: Path, now_ms: int, host: Host = THIS_COMPUTER) -> None:
     sync_folder(path.parent)
 
 
-def _fill(db: sqlite3.Connection, now_ms: int, host: Host) -> sqlite3.Connection:
-    ledger_id = host.random_id()
+def _fill(db: sqlite3.Connection, now_ms: int, disk: Disk) -> sqlite3.Connection:
+    ledger_id = disk.random_id()
     body = encode_entry(BeginEntry(at_ms=now_ms, format=FORMAT, ledger_id=ledger_id))
     db.executescript(f"BEGIN; {_SCHEMA}")
     db.execute("INSERT INTO journal VALUES (1, ?, ?)", (link(GENESIS, body), body))

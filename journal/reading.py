@@ -1,19 +1,18 @@
 """Reads, verifies and exports the journal, in constant memory, beside a running guardian."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import msgspec
 
 from agentkey.home import Home
 from journal import file as ledger_file
-from journal.entries import GENESIS, Entry, Heading, decode_entry, link, read_heading
-from journal.tail import Row as Row
-from journal.tail import continuing, read_lines
+from journal.entries import GENESIS, Heading, broken_chain, link
+from journal.entries import Row as Row
+from journal.entries import entry_of as entry_of
+from journal.entries import heading_of as heading_of
+from journal.reader import open_journal
 from mandate.errors import MandateError
 
 MAX_LINE_BYTES = 4 * 1024 * 1024
@@ -49,18 +48,8 @@ def ledger_path(home: Home) -> Path:
 
 
 def stored_rows(path: Path, after: int = 0, *, newest_first: bool = False) -> Iterator[Row]:
-    order = "DESC" if newest_first else "ASC"
-    query = f"SELECT seq, hash, CAST(body AS BLOB) FROM journal WHERE seq > ? ORDER BY seq {order}"
-    lines = read_lines(path)  # Read first, since the tail drops what the ledger has taken.
-    with closing(ledger_file.connect(path, writable=False)) as db:
-        try:
-            db.execute("BEGIN")
-            last = db.execute("SELECT max(seq), CAST(hash AS BLOB) FROM journal").fetchone()
-            tail = [row for row, _ in continuing(lines, last[0] or 0, last[1] or GENESIS)]
-            stored, tail = db.execute(query, (after,)), [row for row in tail if row[0] > after]
-            yield from chain(reversed(tail), stored) if newest_first else chain(stored, tail)
-        except sqlite3.Error as error:
-            raise ledger_file.damaged(path, str(error)) from None
+    with open_journal(path) as journal:
+        yield from journal.rows(after, newest_first=newest_first)
 
 
 def exported_rows(path: Path) -> Iterator[Row]:
@@ -82,20 +71,6 @@ def export_line(row: Row) -> bytes:
     return b'{"seq":%d,"hash":"%s","entry":%s}\n' % (row[0], row[1].hex().encode(), row[2])
 
 
-def heading_of(row: Row) -> Heading:
-    try:
-        return read_heading(row[2])
-    except (msgspec.DecodeError, ValueError):
-        raise _broken(row[0], "is not an entry") from None
-
-
-def entry_of(row: Row) -> Entry:
-    try:
-        return decode_entry(row[2])
-    except (msgspec.DecodeError, ValueError):
-        raise _broken(row[0], "is not an entry") from None
-
-
 def with_cited_mandates(rows: Iterable[Row], wanted: Filter) -> Iterator[Row]:
     """The rows that `wanted` takes, each request after the mandate that it cites."""
     uncited: dict[int | None, Row] = {}
@@ -115,14 +90,9 @@ def verify_chain(rows: Iterable[Row]) -> tuple[int, bytes]:
     for seq, stored_hash, body in rows:
         count, head = count + 1, link(head, body)
         if seq != count:
-            raise _broken(count, "is missing")
+            raise broken_chain(count, "is missing")
         if stored_hash != head:
-            raise _broken(seq, "was changed")
+            raise broken_chain(seq, "was changed")
     if not count:
-        raise _broken(1, "is missing")
+        raise broken_chain(1, "is missing")
     return count, head
-
-
-def _broken(seq: int, fault: str) -> MandateError:
-    hint = "trust nothing from there on; `mandate audit` compares with the venue's own history"
-    return MandateError("broken-chain", f"journal entry {seq} {fault}", hint)

@@ -1,7 +1,6 @@
 """The count of the loss, on its way with a key from one home to another."""
 
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,9 +9,9 @@ from account.fills import FillHistory
 from account.profit import Profit
 from agentkey.folder import write_atomically
 from agentkey.home import ARCHIVE, Home
-from journal import file as ledger_file
+from journal.file import LEDGER
+from journal.reader import open_journal
 from journal.saved import HANDED_OVER, Handover, Saved, read_handover
-from journal.usage import read_usage
 from mandate.errors import MandateError, printable
 from mandate.situation import Usage
 from mandate.terms import DAY_MS, Terms
@@ -58,11 +57,8 @@ def pack(home: Home, terms: Terms) -> dict[str, Any]:
 def _usage(home: Home, account: str, day: int) -> dict[int, dict[str, Usage]]:
     """The day's openings by this home's ledger or, if those are more, by the last import."""
     handed, found = read_handover(home), {}
-    with (
-        suppress(MandateError, sqlite3.Error),
-        closing(ledger_file.connect(home.path / ledger_file.LEDGER, writable=False)) as db,
-    ):
-        found = read_usage(db, account, day)
+    with suppress(MandateError), open_journal(home.path / LEDGER) as journal:
+        found = journal.usage(account, day)
     for client, usage in (handed.usage.get(day, {}) if handed else {}).items():
         found[client] = max(found.get(client, usage), usage, key=lambda each: each.orders)
     return {day: found}

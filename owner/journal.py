@@ -20,6 +20,7 @@ from journal.entries import (
     RequestEntry,
     UnjudgedEntry,
 )
+from journal.reader import open_journal
 from journal.reading import Filter, Row, entry_of, export_line, heading_of, stored_rows
 from mandate.actions import Order, UpdateLeverage, assets_of, changes_of, orders_of, targets_of
 from mandate.errors import MandateError, printable
@@ -75,8 +76,10 @@ def entry_line(row: Row, ledger: Path | None = None) -> str:
             verdict = f"refused: {entry.refused}" if entry.refused else "approved"
             text = f"{entry.client}: {_first_few(_asked(entry))}: {verdict}"
         case AnswerEntry():
-            earlier = next(stored_rows(ledger, entry.request_seq - 1), None) if ledger else None
-            request = entry_of(earlier) if earlier else None
+            request = None
+            if ledger:
+                with open_journal(ledger) as journal:
+                    request = journal.record_at(entry.request_seq).request
             text = f"{entry.client}: #{entry.request_seq} {_answered(entry, request)}"
         case UnjudgedEntry():
             text = f"{entry.client}: refused: {entry.code}: {entry.message}"

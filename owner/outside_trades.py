@@ -1,18 +1,15 @@
 """The outside trades as the owner meets them: in `status`, in `unfreeze` and in the audit."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-
-import msgspec
+from contextlib import suppress
 
 from agentkey.home import FROZEN, Home
 from agentkey.known_trades import know_through, known_through
 from agentkey.sharing import share_markets
 from guardian.control import ask_guardian
 from guardian.outside.record import FACT, TRADE_EVENT, KnownOrders, Record, Unknown
-from journal import file as ledger_file
 from journal.entries import EventEntry
+from journal.reader import open_journal
 from journal.reading import Row, entry_of, ledger_path, stored_rows
 from mandate.errors import MandateError, printable
 from mandate.markets import Markets
@@ -26,13 +23,9 @@ def read_unknown(home: Home) -> Unknown | None:
     """The outside trades that the owner has not been shown by `unfreeze`."""
     if not home.identity().ledger_id:
         return None
-    path = home.path / ledger_file.LEDGER
-    with closing(ledger_file.connect(path, writable=False)) as db:
-        try:
-            row = db.execute("SELECT value FROM facts WHERE name = ?", (FACT,)).fetchone()
-            unknown = msgspec.json.decode(row[0], type=Record).unknown if row else None
-        except (sqlite3.Error, msgspec.DecodeError, TypeError) as error:
-            raise ledger_file.damaged(path, str(error)) from None
+    with open_journal(ledger_path(home)) as journal:
+        record = journal.load(FACT, Record)
+    unknown = record.unknown if record else None
     return unknown if unknown and unknown.newest_hash != known_through(home) else None
 
 

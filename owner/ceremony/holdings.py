@@ -1,14 +1,14 @@
 """The positions and orders in an account that this home's guardian did not put there."""
 
-import sqlite3
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
 from account.shapes import Fill, Position, VenueOrder
 from agentkey.home import Home
-from journal import file as ledger_file
+from journal.file import LEDGER
+from journal.reader import open_journal
 from mandate.errors import MandateError, printable
 from mandate.markets import MARKET, Markets
 from owner.ceremony.leftovers import describe_order, describe_position
@@ -54,7 +54,7 @@ async def read_holdings(venue: Venue, home: Home, account: str, markets: Markets
     for dex in sorted(markets.dexes()):
         orders += await venue.info("frontendOpenOrders", list[VenueOrder], user=user, dex=dex)
         positions |= (await read_state(venue, account, dex))[0].positions
-    has_ledger = home.has(ledger_file.LEDGER)
+    has_ledger = home.has(LEDGER)
     fills = await venue.info("userFills", list[Fill], user=user) if positions and has_ledger else []
     sent = _sent_from(home, [*(fill.cloid for fill in fills), *(order.cloid for order in orders)])
     positions = {coin: held for coin, held in positions.items() if not _built_by(sent, held, fills)}
@@ -80,10 +80,6 @@ def _built_by(sent: set[str], position: Position, fills: Sequence[Fill]) -> bool
 
 def _sent_from(home: Home, cloids: Iterable[str | None]) -> set[str]:
     """Those that the ledger knows. Without a ledger, everything counts as the owner's."""
-    path, query = home.path / ledger_file.LEDGER, "SELECT 1 FROM cloids WHERE cloid = ?"
-    with (
-        suppress(MandateError, sqlite3.Error),
-        closing(ledger_file.connect(path, writable=False)) as db,
-    ):
-        return {cloid for cloid in cloids if cloid and db.execute(query, (cloid,)).fetchone()}
+    with suppress(MandateError), open_journal(home.path / LEDGER) as journal:
+        return {cloid for cloid in cloids if cloid and journal.sender_of(cloid)}
     return set()

@@ -5,15 +5,14 @@ import shutil
 import sqlite3
 import threading
 from contextlib import closing
-from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
 
-from guardian.request import Record
 from journal import file as ledger_file
+from journal.reader import open_journal
 from journal.reading import entry_of, exported_rows, stored_rows, verify_chain
-from journal.tail import Tail, continuing, read_lines, tail_of
+from journal.records import Record, requests_of
 from journal.writer import Ledger
 from tests.support.disks import SlowDisk, locked
 from tests.support.outside import PROJECT
@@ -30,7 +29,7 @@ class Disk:
 
     def __init__(self, path):
         self.path, self.host = path, SlowDisk()
-        db = ledger_file.connect(path, writable=True, host=self.host)
+        db = ledger_file.connect(path, writable=True, disk=self.host)
         self.ledger = Ledger(db, path, None, self.host)
         self.ledger.check()
 
@@ -145,12 +144,12 @@ def test_an_answer_that_comes_during_a_sync_is_stored_by_the_next(disk):
     assert disk.ledger.unsettled() == []
 
 
-def test_a_kill_before_the_commit_loses_no_request_answer_event_or_fact(disk):
+def test_a_kill_before_the_sync_loses_no_request_answer_event_or_fact(disk):
     disk.ledger.append_event(0, "frozen")
     disk.ledger.set_fact("frozen", b"\xff")
     record = disk.trade()
     rows, request = list(stored_rows(disk.path)), record.request
-    assert (disk.stored(), verify_chain(rows)[0]) == (1, 4)
+    assert (disk.host.synced_on, verify_chain(rows)[0]) == ([], 4)
     assert list(stored_rows(disk.path, 2, newest_first=True)) == rows[:1:-1]
     with closing((again := disk.as_killed()).ledger) as ledger:
         assert ledger.record_of(request.key) == record
@@ -159,48 +158,59 @@ def test_a_kill_before_the_commit_loses_no_request_answer_event_or_fact(disk):
         day = request.at_ms // 86_400_000
         assert ledger.usage(request.account, day) == {request.client: request.usage()}
     assert (again.stored(), list(stored_rows(again.path))) == (4, rows)
-    assert not tail_of(again.path).exists()
 
 
-@pytest.mark.parametrize(
-    "tear", [lambda data: data[:-20], lambda data: data.replace(b"answered", b"not-sent")]
-)
-def test_a_torn_or_changed_line_is_left_out(disk, tear):
-    disk.trade()
-    (tail := tail_of(disk.path)).write_bytes(tear(tail.read_bytes()))
-    with closing(disk.as_killed().ledger) as ledger:
-        assert [record.seq for record in ledger.unsettled()] == [2]
-
-
-def test_the_tail_does_not_grow_while_commits_keep_up(tmp_path):
-    rows, tail = list(exported_rows(SAMPLE / "journal.jsonl")), Tail(path := tmp_path / "ledger.db")
-    for stored, row in pairwise(rows):
-        tail.add([row], {})
-        tail.forget(stored[0])  # The newest entry always misses the commit.
-        assert [each for each, _ in continuing(read_lines(path), *stored[:2])] == [row]
-    tail.close(is_needed=True)
-    assert tail_of(path).stat().st_size < 4 * max(len(body) for *_, body in rows)
-
-
-def test_the_frozen_tail_opens(tmp_path):
-    shutil.copy(SAMPLE / "ledger.db", tmp_path)
-    shutil.copy(PROJECT / "tests/samples/ledger-tail-1.bin", tmp_path)
-    with closing(Disk(tmp_path / "ledger.db").ledger) as ledger:
-        assert (ledger.seq, ledger.fact("frozen")) == (26, "frozen ")
-    assert entry_of(list(stored_rows(tmp_path / "ledger.db"))[24]).event == "frozen"
-
-
-def test_entries_that_a_locked_ledger_never_took_wait_for_the_next_run(disk):
+def test_what_a_locked_ledger_cannot_take_is_found_meanwhile_and_stored_in_order(disk):
     with locked(disk.path):
         record = disk.trade()
-        disk.ledger.close()
-    disk.ledger = Disk(disk.path).ledger
-    assert disk.ledger.record_of(record.request.key) == record
+        cloid = record.request.action.orders[0].cloid
+        assert disk.ledger.record_of(record.request.key) == record
+        assert disk.ledger.sender_of(cloid) == (2, record.request.client)
+        assert list(requests_of(record.request.client, disk.ledger.newest(9))) == [(2, record)]
+        assert (disk.stored(), disk.ledger.unsettled()) == (1, [])
+    assert disk.run(disk.record()) == (True, True)
+    assert verify_chain(stored_rows(disk.path))[0] == 4
+
+
+def test_another_process_follows_each_answer_with_its_request(disk):
+    record = disk.trade()
+    with open_journal(disk.path) as journal:
+        disk.trade()  # It comes after the snapshot.
+        assert [of for *_, of in journal.follow()] == [None, Record(2, record.request), record]
+        assert list(journal.follow(2)) == [(3, record.answer, record)]
+        assert journal.fact("nonce") == record.request.nonce
+
+
+def test_the_log_does_not_grow_without_end(disk, monkeypatch):
+    monkeypatch.setattr("journal.store._COMMITS_PER_CHECKPOINT", 5)
+
+    async def log_sizes():
+        sizes = []
+        for _ in range(60):
+            assert await disk.record() == (True, True)
+            sizes.append(disk.path.with_name("ledger.db-wal").stat().st_size)
+        return sizes
+
+    sizes = disk.run(log_sizes())
+    assert sizes[-1] < 3 * sizes[5]
+
+
+def test_after_a_failed_sync_no_later_one_is_trusted(disk, monkeypatch):
+    def fail(database):
+        raise OSError("Input/output error")
+
+    async def fail_once():
+        with monkeypatch.context() as patch:
+            patch.setattr(disk.host, "sync_commits", fail)
+            first = await disk.record()
+        return first[0], (await disk.record())[0]
+
+    assert disk.run(fail_once()) == (False, False)
+    assert disk.ledger.problem() == "the ledger is damaged"
 
 
 def test_closing_with_nowhere_to_write_tells_the_log(tmp_path, caplog):
     ledger_file.create(path := tmp_path / ledger_file.LEDGER, 0)
-    tail_of(path).mkdir()
     disk = Disk(path)
     with locked(path):
         record = disk.trade()

@@ -44,18 +44,22 @@ def test_a_freeze_stops_an_opening_that_waits_for_the_disk(account, disk):
         assert (opening.result(), len(bot.placed())) == ("stale-data", 1)
 
 
-def test_an_exit_sent_under_a_lock_is_recorded_and_not_doubled_after_a_kill(account, guard):
+def test_an_exit_outlives_a_kill_and_one_sent_under_a_lock_is_not_doubled(account, guard):
     process = guard(bot := account())
-    assert bot.tries(LONG) == "filled"
+    assert [bot.tries(LONG), bot.tries(LONG)] == ["filled", "filled"]
+    assert outcome(first := bot.post(request := bot.request(HALF))) == "filled"
+    process.kill()
+    process.wait()
+    process = guard(bot)
+    assert bot.post(request) == first
+    assert bot.command("audit").returncode == 0
     with locked(bot.home.path / LEDGER):
         assert bot.tries(LONG) == "state-unreadable"
-        assert outcome(first := bot.post(request := bot.request(HALF))) == "filled"
+        assert outcome(bot.post(request := bot.request(HALF))) == "filled"
         process.kill()
         process.wait()
-    assert bot.start().post(request) == first
-    assert (bot.tries(HALF), len(bot.placed())) == ("filled", 3)
-    bot.stop()
-    assert bot.command("audit").returncode == 0
+    assert outcome(bot.start().post(request)) == "outcome-unknown"
+    assert (bot.tries(HALF), len(bot.placed())) == ("filled", 5)
 
 
 def test_exits_are_served_before_the_ledger_is_checked(account, disk, monkeypatch):

@@ -215,7 +215,6 @@ async def mishaps(world, alerts):
         disk.free_bytes = 0
         await bot_order(world, percent=1, tif="Ioc", is_buy=False, reduces=True)
         world.computer.kill()
-        (world.owner.home.path / "ledger-tail-1.bin").unlink()
         disk.free_bytes = 2**40
         world.computer.start()
         await asyncio.sleep(3)

@@ -9,19 +9,25 @@ from guardian.host import Host
 
 class SlowDisk(Host):
     def __init__(self):
-        self.synced_on = []  # The thread of each commit.
+        self.synced_on = []  # The thread of each sync.
         self.is_syncing, self._may_go_on = threading.Event(), threading.Event()
         self._may_go_on.set()
 
     @contextmanager
     def stalled(self):
-        """Each commit, and each check of the whole file, lasts until this ends."""
+        """Each sync, and each check of the whole file, lasts until this ends."""
         self._may_go_on.clear()
         self.is_syncing.clear()
         try:
             yield
         finally:
             self._may_go_on.set()
+
+    def sync_commits(self, database):
+        self.synced_on.append(threading.current_thread())
+        self.is_syncing.set()
+        self._may_go_on.wait()
+        super().sync_commits(database)
 
     def open_database(self, uri, timeout):
         disk = self
@@ -31,12 +37,6 @@ class SlowDisk(Host):
                 if "quick_check" in statement:
                     disk._may_go_on.wait()
                 return super().execute(statement, *values)
-
-            def commit(self):
-                disk.synced_on.append(threading.current_thread())
-                disk.is_syncing.set()
-                disk._may_go_on.wait()
-                super().commit()
 
         flags = {"uri": True, "isolation_level": None, "check_same_thread": False}
         return sqlite3.connect(uri, timeout=timeout, factory=Database, **flags)

@@ -65,7 +65,6 @@ async def lost_ledger(world, random):
     world.keep_journals()
     with record.condition("ledger-lost"):
         record.loss.begin_afresh()
-        (home.path / "ledger-tail-1.bin").unlink(missing_ok=True)
         for suffix in ("", "-wal", "-shm"):
             (home.path / (LEDGER + suffix)).unlink(missing_ok=True)
         if random.random() < 0.5:

@@ -50,6 +50,9 @@ class Computer(Host):
     def open_database(self, uri, timeout):
         return self.disk.open(uri, timeout)
 
+    def sync_commits(self, database):
+        self.disk.sync(str(database))
+
     def free_bytes(self, path):
         return self.disk.free_bytes
 
@@ -92,10 +95,10 @@ class Computer(Host):
             route.close_ends_of(process)
         if self.disk.may_lose_power:
             with self._record.condition("power-cut"):
-                for never_synced in self.home.path.glob("*-tail-1.bin"):
-                    never_synced.unlink()
-        if self.disk.release():
-            self._record.count("reached", "a power cut loses a commit")
+                if self.disk.release():
+                    self._record.count("reached", "a power cut loses a commit")
+        else:
+            self.disk.release()
         for lock in self.home.path.glob("*.lock"):  # The kernel would free them.
             lock.unlink()
 

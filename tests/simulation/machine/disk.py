@@ -28,6 +28,12 @@ class Disk:
             db.remember_as_synced()
         return db
 
+    def sync(self, path):
+        seconds = process.wait(self.sync_seconds) if (process := PROCESS.get()) else 0
+        for db in self._databases:
+            if self.may_lose_power and db.path == path:
+                db.remember_as_synced(seconds)
+
     def expect_power_cut(self):
         """Copying a database at each sync is slow, so it begins only shortly before the cut."""
         self.may_lose_power = True
@@ -114,8 +120,6 @@ class Database(sqlite3.Connection):
         self._committed_changes = self.total_changes
         self.unsynced_commits += self.disk.may_lose_power
         if self.path and _execute(self, "PRAGMA synchronous").fetchone()[0] >= _SYNCHRONOUS_FULL:
-            seconds = process.wait(self.disk.sync_seconds) if (process := PROCESS.get()) else 0
-            if self.disk.may_lose_power:
-                self.remember_as_synced(seconds)
+            self.disk.sync(self.path)
         if self.disk.on_commit:
             self.disk.on_commit()

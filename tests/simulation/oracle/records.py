@@ -21,11 +21,6 @@ def read_journal(path):
             head = link.hex()
             if b'"approved":{' in body:
                 nonces.add(json.loads(body)["nonce"])
-    with suppress(FileNotFoundError):  # What a killed guardian had not committed yet.
-        for line in path.with_name(f"{path.stem}-tail-1.bin").read_bytes().splitlines():
-            with suppress(ValueError, TypeError):  # A line may have been written over in part.
-                entries = (entry for _, _, entry in json.loads(line)["rows"])
-                nonces |= {entry["nonce"] for entry in entries if entry.get("approved")}
     return nonces, head
 
 

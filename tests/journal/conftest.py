@@ -1,0 +1,1 @@
+from tests.guardian.conftest import account, bot, guard  # noqa: F401
