@@ -11,8 +11,8 @@ import click
 from cli.context import FILE, Context, password_option, with_context
 from mandate.errors import MandateError, printable
 from mandate.terms import Network
-from owner.conformance.check import Outcome, Result
 from owner.conformance.keys import ThrowawayKey
+from owner.conformance.outcome import Outcome, Result
 from owner.conformance.run import (
     NEEDED_USDC,
     Plan,

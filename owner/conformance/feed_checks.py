@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from account.shapes import AccountState, AssetContext, AssetData, Fill, OrderUpdate
-from owner.conformance.check import Check, NotHeld, require
+from owner.conformance.check import Check
+from owner.conformance.outcome import NotHeld, require
 from owner.conformance.probe import Probe, cannot_set_up
 from venue.feed import Feed
 

@@ -5,7 +5,8 @@ from decimal import Decimal
 import msgspec
 
 from account.shapes import Fill, is_error
-from owner.conformance.check import Check, NotChecked, require
+from owner.conformance.check import Check
+from owner.conformance.outcome import NotChecked, require
 from owner.conformance.probe import ORDER_USD, Probe, Wire, cannot_set_up, placing, status_of
 from venue.account import look_up_order, read_equity
 

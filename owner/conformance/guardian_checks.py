@@ -4,7 +4,8 @@ import asyncio
 
 from mandate.terms import plain
 from owner.audit.run import AuditOptions, run_audit
-from owner.conformance.check import Check, require
+from owner.conformance.check import Check
+from owner.conformance.outcome import require
 from owner.conformance.probe import Probe, shown
 from owner.conformance.rig import Rig, mandated
 from owner.flatten import flatten

@@ -4,9 +4,10 @@ import asyncio
 
 from mandate.approvals import agent_approval
 from mandate.terms import DAY_MS, Network
-from owner.conformance.check import Check, require
+from owner.conformance.check import Check
 from owner.conformance.clean_up import revoke
 from owner.conformance.keys import ThrowawayKey
+from owner.conformance.outcome import require
 from owner.conformance.probe import (
     AGENT_NAME,
     COOLING_DOWN,

@@ -1,7 +1,8 @@
 """What the venue does with an action."""
 
 from account.shapes import Allowance, is_error
-from owner.conformance.check import Check, NotChecked, require
+from owner.conformance.check import Check
+from owner.conformance.outcome import NotChecked, require
 from owner.conformance.probe import HOUR_MS, Probe, Wire, cannot_set_up, placing, shown, status_of
 from venue.account import look_up_order, read_time
 

@@ -15,8 +15,8 @@ from mandate.approvals import agent_approval
 from mandate.errors import MandateError
 from mandate.ethereum import Address
 from mandate.terms import Network, plain
-from owner.conformance.check import NotChecked, NotHeld
 from owner.conformance.keys import ThrowawayKey
+from owner.conformance.outcome import NotChecked, NotHeld
 from owner.conformance.transcript import RecordingVenue
 from venue.account import is_listed, look_up_order, read_fills, read_state
 

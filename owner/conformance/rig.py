@@ -19,8 +19,8 @@ from mandate.terms import Network
 from owner.ceremony.draft import CeremonyOptions
 from owner.ceremony.flow import run_ceremony
 from owner.ceremony.wallets import Wallet
-from owner.conformance.check import NotChecked, require
 from owner.conformance.clean_up import revoke
+from owner.conformance.outcome import NotChecked, require
 from owner.conformance.probe import Probe, Wire, shown
 from owner.conformance.transcript import to_the_end
 from signer.request import Ask

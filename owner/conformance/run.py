@@ -17,9 +17,10 @@ from owner.conformance import (
     order_checks,
     stop_checks,
 )
-from owner.conformance.check import Check, NotChecked, NotHeld, Outcome, Result
+from owner.conformance.check import Check
 from owner.conformance.clean_up import clean_up, flatten, what_is_there
 from owner.conformance.keys import ThrowawayKey
+from owner.conformance.outcome import NotChecked, NotHeld, Outcome, Result
 from owner.conformance.probe import Probe
 from owner.conformance.transcript import RecordingVenue
 from venue.account import read_equity

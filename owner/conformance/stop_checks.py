@@ -3,7 +3,8 @@
 from decimal import Decimal
 
 from account.shapes import is_error
-from owner.conformance.check import Check, NotChecked, require
+from owner.conformance.check import Check
+from owner.conformance.outcome import NotChecked, require
 from owner.conformance.probe import Probe, Wire, placing, shown, status_of
 
 

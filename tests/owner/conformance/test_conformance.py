@@ -12,8 +12,8 @@ from mandate.approvals import agent_approval
 from mandate.errors import MandateError
 from mandate.ethereum import ZERO_ADDRESS
 from mandate.terms import Network
-from owner.conformance.check import Outcome
 from owner.conformance.keys import ThrowawayKey
+from owner.conformance.outcome import Outcome
 from owner.conformance.run import CHECKS, Plan, choose_checks, run_checks
 from tests.owner.conformance.misbehaviour import WAYS, edit_rows
 from tests.support.cli import Cli
