@@ -70,6 +70,9 @@ def _moment(typed: str, now: datetime) -> datetime:
         raise _Ambiguous("it may follow the calendar or count back from now; type a date or 7d")
     if re.fullmatch(r"(last )?(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?", text):
         raise _Ambiguous("it does not say which week; type a date, or a span such as 3d")
+    if zoned := re.fullmatch(r"(\d{4}-?\d\d-?\d\d) ?(?:utc|gmt)?(z|[+-][\d:]+)", text):
+        # Python takes any character after a date for the T, and so the offset for a time of day.
+        return _day_and_clock(f"{date.fromisoformat(zoned[1])} 00:00{zoned[2]}", now)
     try:
         return datetime.fromisoformat(text.upper().removesuffix("UTC").strip())
     except ValueError:
