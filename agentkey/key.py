@@ -7,14 +7,9 @@ import msgspec
 
 from mandate.action_hash import agent_digest, connection_id
 from mandate.actions import Action
-from mandate.ethereum import CURVE_ORDER, HAS_COINCURVE, Signature, address_of_point
+from mandate.ethereum import CURVE_ORDER, SecretKey
 from mandate.terms import Network
 from mandate.verdict import Approved
-
-if HAS_COINCURVE:
-    import coincurve
-else:
-    from eth_keys import datatypes as eth_keys
 
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -32,16 +27,11 @@ class Recorded(msgspec.Struct, frozen=True):
 
 
 class AgentKey:
-    __slots__ = ("_fast", "_slow", "address")
+    __slots__ = ("_key", "address")
 
     def __init__(self, secret: bytes) -> None:
-        if HAS_COINCURVE:
-            self._fast = coincurve.PrivateKey(secret)
-            point = self._fast.public_key.format(compressed=False)[1:]
-        else:
-            self._slow = eth_keys.PrivateKey(secret)
-            point = self._slow.public_key.to_bytes()
-        self.address = address_of_point(point)
+        self._key = SecretKey(secret)
+        self.address = self._key.address
 
     def __repr__(self) -> str:
         return f"AgentKey({self.address})"
@@ -56,15 +46,11 @@ class AgentKey:
             raise TypeError("an agent key signs only approved actions of the closed list")
         action, vault, expiry = approved.action, approved.vault_address, approved.expires_ms
         connection = connection_id(_pack(action), request.nonce, vault, expiry)
-        digest = agent_digest(connection, request.network)
-        if HAS_COINCURVE:
-            signature = self._fast.sign_recoverable(digest, hasher=None)
-        else:
-            signature = self._slow.sign_msg_hash(digest).to_bytes()
+        signature = self._key.sign(agent_digest(connection, request.network))
         return {
             "action": action,
             "nonce": request.nonce,
-            "signature": Signature.from_bytes(signature).wire(),
+            "signature": signature.wire(),
             "vaultAddress": vault,
             "expiresAfter": expiry,
         }

@@ -16,7 +16,6 @@ import platformdirs
 
 from agentkey.home import Home
 from cli.passwords import Password, has_tty
-from cli.times import parse_time as parse_time
 from mandate.errors import MandateError
 from mandate.limits import LIMITS, REQUIRED_FIRST
 from mandate.terms import Network

@@ -11,8 +11,10 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, chdir
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import aiohttp
+if TYPE_CHECKING:
+    import aiohttp
 
 from journal.disk import Disk
 
@@ -28,7 +30,9 @@ class Host(Disk):
     def wall_ms(self) -> int:
         return time.time_ns() // 1_000_000
 
-    def connector(self) -> aiohttp.BaseConnector:
+    def connector(self) -> "aiohttp.BaseConnector":
+        import aiohttp  # Slow to import, and `freeze` must be quick.
+
         # The venue keeps a signer's 100 highest nonces, so fewer requests than that may overlap.
         return aiohttp.TCPConnector(limit=64)
 

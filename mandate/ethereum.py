@@ -81,6 +81,26 @@ class Signature:
         return {"r": f"0x{self.r:064x}", "s": f"0x{self.s:064x}", "v": self.v}
 
 
+class SecretKey:
+    """Signs any hash, so the agent's is kept inside `AgentKey`, which signs only approvals."""
+
+    __slots__ = ("_fast", "_slow", "address", "point")
+
+    def __init__(self, secret: bytes) -> None:
+        if HAS_COINCURVE:
+            self._fast = coincurve.PrivateKey(secret)
+            self.point: bytes = self._fast.public_key.format(compressed=False)[1:]
+        else:
+            self._slow = eth_keys.PrivateKey(secret)
+            self.point = self._slow.public_key.to_bytes()
+        self.address = address_of_point(self.point)
+
+    def sign(self, digest: bytes) -> Signature:
+        if HAS_COINCURVE:
+            return Signature.from_bytes(self._fast.sign_recoverable(digest, hasher=None))
+        return Signature.from_bytes(self._slow.sign_msg_hash(digest).to_bytes())
+
+
 def recover(digest: bytes, signature: Signature) -> Address | None:
     """Who signed `digest`, or None if nobody can have."""
     r, s, v = signature.r, signature.s, signature.v

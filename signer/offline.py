@@ -12,7 +12,7 @@ import cbor2
 from mandate import card
 from mandate.approvals import AGENT_SCHEMA, FEE_SCHEMA, split_agent_name
 from mandate.errors import MandateError, printable
-from mandate.ethereum import ZERO_ADDRESS, Address, Signature, address_from_bytes, address_of_point
+from mandate.ethereum import ZERO_ADDRESS, Address, SecretKey, Signature, address_from_bytes
 from mandate.loose import MAX_FEE_PERCENT
 from mandate.strict_json import load_json
 from mandate.terms import MANDATE_SCHEMAS, Network, Terms, mandate_schema, spell_time
@@ -111,10 +111,8 @@ def _explain(approval: TypedData) -> list[str]:
 
 class SoftwareWallet:
     def __init__(self, secret: bytes) -> None:
-        from eth_keys.datatypes import PrivateKey  # Slow to import.
-
-        self._key = PrivateKey(secret)
-        self.address = address_of_point(self._key.public_key.to_bytes())
+        self._key = SecretKey(secret)
+        self.address = self._key.address
 
     def __repr__(self) -> str:
         return f"SoftwareWallet({self.address})"
@@ -125,7 +123,8 @@ class SoftwareWallet:
 
     def sync_ur(self) -> UR:
         origin = keypath.encode(keypath.STANDARD_PATH, int(self.address[2:10], 16))
-        fields = {3: self._key.public_key.to_compressed_bytes(), 6: origin}
+        point = self._key.point
+        fields = {3: bytes([2 + point[-1] % 2]) + point[:32], 6: origin}  # The compressed form.
         return UR(kinds.ONE_KEY[0], cbor2.dumps(fields))
 
     def sign(self, request: OfflineRequest) -> Signature:
@@ -138,7 +137,7 @@ class SoftwareWallet:
                     f"the request is for {wanted}, but this wallet is {self.address}",
                     "use the owner's keystore file",
                 )
-        return Signature.from_bytes(self._key.sign_msg_hash(data.digest()).to_bytes())
+        return self._key.sign(data.digest())
 
     def answer(self, request: OfflineRequest) -> UR:
         named = {1: cbor2.CBORTag(UUID_TAG, request.request_id)} if request.request_id else {}

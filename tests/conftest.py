@@ -1,4 +1,5 @@
 import decimal
+import os
 import time
 
 import pytest
@@ -8,6 +9,9 @@ from tests.support.practice import Practice
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# The tests start hundreds of commands, and each would otherwise compile our source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 DAY_S, DAY_SETTLED_S = 86_400, 15
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from cli.context import FILE, Context, owner_option, parse_time, with_context
+from cli.context import FILE, Context, owner_option, with_context
+from cli.times import parse_time
 from mandate.errors import printable
 from mandate.terms import iso_time
 from owner.audit.mandates import Mandates

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from cli.context import FILE, Context, owner_option, parse_time, password_option, with_context
+from cli.context import FILE, Context, owner_option, password_option, with_context
+from cli.times import parse_time
 from mandate.card import card
 from mandate.terms import spell_time
 from owner import handover

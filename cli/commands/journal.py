@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from cli.context import FILE, Context, parse_time, with_context
+from cli.context import FILE, Context, with_context
+from cli.times import parse_time
 from journal import reading as stored
 from journal.file import SPARE_LEDGER
 from owner.journal import entry_line, newest_entries, write_journal

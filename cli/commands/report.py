@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from cli.context import FILE, Context, parse_time, with_context
+from cli.context import FILE, Context, with_context
+from cli.times import parse_time
 from owner.journal import open_output
 from owner.report.page import as_html
 from owner.report.run import run_report

@@ -7,20 +7,19 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
-from eth_keys.datatypes import PrivateKey
 
 from mandate.action_hash import agent_digest, connection_id
 from mandate.approvals import Signed
 from mandate.errors import MandateError
-from mandate.ethereum import Signature, address_of_point
+from mandate.ethereum import SecretKey
 from mandate.terms import Network
 from mandate.typed_data import TypedData
 
 
 class ThrowawayKey:
     def __init__(self, secret: bytes) -> None:
-        self._key = PrivateKey(secret)
-        self.address = address_of_point(self._key.public_key.to_bytes())
+        self._secret, self._key = secret, SecretKey(secret)
+        self.address = self._key.address
 
     @classmethod
     def random(cls) -> Self:
@@ -30,7 +29,7 @@ class ThrowawayKey:
         """Writes a standard keystore file, and never over another file."""
         from eth_account import Account  # Slow to import.
 
-        text = json.dumps(Account.encrypt(self._key.to_bytes(), password))
+        text = json.dumps(Account.encrypt(self._secret, password))
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
             file.write(text)
             file.flush()
@@ -40,14 +39,11 @@ class ThrowawayKey:
         self, action: dict[str, Any], nonce: int, expires_ms: int | None
     ) -> dict[str, Any]:
         connection = connection_id(msgspec.msgpack.encode(action), nonce, None, expires_ms)
-        wire = self._sign(agent_digest(connection, Network.TESTNET)).wire()
+        wire = self._key.sign(agent_digest(connection, Network.TESTNET)).wire()
         return {"action": action, "nonce": nonce, "signature": wire, "expiresAfter": expires_ms}
 
     def sign_typed(self, data: TypedData) -> Signed:
         named = data.message.get("hyperliquidChain") or data.message.get("network")
         if named not in (Network.TESTNET.chain, Network.TESTNET.label):
             raise MandateError("mainnet-refused", "the conformance suite signs for Testnet only")
-        return Signed(data, self._sign(data.digest()))
-
-    def _sign(self, digest: bytes) -> Signature:
-        return Signature.from_bytes(self._key.sign_msg_hash(digest).to_bytes())
+        return Signed(data, self._key.sign(data.digest()))

@@ -20,6 +20,21 @@ def test_each_command_has_help(cli, name):
     assert cli.ok(name, "--help").out.startswith(f"Usage: mandate {name}")
 
 
+def test_the_help_begins_with_the_dozen_commands_of_a_keys_life(cli):
+    first, _ = cli.ok("--help").out.partition("you need them:\n")[2].split("\n\n")
+    assert [line.split()[0] for line in first.splitlines()] == [
+        *("demo", "new", "client", "alerts", "guard", "status", "report", "amend"),
+        *("freeze", "flatten", "rotate", "revoke"),
+    ]
+
+
+@pytest.mark.parametrize("module", ["controls", "clients", "sign"])
+def test_the_quick_commands_load_no_http_client_and_no_eth_library(module):
+    program = f"import sys, cli.commands.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "click" in loaded and not {"aiohttp", "eth_account"} & set(loaded)
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", MANDATE, "--help"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
