@@ -1,6 +1,7 @@
 """The systemd unit, with the steps to install it as its opening comment."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 NAME = "agent-mandate"
@@ -9,20 +10,18 @@ UNIT_FILE = f"/etc/systemd/system/{NAME}.service"
 MANAGE = f"sudo -u {NAME} {CODE}/bin/mandate --home {STATE}"
 _ENCRYPTED, _UNTIL_REBOOT = f"/etc/{NAME}.cred", f"/run/{NAME}.password"
 _ASK = "sudo systemd-ask-password -n 'Key password:'"
-STORE_ENCRYPTED = f"{_ASK} | sudo systemd-creds encrypt --name=password - {_ENCRYPTED}"
+# By default the TPM's key is bound to PCR 7, which a Secure Boot update changes. With no PCR, the
+# credential still opens only with this machine's TPM, if it has one, and its root's secret.
+STORE_ENCRYPTED = f"{_ASK} | sudo systemd-creds encrypt --name=password --tpm2-pcrs= - {_ENCRYPTED}"
 STORE_UNTIL_REBOOT = f"{_ASK} | sudo install -m 600 /dev/stdin {_UNTIL_REBOOT}"
-RENEW_CREDENTIAL = f"""\
-If systemd runs the guardian and the password is new, renew its credential, or its next start fails:
-  with --unattended:  {STORE_ENCRYPTED}
-  without:            {STORE_UNTIL_REBOOT}"""
 
 _UNIT = """\
 [Unit]
 Description=agent-mandate guardian
 Wants=network-online.target
 After=network-online.target time-sync.target
-StartLimitIntervalSec=300
-StartLimitBurst=10
+# However often it has failed, it is started again.
+StartLimitIntervalSec=0
 
 [Service]
 Type=notify
@@ -79,6 +78,15 @@ def unit_text(port: int, *, unattended: bool) -> str:
         credential = f"LoadCredentialEncrypted=password:{_ENCRYPTED}"
     text = _UNIT.format(name=NAME, code=CODE, state=STATE, port=port, credential=credential)
     return text + _INSTALL * unattended
+
+
+def password_command(home: Path) -> str | None:
+    """The command that stores the password for the installed unit, if that unit runs this home."""
+    with suppress(OSError):
+        unit = Path(UNIT_FILE).read_text(errors="replace")
+        if f"--home {home} " in unit:
+            return STORE_ENCRYPTED if "LoadCredentialEncrypted=" in unit else STORE_UNTIL_REBOOT
+    return None
 
 
 def install_steps(home: Path, port: int, *, unattended: bool) -> dict[str, list[str]]:

@@ -12,11 +12,13 @@ from owner.ceremony.succession import begins_afresh
 from owner.ceremony.wallets import Wallet
 from owner.context import Context, at_venue, summary
 from owner.controls import held_by_policy
-from owner.systemd import RENEW_CREDENTIAL
+from owner.systemd import password_command
+from venue.account import is_listed
 from venue.activation import activate
 from venue.choice import settle_url
 
 _SWAP_SECONDS = 120
+_NEXT = "Next: `mandate client add NAME`, then `mandate guard`."
 
 
 def finish(context: Context, ceremony: Ceremony, wallet: Wallet, *, says_next: bool = True) -> None:
@@ -28,24 +30,25 @@ def finish(context: Context, ceremony: Ceremony, wallet: Wallet, *, says_next: b
         home.update_identity(fresh_nonce=grant.mandate.terms.nonce)
     if not home.is_current(grant):
         home.stage(grant)
+    notes = []
     if ceremony.has_approvals() and not ceremony.offline:
         wallet.wait("Sending the approvals to Hyperliquid and reading them back.")
-        _deliver(context, grant)
+        notes = _deliver(context, grant)
     elif _is_current_without_venue(home, ceremony):
         home.promote(grant)
     unsent = ceremony.has_approvals() and ceremony.offline
-    conclude(
-        context, ceremony.kind, grant.mandate.terms, wallet, sent=not unsent, says_next=says_next
-    )
+    if ceremony.kind == "new" and says_next:
+        notes.append(_NEXT)
+    _conclude(context, ceremony.kind, grant.mandate.terms, wallet, notes, sent=not unsent)
     home.remove(CEREMONY)
 
 
 def send_pending(
     context: Context, kind: Kind, grant: Grant, wallet: Wallet, *, offline: bool
 ) -> None:
-    if not offline:
-        _deliver(context, grant)
-    conclude(context, kind, grant.mandate.terms, wallet, sent=not offline)
+    notes = [] if offline else _deliver(context, grant)
+    notes += [_NEXT] * (kind == "new")
+    _conclude(context, kind, grant.mandate.terms, wallet, notes, sent=not offline)
 
 
 def submit(context: Context) -> None:
@@ -77,28 +80,43 @@ def _is_current_without_venue(home: Home, ceremony: Ceremony) -> bool:
     return all(old.terms == terms for old in home.archive())
 
 
-def _deliver(context: Context, grant: Grant) -> None:
+def _deliver(context: Context, grant: Grant) -> list[str]:
+    """Returns what the owner should know about the key that it replaced."""
+    old = context.home.readable_current()
     try:
-        _swap(context, grant)
+        is_guarded = _swap(context, grant)
     except MandateError as error:
         if error.code not in ("venue-unreachable", "password-needed", "guardian-silent"):
             raise
         flag = " --password-file FILE" * (error.code == "password-needed")
         hint = f"the signatures are saved; run `mandate submit{flag}` within two days"
         raise MandateError(error.code, error.message, hint) from None
+    if old is None or old.mandate.terms.agent == grant.mandate.terms.agent:
+        return []
+    notes = ["No guardian is running. The bots need no change."]
+    if is_guarded:
+        then = "" if context.home.is_frozen() else ", and trade on"
+        notes = [f"The guardian has the new key. The bots need no change{then}."]
+    if command := password_command(context.home.path):
+        try:
+            old.check_password(context.password.existing())
+        except MandateError:  # Only root can replace the credential.
+            notes += ["Give systemd this password, or its next start fails:", f"  {command}"]
+    return notes
 
 
-def _swap(context: Context, grant: Grant) -> None:
-    """Sends the approvals. A running guardian that needs the new key sends them itself."""
+def _swap(context: Context, grant: Grant) -> bool:
+    """Sends the approvals, and says whether a guardian runs. One that needs the key sends them."""
     home, url = context.home, settle_url(context.named_url, context.home)
     running = ask_guardian(home, {"command": "status"})
     if running is None:
         replaces = home.has(CURRENT) and not home.is_current_agent(grant.mandate.terms.agent)
         # Check the password first: once the approval is sent, the old key no longer works.
-        if context.password.is_at_hand() or (replaces and context.interactive):
+        terms = grant.mandate.terms
+        if context.password.is_at_hand() or (
+            replaces and not at_venue(url, is_listed, terms.owner, terms.agent)
+        ):
             grant.check_password(context.password.existing("The new key's password"))
-        elif replaces:
-            context.say("With no --password-file, nothing checks that the new key unseals.")
         with sole_guardian(home):
             at_venue(url, lambda venue: activate(home, venue, grant))
     elif running["agent"] == grant.mandate.terms.agent:
@@ -107,6 +125,7 @@ def _swap(context: Context, grant: Grant) -> None:
         password = context.password.existing("The new key's password")
         if ask_guardian(home, {"command": "swap", "password": password}, _SWAP_SECONDS) is None:
             raise MandateError("guardian-silent", "the guardian stopped")
+    return running is not None
 
 
 def _grant_of(home: Home, ceremony: Ceremony) -> Grant:
@@ -124,14 +143,8 @@ def _grant_of(home: Home, ceremony: Ceremony) -> Grant:
     return read_grant(document, home.identity().owner)
 
 
-def conclude(
-    context: Context,
-    kind: Kind,
-    terms: Terms,
-    wallet: Wallet,
-    *,
-    sent: bool,
-    says_next: bool = True,
+def _conclude(
+    context: Context, kind: Kind, terms: Terms, wallet: Wallet, once_live: list[str], *, sent: bool
 ) -> None:
     """`sent` is false while an approval has yet to reach the venue."""
     handed_over = context.home.identity().handed_over
@@ -146,10 +159,7 @@ def conclude(
     else:
         until = spell_time(terms.expires_ms)
         title, outcome = "Done", f"The venue lists agent {terms.agent} until {until}."
-        if kind != "new":
-            notes.append(RENEW_CREDENTIAL)
-        elif says_next:
-            notes.append("Next: `mandate client add NAME`, then `mandate guard`.")
+        notes += once_live
     if is_frozen := context.home.is_frozen():
         title += ", but still frozen"
         notes.append("The home is still frozen; `mandate unfreeze` allows openings again.")

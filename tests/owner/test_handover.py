@@ -56,7 +56,7 @@ def test_a_second_rotation_builds_on_the_one_made_elsewhere(live, other, owner, 
         assert live.ceremony("rotate", owner, *flags).signed
         live.ok("export", "--with-key", "--out", file)
         other.ok("import", file)
-        other.ok("submit")
+        other.ok("submit", *other.password)
         assert listed() == [other.terms.agent]
         assert other.terms.limits.max_order_usd == 50
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,37 @@ def test_systemd_accepts_the_unit(cli, flags):
     assert b"agent-mandate" not in done.stdout + done.stderr  # Warnings name the unit.
     for only_unattended in ("LoadCredentialEncrypted=", "WantedBy=", "systemd-creds encrypt"):
         assert (only_unattended in unit.read_text()) == bool(flags)
+
+
+def test_the_unit_never_gives_up_and_its_credential_is_bound_to_no_pcr(cli):
+    assert "\nStartLimitIntervalSec=0\n" in cli.json("service", "--unattended")["unit"]
+    *encrypt, _ = shlex.split(STORE_ENCRYPTED.rpartition("| sudo systemd-creds")[2])
+    assert "--tpm2-pcrs=" in encrypt
+    if os.geteuid() != 0 or not Path("/etc/machine-id").read_text().strip():
+        pytest.skip("systemd-creds needs root and a machine id")
+    variables = {"SYSTEMD_CREDENTIAL_SECRET": str(cli.folder / "secret")}
+    creds = partial(subprocess.check_output, env=variables, executable=program("systemd-creds"))
+    sealed = creds(["systemd-creds", *encrypt, "-"], input=b"four random words")
+    opened = creds(["systemd-creds", "decrypt", "--name=password", "-"], input=sealed)
+    assert opened == b"four random words"
+
+
+def test_a_rotation_names_the_credential_only_for_a_unit_and_a_new_password(
+    live, owner, monkeypatch
+):
+    def rotate(password):
+        live.password_file.write_text(password)
+        result = live.ceremony("rotate", owner)
+        assert result.status == 0
+        return result.out
+
+    monkeypatch.setattr("owner.systemd.UNIT_FILE", unit := live.folder / "unit")
+    assert "systemd" not in rotate("a second password")
+    text = live.json("service", "--unattended")["unit"]
+    unit.write_text(text.replace(STATE, str(live.home.path)))
+    assert "systemd" not in rotate("a second password")
+    said = rotate("a third password")
+    assert STORE_ENCRYPTED in said and STORE_UNTIL_REBOOT not in said
 
 
 def test_a_homes_name_stays_text_in_the_steps(cli):

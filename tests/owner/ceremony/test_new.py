@@ -175,7 +175,7 @@ def test_an_approval_older_than_two_days_says_how_to_go_on(live, owner, venue, l
     old = listed()
     live.ceremony("rotate", owner, "--offline")
     with later(venue, 2.1):
-        line = live.fails("approval-too-old", "submit")
+        line = live.fails("approval-too-old", "submit", *live.password)
         assert "two days" in line
         assert "--restart" in line
         assert listed() == old

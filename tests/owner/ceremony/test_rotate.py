@@ -45,7 +45,7 @@ def test_it_keeps_limits_name_and_mandates_and_needs_no_old_password(live, owner
     live.password_file.write_text(NEW_PASSWORD)
     result = live.ceremony("rotate", owner, "--days", "120")
     assert kinds(result) == ["Mandate", "ApproveAgent"]
-    for text in ("WIDER     expires:", "systemd-creds encrypt", "still frozen"):
+    for text in ("WIDER     expires:", "No guardian is running", "still frozen"):
         assert text in result.out
     new = live.home.require_current()
     assert listed() == [new.unseal(NEW_PASSWORD).address] != [old.key.agent]
@@ -80,7 +80,7 @@ def test_a_busy_bot_sees_no_failure_and_no_double_order(cli, owner, venue, troub
     with guardian_process(cli.home, "--set-leverage") as guardian:
         with Bot(guardian.url, secret, owner.address) as bot:
             cli.password_file.write_text(NEW_PASSWORD)
-            assert cli.ceremony("rotate", owner).status == 0
+            assert "need no change, and trade on" in cli.ceremony("rotate", owner).out
             bot.await_more()
         assert_no_gap(cli, venue, owner, bot, old_key)
 
@@ -124,6 +124,14 @@ def test_a_guardian_keeps_its_key_until_it_can_unseal_the_new_one(live, owner, l
         live.ok("submit", *live.password)
         assert listed() == [live.terms.agent] != old
         assert "resting" in rest_an_order(sdk(url, secret, owner.address))
+
+
+def test_with_no_guardian_the_old_key_stays_until_the_new_one_has_unsealed(live, owner, listed):
+    old, signatures = listed(), answers(owner, live.requests("rotate"))
+    live.fails("password-needed", "scan", *signatures)
+    assert listed() == old
+    live.ok("submit", *live.password)
+    assert listed() == [live.terms.agent] != old
 
 
 def test_a_guardian_that_missed_the_venues_yes_finds_out_by_itself(live, owner, venue, listed):
