@@ -82,12 +82,12 @@ class Context:
         return line
 
 
-async def until_stopped(*failures: asyncio.Future[None]) -> None:
-    """Returns on Ctrl-C or SIGTERM, and raises what one of `failures` raises."""
+async def until_stopped(*others: asyncio.Future[None]) -> None:
+    """Returns on Ctrl-C or SIGTERM, or ends as the first of `others` does."""
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
-    await next(asyncio.as_completed([stop.wait(), *failures]))
+    await next(asyncio.as_completed([stop.wait(), *others]))
 
 
 def options(*decorators: Decorator) -> Decorator:

@@ -158,18 +158,17 @@ def rotate(context: Context, **flags: Any) -> None:
 )
 @_any_ceremony
 @with_context
-def revoke(context: Context, **flags: Any) -> None:
+def revoke(context: Context, **flags: Any) -> int:
     """Freeze at once, then have the wallet end the agent at the venue.
 
-    It first names the open positions, and offers to close them as `flatten` does. Revoking needs
-    no password.
+    It first lists the positions and orders that will stay, and offers to close them as `flatten`
+    does. Revoking needs no password. It exits 1 if there was nothing to revoke.
 
     On another computer, give --network and pair or give --owner.
     """
     with _open_wallet(context, flags) as wallet:
-        revoke_agent(
-            context, RevocationOptions(**flags, offers_flatten=not context.as_json), wallet
-        )
+        chosen = RevocationOptions(**flags, offers_flatten=not context.as_json)
+        return 0 if revoke_agent(context, chosen, wallet) else 1
 
 
 @click.command()

@@ -10,10 +10,12 @@ from typing import Any
 import click
 
 from agentkey.hardening import harden_process
+from agentkey.home import Home
 from cli.context import PORT, Context, password_option, until_stopped, with_context
 from guardian.companions import watched
 from guardian.front.address import LOOPBACK, parse_host_name, parse_listen_address
 from guardian.service import Options, require_guardable, run_guardian
+from mandate.errors import MandateError
 from venue.choice import settle_url
 from venue.urls import is_loopback
 from venue.weights import WEIGHT_PER_MINUTE
@@ -102,7 +104,10 @@ def guard(
             note = f"\nExits only: {why}" if why else ""
             text = f"Guarding agent {agent} at {running.url}{note}"
             context.done({"url": running.url, "agent": agent, "exitsOnly": why}, text)
-            await until_stopped()
+            await until_stopped(revoked := asyncio.ensure_future(_revoked(context.home, ended)))
+            if not revoked.cancel():  # The venue would refuse the cancels of a wind-down.
+                context.warn("The key is revoked, so the guardian ends.")
+                return
             left = await running.wind_down()
             text = "Stopping. This stays open, and no limit acts on it until a guardian runs:"
             with suppress(OSError):  # The terminal or the pipe may be gone already.
@@ -111,8 +116,19 @@ def guard(
     require_guardable(context.home)
     if not ip_address(listen).is_loopback:
         context.warn(_BEYOND_LOOPBACK.format(listen))
+    ended = context.home.identity().revoked
     password = context.password.existing()
     asyncio.run(serve())
+
+
+async def _revoked(home: Home, earlier: tuple[str, ...]) -> None:
+    """Returns once `mandate revoke` has seen the venue drop this home's key."""
+    while True:
+        await asyncio.sleep(0.5)
+        with suppress(MandateError, OSError):  # A damaged home must not end the exits.
+            current = home.current() if home.identity().revoked != earlier else None
+            if current and current.key is None:
+                return
 
 
 def _log_to_stderr() -> None:

@@ -7,6 +7,7 @@ from account.shapes import Role
 from mandate.errors import MandateError, printable
 from mandate.terms import Network, Terms
 from mandate.verification import MAX_CLOCK_SKEW_MS
+from owner.ceremony.books import read_sub_accounts
 from venue.account import read_agents, read_state
 from venue.client import Venue
 
@@ -64,8 +65,7 @@ async def _check_slot(venue: Venue, owner: str, agent_name: str) -> None:
     names = [agent.name for agent in await read_agents(venue, owner)]
     if agent_name in names or len(names) < NAMED_AGENTS:
         return
-    subs = await venue.info("subAccounts", object, user=owner.lower())  # null if there are none
-    extra = NAMED_AGENTS_PER_SUB_ACCOUNT * len(subs) if isinstance(subs, list) else 0
+    extra = NAMED_AGENTS_PER_SUB_ACCOUNT * len(await read_sub_accounts(venue, owner))
     if len(names) >= NAMED_AGENTS + extra:
         message = f"every agent slot of the account is taken: {printable(', '.join(names))}"
         hint = f"free one with `mandate revoke --owner {owner} --agent NAME`"

@@ -10,9 +10,9 @@ from agentkey.home import Home
 from journal.file import LEDGER
 from journal.reader import open_journal
 from mandate.errors import MandateError, printable
+from mandate.ethereum import Address
 from mandate.markets import MARKET, Markets
-from owner.ceremony.leftovers import describe_order, describe_position
-from venue.account import read_state
+from owner.ceremony.books import describe_order, describe_position, read_book
 from venue.client import Venue
 
 _ZERO = Decimal(0)
@@ -46,17 +46,14 @@ class Holding:
         return lines
 
 
-async def read_holdings(venue: Venue, home: Home, account: str, markets: Markets) -> list[Holding]:
-    positions: dict[str, Position] = {}
-    orders: list[VenueOrder] = []
-    user = account.lower()
-    # The orders come first, so that one that fills between the two reads is seen as a position.
-    for dex in sorted(markets.dexes()):
-        orders += await venue.info("frontendOpenOrders", list[VenueOrder], user=user, dex=dex)
-        positions |= (await read_state(venue, account, dex))[0].positions
+async def read_holdings(
+    venue: Venue, home: Home, account: Address, markets: Markets
+) -> list[Holding]:
+    _, held_now, orders = await read_book(venue, account, markets.dexes())
+    positions, user = {held.coin: held for held in held_now}, account.lower()
     has_ledger = home.has(LEDGER)
     fills = await venue.info("userFills", list[Fill], user=user) if positions and has_ledger else []
-    sent = _sent_from(home, [*(fill.cloid for fill in fills), *(order.cloid for order in orders)])
+    sent = sent_from(home, [*(fill.cloid for fill in fills), *(order.cloid for order in orders)])
     positions = {coin: held for coin, held in positions.items() if not _built_by(sent, held, fills)}
     orders = [order for order in orders if order.cloid not in sent]
     coins = sorted({*positions, *(order.coin for order in orders)})
@@ -78,7 +75,7 @@ def _built_by(sent: set[str], position: Position, fills: Sequence[Fill]) -> bool
     return bool(starts) and all(fill.cloid in sent for fill in adding if fill.time >= max(starts))
 
 
-def _sent_from(home: Home, cloids: Iterable[str | None]) -> set[str]:
+def sent_from(home: Home, cloids: Iterable[str | None]) -> set[str]:
     """Those that the ledger knows. Without a ledger, everything counts as the owner's."""
     with suppress(MandateError), open_journal(home.path / LEDGER) as journal:
         return {cloid for cloid in cloids if cloid and journal.sender_of(cloid)}

@@ -1,58 +1,85 @@
 """What outlives a revoked key: positions, resting orders and builders' approvals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
-from account.shapes import Position, VenueOrder
+from account.shapes import OrderUpdate, Position, VenueOrder
 from mandate.card import usd
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address, parse_address
-from mandate.terms import Terms, plain
+from mandate.terms import Terms
+from owner.ceremony.books import (
+    Book,
+    describe_order,
+    describe_position,
+    read_book,
+    read_pushed_book,
+    read_sub_accounts,
+)
 from owner.context import at_venue
-from venue.account import read_state
+from venue.account import read_time
 from venue.catalog import read_dexes
 from venue.client import Venue
-
-_DEXES_SEARCHED = 20  # Each costs a sixtieth of a minute's requests, and Testnet has hundreds.
 
 
 @dataclass(frozen=True, slots=True)
 class Leftovers:
-    fields: dict[str, Any]  # For --json. None means that it could not be read.
-    lines: list[str]
+    books: list[Book] | None  # The owner's account, then its sub-accounts. None if unread.
+    doubt: str = ""  # Says what could not be read.
+
+    @property
+    def orders(self) -> list[VenueOrder]:
+        return [order for book in self.books or () for order in book.orders]
+
+    @property
+    def positions(self) -> list[Position]:
+        return [position for book in self.books or () for position in book.positions]
+
+    def fields(self) -> dict[str, Any]:
+        """For --json."""
+        found = {"positions": self.positions, "restingOrders": self.orders}
+        return dict.fromkeys(found) if self.books is None else found
+
+    def lines(self) -> list[str]:
+        lines: list[str] = []
+        for book in self.books or ():
+            where = (
+                "" if self.books and book is self.books[0] else f" in sub-account {book.account}"
+            )
+            lines += _describe(book, where)
+        return [*lines, self.doubt] if self.doubt else lines
 
 
 def read_leftovers(url: str, owner: Address, mandates: Sequence[Terms]) -> Leftovers:
+    """It never raises, because revoking the key matters more."""
     try:
-        held, resting, builders = at_venue(url, _read_all, owner, mandates)
+        return at_venue(url, _read_leftovers, owner, mandates)
     except MandateError as error:
-        line = f"Look for positions, orders and builders in Hyperliquid's app; {error.message}."
-        return Leftovers({"positions": None, "restingOrders": None, "builders": None}, [line])
-    protecting, others = [], []
-    for account, order in resting:
-        position = next((p for a, p in held if (a, p.coin) == (account, order.coin)), None)
-        if position and _is_exit(order, position):
-            protecting.append(_describe_exit(order, position))
-        else:
-            others.append(describe_order(order))
-    sections = {
-        "These positions are still open. Close them in Hyperliquid's app if unwanted:": [
-            describe_position(position) for _, position in held
-        ],
-        "These orders close a position. Keep them for as long as it is open:": protecting,
-        "These orders still rest. Cancel them in Hyperliquid's app if unwanted:": others,
-    }
-    lines = [line for heading, rows in sections.items() if rows for line in (heading, *rows)]
-    for builder in builders:
-        lines.append(f"Builder {builder} is still approved; {_how_to_withdraw(builder, mandates)}.")
-    positions, orders = [p for _, p in held], [order for _, order in resting]
-    return Leftovers({"positions": positions, "restingOrders": orders, "builders": builders}, lines)
+        doubt = f"Look for positions and orders in Hyperliquid's app; {error.message}."
+        return Leftovers(None, doubt)
 
 
-async def read_positions(venue: Venue, owner: Address, mandates: Sequence[Terms]) -> list[Position]:
-    places = await _places(venue, owner, mandates)
-    return [position for _, position in await _positions_in(venue, places)]
+async def _read_leftovers(venue: Venue, owner: Address, mandates: Sequence[Terms]) -> Leftovers:
+    accounts = [owner, *await read_sub_accounts(venue, owner)]
+    dexes, books, doubt = await read_dexes(venue), [], ""
+    usual = {"", *(dex for terms in mandates for dex in terms.limits.markets.dexes())} & set(dexes)
+    for account in accounts:
+        if doubt or (book := await read_pushed_book(venue, account, dexes)) is None:
+            book = await read_book(venue, account, usual)
+            doubt = (
+                "The venue's websocket did not answer, so only the first dex and those of this"
+                " home's mandates were read. Look at the others in Hyperliquid's app."
+            )
+        books.append(book)
+    return Leftovers(books, doubt)
+
+
+async def read_cancelled(venue: Venue, account: Address, within_ms: int) -> list[VenueOrder]:
+    since_ms = await read_time(venue) - within_ms
+    updates = await venue.info("historicalOrders", list[OrderUpdate], user=account.lower())
+    return [u.order for u in updates if u.status == "canceled" and u.status_timestamp >= since_ms]
 
 
 async def read_builders(venue: Venue, owner: Address) -> list[Address]:
@@ -60,67 +87,47 @@ async def read_builders(venue: Venue, owner: Address) -> list[Address]:
     return [parse_address(builder) for builder in found]
 
 
-def describe_position(position: Position) -> str:
-    side, worth = "long" if position.szi > 0 else "short", usd(round(position.position_value, 2))
-    return printable(f"  {position.coin} {side} {plain(abs(position.szi))}, worth {worth}")
+def describe_builder(builder: Address, mandates: Sequence[Terms]) -> str:
+    how = "the same command with --withdraw-fee ends that"
+    if mandates and all(not terms.fee or terms.fee.builder != builder for terms in mandates):
+        how = "no mandate of this home named it"
+    return f"Builder {builder} is still approved; {how}."
 
 
-async def _read_all(
-    venue: Venue, owner: Address, mandates: Sequence[Terms]
-) -> tuple[list[tuple[Address, Position]], list[tuple[Address, VenueOrder]], list[Address]]:
-    places, resting = await _places(venue, owner, mandates), []
-    for account, dex in places:
-        user = account.lower()
-        orders = await venue.info("frontendOpenOrders", list[VenueOrder], user=user, dex=dex)
-        resting += [(account, order) for order in orders]
-    return await _positions_in(venue, places), resting, await read_builders(venue, owner)
-
-
-async def _places(
-    venue: Venue, owner: Address, mandates: Sequence[Terms]
-) -> list[tuple[Address, str]]:
-    """Each account and dex to search."""
-    dexes = sorted({"", *(dex for terms in mandates for dex in terms.limits.markets.dexes())})
-    if not mandates:
-        dexes = (await read_dexes(venue))[:_DEXES_SEARCHED]
-    accounts = dict.fromkeys([owner, *(terms.account for terms in mandates)])
-    return [(account, dex) for account in accounts for dex in dexes]
-
-
-async def _positions_in(
-    venue: Venue, places: Sequence[tuple[Address, str]]
-) -> list[tuple[Address, Position]]:
-    found = []
-    for account, dex in places:
-        state, _ = await read_state(venue, account, dex)
-        found += [(account, position) for position in state.positions.values()]
-    return found
+def _describe(book: Book, where: str) -> Iterator[str]:
+    others = list(book.orders)
+    if book.positions:
+        yield (
+            f"These positions stay open{where}. Keep their stops, or close them in Hyperliquid's"
+            " app:"
+        )
+    for position in book.positions:
+        exits = [order for order in others if _is_exit(order, position)]
+        others = [order for order in others if order not in exits]
+        has_stop = any(_is_stop(order, position) for order in exits)
+        yield describe_position(position) + ("" if has_stop else ", with NO stop-loss")
+        yield from (_describe_exit(order, position) for order in exits)
+    if others:
+        opens_usd = sum((o.sz * o.limit_px for o in others if not o.reduce_only), Decimal(0))
+        opens = f", and can open {usd(round(opens_usd, 2))} with no limit" if opens_usd else ""
+        yield f"These orders stay{where}{opens}. Cancel them in Hyperliquid's app if unwanted:"
+        yield from map(describe_order, others)
 
 
 def _is_exit(order: VenueOrder, position: Position) -> bool:
-    is_opposite = (order.side == "A") == (position.szi > 0)
+    is_opposite = order.coin == position.coin and (order.side == "A") == (position.szi > 0)
     return is_opposite and (
         order.reduce_only or (order.is_trigger and order.sz <= abs(position.szi))
     )
 
 
+def _is_stop(order: VenueOrder, position: Position) -> bool:
+    level = order.trigger_px if order.is_trigger else None
+    return bool(level and (level < position.mark) == (position.szi > 0))
+
+
 def _describe_exit(order: VenueOrder, position: Position) -> str:
-    role = "closes"
-    if order.is_trigger and order.trigger_px:
-        is_stop = (order.trigger_px < position.mark) == (position.szi > 0)
-        role = "a stop-loss that protects" if is_stop else "a take-profit for"
+    role = "a take-profit for" if order.is_trigger and order.trigger_px else "closes"
+    if _is_stop(order, position):
+        role = "a stop-loss that protects" + " part of" * (0 < order.sz < abs(position.szi))
     return f"{describe_order(order)}: {role} the {printable(position.coin)} position"
-
-
-def describe_order(order: VenueOrder) -> str:
-    side, when = "buy" if order.side == "B" else "sell", f"at {plain(order.limit_px)}"
-    if order.is_trigger and order.trigger_px:
-        when = f"if the price reaches {plain(order.trigger_px)}"
-    size = plain(order.sz) if order.sz else "all"  # A stop on a whole position has no size.
-    return printable(f"  {order.coin} {side} {size} {when} (oid {order.oid})")
-
-
-def _how_to_withdraw(builder: Address, mandates: Sequence[Terms]) -> str:
-    if mandates and all(not terms.fee or terms.fee.builder != builder for terms in mandates):
-        return "no mandate of this home named it"
-    return "the same command with --withdraw-fee ends that"

@@ -1,22 +1,28 @@
 """Ends an agent at the venue. It needs neither a password nor a home."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from agentkey.home import IDENTITY, Identity
+from guardian.control import ask_guardian
 from mandate.approvals import split_agent_name
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address, parse_address
 from mandate.terms import Network, Terms, spell_time
 from owner.ceremony import state
+from owner.ceremony.books import describe_order
 from owner.ceremony.checks import local_ms
 from owner.ceremony.collect import announce, collect, report_waiting
+from owner.ceremony.holdings import sent_from
 from owner.ceremony.leftovers import (
-    describe_position,
+    Leftovers,
+    describe_builder,
+    read_builders,
+    read_cancelled,
     read_leftovers,
-    read_positions,
 )
 from owner.ceremony.pairing import settled_identity
 from owner.ceremony.revocation_draft import RevocationOptions, draft_revocation
@@ -28,8 +34,12 @@ from venue.account import read_agents, read_builder_fee
 from venue.approving import SIGNATURE_LIFE_MS, can_be_sent, submit_approval
 from venue.client import Venue
 
+_LOOKS_AT_OPENINGS = 4  # A second apart, while a guardian is cancelling them.
 
-def revoke_agent(context: Context, options: RevocationOptions, wallet: Wallet) -> None:
+
+def revoke_agent(context: Context, options: RevocationOptions, wallet: Wallet) -> bool:
+    """False if it ended with nothing revoked or withdrawn."""
+    progress = _Progress()
     home, identity = context.home, _own_identity(context, options.owner, options.network)
     if identity and (
         options.agent in (None, identity.agent_name) or home.is_current_agent(str(options.agent))
@@ -37,7 +47,7 @@ def revoke_agent(context: Context, options: RevocationOptions, wallet: Wallet) -
         home.freeze()
         there = " Its guardian is elsewhere: run `mandate freeze` there." * identity.handed_over
         context.say(f"This home is frozen. The key is not revoked until the wallet signs.{there}")
-    with _telling_progress(context, wallet) as progress, state.exclusive(home, REVOCATION):
+    with _telling_progress(context, wallet, progress), state.exclusive(home, REVOCATION):
         ceremony = _under_way(context, options, identity)
         ceremony = ceremony or draft_revocation(context, options, identity, wallet)
         while True:
@@ -51,10 +61,11 @@ def revoke_agent(context: Context, options: RevocationOptions, wallet: Wallet) -
                 options = replace(options, owner=None, network=ceremony.network, restart=True)
                 ceremony = draft_revocation(context, options, None, wallet)
         _finish(context, ceremony, wallet, progress)
+    return bool(ceremony.steps)
 
 
 def finish(context: Context, ceremony: Ceremony, wallet: Wallet) -> None:
-    with _telling_progress(context, wallet) as progress:
+    with _telling_progress(context, wallet, progress := _Progress()):
         _finish(context, ceremony, wallet, progress)
 
 
@@ -63,13 +74,13 @@ class _Progress:
     """What is known of the key, for a command that stops early to say."""
 
     text: str = "nothing was revoked, so treat the key as still live"
+    began: float = field(default_factory=time.monotonic)
 
 
 @contextmanager
-def _telling_progress(context: Context, wallet: Wallet) -> Iterator[_Progress]:
-    progress = _Progress()
+def _telling_progress(context: Context, wallet: Wallet, progress: _Progress) -> Iterator[None]:
     try:
-        yield progress
+        yield
     except MandateError as error:
         error.message = f"{error.message.rstrip('.')}; {progress.text}"
         raise
@@ -99,7 +110,7 @@ def _collect(
     warnings = []
     if ceremony.agent_address and not ceremony.signed("revocation"):
         asks = context.interactive and options.offers_flatten and not options.yes
-        warnings = _offer_flatten(context, ceremony, asks=asks)
+        warnings = _say_what_stays(context, ceremony, progress, asks=asks)
     announce(context, ceremony)
     collect(
         context,
@@ -111,34 +122,31 @@ def _collect(
     )
 
 
-def _offer_flatten(context: Context, ceremony: Ceremony, *, asks: bool) -> list[str]:
-    """Names the open positions, and returns the warning about those that stay open."""
+def _say_what_stays(
+    context: Context, ceremony: Ceremony, progress: _Progress, *, asks: bool
+) -> list[str]:
+    """Says it while the key can still act, offers to close it, and returns the page's warning."""
     identity = _own_identity(context, ceremony.owner, ceremony.network)
     is_ours = identity is not None and identity.agent_name == ceremony.agent_name
-    url, mandates = str(ceremony.venue_url), _own_mandates(context, ceremony)
-    try:
-        positions = at_venue(url, read_positions, ceremony.owner, mandates)
-    except MandateError:  # Revoking the key matters more, so go on without them.
-        context.say(unknown := "The open positions could not be read. Revoking closes none.")
-        return [unknown]
-    if not positions:
-        return []
+    left = _read_once_cancelled(context, ceremony, waits=is_ours)
+    lines = [*left.lines(), *(_cancelled_lines(context, ceremony, progress) if is_ours else ())]
+    if not (left.positions or left.orders):
+        context.say("\n".join(lines if left.doubt else ["Nothing is open in the account.", *lines]))
+        return lines
+    lines.insert(0, "Once it is revoked, this key can close and cancel nothing.")
     where = "" if is_ours else " on the computer that has the key"
-    warning = [
-        "These positions are open, and this key cannot close them once it is revoked:",
-        *map(describe_position, positions),
+    advice = (
         f"To close them first, press Ctrl-C in the terminal and run `mandate flatten`{where}."
-        " If the key may be stolen, revoke it now and close them in Hyperliquid's app.",
-    ]
-    can_flatten = is_ours and not context.home.identity().handed_over
-    if not (can_flatten and asks):
-        context.say("\n".join(warning))
-        return warning
-    context.say("\n".join(warning[:-1]))
+        " If the key may be stolen, revoke it now and close them in Hyperliquid's app."
+    )
+    if not (asks and is_ours and not context.home.identity().handed_over):
+        context.say("\n".join([*lines, advice]))
+        return [*lines, advice]
+    context.say("\n".join(lines))
     context.say("If the key may be stolen, answer no and close them in Hyperliquid's app later.")
     question = "Run `mandate flatten` first, to close them and cancel the resting orders?"
     if not context.confirm(question, default=False):
-        return warning
+        return [*lines, advice]
     from owner.flatten import flatten  # It brings in the guardian, which is slow to import.
 
     try:
@@ -146,7 +154,41 @@ def _offer_flatten(context: Context, ceremony: Ceremony, *, asks: bool) -> list[
     except MandateError as error:
         context.warn(f"Closing them failed: {error.message}.")
     # Read them again, since some may be left, or be in markets that the key cannot trade.
-    return _offer_flatten(context, ceremony, asks=False)
+    return _say_what_stays(context, ceremony, progress, asks=False)
+
+
+def _read_once_cancelled(context: Context, ceremony: Ceremony, *, waits: bool) -> Leftovers:
+    """A running guardian cancels its openings within moments of the freeze."""
+    for looks_left in reversed(range(_LOOKS_AT_OPENINGS)):
+        left = _read_leftovers(context, ceremony)
+        openings = (order.cloid for order in left.orders if not order.reduce_only)
+        if not (
+            waits and looks_left and sent_from(context.home, openings) and _is_guarded(context)
+        ):
+            break
+        time.sleep(1)
+    return left
+
+
+def _is_guarded(context: Context) -> bool:
+    with suppress(MandateError, OSError):
+        return ask_guardian(context.home, {"command": "status"}, timeout=1) is not None
+    return False
+
+
+def _cancelled_lines(context: Context, ceremony: Ceremony, progress: _Progress) -> list[str]:
+    within_ms = int((time.monotonic() - progress.began + 1) * 1000)
+    with suppress(MandateError):
+        for terms in _own_mandates(context, ceremony)[-1:]:
+            if orders := at_venue(
+                str(ceremony.venue_url), read_cancelled, terms.account, within_ms
+            ):
+                return ["These orders are already cancelled:", *map(describe_order, orders)]
+    return []
+
+
+def _read_leftovers(context: Context, ceremony: Ceremony) -> Leftovers:
+    return read_leftovers(str(ceremony.venue_url), ceremony.owner, _own_mandates(context, ceremony))
 
 
 def _finish(context: Context, ceremony: Ceremony, wallet: Wallet, progress: _Progress) -> None:
@@ -159,17 +201,24 @@ def _finish(context: Context, ceremony: Ceremony, wallet: Wallet, progress: _Pro
     url, is_revoked = str(ceremony.venue_url), ceremony.signed("revocation") is not None
     status, title = ("revoked", "Revoked") if is_revoked else ("not-listed", "No key was revoked")
     wallet.wait("Reading what is left in the account.")
-    left = read_leftovers(url, ceremony.owner, _own_mandates(context, ceremony))
+    left, builders = _read_leftovers(context, ceremony), None
+    remains = left.lines()
+    try:
+        builders = at_venue(url, read_builders, ceremony.owner)
+        remains += (describe_builder(each, _own_mandates(context, ceremony)) for each in builders)
+    except MandateError:
+        remains.append("The venue did not list the account's builders.")
     lines = [f"That is account {ceremony.owner} on {ceremony.network}, at {url}."]
     if not is_revoked:
         lines.append(
             "Warning: if the key belongs to another account or network, it is still live. Name"
             " that one with --owner and --network."
         )
-    lines += left.lines
-    wallet.finish(title, _outcome(ceremony), ok=is_revoked and not left.lines, details=lines)
+    lines += remains
+    wallet.finish(title, _outcome(ceremony), ok=is_revoked and not remains, details=lines)
     place = {"owner": ceremony.owner, "network": ceremony.network, "venueUrl": url}
-    result = {"status": status, "agentName": ceremony.agent_name, **place, **left.fields}
+    result = {"status": status, "agentName": ceremony.agent_name, **place, **left.fields()}
+    result["builders"] = builders
     context.done(result, "\n".join([f"{title}. {_outcome(ceremony)}", *lines]))
     context.home.remove(REVOCATION)
 

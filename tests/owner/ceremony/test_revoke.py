@@ -1,7 +1,8 @@
 import pytest
 
-from tests.owner.rig import BUILDER, FEE, answers, fault, kinds, later, rest_an_order
-from tests.support.guardians import guardian_thread, sdk
+from tests.owner.rig import BUILDER, FEE, GTC, answers, fault, kinds, later, rest_an_order
+from tests.support.guardians import guardian_process, guardian_thread, sdk
+from tests.support.owner import Owner
 
 
 @pytest.fixture
@@ -58,7 +59,8 @@ def test_a_clean_computer_can_answer_through_scan(live, other, owner, elsewhere,
     requests = other.requests("revoke", *elsewhere, "--yes")
     assert other.json("scan", *answers(owner, requests))["status"] == "revoked"
     assert listed() == []
-    assert other.ceremony("revoke", owner, *elsewhere, "--json").json["status"] == "not-listed"
+    again = other.ceremony("revoke", owner, *elsewhere, "--json")
+    assert (again.json["status"], again.status) == ("not-listed", 1)
 
 
 def test_resting_orders_are_listed_on_every_dex(live, other, owner, venue, elsewhere):
@@ -68,6 +70,52 @@ def test_resting_orders_are_listed_on_every_dex(live, other, owner, venue, elsew
     text = other.ceremony("revoke", owner, *elsewhere, "--yes").out
     assert f"BTC buy 0.0002 at 90000 (oid {oid})" in text
     assert "xyz:TSLA buy 1 at 100" in text
+
+
+def before_the_signature(result):
+    return result.out.partition("Signature 1 of")[0]
+
+
+def test_with_no_guardian_the_resting_openings_are_named_before_the_signature(live, owner, venue):
+    by_hand = venue.sdk(owner.secret)
+    by_hand.order("BTC", True, 0.01, 90_000, GTC)
+    by_hand.order("ETH", True, 0.25, 3200, GTC)
+    by_hand.market_open("SOL", True, 1)
+    said = before_the_signature(live.ceremony("revoke", owner, patience=0))
+    for part in ("can open 1,700 USD", "BTC buy 0.01 at 90000", "ETH buy 0.25 at 3200"):
+        assert part in said
+    assert "SOL long 1, worth 200 USD, with NO stop-loss" in said
+
+
+def test_it_says_what_the_freeze_cancelled_and_the_guardian_then_ends(live, owner):
+    secret = live.json("client", "add", "bot", *live.password)["secret"]
+    with guardian_process(live.home) as guardian:
+        oid = rest_an_order(sdk(guardian.url, secret, owner.address))["resting"]["oid"]
+        said = before_the_signature(live.ceremony("revoke", owner))
+        assert guardian.wait(30) == 0
+    assert f"already cancelled:\n  BTC buy 0.0002 at 90000 (oid {oid})" in said
+    assert "Nothing is open in the account." in said
+
+
+def test_another_computer_finds_a_sub_accounts_position_on_the_last_of_300_dexes(
+    live, other, owner, venue, elsewhere
+):
+    sub = Owner().address
+    twap = {"user": sub, "coin": "dex299:COIN", "isBuy": True, "size": "2"}
+    venue.control(dexes=300, subAccounts={sub: owner.address}, twaps=[twap])
+    spent = venue.control()["weight"]
+    result = other.ceremony("revoke", owner, *elsewhere, "--yes")
+    assert venue.control()["weight"] - spent < 400
+    for text in result.out.split("Signature 1 of"):
+        assert f"stay open in sub-account {sub}" in text
+        assert "dex299:COIN long 2, worth 200 USD" in text
+
+
+def test_without_the_websocket_it_reads_the_mandates_dexes_and_says_so(live, owner, venue):
+    venue.sdk(owner.secret).market_open("BTC", True, 0.001)
+    venue.control(feeds=False)
+    said = before_the_signature(live.ceremony("revoke", owner))
+    assert "BTC long 0.001" in said and "Look at the others in Hyperliquid's app" in said
 
 
 def test_a_builder_is_named_and_can_be_withdrawn_later(cli, owner, venue):
@@ -89,7 +137,7 @@ def test_another_agents_end_leaves_this_home_and_its_ceremony_alone(live, owner,
     venue.sdk(owner.secret).approve_agent("app")
     rotation = answers(owner, live.requests("rotate"))
     revocation = answers(owner, live.requests("revoke", "--agent", "app"))
-    assert live.json("scan", *rotation)["status"] == "active"
+    assert live.json("scan", *rotation, *live.password)["status"] == "active"
     assert live.json("scan", *revocation)["status"] == "revoked"
     assert listed() == [live.terms.agent]
     assert not live.home.is_frozen()

@@ -7,7 +7,7 @@ from tests.owner.rig import answers
 
 def test_an_earlier_answer_does_not_hold_up_a_revocation(live, owner, listed):
     earlier = answers(owner, live.requests("rotate"))
-    live.ok("scan", *earlier)
+    live.ok("scan", *earlier, *live.password)
     signatures = answers(owner, live.requests("revoke"))
     assert "Ignored an answer" in live.ok("scan", earlier[1], *signatures).text
     assert listed() == []
@@ -23,13 +23,13 @@ def test_a_folder_holds_one_ceremonys_requests_and_other_files_stay(live, tmp_pa
 def test_an_approval_sent_after_a_revocation_is_warned_of_and_found(live, other, owner, listed):
     live.ok("export", "--with-key", "--out", file := live.folder / "mandate.json")
     other.ok("import", file, "--owner", owner.address, *other.password)
-    assert "Nothing is waiting" in [other.ok("submit") for _ in range(2)][-1].text
+    assert "Nothing is waiting" in [other.ok("submit", *other.password) for _ in range(2)][-1].text
     live.ceremony("rotate", owner)
     live.ok("export", "--with-key", "--out", file)
     other.ok("import", file)
     assert "can start that key until" in live.ceremony("revoke", owner).text
     assert other.findings()["pending"] == "mandate rotate --restart"
-    other.ok("submit")
+    other.ok("submit", *other.password)
     assert live.findings()["key-revived"] == "mandate revoke"
     live.ceremony("revoke", owner)
     assert listed() == []
@@ -37,7 +37,9 @@ def test_an_approval_sent_after_a_revocation_is_warned_of_and_found(live, other,
 
 def test_a_revocation_that_finds_nothing_says_where_it_looked(other, owner):
     revoke = ("revoke", "--via", "terminal", "--owner", owner.address, "--network", "testnet")
-    text = other.ok(*revoke).text
+    result = other.run(*revoke)
+    text = result.text
+    assert result.status == 1
     assert f"{owner.address} on testnet, at {other.venue_url}" in text
     assert "No key was revoked" in text
     assert "it is still live" in text
@@ -47,12 +49,12 @@ def test_a_revocation_that_finds_nothing_says_where_it_looked(other, owner):
 def test_a_key_discarded_while_the_venue_lagged_can_be_taken_back(live, owner, listed):
     signatures = answers(owner, live.requests("rotate"))
     with mock.patch("agentkey.home.Home.promote", side_effect=OSError("the disk is full")):
-        live.fails("file-error", "scan", *signatures)
+        live.fails("file-error", "scan", *signatures, *live.password)
     live.ceremony("rotate", owner, "--restart", "--offline", patience=0)
     (name,) = live.home.discarded()
     assert name in live.findings()["key-discarded"]
     live.ok("import", live.home.path / name)
-    live.ok("submit")
+    live.ok("submit", *live.password)
     assert (listed(), live.home.discarded()) == ([live.terms.agent], {})
 
 
@@ -81,7 +83,7 @@ def test_an_unsigned_revocation_of_another_agent_does_not_hold_up_submit(
     live.ceremony("rotate", owner, "--offline")
     live.requests("revoke", "--agent", other.terms.agent)
     new = live.home.pending().mandate.terms.agent
-    live.ok("submit")
+    live.ok("submit", *live.password)
     assert new in listed()
 
 
