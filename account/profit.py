@@ -54,6 +54,7 @@ class Profit(msgspec.Struct):
     worst_loss_usd: Decimal = _ZERO
     worst_daily_loss_usd: Decimal = _ZERO
     day: int = 0
+    worst_by_day: dict[int, tuple[Decimal, Decimal]] = {}  # Those two as each day ended.
     earlier_day: tuple[int, Decimal] = (0, _ZERO)  # With its worst loss, in case it has not ended.
     # For this one day the trades are not at hand, and its start is taken from `day_start_usd`.
     given_day: int | None = None
@@ -112,6 +113,7 @@ class Profit(msgspec.Struct):
         if today and day == self.day:
             self.day_profit_usd = today.worst
             self.worst_daily_loss_usd = max(self.worst_daily_loss_usd, -today.best)
+        self.worst_by_day[self.day] = self.worst_loss_usd, self.worst_daily_loss_usd
 
     def pass_to(self, agent: str, fills: FillHistory) -> None:
         """A new key takes over the loss, but no gain."""

@@ -56,7 +56,10 @@ def open_output(home: Home, out: Path, flag: str) -> BinaryIO:
     """A file for the owner's eyes only, which must not take the place of one of the home's."""
     if out.resolve().parent == home.path.resolve() and out.exists():
         raise MandateError("usage", f"{flag} would overwrite a file of the home")
-    return open(out, "wb", opener=lambda path, flags: os.open(path, flags, 0o600))
+    file = open(out, "wb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+    if out.is_file():  # One that was there before would keep its old mode.
+        os.fchmod(file.fileno(), 0o600)
+    return file
 
 
 def write_journal(home: Home, rows: Iterable[Row], out: Path) -> int:

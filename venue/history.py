@@ -2,19 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
-from msgspec.structs import replace
+import msgspec
 
-from account.shapes import Fill, OrderUpdate, TwapSlice, VenueOrder
-from mandate.terms import iso_time
-from venue.account import FILLS_PER_PAGE, read_fills, read_state
+from account.shapes import Fill, Funding, OrderUpdate, Position, TwapSlice, VenueCandle, VenueOrder
+from mandate.markets import Markets, dex_of
+from mandate.terms import MINUTE_MS, iso_time
+from venue.account import FILLS_PER_PAGE, read_fills, read_funding, read_state
 from venue.client import Venue
 
 ORDER_ROWS_KEPT = 2000  # One for each change of status, and there is no paging.
 FILLS_KEPT = 10_000
 TWAP_FILLS_KEPT = 2000
+_CANDLE_MINUTES = {"1m": 1, "5m": 5, "15m": 15, "1h": 60, "4h": 240, "1d": 1440}
+_CANDLES_KEPT, _MOST_CANDLES = 5000, 400
+_MOST_PRICED_MARKETS = 10  # Each costs a request.
 
 
 class PastOrder(VenueOrder, frozen=True):
@@ -61,11 +65,27 @@ class History:
         return sorted({ms for each in counts for ms, n in each.items() if n >= FILLS_PER_PAGE})
 
     @property
+    def dexes(self) -> set[str]:
+        """The first dex, and each one that a fill or an order is in."""
+        coins = {fill.coin for fill in self.all_fills} | {row.order.coin for row in self.updates}
+        return {"", *map(dex_of, coins)}
+
+    @property
     def all_fills(self) -> list[Fill]:
         """Oldest first."""
         listed = set(self.fills)
         fills = self.fills + [fill for fill in self.twap_fills if fill not in listed]
         return sorted(fills, key=lambda fill: fill.time)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Books:
+    """All that an account's profit is worked out from."""
+
+    history: History
+    positions: dict[str, Position]  # As they are now, by market.
+    funding: list[Funding]
+    prices: dict[str, list[tuple[int, Decimal]]] = field(default_factory=dict)  # Oldest first.
 
 
 def about_crowded(times_ms: Iterable[int]) -> str:
@@ -92,12 +112,45 @@ async def read_history(venue: Venue, account: str, dexes: Iterable[str], since_m
 
     def with_end(order: PastOrder) -> PastOrder:
         until_ms, size = ends.get(order.oid, (now_ms, Decimal(0)))
-        return replace(order, open_until_ms=until_ms, final_sz=size)
+        return msgspec.structs.replace(order, open_until_ms=until_ms, final_sz=size)
 
     return History(
         read_at_ms=now_ms,
-        updates=[replace(update, order=with_end(update.order)) for update in updates],
+        updates=[msgspec.structs.replace(row, order=with_end(row.order)) for row in updates],
         open_orders=[with_end(order) for order in open_orders],
         fills=fills,
         twap_fills=[piece.fill for piece in slices],
     )
+
+
+async def read_books(venue: Venue, account: str, dexes: Iterable[str], since_ms: int) -> Books:
+    """With the positions on `dexes`, and on every other dex that the history shows."""
+    history = await read_history(venue, account, [""], since_ms)
+    positions: dict[str, Position] = {}
+    for dex in sorted(history.dexes.union(dexes)):
+        positions |= (await read_state(venue, account, dex))[0].positions
+    # Without a period, funding is read only for as long as the record shows trading.
+    times = [*(f.time for f in history.all_fills), *(u.order.timestamp for u in history.updates)]
+    from_ms = max(since_ms or min(times, default=history.read_at_ms), history.fills_from_ms)
+    funding = await read_funding(venue, account, from_ms)
+    return Books(history=history, positions=positions, funding=funding)
+
+
+async def with_prices(
+    venue: Venue, books: Books, markets: Markets, since_ms: int, until_ms: int | None
+) -> Books:
+    """Adds each candle's first price, for those of `markets` that were held or traded most."""
+    now_ms, since_ms = books.history.read_at_ms, max(since_ms, books.history.fills_from_ms)
+    until_ms = min(until_ms or now_ms, now_ms)
+    least_ms = max((until_ms - since_ms) / _MOST_CANDLES, (now_ms - since_ms) / _CANDLES_KEPT)
+    interval = next((i for i, n in _CANDLE_MINUTES.items() if n * MINUTE_MS > least_ms), "1d")
+    start_ms = since_ms - since_ms % (_CANDLE_MINUTES[interval] * MINUTE_MS)
+    usd = Counter({coin: int(held.position_value) for coin, held in books.positions.items()})
+    for fill in books.history.all_fills:
+        usd[fill.coin] += int(fill.px * fill.sz)
+    prices = {}
+    for coin in [coin for coin, _ in usd.most_common() if coin in markets][:_MOST_PRICED_MARKETS]:
+        asked = {"coin": coin, "interval": interval, "startTime": start_ms, "endTime": until_ms}
+        candles = await venue.info("candleSnapshot", list[VenueCandle], req=asked)
+        prices[coin] = sorted((candle.t, candle.o) for candle in candles if candle.t <= now_ms)
+    return replace(books, prices=prices)

@@ -1,9 +1,12 @@
 """The owner's mandates, and which of them may have governed a moment."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import or_
 
 from mandate.errors import MandateError
 from mandate.ethereum import Address
+from mandate.markets import Markets
 from mandate.terms import Network, Terms
 from mandate.verification import MAX_CLOCK_SKEW_MS, Mandate
 from venue.approving import SIGNATURE_LIFE_MS
@@ -31,6 +34,11 @@ class Mandates:
     @property
     def accounts(self) -> list[str]:
         return sorted({terms.account.lower() for terms in self})
+
+    @property
+    def markets(self) -> Markets:
+        """Those that any of them lists."""
+        return reduce(or_, (terms.limits.markets for terms in self))
 
     def add(self, mandate: Mandate) -> None:
         terms, hint = mandate.terms, "give the mandates of one home"

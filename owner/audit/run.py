@@ -95,7 +95,7 @@ def run_audit(context: Context, options: AuditOptions) -> tuple[Report, Mandates
 
 
 async def read_evidence(venue: Venue, mandates: Mandates, since_ms: int) -> Evidence:
-    named = {""}.union(*(terms.limits.markets.dexes() for terms in mandates))
+    named = {"", *mandates.markets.dexes()}
     dexes = [dex for dex in await read_dexes(venue) if dex in named]
     accounts, owner = mandates.accounts, mandates.owner.lower()
     return Evidence(

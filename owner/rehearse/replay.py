@@ -1,10 +1,14 @@
 """Puts each past order to the real verdict."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple, cast
 
+from msgspec.structs import replace
+
+from account.history import PastAccount
 from account.shapes import Fill, Funding
 from mandate.actions import Place
 from mandate.approvals import Signed
@@ -15,8 +19,8 @@ from mandate.situation import Situation
 from mandate.terms import DAY_MS, Network, Terms
 from mandate.verdict import judge
 from mandate.verification import Mandate
-from owner.rehearse.account import Account
-from owner.rehearse.timeline import Ended, Sent, Timeline
+from owner.audit.placed import Placed
+from owner.rehearse.timeline import ZERO, Ended, Sent, Timeline
 
 FORMAT = 2  # The one that `new`, `amend` and `rotate` sign.
 Decide = Callable[[Sent, Place, Situation], bool]  # Whether the order is let through.
@@ -54,29 +58,48 @@ def unsigned_mandate(limits: Limits) -> Mandate:
     return Mandate(terms, cast(Signed, None), cast(Signed, None))
 
 
-def walk(timeline: Timeline, terms: Terms, decide: Decide) -> Iterator[Account]:
-    """Yields the account after each event, and last at the present marks."""
-    record = timeline.record
-    account = Account(timeline.starts, terms.limits.markets)
+def walk(timeline: Timeline, terms: Terms, decide: Decide) -> Iterator[PastAccount]:
+    """Yields the account after each event, and last at the present marks.
+
+    It holds only the orders that were let through.
+    """
+    record, account = timeline.record, PastAccount(timeline.starts, terms.limits.markets)
+    real_sizes = defaultdict(Decimal, {coin: start.size for coin, start in timeline.starts.items()})
+    exits, refused = set(), set()
     for at_ms, event in timeline.events:
         account.move_to(at_ms)
         match event:
-            case Sent(is_judged=True):
-                account.learn_mark(event)
-                passes = decide(event, Place((event.order,), "na"), account.situation(event))
-                account.place(event, refused=not passes)
-            case Sent():
-                account.place(event)
-            case Fill():
+            case Sent(order=order, perp=perp, placed=Placed(oid=oid)):
+                mark, passes = event.mark(account.mark(perp.name)), True
+                if event.shows_mark:
+                    account.take_marks({perp.name: mark})
+                if event.is_judged:
+                    passes = decide(event, Place((order,), "na"), account.situation({perp: mark}))
+                if order.reduce_only:
+                    exits.add(oid)
+                elif not passes:
+                    refused.add(oid)
+                elif not event.was_rejected:  # The guardian gives back what the venue rejects.
+                    account.open(oid, perp.name, order, mark, is_ours=event.is_judged)
+            case Fill(is_perp=True):
+                real_sizes[event.coin] += event.change
+                size = ZERO if event.oid in refused else event.sz
+                if event.oid in exits:  # It cannot close what a refused order never opened.
+                    held = account.size(event.coin)
+                    size = min(size, abs(held)) if held * event.change < 0 else ZERO
+                if size != event.sz:
+                    event = replace(event, sz=size, fee=event.fee * size / event.sz)
                 account.take_fill(event)
-            case Funding():
-                account.take_funding(event)
+            case Funding(delta=paid):
+                size, real = account.size(paid.coin), real_sizes[paid.coin]
+                share = size / real if real else Decimal(not size)
+                account.take_funding(paid.coin, paid.usdc * share)
             case Ended():
                 account.end(event.oid)
         if at_ms >= record.since_ms:
             yield account
-    account.move_to(max(account.now_ms, record.history.read_at_ms))
-    account.set_marks({coin: held.mark for coin, held in record.positions.items() if held.mark})
+    account.move_to(record.history.read_at_ms)
+    account.take_marks({coin: held.mark for coin, held in record.positions.items() if held.mark})
     yield account
 
 
@@ -91,9 +114,10 @@ def replay(timeline: Timeline, limits: Limits) -> Outcome:
     for account in walk(timeline, mandate.terms, decide):
         if outcome.term_trip:  # Trading would have ended, so later losses mean nothing.
             continue
-        now_ms = account.now_ms
-        if limits.max_daily_loss_usd and account.day_loss_usd >= limits.max_daily_loss_usd:
-            outcome.daily_trips.setdefault(now_ms // DAY_MS, Trip(now_ms, account.day_loss_usd))
-        if limits.max_loss_usd and account.term_loss_usd >= limits.max_loss_usd:
-            outcome.term_trip = Trip(now_ms, account.term_loss_usd)
+        now_ms, loss_usd = account.now_ms, account.profit.loss_usd
+        today_usd = account.profit.daily_loss_usd(now_ms)
+        if limits.max_daily_loss_usd and today_usd >= limits.max_daily_loss_usd:
+            outcome.daily_trips.setdefault(now_ms // DAY_MS, Trip(now_ms, today_usd))
+        if limits.max_loss_usd and loss_usd >= limits.max_loss_usd:
+            outcome.term_trip = Trip(now_ms, loss_usd)
     return outcome

@@ -79,9 +79,9 @@ def _needs(timeline: Timeline, limits: Limits) -> dict[str, Decimal]:
                 needs[name] = max(needs[name], (refusal.used or ZERO) + (refusal.asked or ZERO))
         return True
 
-    for account in walk(timeline, mandate.terms, measure):
-        needs["max_daily_loss_usd"] = max(needs["max_daily_loss_usd"], account.day_loss_usd)
-        needs["max_loss_usd"] = account.term_loss_usd
+    *_, account = walk(timeline, mandate.terms, measure)
+    needs["max_loss_usd"] = account.profit.loss_usd
+    needs["max_daily_loss_usd"] = max(daily for _, daily in account.profit.worst_by_day.values())
     return needs
 
 

@@ -6,7 +6,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from account.catalog import Perp
-from account.shapes import Fill, Funding, Position
+from account.history import starts_of
+from account.shapes import Fill, Funding
 from mandate.actions import Limit, Order, OrderType, Trigger
 from mandate.terms import plain
 from owner.audit.placed import Placed, placed_orders
@@ -29,17 +30,25 @@ class Sent:
     def was_rejected(self) -> bool:
         return self.placed.ended_unfilled("rejected")
 
+    @property
+    def shows_mark(self) -> bool:
+        """Exits, triggers and rejected orders that did not trade prove nothing about the price."""
+        rested = not (self.order.reduce_only or self.order.trigger_price or self.was_rejected)
+        return self.is_judged and (bool(self.arrival_price) or rested)
+
+    def mark(self, last_known: Decimal) -> Decimal:
+        """The last known price, moved as little as it takes to explain why the order waited."""
+        order = self.order
+        if self.arrival_price:
+            return self.arrival_price
+        level, was_above = order.price, order.is_buy
+        if (trigger := order.kind.trigger) and order.trigger_price:
+            level, was_above = order.trigger_price, (trigger.tpsl == "sl") != order.is_buy
+        return (max if was_above else min)(last_known or level, level)
+
 
 class Ended(NamedTuple):
     oid: int
-
-
-class Start(NamedTuple):
-    """A market as the period begins."""
-
-    size: Decimal
-    cost_usd: Decimal  # The size at its entry price.
-    mark: Decimal
 
 
 Event = Sent | Fill | Funding | Ended
@@ -59,14 +68,7 @@ class Timeline:
                 events += _events_of(placed, perps[placed.coin], record.since_ms)
         self.events = sorted(events, key=lambda event: (event[0], _RANK[type(event[1])]))
         self.requests = [e for _, e in self.events if isinstance(e, Sent) and e.is_judged]
-        by_market: dict[str, list[Fill]] = {coin: [] for coin in record.positions}
-        for fill in self.fills:
-            by_market.setdefault(fill.coin, []).append(fill)
-        self.starts = {
-            coin: _start(fills, record.positions.get(coin))
-            for coin, fills in by_market.items()
-            if coin in perps
-        }
+        self.starts = starts_of(self.fills, record.positions)
 
 
 def _events_of(placed: Placed, perp: Perp, since_ms: int) -> Iterator[tuple[int, Event]]:
@@ -109,26 +111,3 @@ def _order(placed: Placed, perp: Perp, since_ms: int) -> Order | None:
 def _only_reduces(fill: Fill) -> bool:
     before = fill.start_position or ZERO
     return before * fill.change < 0 and fill.sz <= abs(before)
-
-
-def _start(fills: list[Fill], now: Position | None) -> Start:
-    if not fills:
-        assert now is not None
-        return Start(now.szi, now.cost_usd, now.mark or ZERO)
-    # Fills of one millisecond come in any order. The first begins where no other ends.
-    tied = [fill for fill in fills if fill.time == fills[0].time]
-    ends = {(fill.start_position or ZERO) + fill.change for fill in tied}
-    first = next((fill for fill in tied if fill.start_position not in ends), fills[0])
-    size = first.start_position or ZERO
-    return Start(size, _first_cost(size, fills, now) if size else ZERO, first.px)
-
-
-def _first_cost(size: Decimal, fills: list[Fill], now: Position | None) -> Decimal:
-    """Works back from the first entry price that a closed PnL or the present position reveals."""
-    held, added_usd = size, ZERO
-    for fill in fills:
-        if held * fill.change < 0:
-            entry = fill.px - fill.closed_pnl / min(fill.sz, abs(held)).copy_sign(held)
-            return entry * held - added_usd
-        held, added_usd = held + fill.change, added_usd + fill.change * fill.px
-    return now.cost_usd - added_usd if now and now.szi == held else size * fills[0].px

@@ -3,72 +3,129 @@
 It is read one entry at a time. What is kept grows with the days, never with the entries.
 """
 
-from collections.abc import Iterable
+import re
 from decimal import Decimal
-from pathlib import Path
 
+import msgspec
+
+from account.profit import Profit
 from account.shapes import itemise
-from journal.entries import AnswerEntry, EventEntry, RequestEntry, UnjudgedEntry
-from journal.reading import Row, entry_of, heading_of, stored_rows
+from agentkey.clients import GUARDIAN
+from journal.entries import (
+    EventEntry,
+    MandateEntry,
+    RequestEntry,
+    UnjudgedEntry,
+)
+from journal.reader import Journal
+from journal.records import Record
+from journal.saved import fact_name
 from mandate.actions import orders_of
 from mandate.errors import printable
 from mandate.limits import LIMITS
+from mandate.narrowing import Layers, Narrowing, Source, layers_of
 from mandate.terms import DAY_MS, spell_time
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
-from owner.audit.replay import MAX_UNANSWERED
 from owner.journal import reason_of
 from owner.report.limit_use import measure
 from owner.report.result import LOSS_EVENTS, Approach, Refusals, Report, Sender, Use, day_of
+
+_REACHED = re.compile(r"reached ([0-9.]+) USD, and the limit is ([0-9.]+) USD")
+_NO_POLICY = Narrowing()
+
+
+class _OwnRequest(msgspec.Struct):
+    reason: str = GUARDIAN
+
+
+class _Count(msgspec.Struct):
+    profit: Profit
 
 
 class Activity:
     def __init__(self, report: Report, mandates: Mandates, matching: Matching) -> None:
         self._report, self._mandates, self._matching = report, mandates, matching
-        self._unanswered: dict[int, RequestEntry] = {}
         self._peaks: dict[str, dict[int, Use]] = {name: {} for name in LIMITS}  # Then by day.
+        self._policy = _NO_POLICY  # As the last request read it.
+        self._limits: dict[int, Layers] = {}  # The account's, by the last entry of each day.
         self.began_ms: list[int] = []  # When the guardian began to count in some market.
         self.lost_ms: list[int] = []  # When a new ledger took the place of a lost one.
+        # Who last opened before the period, by market and whether it bought.
+        self.earlier_openers: dict[tuple[str, bool], str] = {}
 
-    def read(self, rows: Iterable[Row]) -> None:
+    def read(self, journal: Journal) -> None:
         """Entries before the period are matched too, since their orders may fill in it."""
-        for row in rows:
-            match entry := entry_of(row):
+        unsettled: dict[int, Record] = {}
+        for seq, entry, record in journal.follow():
+            if record and record.is_unsettled():
+                unsettled[record.seq] = record
+            elif record and unsettled.pop(record.seq, None):
+                self._match(record)
+            match entry:
                 case RequestEntry():
-                    self._request(row[0], entry)
-                case AnswerEntry() if entry.outcome != "unknown":
-                    self._match(entry.request_seq, entry)
+                    self._request(seq, entry)
                 case UnjudgedEntry() if self._is_wanted(entry):
                     self._count_refusal(entry.code, entry.at_ms, entry.message)
-                case EventEntry(event="new-ledger"):
-                    self._note_new_ledger(entry.at_ms)
-                case EventEntry(event="count-began"):
-                    self.began_ms.append(entry.at_ms)
-                case EventEntry() if entry.event in LOSS_EVENTS:
-                    self._note_loss(entry)
-        for seq in list(self._unanswered):
-            self._match(seq, None)
+                case MandateEntry():
+                    self._mandates.adopted_ms.setdefault(entry.nonce, entry.at_ms)
+                    self._note_limits(entry.nonce, entry.at_ms)
+                case EventEntry():
+                    self._event(seq, entry)
+        for record in unsettled.values():
+            self._match(Record(record.seq, record.request))
+        for account in self._mandates.accounts:
+            if count := journal.load(fact_name(account), _Count):
+                self._take_worst_losses(count.profit)
         for name, peaks in self._peaks.items():
             if days := {day_of(use.time_ms): use for _, use in sorted(peaks.items())}:
                 nearest = max(days.values(), key=lambda use: use.share)
                 self._report.limits[LIMITS[name].flag] = Approach(nearest, days)
 
-    def _note_new_ledger(self, at_ms: int) -> None:
-        self.lost_ms.append(at_ms)
-        if at_ms > self._report.since_ms:
-            self._report.notes["new-ledger"] = (
-                f"A ledger was lost, and this one took over at {spell_time(at_ms)}."
-                " The guardian's earlier trades show as not in the journal."
+    def _event(self, seq: int, entry: EventEntry) -> None:
+        report, when, said = self._report, spell_time(entry.at_ms), printable(entry.detail or "")
+        if entry.event == "count-began":
+            self.began_ms.append(entry.at_ms)
+        elif entry.event == "new-ledger":
+            self.lost_ms.append(entry.at_ms)
+            if entry.at_ms > report.since_ms:
+                report.notes[entry.event] = (
+                    f"A ledger was lost, and this one took over at {when}."
+                    " The guardian's earlier trades show as not in the journal."
+                )
+        elif not report.since_ms <= entry.at_ms < report.until_ms:
+            return
+        elif entry.event == "close-out-began":
+            report.notes["close-out"] = f"A close-out began at {when}. The journal says: {said}."
+        elif name := LOSS_EVENTS.get(entry.event):
+            report.notes[entry.event] = (
+                f"The account reached {LIMITS[name].flag}, most recently at {when}."
+                f" The journal says: {said}."
             )
+            if (figures := _REACHED.search(said)) and (limits := self._limits_on(entry.at_ms)):
+                used, limit = map(Decimal, figures.groups())
+                self._take_use(name, limit, limits.narrowest[name][1], used, entry.at_ms, seq)
 
-    def _note_loss(self, entry: EventEntry) -> None:
-        """A price can reach a loss limit while no request is judged, so no reading shows it."""
-        if self._report.since_ms <= entry.at_ms < self._report.until_ms:
-            flag, when = LOSS_EVENTS[entry.event], spell_time(entry.at_ms)
-            self._report.notes[entry.event] = (
-                f"The account reached {flag}, most recently at {when}. The journal says:"
-                f" {printable(entry.detail or entry.event)}."
-            )
+    def _take_worst_losses(self, profit: Profit) -> None:
+        """A price can bring a loss while no request is judged, so no entry shows it."""
+        report = self._report
+        for day, (term_usd, daily_usd) in profit.worst_by_day.items():
+            at_ms = max(day * DAY_MS, report.since_ms)
+            is_in_period = at_ms // DAY_MS == day and at_ms < report.until_ms
+            if is_in_period and (limits := self._limits_on(at_ms)):
+                losses = {"max_loss_usd": term_usd, "max_daily_loss_usd": daily_usd}
+                if limits.format == 1:  # Its daily limit measures another loss.
+                    del losses["max_daily_loss_usd"]
+                for name, used in losses.items():
+                    self._take_use(name, *limits.narrowest[name], used, at_ms, None)
+
+    def _note_limits(self, nonce: int, at_ms: int) -> None:
+        if mandate := self._mandates.by_nonce.get(nonce):
+            self._limits[at_ms // DAY_MS] = layers_of(mandate.terms, self._policy, _NO_POLICY)
+
+    def _limits_on(self, at_ms: int) -> Layers | None:
+        days = (day for day in self._limits if day <= at_ms // DAY_MS)
+        return self._limits.get(max(days, default=-1))
 
     def _is_wanted(self, entry: RequestEntry | UnjudgedEntry) -> bool:
         report = self._report
@@ -76,10 +133,12 @@ class Activity:
         return in_period and report.client in (None, entry.client)
 
     def _request(self, seq: int, entry: RequestEntry) -> None:
-        if entry.approved and orders_of(entry.action):
-            self._unanswered[seq] = entry
-            if len(self._unanswered) > MAX_UNANSWERED:
-                self._match(next(iter(self._unanswered)), None)
+        self._policy = entry.situation.policy
+        self._note_limits(entry.mandate, entry.at_ms)
+        if entry.approved and entry.at_ms < self._report.history_from_ms:
+            for order in orders_of(entry.action):
+                if not order.reduce_only and (market := entry.situation.markets[order.asset]):
+                    self.earlier_openers[market.name, order.is_buy] = entry.client
         if not self._is_wanted(entry):
             return
         if entry.refused:
@@ -90,20 +149,28 @@ class Activity:
                 " left out. Run `mandate audit`."
             )
             return
-        day = entry.at_ms // DAY_MS
         for name, limit, source, used in measure(entry, mandate):
-            peak = self._peaks[name].get(day)
-            if limit and (peak is None or used / limit > peak.share):
-                self._peaks[name][day] = Use(
-                    used=used, limit=Decimal(limit), source=source, time_ms=entry.at_ms, entry=seq
-                )
+            self._take_use(name, limit, source, used, entry.at_ms, seq)
 
-    def _match(self, seq: int, answer: AnswerEntry | None) -> None:
-        if request := self._unanswered.pop(seq, None):
-            count = len(orders_of(request.action))
-            statuses = itemise(answer.answer, count) if answer else [None] * count
-            answered = answer is not None and answer.outcome != "settled"
-            self._matching.take(seq, request, statuses, answered=answered)
+    def _take_use(
+        self,
+        name: str,
+        limit: Decimal | None,
+        source: Source,
+        used: Decimal,
+        at_ms: int,
+        seq: int | None,
+    ) -> None:
+        peak = self._peaks[name].get(at_ms // DAY_MS)
+        if limit and (peak is None or used / limit > peak.share):
+            use = Use(used=used, limit=Decimal(limit), source=source, time_ms=at_ms, entry=seq)
+            self._peaks[name][at_ms // DAY_MS] = use
+
+    def _match(self, record: Record) -> None:
+        count, answer = len(orders_of(record.request.action)), record.answer
+        statuses = itemise(answer.answer, count) if answer else [None] * count
+        answered = answer is not None and answer.outcome != "settled"
+        self._matching.take(record.seq, record.request, statuses, answered=answered)
 
     def _count_refusal(self, rule: str, at_ms: int, message: str) -> None:
         refusals = self._report.refusals.setdefault(str(rule), Refusals())
@@ -111,11 +178,8 @@ class Activity:
         refusals.last_ms, refusals.last_message = at_ms, message
 
 
-def senders_of(ledger: Path, entries: set[int]) -> dict[int, Sender]:
-    """Who sent each of these entries, and why."""
-    rows = stored_rows(ledger, min(entries) - 1) if entries else ()
-    return {
-        row[0]: Sender(heading_of(row).client, reason_of(entry_of(row)))
-        for row in rows
-        if row[0] in entries
-    }
+def sender_of(entry: RequestEntry) -> Sender:
+    if entry.client == GUARDIAN:
+        asked = msgspec.json.decode(entry.request, type=_OwnRequest)
+        return Sender(entry.client, cause=asked.reason)
+    return Sender(entry.client, reason_of(entry))

@@ -1,11 +1,11 @@
 """The levels of the profit curve at which the loss limits are reached."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Collection
 from decimal import Decimal
 from itertools import pairwise
 
-from mandate.terms import DAY_MS, Terms
+from mandate.terms import DAY_MS, Terms, plain
 from owner.report.result import ZERO, LossFloor, Report, day_of
 
 
@@ -47,8 +47,38 @@ def add_loss_floors(report: Report, mandates: list[Terms], fresh_ms: Collection[
                 limit = _narrowed(report, flag, day_ms) or signed
                 has_gap = any(counted_from[0] <= at_ms < span[1] for at_ms in report.crowded_ms)
                 if limit and counted_from[0] >= known_from_ms and not has_gap:
-                    zero = max(_profit_before(report, at_ms) for at_ms in counted_from)
+                    zero = max(_profit_at(report, at_ms) for at_ms in counted_from)
+                    # Format 1 counts an open position's whole loss again on each day.
+                    if terms.format == 1 and flag == "max-daily-loss":
+                        days = (t for day, t in report.by_day.items() if day < day_of(day_ms))
+                        zero = sum((totals.profit_usd for totals in days), ZERO)
                     report.loss_floors.append(LossFloor(flag, *span, zero - limit))
+
+
+def about_loss_limits(report: Report, mandates: list[Terms]) -> str:
+    """Names those in force as the period ends, since the curve cannot show every one."""
+    terms = next((t for t in reversed(mandates) if t.nonce < report.until_ms), mandates[0])
+    signed = {
+        "max-loss": terms.limits.max_loss_usd,
+        "max-daily-loss": terms.limits.max_daily_loss_usd,
+    }
+    limits = {flag: _last_limit(report, flag) or usd for flag, usd in signed.items()}
+    named = " and ".join(f"{flag} {plain(usd)} USD" for flag, usd in limits.items() if usd)
+    if not named:
+        return "The mandate sets no loss limit."
+    text = f"The account is held to {named}."
+    drawn = {floor.flag for floor in report.loss_floors}
+    if report.client:
+        text += " Losses count for the whole account, so one client's curve has no line for them."
+    elif undrawn := [flag for flag, usd in limits.items() if usd and flag not in drawn]:
+        text += f" The curve has no line for {' or '.join(undrawn)}, whose start it does not show."
+    return text
+
+
+def _last_limit(report: Report, flag: str) -> Decimal | None:
+    """The one that the policy or the client's section had set, on the last day with a use."""
+    use = [*report.limits[flag].days.values()][-1] if flag in report.limits else None
+    return use.limit if use and use.source != "mandate" else None
 
 
 def _narrowed(report: Report, flag: str, day_ms: int) -> Decimal | None:
@@ -57,6 +87,6 @@ def _narrowed(report: Report, flag: str, day_ms: int) -> Decimal | None:
     return use.limit if use and use.source == "policy" else None
 
 
-def _profit_before(report: Report, time_ms: int) -> Decimal:
-    index = bisect_left(report.profit_curve, time_ms, key=lambda point: point[0])
+def _profit_at(report: Report, time_ms: int) -> Decimal:
+    index = bisect_right(report.profit_curve, time_ms, key=lambda point: point[0])
     return report.profit_curve[index - 1][1] if index else ZERO

@@ -1,59 +1,48 @@
 """A report as one HTML file, with no script and no outside request."""
 
-from importlib.resources import files
-from xml.etree.ElementTree import Element, tostring
+from decimal import Decimal
+from typing import Any
 
-from owner.report.plots import add, plot_profit, plot_use
-from owner.report.result import Report
-from owner.report.tables import REASON, Table, footnotes, headline, subject, tables, warnings
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mandate.terms import DAY_MS, spell_time
+from owner.report import tables
+from owner.report.result import ZERO, Report
 
 FILLS_IN_PAGE = 500
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+SIZE = 1000  # Of both axes of a plot. The style sheet stretches it to the room that it has.
 
 
 def as_html(report: Report) -> bytes:
-    page = Element("html", lang="en")
-    head, body = add(page, "head"), add(page, "body")
-    add(head, "meta", charset="utf-8")
-    add(head, "meta", content=_POLICY).set("http-equiv", "Content-Security-Policy")
-    add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
-    add(head, "link", rel="icon", href="data:,")  # Or a browser would ask for /favicon.ico.
-    add(head, "title", "Trading report")
-    add(head, "style", files("owner.report").joinpath("page.css").read_text())
-    add(body, "h1", "Trading report")
-    add(body, "p", subject(report), "quiet")
-    for text in warnings(report):
-        add(body, "p", text, "warning")
-    figures = add(body, "dl")
-    for name, amount in headline(report):
-        figure = add(figures, "div")
-        add(figure, "dt", name)
-        add(figure, "dd", amount)
-    for text in footnotes(report):
-        add(body, "p", text, "quiet")
-    add(body, "h2", "Profit against the loss limits")
-    plot_profit(body, report)
-    if report.limits:
-        add(body, "h2", "Each day's highest use of each limit")
-        plots = add(body, "div", css="uses")
-        for flag, approach in report.limits.items():
-            plot_use(plots, report, flag, approach)
-    for table in tables(report, FILLS_IN_PAGE):
-        _add_table(body, table)
-    return b"<!doctype html>\n" + tostring(page, "unicode", method="html").encode()
+    pages = Environment(
+        loader=PackageLoader("owner.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    page = pages.get_template("page.html").render(
+        report=report,
+        words=tables,
+        tables=tables.tables(report, FILLS_IN_PAGE),
+        spell_time=spell_time,
+        size=SIZE,
+        first_day=report.since_ms // DAY_MS,
+        last_day=(report.until_ms - 1) // DAY_MS,
+        day_ms=DAY_MS,
+        profit=_profit_plot(report),
+    )
+    return page.encode()
 
 
-def _add_table(body: Element, table: Table) -> None:
-    add(body, "h2", table.title)
-    if table.remark:
-        add(body, "p", table.remark, "quiet")
-    element = add(add(body, "div", css="scrolls", tabindex="0"), "table")
-    styles = [
-        "number" if column.startswith(">") else "prose" * (column == REASON)
-        for column in table.columns
-    ]
-    names = [column.removeprefix(">") for column in table.columns]
-    for tag, cells in (("th", names), *(("td", row) for row in table.rows)):
-        line = add(element, "tr")
-        for cell, css in zip(cells, styles, strict=True):
-            add(line, tag, cell, css)
+def _profit_plot(report: Report) -> dict[str, Any]:
+    levels = [ZERO, *(y for _, y in report.profit_curve), *(f.usd for f in report.loss_floors)]
+    low, high = min(levels), max(levels)
+    start_ms, span_ms = report.history_from_ms, max(report.until_ms - report.history_from_ms, 1)
+
+    def x(time_ms: int) -> int:
+        return (time_ms - start_ms) * SIZE // span_ms
+
+    def y(amount: Decimal) -> int:
+        return round((high - amount) / (high - low) * SIZE) if high > low else SIZE // 2
+
+    return {"x": x, "y": y, "low": low, "high": high}

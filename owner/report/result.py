@@ -9,7 +9,7 @@ from mandate.terms import iso_time
 ZERO = Decimal(0)
 
 # The journal's event for each loss limit. It is also the name of the note that tells of it.
-LOSS_EVENTS = {"daily-loss-reached": "max-daily-loss", "loss-limit-reached": "max-loss"}
+LOSS_EVENTS = {"daily-loss-reached": "max_daily_loss_usd", "loss-limit-reached": "max_loss_usd"}
 
 
 def day_of(time_ms: int) -> str:
@@ -24,12 +24,12 @@ class Totals(msgspec.Struct, kw_only=True):
     volume_usd: Decimal = ZERO
     fill_count: int = 0
 
-    def add_fill(self, fill: "Trade") -> None:
+    def add_fill(self, fill: "Trade", count: int = 1) -> None:
         self.profit_usd += fill.closed_pnl_usd - fill.fee_usd
         self.closed_pnl_usd += fill.closed_pnl_usd
         self.fees_usd += fill.fee_usd
         self.volume_usd += fill.size * fill.price
-        self.fill_count += 1
+        self.fill_count += count
 
     def add_funding(self, usd: Decimal) -> None:
         self.profit_usd += usd
@@ -39,10 +39,11 @@ class Totals(msgspec.Struct, kw_only=True):
 class Sender(msgspec.Struct, frozen=True):
     client: str | None = None
     reason: str | None = None
+    cause: str | None = None
 
 
 class Trade(msgspec.Struct, frozen=True, kw_only=True):
-    """One fill."""
+    """One fill, or one client's part of a fill that the guardian made for several."""
 
     time_ms: int
     market: str
@@ -56,6 +57,7 @@ class Trade(msgspec.Struct, frozen=True, kw_only=True):
     client: str | None  # None if the journal lacks the order, like `entry`.
     entry: int | None
     reason: str | None  # What the client gave with that request, unchanged.
+    cause: str | None  # Why the guardian sent it, if it did. `client` is then who had opened.
 
 
 class OpenPosition(msgspec.Struct, frozen=True):
@@ -66,13 +68,13 @@ class OpenPosition(msgspec.Struct, frozen=True):
 
 
 class Use(msgspec.Struct, frozen=True, kw_only=True):
-    """How much of a limit was in use when a request was judged."""
+    """How much of a limit was in use at some time."""
 
     used: Decimal
     limit: Decimal
     source: str  # Where that limit was set: mandate, policy or client.
     time_ms: int
-    entry: int
+    entry: int | None  # None for the worst loss of a day, whose time is not recorded.
 
     @property
     def share(self) -> Decimal:
@@ -100,17 +102,18 @@ class LossFloor(msgspec.Struct, frozen=True):
 
 
 class Report(Totals, kw_only=True):
-    """Its own totals are those of the markets that a mandate has listed."""
+    """Its own totals are those of the markets that the loss limits count."""
 
     accounts: list[str]
     network: str
     client: str | None
     since_ms: int
     until_ms: int
+    has_ended: bool  # False if the period reaches to now.
     history_from_ms: int  # Later than `since_ms` if the venue has dropped older fills.
     crowded_ms: list[int] = []  # Milliseconds that may have more fills than the venue gives.
     unrealised_usd: Decimal | None = None  # None for one client, or a period that has ended.
-    total_usd: Decimal | None = None  # With the profit.
+    total_usd: Decimal | None = None  # With the change in unrealised PnL. None for one client.
     positions: list[OpenPosition] = []
     by_day: dict[str, Totals] = {}
     by_market: dict[str, Totals] = {}
@@ -120,6 +123,6 @@ class Report(Totals, kw_only=True):
     other_markets: list[Trade] = []  # Fills that no total counts.
     refusals: dict[str, Refusals] = {}  # By rule.
     limits: dict[str, Approach] = {}  # By flag.
-    profit_curve: list[tuple[int, Decimal]] = []  # The profit so far, after each change.
+    profit_curve: list[tuple[int, Decimal]] = []  # The total so far, after each change.
     loss_floors: list[LossFloor] = []
     notes: dict[str, str] = {}  # By name.

@@ -6,21 +6,24 @@ from pathlib import Path
 from agentkey.clients import GUARDIAN, require_client
 from agentkey.home import Home
 from journal.file import SPARE_LEDGER
+from journal.reader import open_journal
 from journal.reading import heading_of, ledger_path, stored_rows
 from journal.saved import HANDED_OVER
 from mandate.errors import MandateError
+from mandate.markets import Markets
 from mandate.terms import spell_time
 from owner.audit import report as audit
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
 from owner.context import Context, read_at_venue
-from owner.report.activity import Activity, senders_of
-from owner.report.books import Books, read_books
-from owner.report.loss_floors import add_loss_floors, fresh_counts
-from owner.report.money import add_money, add_positions
-from owner.report.result import Report, Sender
+from owner.report.activity import Activity, sender_of
+from owner.report.loss_floors import about_loss_limits, add_loss_floors, fresh_counts
+from owner.report.money import Allowed, add_money, add_profit
+from owner.report.result import Report
+from venue.catalog import read_dexes
 from venue.choice import url_to_look_at
-from venue.history import FILLS_KEPT, about_crowded
+from venue.client import Venue
+from venue.history import FILLS_KEPT, Books, about_crowded, read_books, with_prices
 
 
 def run_report(
@@ -44,7 +47,7 @@ def run_report(
         raise MandateError("usage", f"{message}; a date means 00:00 UTC of that day")
     url = url_to_look_at(context.named_url, identity, identity.network)
     # The venue comes first: a running guardian records an order before it sends it.
-    books = read_at_venue(context, url, read_books, mandates, since_ms)
+    books = read_at_venue(context, url, read_all_books, mandates, since_ms, until_ms)
     # A count that was handed over began on another computer, at a time that is not known here.
     fresh_ms = {identity.fresh_nonce, 0 if home.has(HANDED_OVER) else min(mandates.by_nonce)} - {0}
     report = build_report(mandates, books, ledger, since_ms, until_ms, client, fresh_ms)
@@ -52,6 +55,17 @@ def run_report(
         text = f"Exits sent while the ledger was unusable are in {SPARE_LEDGER}."
         report.notes["spare-ledger"] = f"{text} Here they show as not in the journal."
     return report
+
+
+async def read_all_books(
+    venue: Venue, mandates: Mandates, since_ms: int, until_ms: int | None = None
+) -> dict[str, Books]:
+    """By account, for each that a mandate names."""
+    dexes, found = mandates.markets.dexes().intersection(await read_dexes(venue)), {}
+    for account in mandates.accounts:
+        books = await read_books(venue, account, dexes, since_ms)
+        found[account] = await with_prices(venue, books, mandates.markets, since_ms, until_ms)
+    return found
 
 
 def build_report(
@@ -75,24 +89,31 @@ def build_report(
         client=client,
         since_ms=since_ms,
         until_ms=until_ms if until_ms and has_ended else now_ms + 1,
+        has_ended=has_ended,
         history_from_ms=max(since_ms, *(history.fills_from_ms for history in histories.values())),
     )
     crowded_ms = {at_ms for history in histories.values() for at_ms in history.crowded_ms}
     report.crowded_ms = sorted(at_ms for at_ms in crowded_ms if at_ms < report.until_ms)
     # Of the audit's matching, only the pairs are used. Its findings are for `mandate audit`.
     matching = Matching(histories, audit.Period(0, 0), audit.Report())
-    senders: dict[int, Sender] = {}
+    activity, senders = Activity(report, mandates, matching), {}
     if ledger:
-        (activity := Activity(report, mandates, matching)).read(stored_rows(ledger))
-        fresh_ms = {*fresh_ms, *activity.lost_ms, *fresh_counts(list(mandates), activity.began_ms)}
-        senders = senders_of(ledger, {p.entry for p in matching.orders if p.entry and p.fills})
+        with open_journal(ledger) as journal:
+            activity.read(journal)
+            filled = {placed.entry for placed in matching.orders if placed.entry and placed.fills}
+            senders = {seq: sender_of(journal.record_at(seq).request) for seq in filled}
     else:
         report.notes["no-journal"] = "No guardian has run in this home, so there is no journal."
-    add_money(report, books, matching.orders, senders, list(mandates))
+    changes = []
+    for account, book in books.items():
+        orders = [placed for placed in matching.orders if placed.account == account]
+        allowed = _allowed(mandates, account)
+        changes += add_money(report, book, allowed, orders, senders, activity.earlier_openers)
+    add_profit(report, changes)
     if client is None:
+        fresh_ms = {*fresh_ms, *activity.lost_ms, *fresh_counts(list(mandates), activity.began_ms)}
         add_loss_floors(report, list(mandates), fresh_ms)
-        if not has_ended:
-            add_positions(report, books, list(mandates))
+    report.notes["loss-limits"] = about_loss_limits(report, list(mandates))
     if report.crowded_ms:
         report.notes["fills-unread"] = (
             f"{about_crowded(report.crowded_ms)} Any more are missing from every amount, and so"
@@ -100,6 +121,16 @@ def build_report(
         )
     report.notes = _explanations(report) | report.notes
     return report
+
+
+def _allowed(mandates: Mandates, account: str) -> Allowed:
+    """The first mandate covers all earlier time. A later one begins when a guardian took it up."""
+    found: Allowed = []
+    for terms in mandates:
+        at_ms = mandates.adopted_ms.get(terms.nonce, terms.nonce) if found else 0
+        is_its_own = terms.account.lower() == account
+        found.append((at_ms, terms.limits.markets if is_its_own else Markets()))
+    return found
 
 
 def _find_ledger(home: Home) -> Path | None:
@@ -118,25 +149,25 @@ def _explanations(report: Report) -> dict[str, str]:
         )
     elif not report.crowded_ms:
         reach += " They reach back over this whole period."
-    profit = "Profit is closed PnL, less fees, plus funding, in the markets that a mandate listed."
+    profit = (
+        "Profit is closed PnL, less fees, plus funding, plus the change in unrealised PnL, in the"
+        " agent's markets, as the loss limits count it. Past values come from the venue's candles"
+        " and the account's fills, so the curve can miss a short dip."
+    )
     if report.client is not None:
         profit = (
-            "Profit is the closed PnL of this client's fills, less their fees. Funding and"
+            "Realised profit is the closed PnL of this client's fills, less their fees. Funding and"
             " unrealised PnL belong to the account's positions, so they are left out."
-        )
-    elif report.unrealised_usd is None:
-        profit += " Unrealised PnL is left out, since the venue has no record of its past values."
-    else:
-        profit += (
-            " The total adds the unrealised PnL of the open positions, as the loss limits do. A"
-            " position that was opened before the period counts from its entry price."
         )
     return {
         "profit": profit,
         "history": reach,
-        "clients": "Closed PnL goes to the client whose order closed the position.",
+        "clients": (
+            "Closed PnL goes to the client whose order closed the position. What the guardian"
+            " closed goes to the clients that had opened it."
+        ),
         "limits": (
-            "A limit's use is read when a request is judged, so a loss or a position may have"
-            " been larger between two requests."
+            "A loss is the worst that the guardian saw on a UTC day of the period. Other limits"
+            " are read when a request is judged, so a position may have been larger in between."
         ),
     }

@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator
 from decimal import ROUND_DOWN, Decimal
 from typing import NamedTuple
 
+from tabulate import tabulate
+
 from mandate.errors import printable
 from mandate.limits import LIMITS, NAME_OF_FLAG
 from mandate.terms import iso_time, plain, spell_time
 from owner.journal import shown_reason
-from owner.report.result import LOSS_EVENTS, Report, Totals, Trade, Use
+from owner.report.result import LOSS_EVENTS, Report, Totals, Trade, Use, day_of
 
 FILLS_IN_TERMINAL = 10
-REASON = "Reason"  # The one column that holds whole sentences.
+_PROSE = ("Reason", "Its message")  # The columns that hold whole sentences.
 
 
 class Table(NamedTuple):
@@ -19,6 +21,14 @@ class Table(NamedTuple):
     columns: list[str]  # One that begins with ">" holds numbers, and is aligned to the right.
     rows: list[list[str]]
     remark: str = ""
+
+    @property
+    def names(self) -> list[str]:
+        return [column.removeprefix(">") for column in self.columns]
+
+    @property
+    def styles(self) -> list[str]:
+        return ["number" if c.startswith(">") else "prose" * (c in _PROSE) for c in self.columns]
 
 
 def usd(amount: Decimal) -> str:
@@ -47,7 +57,14 @@ def warnings(report: Report) -> Iterator[str]:
             " look like this, and so does a stolen key. If you cannot explain one, run"
             " `mandate audit`, then `mandate revoke`."
         )
-    yield from (report.notes[event] for event in LOSS_EVENTS if event in report.notes)
+    grave = (*LOSS_EVENTS, "close-out", "backstop")
+    yield from (report.notes[name] for name in grave if name in report.notes)
+
+
+def nothing_traded(report: Report) -> str:
+    if report.client:
+        return "This client traded nothing in this period."
+    return "Nothing was traded in the agent's markets in this period."
 
 
 def footnotes(report: Report) -> list[str]:
@@ -56,16 +73,23 @@ def footnotes(report: Report) -> list[str]:
 
 
 def headline(report: Report) -> list[tuple[str, str]]:
+    total = report.total_usd
     amounts = {
-        "Profit": report.profit_usd,
+        "Profit, with unrealised PnL": total,
+        "Realised profit": report.profit_usd,
+        "Change in unrealised PnL": None if total is None else total - report.profit_usd,
         "Closed PnL": report.closed_pnl_usd,
         "Fees": report.fees_usd,
         "Funding": None if report.client else report.funding_usd,
-        "Unrealised PnL": report.unrealised_usd,
-        "Total with unrealised": report.total_usd,
         "Volume": report.volume_usd,
     }
-    return [(name, f"{usd(value)} USD") for name, value in amounts.items() if value is not None]
+    first, *rest = [(name, f"{usd(v)} USD") for name, v in amounts.items() if v is not None]
+    losses = [
+        (f"{name} that the guardian saw", f"{usd(use.used)} of {plain(use.limit)} USD")
+        for flag, name in (("max-loss", "Worst loss"), ("max-daily-loss", "Worst daily loss"))
+        if flag in report.limits and (use := report.limits[flag].nearest)
+    ]
+    return [first, *losses, *rest]
 
 
 def tables(report: Report, most_fills: int) -> list[Table]:
@@ -77,7 +101,7 @@ def tables(report: Report, most_fills: int) -> list[Table]:
         senders["(funding)"] = Totals(profit_usd=funding, funding_usd=funding)
     apart = _fills("Fills that the journal lacks", _not_in_journal(report), most_fills)
     if report.other_markets:
-        text = "Those in markets that no mandate listed are in no total."
+        text = "Those outside the agent's markets are in no total."
         apart = apart._replace(remark=f"{apart.remark} {text}".strip())
     found = [
         _totals("Day", report.by_day),
@@ -100,26 +124,21 @@ def as_lines(report: Report) -> Iterator[str]:
     yield subject(report)
     yield from (f"\nWarning: {text}" for text in warnings(report))
     yield ""
+    if not report.fills:
+        yield f"{nothing_traded(report)}\n"
     yield from _aligned(["", ">"], headline(report))
     for table in tables(report, FILLS_IN_TERMINAL):
         yield f"\n{table.title}"
-        names = [column.removeprefix(">") for column in table.columns]
-        yield from (f"  {line}" for line in _aligned(table.columns, [names, *table.rows]))
+        yield from (f"  {line}" for line in _aligned(table.columns, [table.names, *table.rows]))
         if table.remark:
             yield f"  {table.remark}"
     yield ""
     yield from (f"Note: {text}" for text in footnotes(report))
 
 
-def _aligned(columns: list[str], rows: Iterable[Iterable[str]]) -> Iterator[str]:
-    cells = [list(row) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (
-            cell.rjust(width) if column.startswith(">") else cell.ljust(width)
-            for cell, width, column in zip(row, widths, columns, strict=True)
-        )
-        yield "  ".join(padded).rstrip()
+def _aligned(columns: list[str], rows: Iterable[Iterable[str]]) -> list[str]:
+    sides = ["right" if column.startswith(">") else "left" for column in columns]
+    return tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True).split("\n")
 
 
 def _not_in_journal(report: Report) -> list[Trade]:
@@ -128,7 +147,7 @@ def _not_in_journal(report: Report) -> list[Trade]:
 
 
 def _totals(by: str, groups: dict[str, Totals]) -> Table:
-    columns = [by, ">Profit", ">Closed PnL", ">Fees", ">Funding", ">Volume", ">Fills"]
+    columns = [by, ">Realised", ">Closed PnL", ">Fees", ">Funding", ">Volume", ">Fills"]
     rows = []
     for name, sums in groups.items():
         parts = sums.closed_pnl_usd, sums.fees_usd, sums.funding_usd, sums.volume_usd
@@ -152,13 +171,17 @@ def _fills(title: str, fills: list[Trade], most: int) -> Table:
             fill.direction,
             usd(fill.closed_pnl_usd),
             usd(fill.fee_usd),
-            fill.client or f"order {fill.oid}",
+            _origin(fill),
         ]
         for fill in fills[-most:]
     ]
     remark = f"These are the newest {most} of {len(fills):,}; --json lists all."
     columns = ["Time", "Trade", "Kind", ">Closed PnL", ">Fee", "From"]
     return Table(title, columns, rows, remark if len(fills) > most else "")
+
+
+def _origin(fill: Trade) -> str:
+    return f"{fill.cause}, for {fill.client}" if fill.cause else fill.client or f"order {fill.oid}"
 
 
 def _reasons(report: Report, most: int) -> Table:
@@ -172,7 +195,7 @@ def _reasons(report: Report, most: int) -> Table:
     if len(first) > most:
         remark += f" They are the newest {most} of {len(first):,}; --json lists all."
     rows = list(first.values())[-most:]
-    return Table("Reasons for the trades", ["Time", "Trade", "From", REASON], rows, remark)
+    return Table("Reasons for the trades", ["Time", "Trade", "From", "Reason"], rows, remark)
 
 
 def _limits(report: Report) -> Table:
@@ -180,7 +203,8 @@ def _limits(report: Report) -> Table:
     for flag, approach in report.limits.items():
         use, show = approach.nearest, LIMITS[NAME_OF_FLAG[flag]].show
         amounts = show(round(use.used, 2)), show(use.limit)
-        rows.append([flag, percent(use), *amounts, use.source, iso_time(use.time_ms)])
+        when = iso_time(use.time_ms) if use.entry else day_of(use.time_ms)
+        rows.append([flag, percent(use), *amounts, use.source, when])
     columns = ["Limit", ">Share", ">Used", ">Of", "Set by", "Time"]
     return Table("Nearest approach to each limit", columns, rows)
 

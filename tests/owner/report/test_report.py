@@ -12,9 +12,8 @@ from journal.reading import ledger_path
 from mandate.terms import DAY_MS
 from owner.audit.mandates import Mandates
 from owner.context import at_venue
-from owner.report import books as venue_books
 from owner.report.page import as_html
-from owner.report.run import build_report
+from owner.report.run import build_report, read_all_books
 from owner.report.tables import as_lines
 from tests.owner.audit.rig import Trading, run
 from tests.owner.report.conftest import THESIS
@@ -37,7 +36,7 @@ def total(rows, name):
 def read(week):
     """The week's mandates, and the venue's books of its account."""
     mandates = Mandates(week.address, week.home.archive())
-    return mandates, at_venue(week.venue.url, venue_books.read_books, mandates, 0)
+    return mandates, at_venue(week.venue.url, read_all_books, mandates, week.first_ms)
 
 
 def test_a_week_agrees_with_the_venues_own_books(week):
@@ -197,11 +196,16 @@ def test_the_page_in_a_browser(week, read, tmp_path):
             tab.set_viewport_size({"width": width, "height": 720})
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
             assert tab.locator("path.curve").bounding_box()["width"] > min(width, 960) * 0.8
+            tab.screenshot(path=tmp_path / f"{width}.png", full_page=True)
         text = tab.inner_text("body")
         assert "</td><img src=/x><script>" in text and markup[:-4] in text
-        assert tab.locator("td.prose").all_inner_texts() == [SHOWN_THESIS, "Time is up."]
-        assert tab.locator("td.prose").first.bounding_box()["width"] < 390
-        assert f"{report.profit_usd:.2f} USD" in text
+        assert tab.locator("td[data-name=Reason]").all_inner_texts() == [
+            SHOWN_THESIS,
+            "Time is up.",
+        ]
+        edges = "cells => cells.map(td => td.getBoundingClientRect().left + td.scrollWidth)"
+        assert max(tab.locator("td").evaluate_all(edges)) <= 390  # No figure is cut off.
+        assert f"{report.total_usd:.2f} USD" in text
         assert tab.locator("script, img, body link, [onload]").count() == 0
         assert tab.locator("svg").count() == 1 + len(report.limits)
     assert (requests, complaints) == ([page.as_uri()], [])
