@@ -2,11 +2,13 @@
 
 The loop commits without a sync, which is enough to outlive a killed process. A worker thread then
 syncs SQLite's write-ahead log, and now and then copies the log into the database (a checkpoint).
-Neither takes the lock that a commit needs.
+Neither needs the write lock. The loop keeps that between its commits, so that no other program can
+take it and leave an exit's entry waiting in memory.
 """
 
 import sqlite3
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +52,7 @@ class Store:
         repeats = ((key, seq, records[seq][1]) for key, seq in changes.keys.items())
         cloids = ((cloid, *sender) for cloid, sender in changes.cloids.items())
         unsettled = {seq for seq, (record, _) in records.items() if record.is_unsettled()}
+        self._db.commit()  # Only a transaction that begins after a checkpoint starts the log over.
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             many("INSERT INTO journal VALUES (?, ?, ?)", changes.rows)
@@ -61,6 +64,8 @@ class Store:
             many("DELETE FROM unsettled WHERE seq = ?", zip(records.keys() - unsettled))
             self._db.commit()
         self._commits += 1
+        with suppress(sqlite3.Error):  # Someone else was quicker. The next commit reports that.
+            self._db.execute("BEGIN IMMEDIATE")
 
     def find_damage(self) -> str | None:
         """Reads every page, on a worker thread."""

@@ -44,22 +44,27 @@ def test_a_freeze_stops_an_opening_that_waits_for_the_disk(account, disk):
         assert (opening.result(), len(bot.placed())) == ("stale-data", 1)
 
 
-def test_an_exit_outlives_a_kill_and_one_sent_under_a_lock_is_not_doubled(account, guard):
+def test_no_program_can_lock_the_ledger_so_an_exit_outlives_a_kill(account, guard):
     process = guard(bot := account())
-    assert [bot.tries(LONG), bot.tries(LONG)] == ["filled", "filled"]
+    assert bot.tries(LONG) == "filled"
+    with pytest.raises(sqlite3.OperationalError, match="locked"), locked(bot.home.path / LEDGER):
+        pass
     assert outcome(first := bot.post(request := bot.request(HALF))) == "filled"
     process.kill()
     process.wait()
-    process = guard(bot)
-    assert bot.post(request) == first
+    assert bot.start().post(request) == first
+    assert (bot.tries(HALF), len(bot.placed())) == ("filled", 3)
+    bot.stop()
     assert bot.command("audit").returncode == 0
+
+
+def test_an_exit_passes_a_lock_from_before_the_start_and_is_recorded_later(bot):
+    assert bot.tries(LONG) == "filled"
+    bot.stop()
     with locked(bot.home.path / LEDGER):
-        assert bot.tries(LONG) == "state-unreadable"
-        assert outcome(bot.post(request := bot.request(HALF))) == "filled"
-        process.kill()
-        process.wait()
-    assert outcome(bot.start().post(request)) == "outcome-unknown"
-    assert (bot.tries(HALF), len(bot.placed())) == ("filled", 5)
+        assert [bot.start().tries(LONG), bot.tries(CLOSE)] == ["state-unreadable", "filled"]
+    eventually(lambda: bot.entries(RequestEntry)[-1].action.orders[0].reduce_only)
+    assert bot.tries(LONG) == "filled"
 
 
 def test_exits_are_served_before_the_ledger_is_checked(account, disk, monkeypatch):

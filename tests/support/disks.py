@@ -45,6 +45,6 @@ class SlowDisk(Host):
 @contextmanager
 def locked(path):
     """Another program holds the ledger's write lock."""
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+    with closing(sqlite3.connect(path, isolation_level=None, timeout=0)) as db:
         db.execute("BEGIN IMMEDIATE")
         yield
