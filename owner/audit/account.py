@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from account.shapes import Agent, LedgerUpdate
+from account.shapes import Agent, Fill, LedgerUpdate
 from mandate.terms import iso_time
 from owner.audit.report import Code, Period, Report
 
@@ -28,6 +28,19 @@ def check_money(updates: dict[str, list[LedgerUpdate]], period: Period, report: 
                 report.find(Code.MONEY_MOVED, _describe(update, account))
     if arrivals:
         report.note("money-in", f"Payments from outside, which are no finding: {arrivals}.")
+
+
+def note_other_accounts(fills: dict[str, list[Fill]], period: Period, report: Report) -> None:
+    """These are no findings, because a sub-account exists so that its owner can trade elsewhere."""
+    usd = {user: [f.px * f.sz for f in each if f.time in period] for user, each in fills.items()}
+    traded = [f"{user} traded {sum(each):.2f} USD" for user, each in usd.items() if each]
+    text = "No other account of the owner's has a fill in the period."
+    if traded:
+        text = (
+            f"The key can also trade the owner's other accounts, and {'; '.join(traded)} in the"
+            " period. If that was not you, run `mandate revoke`."
+        )
+    report.note("other-accounts", text)
 
 
 def is_from_outside(delta: dict[str, Any], accounts: Collection[str]) -> bool:

@@ -4,13 +4,14 @@ The venue's history is bounded, so it is kept in memory. The journal is read one
 """
 
 from collections.abc import Collection, Iterator
+from decimal import Decimal
 from typing import Any
 
 from account.shapes import is_error
 from journal.entries import RequestEntry
 from mandate.actions import CLOID_PREFIX, Order, orders_of
 from mandate.verdict import ACTION_LIFE_MS
-from owner.audit.placed import CLOCK_SLACK_MS, Placed, placed_orders
+from owner.audit.placed import CLOCK_SLACK_MS, Placed, follows_position, placed_orders
 from owner.audit.report import Code, Period, Report
 from venue.history import History
 
@@ -34,9 +35,12 @@ class Matching:
             placed.is_known = placed.oid in known
         self._by_oid = {(placed.account, placed.oid): placed for placed in self.orders}
         self._by_cloid: dict[str, list[Placed]] = {}
+        self._by_trigger: dict[Decimal | None, list[Placed]] = {}  # Those with no cloid.
         for placed in self.orders:
             if placed.cloid:
                 self._by_cloid.setdefault(placed.cloid, []).append(placed)
+            elif sent := placed.as_sent:
+                self._by_trigger.setdefault(sent.trigger_px, []).append(placed)
         self._guesses: dict[Placed, tuple[int, RequestEntry, Order]] = {}  # Paired by cloid alone.
         self._senders: dict[str, int] = {}  # For the venue's cloids, the last entry that sent each.
         self._anchors: set[str] = set()  # The venue's cloids that derive from the journal's hashes.
@@ -123,7 +127,11 @@ class Matching:
                 return
 
     def _alike(self, entry: RequestEntry, order: Order) -> Iterator[Placed]:
-        for placed in self._by_cloid.get(order.cloid or "", ()):
+        found = self._by_cloid.get(order.cloid or "", [])
+        if not found and follows_position(order):  # The owner's own stop can look just the same.
+            stops = self._by_trigger.get(order.trigger_price, ())
+            found = [stop for stop in stops if abs(stop.seen_ms - entry.at_ms) < CLOCK_SLACK_MS]
+        for placed in found:
             free = placed.entry is None and not (placed.turned_down or placed.is_known)
             ours = free and placed.account == entry.account
             if ours and not _difference(placed, entry, order):

@@ -93,9 +93,10 @@ class Placed:
         early = not order.reduce_only and self.seen_ms < judged_ms - CLOCK_SLACK_MS
         ends_ms = expires_ms if order.reduce_only else judged_ms + ACTION_LIFE_MS
         late = ends_ms is not None and self.seen_ms > ends_ms + CLOCK_SLACK_MS
+        follows = follows_position(order)
         may_wait = not sent or (order.reduce_only and trigger_price is not None)
         agreements = {
-            "cloid": self.cloid == order.cloid or not (row or self.cloid),
+            "cloid": self.cloid == order.cloid or (not self.cloid and (not row or follows)),
             "market": self.coin == market,
             "side": self.is_buy == order.is_buy,
             "size": size_agrees,
@@ -105,6 +106,11 @@ class Placed:
             "time": not early and (may_wait or not late),
         }
         return next((name for name, agrees in agreements.items() if not agrees), None)
+
+
+def follows_position(order: Order) -> bool:
+    """Whether it is a stop for the whole position. The venue may not keep such an order's cloid."""
+    return order.reduce_only and order.trigger_price is not None and not order.size
 
 
 def placed_orders(account: str, history: History) -> list[Placed]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from account.shapes import Agent, LedgerUpdate
+from account.shapes import Agent, Fill, LedgerUpdate
 from agentkey.home import Home
 from agentkey.known_trades import known_through
 from journal.entries import MandateEntry
@@ -15,17 +15,18 @@ from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
 from mandate.terms import iso_time
 from mandate.verification import Mandate, verify_document
-from owner.audit.account import check_agents, check_money
+from owner.audit.account import check_agents, check_money, note_other_accounts
 from owner.audit.chain import read_entry
 from owner.audit.limits import check_limits
 from owner.audit.mandates import HANDOVER_MS, Mandates
 from owner.audit.matching import Matching
 from owner.audit.replay import Replay
 from owner.audit.report import Period, Report
+from owner.ceremony.books import read_sub_accounts
 from owner.context import Context, read_at_venue
 from owner.handover import read_document, trusted_owner
 from owner.outside_trades import known_orders
-from venue.account import read_agents, read_ledger_updates
+from venue.account import read_agents, read_fills, read_ledger_updates
 from venue.catalog import read_dexes
 from venue.choice import url_to_look_at
 from venue.client import Venue
@@ -40,6 +41,7 @@ class Evidence:
     histories: dict[str, History]  # For each account that a mandate names.
     money: dict[str, list[LedgerUpdate]]  # For those and the owner's, which the key also reaches.
     agents: list[Agent]
+    elsewhere: dict[str, list[Fill]]  # The fills of each other account that the key can trade.
 
     @property
     def read_at_ms(self) -> int:
@@ -98,6 +100,7 @@ async def read_evidence(venue: Venue, mandates: Mandates, since_ms: int) -> Evid
     named = {"", *mandates.markets.dexes()}
     dexes = [dex for dex in await read_dexes(venue) if dex in named]
     accounts, owner = mandates.accounts, mandates.owner.lower()
+    reached = [owner, *(sub.lower() for sub in await read_sub_accounts(venue, owner))]
     return Evidence(
         {account: await read_history(venue, account, dexes, since_ms) for account in accounts},
         {
@@ -105,6 +108,7 @@ async def read_evidence(venue: Venue, mandates: Mandates, since_ms: int) -> Evid
             for account in dict.fromkeys([*accounts, owner])
         },
         await read_agents(venue, owner),
+        {user: await read_fills(venue, user, since_ms) for user in reached if user not in accounts},
     )
 
 
@@ -195,7 +199,8 @@ def _check(
     check_agents(evidence.agents, [*other_agents, *(terms.agent for terms in mandates)], report)
     _note_reach(evidence, matching, period, report)
     _note_known_trades(matching, period, report)
-    _note_blind_spots(mandates, report)
+    note_other_accounts(evidence.elsewhere, period, report)
+    _note_blind_spots(report)
     return report
 
 
@@ -245,10 +250,8 @@ def _note_known_trades(matching: Matching, period: Period, report: Report) -> No
         report.note("known-trades", f"{text} which traded {usd:.2f} USD. They are not findings.")
 
 
-def _note_blind_spots(mandates: Mandates, report: Report) -> None:
+def _note_blind_spots(report: Report) -> None:
     text = "The venue does not say who signed, so the owner's own trades cannot be told from a"
     report.note("own-trades", f"{text} thief's.")
     text = "The venue keeps no record of marks, leverage settings or who cancelled, and lists"
     report.note("not-recorded", f"{text} neither the unnamed agent nor removed ones.")
-    text = f"Orders were read for {', '.join(mandates.accounts)} only. The key can also trade"
-    report.note("other-accounts", f"{text} the owner's other accounts.")

@@ -116,7 +116,7 @@ def test_with_a_full_disk_an_exit_is_sent_and_recorded_later(account):
 
 
 def test_the_record_is_on_disk_before_the_action_leaves(bot, tmp_path):
-    bot.fault("delay", ms=1500, after=True, type="order")
+    bot.fault("delay", ms=500, after=True, type="order")
     with ThreadPoolExecutor() as pool:
         pool.submit(bot.send, LONG)
         [sent] = eventually(bot.placed).values()

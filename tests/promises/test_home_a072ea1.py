@@ -33,6 +33,9 @@ def guarding(cli):
 
 def recorded_venue():
     history = RELEASE.read("history")
+    # The release did not ask this. Its owner had no sub-account.
+    asked = {"type": "subAccounts", "user": FACTS["owner"].lower()}
+    history.append({"query": asked, "answer": None})
     return answering(lambda query: next(h["answer"] for h in history if h["query"] == query))
 
 

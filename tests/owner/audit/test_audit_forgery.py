@@ -234,14 +234,14 @@ def test_memory_does_not_grow_with_a_journal_full_of_findings(
     # A collection empties Python's free lists, and refilling them looks like 90 KB of growth.
     gc.disable()
     request.addfinalizer(gc.enable)
-    for count in (2000, 200, 2000, 2000):  # The first fills them.
+    for count in (1000, 200, 1000, 1000):  # The first fills them.
         write_chain(forged, entries[:index] + [entries[index]] * count)
         tracemalloc.start()
         text = week.elsewhere("--json", "--offline", "--journal", forged)[1]
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     report = json.loads(text)
-    assert report["counts"]["usage-differs"] == 1999
+    assert report["counts"]["usage-differs"] == 999
     assert len(messages(report, "usage-differs")) == LISTED_PER_CODE
     # Take the lower of two, since a peak includes any table that Python happens to enlarge.
-    assert min(peaks[2:]) - peaks[1] < 50_000
+    assert min(peaks[2:]) - peaks[1] < 22_000

@@ -84,3 +84,20 @@ def test_a_guardian_that_fills_the_total_with_quotes_on_both_sides_is_clean(venu
         )
         trading.order(market="ETH", size="0.15", price="4000")
     assert trading.audit(trading.export())["findings"] == []
+
+
+@pytest.mark.parametrize("keeps_cloid", [True, False])
+def test_a_positions_stop_is_recognised_and_the_owners_twin_is_not(trading, keeps_cloid):
+    trading.venue.control(stopFacts={"keepsCloid": keeps_cloid})
+    trigger = {"trigger": {"isMarket": True, "triggerPx": 95_000, "tpsl": "sl"}}
+    stop = bid(0, 90_000, is_buy=False) | {"order_type": trigger, "reduce_only": True}
+    with trading.guarded():
+        place(bot := trading.bot(), bid(0.001, 100_000))
+        assert bot.bulk_orders([stop], grouping="positionTpsl")["status"] == "ok"
+    trading.advance(5 * MINUTE_MS)
+    trading.wallet().bulk_orders([stop], grouping="positionTpsl")
+    owners = max(row["oid"] for row in trading.venue.info("openOrders", user=trading.address))
+    trading.venue.control(marks={"BTC": "94900"})
+    report = trading.audit(trading.export())
+    assert [found["oid"] for found in report["findings"]] == [owners]
+    assert report["venue"]["fills"] == 2

@@ -124,6 +124,10 @@ def test_a_sub_account_is_audited_with_its_masters_money(venue, tmp_path):
     master.vault_usd_transfer(VAULT, True, 10**6)
     place(trading.thief(), bid())
     assert trading.audit(journal)["counts"] == {"unrecorded-order": 1, "money-moved": 2}
+    assert report["notes"]["other-accounts"].startswith("No other account")
+    place(master, bid(0.001, 100000))
+    note = trading.audit(journal)["notes"]["other-accounts"]
+    assert f"{trading.address.lower()} traded 100.00 USD" in note
 
 
 @pytest.mark.parametrize(

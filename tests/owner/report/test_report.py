@@ -171,8 +171,8 @@ def test_memory_does_not_grow_with_the_journal(week, read, tmp_path):
 
     ledger = shutil.copytree(week.home.path, tmp_path / "home") / "ledger.db"
     # Take the lower of two, since a peak includes any table that Python happens to enlarge.
-    small, large = peak(100), min(peak(2000), peak(0))
-    assert large < small + 20_000  # Less than one number kept for each request would take.
+    small, large = peak(100), min(peak(1000), peak(0))
+    assert large < small + 10_000  # Less than one number kept for each request would take.
 
 
 def test_the_page_in_a_browser(week, read, tmp_path):
@@ -196,7 +196,6 @@ def test_the_page_in_a_browser(week, read, tmp_path):
             tab.set_viewport_size({"width": width, "height": 720})
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
             assert tab.locator("path.curve").bounding_box()["width"] > min(width, 960) * 0.8
-            tab.screenshot(path=tmp_path / f"{width}.png", full_page=True)
         text = tab.inner_text("body")
         assert "</td><img src=/x><script>" in text and markup[:-4] in text
         assert tab.locator("td[data-name=Reason]").all_inner_texts() == [
