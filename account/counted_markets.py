@@ -1,10 +1,11 @@
 """Which markets count: the mandate's, and each earlier one until the agent has left it."""
 
-from account.state import Account, Kind
+from account.events import Kind
+from account.state import State
 from mandate.markets import Markets
 
 
-def markets_to_count(account: Account, allowed: Markets) -> Markets:
+def markets_to_count(account: State, allowed: Markets) -> Markets:
     """A market joins or leaves at a recent reading of its dex, so one dex holds up no other."""
     counted, catalog = account.profit.markets, account.catalog
     if counted == allowed:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal, Self
 
+from account.events import Sent
 from account.shapes import Fill, VenueOrder
-from journal.entries import RequestEntry
 from mandate.actions import CLOID_PREFIX, Place, orders_of
 from mandate.situation import order_value
 
@@ -51,14 +51,12 @@ class CountedOrder:
     heard_ms: int = 0
 
     @classmethod
-    def sent(cls, seq: int, entry: RequestEntry, index: int) -> Self:
+    def sent(cls, entry: Sent, index: int) -> Self:
         order = orders_of(entry.action)[index]
-        market = entry.situation.markets[order.asset]
-        assert market is not None  # An approved action's markets are all known.
         is_generated = (order.cloid or "").startswith(CLOID_PREFIX)
         is_group = isinstance(entry.action, Place) and entry.action.grouping == "normalTpsl"
         return cls(
-            coin=market.name,
+            coin=entry.coins[order.asset],
             is_buy=order.is_buy,
             price=order.price,
             size=order.size,
@@ -68,8 +66,8 @@ class CountedOrder:
             since_ms=entry.at_ms,
             tpsl=order.kind.trigger.tpsl if order.kind.trigger else None,
             client=entry.client,
-            place=(seq, index),
-            expires_ms=entry.expires_after_ms,
+            place=(entry.seq, index),
+            expires_ms=entry.expires_ms,
             is_attached=is_group and index > 0,
             may_share_cloid=not (isinstance(entry.action, Place) and is_generated),
             left=order.size,

@@ -33,7 +33,7 @@ class Gap(msgspec.Struct):
 
 
 class FillHistory(msgspec.Struct):
-    """The ledger stores this whole, since the venue keeps only the last 10,000 fills."""
+    """All of this is stored, since the venue keeps only the last 10,000 fills."""
 
     counted_from_ms: int | None = None  # Older fills were counted already, or do not matter.
     read_to_ms: dict[str, int] = {}  # For each kind of request, all older fills have been read.
@@ -50,7 +50,7 @@ class FillHistory(msgspec.Struct):
 
     def read_from_ms(self, kind: str, *, goes_back: bool = True) -> int:
         """Where the next request for fills begins. It `goes_back` for those that are missing."""
-        read_ms = self.read_to_ms.setdefault(kind, 0)
+        read_ms = self.read_to_ms.get(kind, 0)
         # A booked gap's fills may still arrive. Asking for them for long would use up the read
         # budget.
         booked = (g.from_ms for g in self.gaps if g.size and g.to_ms > read_ms - _REMEMBERED_MS)
@@ -122,14 +122,17 @@ class FillHistory(msgspec.Struct):
     def take_midnight_price(self, coin: str, day: int, price: Decimal) -> None:
         self.midnight_prices.setdefault(day, {})[coin] = price
 
+    def is_new(self, fill: Fill) -> bool:
+        is_in_reach = fill.time >= (self.counted_from_ms or fill.time + 1)
+        return is_in_reach and _key(fill) not in self.counted
+
     def take(self, fills: Iterable[Fill]) -> list[Fill]:
         """Returns those that are new."""
         new = []
         for fill in fills:
-            key = f"{fill.oid} {fill.tid} {fill.time}"
-            if key in self.counted or fill.time < (self.counted_from_ms or fill.time + 1):
+            if not self.is_new(fill):
                 continue
-            self.counted[key] = fill.time
+            self.counted[_key(fill)] = fill.time
             new.append(fill)
             self._book(fill.time, fill.loss_usd)
             is_checked = fill.time >= self.first_reading_ms.get(dex_of(fill.coin), 0)
@@ -177,7 +180,7 @@ class FillHistory(msgspec.Struct):
 
     def finish_read(self, kind: str, to_ms: int) -> None:
         """Notes how far a request reached. Fills that no request can bring again are forgotten."""
-        self.read_to_ms[kind] = max(to_ms, self.read_to_ms[kind])
+        self.read_to_ms[kind] = max(to_ms, self.read_to_ms.get(kind, 0))
         self.gaps = [gap for gap in self.gaps if gap.to_ms > to_ms - 4 * _REMEMBERED_MS]
         starts = [*self.read_to_ms.values(), *self._doubts_ms(), *(g.from_ms for g in self.gaps)]
         from_ms = min(starts) - _REMEMBERED_MS
@@ -244,3 +247,7 @@ class FillHistory(msgspec.Struct):
 
     def _book(self, at_ms: int, loss_usd: Decimal) -> None:
         self.loss_by_day[at_ms // DAY_MS] = self.loss_by_day.get(at_ms // DAY_MS, _ZERO) + loss_usd
+
+
+def _key(fill: Fill) -> str:
+    return f"{fill.oid} {fill.tid} {fill.time}"

@@ -4,7 +4,7 @@ Absence from a list of open orders proves nothing, because the list may be older
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -29,7 +29,6 @@ class OpenOrders:
         self.doubted: dict[CountedOrder, None] = {}  # The venue must be asked about each.
         self.moved_at: dict[str, float] = {}  # When an order last filled or may have, by dex.
         self.filled_usd: FilledUsd = {}
-        self.sender_of: Callable[[VenueOrder], str | None] = lambda order: None
         # The oids and cloids of each client's last orders. A bot asks about its orders before it
         # exits, so these survive a restart and a flood of orders from another client.
         self.newest_names: dict[str, list[int | str]] = {}
@@ -119,7 +118,7 @@ class OpenOrders:
             self.live.pop(order.oid, None)
             _remember(self._ended, order.oid, order)
         if order.most:
-            self.moved_at[dex_of(order.coin)] = self._clock.elapsed()
+            self.moved_at[dex_of(order.coin)] = self._clock.elapsed
         else:
             self._drop(order)
 
@@ -130,9 +129,9 @@ class OpenOrders:
         """
         self.end(order, self._clock.now_ms() + MAX_LAG_MS)
 
-    def take_update(self, update: OrderUpdate) -> CountedOrder:
+    def take_update(self, update: OrderUpdate, sender: str | None = None) -> CountedOrder:
         found = update.order
-        order = self._recognise(found, None if update.is_live else update.status)
+        order = self._recognise(found, None if update.is_live else update.status, sender)
         if update.status.lower().endswith("rejected"):  # These must not push real orders out.
             names = self.newest_names.get(order.client or "", [])
             names[:] = [name for name in names if name not in (found.oid, found.cloid)]
@@ -151,10 +150,10 @@ class OpenOrders:
             order.status = update.status
         return order
 
-    def take_snapshot(self, dex: str, orders: list[VenueOrder]) -> None:
+    def take_snapshot(self, dex: str, orders: list[VenueOrder], senders: Mapping[int, str]) -> None:
         listed = {found.oid: found for found in orders}
         for found in orders:
-            order = self._recognise(found, None)
+            order = self._recognise(found, None, senders.get(found.oid))
             self.doubted.pop(order, None)
             if found.sz < order.left and not order.reduce_only:  # The list carries no time.
                 order.has_filled(order.size - found.sz, self._clock.now_ms() + MAX_LAG_MS)
@@ -168,7 +167,7 @@ class OpenOrders:
 
     def take_fills(self, fills: Iterable[Fill]) -> None:
         for fill in fills:
-            self.moved_at[dex_of(fill.coin)] = self._clock.elapsed()
+            self.moved_at[dex_of(fill.coin)] = self._clock.elapsed
             if (order := self.named(fill.oid)) is None:
                 _remember(self._early_fills, fill.oid, [*self._early_fills.get(fill.oid, ()), fill])
                 continue
@@ -200,7 +199,9 @@ class OpenOrders:
             by_client[order.client] = by_client.get(order.client, ZERO) + usd
             self.filled_usd = {d: v for d, v in self.filled_usd.items() if d >= at_ms // DAY_MS - 1}
 
-    def _recognise(self, found: VenueOrder, ended_as: str | None) -> CountedOrder:
+    def _recognise(
+        self, found: VenueOrder, ended_as: str | None, sender: str | None
+    ) -> CountedOrder:
         if order := self.named(found.oid):
             return order
         unnamed = (o for o in self.counted if o.oid is None and o.ended_ms is None)
@@ -208,7 +209,7 @@ class OpenOrders:
         # An earlier try with the same cloid may be what was rejected or cancelled.
         if order is None or (order.may_share_cloid and ended_as not in (None, "filled")):
             seen = self.add(CountedOrder.seen(found))
-            seen.client = order.client if order else self.sender_of(found)
+            seen.client = order.client if order else sender
             # Its fills came before a restart, perhaps, and will not come again.
             seen.is_recalled, order = bool(ended_as and not order), seen
         self.name(order, found.oid)

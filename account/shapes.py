@@ -243,6 +243,11 @@ class Answer(_Shape, frozen=True):
         return found if isinstance(found, list) else []
 
 
+DONE = Answer("ok", {"type": "default"})
+# The venue's own words, by which bots know that there is nothing left for them to cancel.
+NO_SUCH_ORDER = "Order was never placed, already canceled, or filled."
+
+
 def is_error(status: Any) -> bool:
     return isinstance(status, dict) and "error" in status
 

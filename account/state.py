@@ -1,39 +1,21 @@
 """What the venue last said about the account, and how long each reading stays fresh."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable
 from decimal import Decimal
-from enum import StrEnum
+from typing import NamedTuple
 
 from account.catalog import Catalog, Perp
 from account.clock import MAX_LAG_MS, NEVER, VenueClock
 from account.counted_order import ZERO
-from account.fills import FillHistory, Gap
+from account.events import Kind
+from account.fills import FillHistory
 from account.open_orders import OpenOrders
 from account.profit import Profit
 from account.shapes import AccountState, AssetContext, Book, Fill, LeverageSetting, Position
+from mandate.errors import printable
 from mandate.markets import Markets, dex_of
-from mandate.situation import Exposure, Leverage, MarketReading, RestingOrder
-from mandate.terms import DAY_MS
-
-
-class Kind(StrEnum):
-    MARK = "mark"  # Of a market.
-    BOOK = "book"  # Of a market. It is read only while the positions cannot be.
-    CONTEXT = "funding rate"  # Of a market. It comes with the marks, and no limit depends on it.
-    LEVERAGE = "leverage"  # Of a market.
-    POSITIONS = "positions"  # Of a dex.
-    ORDERS = "open orders"  # Of a dex.
-    FILLS = "fills"
-    TWAP_FILLS = "TWAP fills"
-    FUNDING = "funding"
-    MIDNIGHT = "price at midnight"  # Of a market. It is read only if the guardian missed it.
-    DEXES = "dexes in use"
-    CATALOG = "markets"
-    AGENTS = "agents"
-    ALLOWANCE = "allowance"
-    TIME = "time"
-    BALANCE = "unified balance"  # No limit depends on it, so it is read only when asked for.
-
+from mandate.situation import Leverage
+from mandate.terms import DAY_MS, iso_time, plain
 
 MAX_AGE_SECONDS = {
     Kind.MARK: 15,
@@ -51,35 +33,47 @@ MAX_AGE_SECONDS = {
     Kind.TIME: 3600,
     Kind.BALANCE: 15,
 }
-FETCH_SECONDS = 2  # The longest that a request waits for a missing reading.
 _STALL_SECONDS = 10  # Positions are pushed every 5 s, or else asked for every 7 s.
+_CONFIRMED_SECONDS = 0.5
 FOR_THE_LOSS = (Kind.FILLS, Kind.TWAP_FILLS, Kind.DEXES)
 
 
-class Account:
+class Note(NamedTuple):
+    """Something that happened to the account, and belongs in the journal."""
+
+    event: str
+    detail: str
+
+
+class State:
     def __init__(self, address: str, clock: VenueClock) -> None:
-        self.address, self.clock = address, clock
-        self.orders, self.fills = OpenOrders(clock), FillHistory()
-        self.profit = Profit()
+        self.address, self.clock, self.started_at = address, clock, clock.elapsed
+        self.orders, self.fills, self.profit = OpenOrders(self.clock), FillHistory(), Profit()
         self.catalog: Catalog | None = None
+        self.catalog_dexes: frozenset[str] = frozenset()  # Those that this run has asked for.
         self.leverages: dict[str, Leverage] = {}
         self.positions: dict[str, dict[str, Position]] = {}  # By dex, then by market.
         self.positions_ms: dict[str, int] = {}  # The venue's time on them, by dex.
+        self.positions_asked_at: dict[str, float] = {}  # When their last answer was asked for.
         self.last_fill_ms: dict[str, int] = {}  # By market.
         self.equity_usd: dict[str, Decimal] = {}  # By dex.
         self.unified_usd: Decimal | None = None  # If set, it takes the place of them all.
         self.agents: set[str] = set()
-        self.on_gap: Callable[[Gap], None] = lambda gap: None
-        self.on_new_fills: list[Callable[[list[Fill]], None]] = []
-        self.on_reading: Callable[[], None] = lambda: None
+        # For whoever keeps the account: what to journal, and whether to store it without delay.
+        self.notes: list[Note] = []
+        self.is_unsaved = False
         self._marks: dict[str, Decimal] = {}
         self._arrived_marks: dict[str, tuple[Decimal, float]] = {}
         self._dated_prices: dict[str, tuple[Decimal, int, float]] = {}
         self._contexts: dict[str, AssetContext] = {}
         self._leverages_sent: dict[str, tuple[Leverage, float]] = {}
-        self._started_at = clock.elapsed()
+        self._confirmed_at: dict[str, float] = {}  # When the venue last took a leverage of ours.
         self._advanced_at: dict[str, float] = {}  # When newer positions last arrived, by dex.
         self._read_at: dict[tuple[Kind, str], float] = {}
+
+    def note(self, event: str, detail: str) -> None:
+        self.notes.append(Note(event, detail))
+        self.is_unsaved = True
 
     def stamp(self, kind: Kind, of: str, at: float) -> None:
         self._read_at[kind, of] = at
@@ -87,7 +81,7 @@ class Account:
     def age(self, kind: Kind, of: str = "") -> float:
         if kind is Kind.FUNDING:
             return self.profit.funding_age_seconds(self.clock.now_ms())
-        return self.clock.elapsed() - self._read_at.get((kind, of), NEVER)
+        return self.clock.elapsed - self._read_at.get((kind, of), NEVER)
 
     def is_fresh(self, kind: Kind, of: str = "") -> bool:
         if kind is Kind.POSITIONS:  # These carry the venue's time, which is what counts.
@@ -97,7 +91,7 @@ class Account:
 
     def is_stalled(self, dex: str) -> bool:
         """Whether newer positions have stopped arriving. Those that only lag keep arriving."""
-        return self.clock.elapsed() - self._advanced_at.get(dex, self._started_at) > _STALL_SECONDS
+        return self.clock.elapsed - self._advanced_at.get(dex, self.started_at) > _STALL_SECONDS
 
     def was_just_read(self, dex: str) -> bool:
         is_checked = self.positions_ms.get(dex, -1) == self.fills.last_reading_ms.get(dex)
@@ -105,37 +99,37 @@ class Account:
 
     def take_time(self, venue_ms: int) -> None:
         if self.clock.confirm(venue_ms):
-            self.stamp(Kind.TIME, "", self.clock.elapsed())
+            self.stamp(Kind.TIME, "", self.clock.elapsed)
 
     def _forget_the_future(self) -> None:
         """A reading with a wrong date would hide each true one until that date came."""
         now_ms, read_ms = self.clock.now_ms(), max(self.fills.last_reading_ms.values(), default=0)
-        if self.is_fresh(Kind.TIME) and read_ms > max(now_ms, self.clock.wall_ms()) + MAX_LAG_MS:
+        if self.is_fresh(Kind.TIME) and read_ms > max(now_ms, self.clock.wall_ms) + MAX_LAG_MS:
             self.positions_ms = dict.fromkeys(self.positions_ms, 0)
             self.fills.go_back_to(now_ms - MAX_LAG_MS)
             self.profit.go_back_to(now_ms)
 
     def take_mark(self, coin: str, mark: Decimal | None, at: float) -> None:
         if mark is not None and mark > 0:
-            self._arrived_marks[coin] = mark, self.clock.elapsed()
+            self._arrived_marks[coin] = mark, self.clock.elapsed
             if self._is_news(Kind.MARK, coin, at):
                 self._marks[coin] = mark
 
     def stand_in_mark(self, coin: str) -> Decimal | None:
         """While the positions do not arrive, the mark that arrived last, however it lags."""
         mark, at = self._arrived_marks.get(coin, (None, NEVER))
-        is_recent = self.clock.elapsed() - at <= _STALL_SECONDS
+        is_recent = self.clock.elapsed - at <= _STALL_SECONDS
         return mark if is_recent and self.is_stalled(dex_of(coin)) else None
 
     def take_book(self, coin: str, book: Book) -> None:
         if all(book.levels):
             middle = (book.levels[0][0].px + book.levels[1][0].px) / 2
-            self._dated_prices[coin] = middle, book.time, self.clock.elapsed()
+            self._dated_prices[coin] = middle, book.time, self.clock.elapsed
 
     def dated_price(self, coin: str, since_ms: int) -> Decimal | None:
         """The middle of a book that has just arrived, unless it is from before this time."""
         price, at_ms, at = self._dated_prices.get(coin, (None, 0, NEVER))
-        return price if at_ms >= since_ms and self.clock.elapsed() - at <= _STALL_SECONDS else None
+        return price if at_ms >= since_ms and self.clock.elapsed - at <= _STALL_SECONDS else None
 
     def take_context(self, coin: str, context: AssetContext, at: float) -> None:
         self.take_mark(coin, context.mark_px, at)
@@ -150,22 +144,26 @@ class Account:
         return (self._contexts[coin].funding or ZERO) if coin in self._contexts else ZERO
 
     def take_leverage(self, coin: str, setting: LeverageSetting, at: float) -> None:
-        if self._is_news(Kind.LEVERAGE, coin, at):
+        # The opening that waited for a change must not meet a reading that lags behind it.
+        is_too_soon = self.clock.elapsed - self._confirmed_at.get(coin, NEVER) < _CONFIRMED_SECONDS
+        is_higher = coin in self.leverages and setting.value > self.leverages[coin].value
+        if not (is_too_soon and is_higher) and self._is_news(Kind.LEVERAGE, coin, at):
             self.leverages[coin] = Leverage(setting.value, setting.type == "cross")
 
     def sent_leverage(self, coin: str, leverage: Leverage, *, confirmed: bool) -> None:
         """A reading may lag behind our own change, so for a while the higher of the two counts."""
-        now, earlier = self.clock.elapsed(), self.leverage_in_doubt(coin)
+        now, earlier = self.clock.elapsed, self.leverage_in_doubt(coin)
         if confirmed:
             self.leverages[coin] = leverage
             self.stamp(Kind.LEVERAGE, coin, now)
+            self._confirmed_at[coin] = now
         elif earlier and earlier.value > leverage.value:
             leverage = earlier
         self._leverages_sent[coin] = leverage, now + 2 * MAX_LAG_MS / 1000
 
     def leverage_in_doubt(self, coin: str) -> Leverage | None:
         sent, until = self._leverages_sent.get(coin, (None, NEVER))
-        return sent if self.clock.elapsed() < until else None
+        return sent if self.clock.elapsed < until else None
 
     def take_state(self, dex: str, state: AccountState, state_ms: int) -> None:
         self._forget_the_future()
@@ -174,9 +172,9 @@ class Account:
             self.stamp(Kind.TIME, "", NEVER)  # Either this reading or our clock is wrong.
         if not is_believed or state_ms < self.positions_ms.get(dex, 0):
             return
-        at = self.clock.elapsed() - (self.clock.now_ms() - state_ms) / 1000
+        at = self.clock.elapsed - (self.clock.now_ms() - state_ms) / 1000
         if state_ms > self.positions_ms.get(dex, 0):
-            self._advanced_at[dex] = self.clock.elapsed()
+            self._advanced_at[dex] = self.clock.elapsed
         self.positions[dex], self.positions_ms[dex] = state.positions, state_ms
         self.equity_usd[dex] = state.margin_summary.account_value
         self.stamp(Kind.POSITIONS, dex, at)
@@ -184,21 +182,34 @@ class Account:
             # Dated a second earlier, so that a confirmed change of leverage wins over it.
             self.take_leverage(coin, held.leverage, at - 1)
         self._explain(dex)
-        self.on_reading()
 
     def total_equity_usd(self) -> Decimal:
         by_dex = sum(self.equity_usd.values(), Decimal(0))
         return by_dex if self.unified_usd is None else self.unified_usd
 
-    def take_fills(self, fills: Iterable[Fill]) -> None:
+    def take_fills(self, fills: Iterable[Fill]) -> list[Fill]:
+        """Returns those that are new."""
         self.orders.take_fills(new := self.fills.take(fills))
         for fill in new:
             self.last_fill_ms[fill.coin] = max(fill.time, self.last_fill_ms.get(fill.coin, 0))
-        for listener in self.on_new_fills:
-            listener(new)
         for dex in self.positions:
             self._explain(dex)
-        self.on_reading()
+        return new
+
+    def listed(self, dexes: Iterable[str]) -> list[str]:
+        """Those of these dexes that the venue has. Only the first is known without its list."""
+        return sorted(set(dexes).intersection(self.catalog.dexes if self.catalog else [""]))
+
+    def is_read(self, dexes: Iterable[str]) -> bool:
+        """Whether the positions and the open orders of each of these dexes are fresh."""
+        known = self.listed(dexes) if self.catalog else dexes
+        return all(self.is_fresh(k, dex) for dex in known for k in (Kind.POSITIONS, Kind.ORDERS))
+
+    def has_positions_since(self, dex: str, since: float) -> bool:
+        """Whether the positions are fresh, and were asked for or made after this `elapsed`."""
+        dated_at = self.clock.elapsed - self.age(Kind.POSITIONS, dex)
+        is_newer = max(self.positions_asked_at.get(dex, NEVER), dated_at) >= since
+        return is_newer and self.is_fresh(Kind.POSITIONS, dex)
 
     def dexes_in_use(self) -> set[str]:
         """Those where the account has a position, or a fill that no reading includes yet."""
@@ -235,6 +246,11 @@ class Account:
         """What exits are known to have closed, which `likely_size` may still include."""
         exits = (o for o in self.orders.counted if o.coin == coin and o.reduce_only)
         return sum((o.only_answered for o in exits if o.is_buy == is_buy), ZERO)
+
+    def leverage(self, coin: str) -> Leverage | None:
+        """The last that was read, however old, or a higher one that was sent since."""
+        read, sent = self.leverages.get(coin), self.leverage_in_doubt(coin)
+        return sent if read and sent and sent.value > read.value else read
 
     def mark(self, coin: str) -> Decimal | None:
         return self._marks[coin] if self.is_fresh(Kind.MARK, coin) else None
@@ -278,19 +294,6 @@ class Account:
         coins |= {*self.fills.markets, *(order.coin for order in self.orders.counted)}
         return sorted(coin for coin in coins if coin in markets)
 
-    def total_usd(self, markets: Markets, without: Collection[str]) -> Decimal | None:
-        """The sum over markets of the larger side, or None if any is not known."""
-        dexes = markets.dexes().intersection(self.catalog.dexes if self.catalog else [""])
-        if not all(self.is_fresh(kind, d) for d in dexes for kind in (Kind.POSITIONS, Kind.ORDERS)):
-            return None
-        total = ZERO
-        for coin in (coin for coin in self.coins_held(markets) if coin not in without):
-            mark = self.mark(coin) or (held.mark if (held := self.position(coin)) else None)
-            if mark is None or (exposure := self.exposure(coin, mark)) is None:
-                return None
-            total += max(exposure.side_usd(True, mark), exposure.side_usd(False, mark))
-        return total
-
     def loss_usd(self, *, at_reading: bool = False) -> Decimal | None:
         """Of the whole account: today's fees, less its closed PnL, plus open positions' losses.
 
@@ -307,47 +310,6 @@ class Account:
             size = held.szi if at_reading else self.fills.size_by_fills(held.coin) or ZERO
             loss -= min(held.unrealized_pnl, ZERO) * min(max(size / held.szi, ZERO), Decimal(1))
         return loss
-
-    def market(self, perp: Perp, targets: Iterable[int | str] = ()) -> MarketReading:
-        """What the verdict reads. `targets` name the orders that the request would modify."""
-        coin, mark = perp.name, self.mark(perp.name)
-        leverage, sent = self.leverages.get(coin), self.leverage_in_doubt(coin)
-        if leverage and sent and sent.value > leverage.value:
-            leverage = sent
-        fresh = self.is_fresh(Kind.LEVERAGE, coin)
-        # The old order still counts in full, because most of it can fill just before the modify
-        # arrives.
-        modified = tuple(
-            RestingOrder(oid=old.oid, cloid=old.cloid, is_buy=old.is_buy, counted_usd=ZERO)
-            for old in map(self.orders.find, targets)
-            if old and old.oid is not None and old.coin == coin
-        )
-        return MarketReading(
-            name=coin,
-            usdc_collateral=perp.usdc_collateral,
-            mark=mark,
-            leverage=leverage if fresh else None,
-            last_known_leverage=None if fresh else leverage,
-            exposure=None if mark is None else self.exposure(coin, mark),
-            modified=modified,
-        )
-
-    def exposure(self, coin: str, mark: Decimal) -> Exposure | None:
-        dex, fresh = dex_of(coin), self.is_fresh
-        if not (fresh(Kind.POSITIONS, dex) and fresh(Kind.ORDERS, dex) and fresh(Kind.CATALOG)):
-            return None
-        size = held.szi if (held := self.position(coin)) else ZERO
-        by_fills = self.fills.size_by_fills(coin) or ZERO
-
-        def side_usd(sign: int) -> Decimal:
-            orders = (o for o in self.orders.counted if o.coin == coin and o.is_buy == (sign > 0))
-            values = [order.value_usd(mark) for order in orders]
-            # Where the fills show a larger position than the reading does, the worse one counts.
-            beyond_reading = (sign * by_fills - max(sign * size, ZERO)) * mark
-            unshown = max(sum((filled for _, filled in values), ZERO), beyond_reading)
-            return unshown + sum(resting for resting, _ in values)
-
-        return Exposure(position_size=size, open_buys_usd=side_usd(1), open_sells_usd=side_usd(-1))
 
     def _explain(self, dex: str) -> None:
         at_ms, positions = self.positions_ms[dex], self.positions[dex]
@@ -371,7 +333,13 @@ class Account:
         # A gap is booked only while the venue is answering requests for the missing fills.
         if self.is_fresh(Kind.FILLS) and self.is_fresh(Kind.TWAP_FILLS):
             for coin in [coin for coin in self.fills.overdue() if dex_of(coin) == dex]:
-                self.on_gap(self.fills.close_gap(coin, self.position(coin)))
+                gap = self.fills.close_gap(coin, self.position(coin))
+                self.note(
+                    "fills-missing",
+                    f"the venue lists no fills that explain the position in {printable(coin, 40)}"
+                    f" at {iso_time(gap.to_ms)}; a change of {plain(gap.size)} is booked as a loss"
+                    f" of {gap.loss_usd:.2f} USD",
+                )
 
     def _is_news(self, kind: Kind, of: str, at: float) -> bool:
         """A slow answer must not undo what was learned since it was asked for."""

@@ -7,25 +7,26 @@ from itertools import accumulate
 from account.amounts import Trades, value_usd
 from account.clock import MAX_LAG_MS
 from account.counted_order import ZERO, CountedOrder
+from account.events import Kind
 from account.explained import Explained
-from account.state import Account, Kind
+from account.state import State
 from mandate.markets import dex_of
 
 
-def unread_coins(account: Account) -> list[str]:
+def unread_coins(account: State) -> list[str]:
     """The counted markets that are known to hold something, on a dex that has stalled."""
     answered = (order.coin for order in account.orders.counted if order.only_answered)
     coins = dict.fromkeys([*account.fills.markets, *answered])
     return [c for c in coins if c in account.profit.markets and account.is_stalled(dex_of(c))]
 
 
-def needs_dated_price(account: Account, coin: str) -> bool:
+def needs_dated_price(account: State, coin: str) -> bool:
     """A mark carries no time, so it may be from before a recent trade, known or not."""
     is_recent = account.clock.now_ms() - _last_trade_ms(account, coin) <= MAX_LAG_MS
     return is_recent or not account.is_fresh(Kind.FILLS)
 
 
-def best_change_usd(account: Account, coin: str) -> Decimal:
+def best_change_usd(account: State, coin: str) -> Decimal:
     """Each doubt counts in the account's favour, but only for the size that it concerns."""
     size, read_mark = _market(account, coin).last_read()
     held, mark = Trades(size, -value_usd(size, read_mark)), account.stand_in_mark(coin) or read_mark
@@ -38,21 +39,21 @@ def best_change_usd(account: Account, coin: str) -> Decimal:
     return now.result(price).best + _saved_usd(account, coin, now.size, read_mark or price, price)
 
 
-def _market(account: Account, coin: str) -> Explained:
+def _market(account: State, coin: str) -> Explained:
     return account.fills.markets.get(coin) or Explained(0, ZERO)
 
 
-def _orders(account: Account, coin: str) -> list[CountedOrder]:
+def _orders(account: State, coin: str) -> list[CountedOrder]:
     return [order for order in account.orders.counted if order.coin == coin]
 
 
-def _last_trade_ms(account: Account, coin: str) -> int:
+def _last_trade_ms(account: State, coin: str) -> int:
     listed = (fill.time for fill in _market(account, coin).later_fills)
     answered = (order.since_ms for order in _orders(account, coin) if order.only_answered)
     return max([account.last_fill_ms.get(coin, 0), *listed, *answered])
 
 
-def _later_trades(account: Account, coin: str) -> Iterator[Trades]:
+def _later_trades(account: State, coin: str) -> Iterator[Trades]:
     """The listed fills since the last reading, then the openings that an answer says filled."""
     market = _market(account, coin)
     read_ms = market.unexplained[-1].at_ms if market.unexplained else -1
@@ -67,7 +68,7 @@ def _later_trades(account: Account, coin: str) -> Iterator[Trades]:
             yield Trades(size, -value_usd(size, order.answered_price or likely))
 
 
-def _saved_usd(account: Account, coin: str, size: Decimal, was: Decimal, now: Decimal) -> Decimal:
+def _saved_usd(account: State, coin: str, size: Decimal, was: Decimal, now: Decimal) -> Decimal:
     """What the orders that may have closed some of the position on the way would have saved."""
     saved_usd, left, (low, high) = ZERO, abs(size), sorted((was, now))
     for order in (order for order in _orders(account, coin) if order.is_buy == (size < 0)):

@@ -3,33 +3,34 @@
 from decimal import Decimal
 
 from account.amounts import Range, value_usd
+from account.events import Kind
 from account.profit import HOUR_MS
-from account.state import Account, Kind
+from account.state import State
 from account.unread import best_change_usd, unread_coins
 from mandate.markets import dex_of
 
 _ZERO = Decimal(0)
 
 
-def held_coins(account: Account) -> list[str]:
+def held_coins(account: State) -> list[str]:
     """The counted markets that have a position or a recent fill."""
     markets = account.profit.markets
     return [coin for coin in account.fills.markets if coin in markets]
 
 
-def reading_times(account: Account) -> list[int]:
+def reading_times(account: State) -> list[int]:
     """The dates of the readings that the profit rests on."""
     dated = account.fills.last_reading_ms
     return [dated[dex_of(coin)] for coin in held_coins(account)] or [max(dated.values(), default=0)]
 
 
-def is_exact(account: Account) -> bool:
+def is_exact(account: State) -> bool:
     """Whether every reading is there, and positions that may offset each other are of one date."""
     is_whole = account.is_whole(account.profit.markets) and account.is_fresh(Kind.FUNDING)
     return is_whole and not unread_coins(account) and len(set(reading_times(account))) == 1
 
 
-def profit_now(account: Account) -> Range:
+def profit_now(account: State) -> Range:
     """What is missing counts in the account's favour, so that a loss found here is certain."""
     profit, newest_ms = account.profit.of(account.fills), max(reading_times(account))
     unread = unread_coins(account)
@@ -45,7 +46,7 @@ def profit_now(account: Account) -> Range:
     return profit
 
 
-def worst_profit_usd(account: Account) -> Decimal:
+def worst_profit_usd(account: State) -> Decimal:
     """For a whole account. Fills since the reading count at once, but only if they lost."""
     fills, profit_usd = account.fills, account.profit.of(account.fills).worst
     for coin in held_coins(account):
@@ -56,7 +57,7 @@ def worst_profit_usd(account: Account) -> Decimal:
     return profit_usd
 
 
-def _unread_funding_usd(account: Account, coin: str, value_usd: Decimal) -> Decimal:
+def _unread_funding_usd(account: State, coin: str, value_usd: Decimal) -> Decimal:
     """What the position may have been paid since funding was last read, at the last known rate."""
     hours = account.clock.now_ms() // HOUR_MS - account.profit.funding_read_ms // HOUR_MS
     return max(-value_usd * account.funding_rate(coin) * max(hours, 0), _ZERO)

@@ -11,10 +11,10 @@ from agentkey.home import Home
 from agentkey.key import AgentKey, random_secret
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address
+from mandate.senders import GUARDIAN
 
 CLIENTS = "clients.json"
 _COPY = "clients-copy.json"  # Lets the clients exit while clients.json is damaged.
-GUARDIAN = "guardian"  # The name under which the guardian's own actions are journaled.
 MAX_CLIENTS = 8  # The request budget keeps room for the exits of this many.
 _REMOVED_NAMES = 200
 CLIENT_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")

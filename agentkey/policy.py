@@ -3,15 +3,15 @@
 import tomllib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
-from agentkey.clients import GUARDIAN, read_clients, read_removed
+from agentkey.clients import read_clients, read_removed
 from agentkey.home import Home
 from mandate.errors import MandateError, printable
 from mandate.limits import LIMITS, NAME_OF_FLAG, Narrowing
 from mandate.markets import Markets, dex_of
-from mandate.walls import DEFAULT_WALLS, NO_WALLS, WALL_KEYS, Walls
+from mandate.policy import Policy
+from mandate.walls import DEFAULT_WALLS, WALL_KEYS, Walls
 
 POLICY = "policy.toml"
 # The policy as it was last set or in force. Without it, a vanished file would read as no limits.
@@ -29,26 +29,6 @@ class PolicyFault(MandateError):
 
     def __init__(self, fault: str, hint: str) -> None:
         super().__init__("bad-policy", f"{POLICY} {fault}", hint)
-
-
-@dataclass(frozen=True, slots=True)
-class Policy:
-    text: str | None = None  # None when there is no file.
-    account: Narrowing = _NO_NARROWING
-    clients: Mapping[str, Narrowing] = field(default_factory=dict)
-    walls: Mapping[str, Walls] = field(default_factory=dict)
-    default_walls: Walls = DEFAULT_WALLS
-
-    def of_client(self, name: str | None) -> Narrowing:
-        return self.clients.get(name or "", _NO_NARROWING)
-
-    def walls_of(self, name: str | None) -> Walls:
-        """No section can wall in the guardian, which must be able to cancel and close anything."""
-        return NO_WALLS if name == GUARDIAN else self.walls.get(name or "", self.default_walls)
-
-    def market_names(self) -> set[str]:
-        lists = (section.markets for section in (self.account, *self.clients.values()))
-        return {name for markets in lists if markets for name in markets.items()}
 
 
 def read_policy(home: Home, name: str = POLICY) -> Policy:

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from account.closing import MAX_OPEN_ORDERS
 from guardian.shares import RESERVE_PERCENT, Window, is_fair
 
-MAX_OPEN_ORDERS = 1000  # With this many, the venue rejects even a reduce-only order.
 _RESERVED_ORDERS = MAX_OPEN_ORDERS * RESERVE_PERCENT // 100
 _FIRST_ALLOWANCE = 10_000  # The reserve stops growing here, or a busy account's would be huge.
 _UNREAD_ACTIONS_PER_MINUTE = 250  # For each client. The largest batch fits, with some to spare.

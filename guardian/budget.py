@@ -10,10 +10,13 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
+from account.state import State
 from guardian.allowance import Actions, OrderSlots
-from guardian.shares import RESERVE_PERCENT, Pace, Window, is_fair
-from mandate.actions import MAX_BATCH, assets_of
+from guardian.shares import RESERVE_PERCENT, Pace, Quota, Window, is_fair
+from mandate.actions import MAX_BATCH, assets_of, orders_of, targets_of
 from mandate.errors import MandateError
+from mandate.senders import GUARDIAN
+from mandate.verdict import Approved
 from venue.weights import (
     OWNER_WEIGHT_PER_MINUTE,
     VENUE_MINUTE_SECONDS,
@@ -22,7 +25,6 @@ from venue.weights import (
     info_weight,
 )
 
-_GUARDIAN = "guardian"  # No client may have this name.
 # Percentages of the IP address's weight. Reads before an exit have 10, the reserve 8, and 2 are
 # spare.
 _OWN_READS_PERCENT, _COMMON_PERCENT = 24, 56
@@ -54,12 +56,28 @@ class Demand:
     own_open_orders: int  # The client's, with those on their way to the venue.
     open_orders: int  # The account's, likewise.
 
+    @classmethod
+    def of(cls, approved: Approved, client: str, account: State) -> "Demand":
+        action, orders, catalog = approved.action, account.orders, account.catalog
+        assets, unended, cancelled = assets_of(action), orders.unended(), set()
+        if catalog and not orders_of(action):
+            named = zip(assets, map(orders.find, targets_of(action)), strict=False)
+            cancelled = {o for asset, o in named if o and catalog.perps[asset].name == o.coin}
+        return cls(
+            client=client,
+            is_exit=approved.is_exit,
+            items=len(assets),
+            resting=sum(order.may_rest for order in orders_of(action)),
+            known_cancels=len(cancelled),
+            own_open_orders=sum(order.client == client for order in unended),
+            open_orders=len(unended),
+        )
+
 
 class Budget:
-    def __init__(self, weight_per_minute: int | None, elapsed: Callable[[], float]) -> None:
+    def __init__(self, weight_per_minute: int, elapsed: Callable[[], float]) -> None:
         self.elapsed = elapsed
-        self.is_limited = weight_per_minute is not None
-        self._limit = weight_per_minute or WEIGHT_PER_MINUTE
+        self._limit = weight_per_minute
         self._parties = 2
         self.on_spent: Callable[[int], None] = lambda total: None  # Of the last minute.
         self._unreported = 0
@@ -73,6 +91,13 @@ class Budget:
         # Each weighs 2, so that this pace spends a tenth of the weight.
         self.exit_reads = Pace(elapsed, 1.1 * WEIGHT_PER_MINUTE / self._limit, burst=4)
 
+    def scaled(self, per_minute: int) -> int:
+        """A number of reads that suits the venue's usual limit, made to suit a higher one."""
+        return per_minute * max(self._limit // WEIGHT_PER_MINUTE, 1)
+
+    def quota(self, per_minute: int) -> Quota:
+        return Quota(self.elapsed, self.scaled(per_minute))
+
     def set_clients(self, count: int) -> None:
         self._parties = count + 1
 
@@ -82,11 +107,10 @@ class Budget:
 
     def admit(self, demand: Demand) -> None:
         """Charges for the action, or raises `rate-limited` and charges nothing."""
-        if self.is_limited:
-            self._require_slots(demand)
-            from_reserve = self._require_actions(demand)
-            self._pay_weight(demand)
-            self._actions.count(demand.client, demand.items, from_reserve)
+        self._require_slots(demand)
+        from_reserve = self._require_actions(demand)
+        self._pay_weight(demand)
+        self._actions.count(demand.client, demand.items, from_reserve)
 
     def take(self, use: Use, weight: int) -> bool:
         """Charges `weight` if there is room."""
@@ -98,7 +122,7 @@ class Budget:
             fits = self._fits_common(use, weight)
         if fits:
             self.charge(use, weight)
-        return fits or not self.is_limited
+        return fits
 
     def take_for_owner(self, weight: int) -> bool:
         """Like `take`. After a refusal, the heavy users of the pool leave room for the next try."""
@@ -120,15 +144,14 @@ class Budget:
 
     def charge(self, party: str | Use, weight: int) -> None:
         """For weight that is spent whether there is room or not."""
-        if self.is_limited:
-            self._spent[party].add(weight)
-            if party is not Use.OWN_READS:
-                self._common.add(weight)
-            self._unreported += weight
-            if self._unreported >= _REPORTED_WEIGHT:
-                self._unreported = 0
-                this_run = self._common.total() - self._spent[Use.EARLIER_RUN].total()
-                self.on_spent(this_run + self._spent[Use.OWN_READS].total())
+        self._spent[party].add(weight)
+        if party is not Use.OWN_READS:
+            self._common.add(weight)
+        self._unreported += weight
+        if self._unreported >= _REPORTED_WEIGHT:
+            self._unreported = 0
+            this_run = self._common.total() - self._spent[Use.EARLIER_RUN].total()
+            self.on_spent(this_run + self._spent[Use.OWN_READS].total())
 
     def charge_resend(self, request: dict[str, Any]) -> None:
         """A resend is never refused, but it leaves less in the common pool."""
@@ -179,7 +202,7 @@ class Budget:
 
 def _may_draw(demand: Demand, fits_reserve: bool) -> bool:
     """Only an exit draws on a reserve, and the guardian's own exits are never refused."""
-    return demand.is_exit and (fits_reserve or demand.client == _GUARDIAN)
+    return demand.is_exit and (fits_reserve or demand.client == GUARDIAN)
 
 
 def _refusal(demand: Demand, what: str, hint: str) -> MandateError:

@@ -4,14 +4,15 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from agentkey.clients import GUARDIAN
+import msgspec
+
 from guardian.budget import Budget
-from guardian.closing import Closing
 from guardian.companions import answer_alerts, answer_weight
+from guardian.live import LiveAccount
+from guardian.settings import OwnerSettings
 from guardian.signing.rotation import KeyRotation
-from guardian.signing.situation import SituationBuilder
+from guardian.stopping import Stopping
 from guardian.supervisor import Supervisor
-from guardian.wind_down import openings_left
 from journal.writer import Ledger
 from mandate.errors import MandateError
 from mandate.markets import Markets
@@ -21,20 +22,22 @@ from mandate.refusal import Rule
 @dataclass(frozen=True, slots=True)
 class Commands:
     url: str
-    situations: SituationBuilder
+    venue_url: str
+    live: LiveAccount
+    settings: OwnerSettings
     ledger: Ledger
     rotation: KeyRotation
-    closing: Closing
+    stopping: Stopping
     supervisor: Supervisor
     budget: Budget
 
     async def obey(self, request: dict[str, Any]) -> dict[str, Any]:
         """Every reply to the owner holds the guardian's status."""
         if request.get("command") == "alerts":  # This comes every 2 s, so it syncs nothing.
-            return answer_alerts(request, self.situations, self.ledger, self.budget)
+            return answer_alerts(request, self.live, self.ledger, self.budget)
         if request.get("command") == "weight":
             return answer_weight(request, self.budget)
-        settings, result = self.situations.settings, {}
+        result = {}
         with self.supervisor.watching("an owner's command", expected=(MandateError, OSError)):
             if request.get("command") == "swap":
                 await self.rotation.swap(str(request.get("password")))
@@ -42,30 +45,30 @@ class Commands:
                 result = await self._flatten(request.get("markets"))
             elif request.get("command") == "client":
                 result = await self._about_client(str(request.get("name")))
-        stoppages = self.situations.stoppages(GUARDIAN)
-        self.situations.losses.save()  # The caller may read the counts from the ledger next.
+        standing, settings = self.live.standing(), self.settings.value
+        self.live.save()  # The caller may read the counts from the ledger next.
         await self.ledger.synced()
         return result | {
             "url": self.url,
-            "venueUrl": self.situations.sync.reader.venue.url,
+            "venueUrl": self.venue_url,
             "pid": os.getpid(),
-            "agent": settings.mandate.terms.agent,
-            "account": settings.mandate.terms.account,
-            "markets": self.situations.losses.markets.items(),
+            "agent": settings.terms.agent,
+            "account": settings.terms.account,
+            "markets": standing.counted_markets,
             "exitMarkets": settings.exit_markets.items(),
-            "problem": stoppages.get(Rule.STATE_UNREADABLE),
-            "stoppages": stoppages,
+            "problem": standing.stoppages.get(Rule.STATE_UNREADABLE),
+            "stoppages": standing.stoppages,
+            "standing": msgspec.to_builtins(standing),
         }
 
     async def _about_client(self, name: str) -> dict[str, Any]:
-        result: dict[str, Any] = {"clientStoppages": self.situations.stoppages(name)}
-        settings = self.situations.settings
-        if name in settings.frozen_clients or settings.is_removed(name):
-            result |= await openings_left(self.situations.account, name)
+        result: dict[str, Any] = {"clientStoppages": self.live.standing(name).stoppages}
+        if name in self.settings.value.frozen_clients or self.settings.value.is_removed(name):
+            result |= await self.stopping.openings_left(name)
         return result
 
     async def _flatten(self, items: Any) -> dict[str, Any]:
-        settings = self.situations.settings
-        settings.freeze()
-        markets = Markets.of(items) if items else self.situations.losses.markets
-        return {"remains": await self.closing.flatten(markets), "frozen": settings.frozen}
+        self.settings.freeze()
+        markets = Markets.of(items) if items else self.live.account.losses.markets
+        remains = await self.stopping.flatten(markets)
+        return {"remains": remains, "frozen": self.settings.value.frozen}

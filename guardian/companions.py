@@ -11,10 +11,9 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from agentkey.clients import GUARDIAN
 from agentkey.home import Home
 from guardian.budget import Budget, Use
-from guardian.signing.situation import SituationBuilder
+from guardian.live import LiveAccount
 from guardian.supervisor import Supervisor
 from journal.writer import Ledger
 
@@ -43,16 +42,16 @@ async def watched(home: Home, venue_url: str) -> AsyncIterator[None]:
 
 
 def answer_alerts(
-    request: dict[str, Any], situations: SituationBuilder, ledger: Ledger, budget: Budget
+    request: dict[str, Any], live: LiveAccount, ledger: Ledger, budget: Budget
 ) -> dict[str, Any]:
     """The guardian's status. The request may also ask for `weight` or the `newest` entries."""
-    limits, weight = situations.settings.limits(GUARDIAN).narrowest, request.get("weight")
-    room = zip(_COUNTED, situations.headroom(GUARDIAN), strict=False)
+    standing, weight = live.standing(), request.get("weight")
+    uses = standing.uses.items()
     return {
-        "nowMs": situations.account.clock.now_ms(),
-        "expiresMs": situations.settings.mandate.terms.expires_ms,
-        "stoppages": situations.stoppages(GUARDIAN),
-        "room": {n: (str(left), str(limits[n][0])) for n, left in room if left is not None},
+        "nowMs": standing.at_ms,
+        "expiresMs": live.account.settings.terms.expires_ms,
+        "stoppages": standing.stoppages,
+        "room": {n: (str(use.left), str(use.limit)) for n, use in uses if n in _COUNTED},
         "isPaid": bool(weight and budget.take(Use.ALERT_READS, weight)),
         "ledgerId": ledger.fact("id"),
         "newest": [(seq, body.decode()) for seq, body in ledger.newest(request.get("newest", 0))],
@@ -61,8 +60,6 @@ def answer_alerts(
 
 def answer_weight(request: dict[str, Any], budget: Budget) -> dict[str, Any]:
     """One of the owner's commands pays for a read, or gives back what its answer did not use."""
-    if not budget.is_limited:
-        return {}
     if "giveBack" in request:
         budget.give_back_for_owner(request["giveBack"], request["paidAt"])
         return {}

@@ -4,15 +4,16 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
+from account.shapes import DONE as DONE
+from account.shapes import NO_SUCH_ORDER as NO_SUCH_ORDER
 from account.shapes import Answer
-from journal.records import NO_SUCH_ORDER as NO_SUCH_ORDER
 from journal.records import UNKNOWN as UNKNOWN
 from journal.records import Record as Record
 from mandate.actions import Action
 from mandate.errors import MandateError
+from mandate.senders import GUARDIAN
 from mandate.terms import Terms
 
-DONE = Answer("ok", {"type": "default"})
 NEVER_ARRIVED = "not-placed: the venue shows no trace of this, and it has expired"
 UNKNOWN_EXIT = Answer(
     "err",
@@ -42,7 +43,7 @@ async def act(submit: Submit, terms: Terms, action: Action, reason: str) -> Answ
     """Submits an action of the guardian's own. It is judged and journaled like any other."""
     asked = msgspec.json.encode({"reason": reason})
     request = Request(
-        client="guardian", asked=asked, build=lambda: action, vault_address=terms.account
+        client=GUARDIAN, asked=asked, build=lambda: action, vault_address=terms.account
     )
     try:
         return (await submit(request)).reply()

@@ -9,13 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from account.clock import VenueClock
-from account.state import Account
-from agentkey.clients import GUARDIAN
+from account.events import Positions
 from agentkey.home import PENDING, Home
 from guardian import control
 from guardian.budget import Budget, Use
-from guardian.checkpoint import Checkpoint
-from guardian.closing import Closing
 from guardian.commands import Commands
 from guardian.connections import connect, keep_warm
 from guardian.front import server
@@ -30,35 +27,37 @@ from guardian.front.signers import Signers
 from guardian.front.turns import Turns
 from guardian.front.websockets import Websockets
 from guardian.host import THIS_COMPUTER, Host
-from guardian.losses import LossCount
+from guardian.live import LiveAccount
 from guardian.outside import record as outside_record
 from guardian.outside.watch import OutsideTrades
 from guardian.readings.reader import Reader
 from guardian.readings.sync import AccountSync
 from guardian.settings import OwnerSettings
-from guardian.signing.ownership import placed_by
 from guardian.signing.pipeline import SigningPipeline
 from guardian.signing.rotation import KeyRotation, unseal_newest
-from guardian.signing.situation import SituationBuilder
+from guardian.stopping import Stopping
 from guardian.supervisor import Supervisor
-from guardian.wind_down import WindDown
+from journal.counts import LAST_ACCOUNT, read_handover, stored_facts
 from journal.opening import open_ledger
 from journal.recent import RecentSends
-from journal.saved import LAST_ACCOUNT, Handover, read_handover, stored_facts
+from journal.saved import Handover
 from journal.writer import Ledger
 from mandate.errors import MandateError
 from mandate.refusal import Rule
+from mandate.terms import DAY_MS
+from mandate.verification import term_warning
 from venue.account import read_state, read_time
 from venue.client import Venue
 from venue.recent_reads import RecentReads
 from venue.urls import is_loopback
-from venue.weights import VENUE_MINUTE_SECONDS
+from venue.weights import VENUE_MINUTE_SECONDS, WEIGHT_PER_MINUTE
 
 log = logging.getLogger(__name__)
 SEND_SECONDS = 5
 _FIRST_READ_SECONDS = 1  # The longest that a read may keep the port closed.
 _START_SECONDS = 3  # It reports its start after this long, even if nothing can open yet.
 _REMEMBERED_RUNS = 10
+_TERM_SECONDS = 5
 _EXITS_ONLY = (Rule.MANDATE_EXPIRED, Rule.FROZEN, Rule.LOSS_LIMIT_REACHED, Rule.STATE_UNREADABLE)
 
 
@@ -68,7 +67,7 @@ class Options:
     port: int
     listen: str = LOOPBACK
     allowed_hosts: tuple[str, ...] = ()
-    weight_per_minute: int | None
+    weight_per_minute: int = WEIGHT_PER_MINUTE
     requests_per_minute: int | None
     new_ledger: bool = False
     local_answers: bool = True
@@ -100,41 +99,45 @@ async def run_guardian(
         stack.enter_context(control.sole_guardian(home))
         require_guardable(home)
         budget, supervisor = Budget(options.weight_per_minute, host.elapsed), Supervisor()
-        clock = VenueClock(host.elapsed, host.wall_ms)
+        clock = VenueClock(host.elapsed(), host.wall_ms())
+
+        def now_ms() -> int:
+            clock.elapsed, clock.wall_ms = host.elapsed(), host.wall_ms()
+            return clock.now_ms()
 
         enter = stack.enter_async_context
         venue = await enter(connect(options.venue_url, host, budget, SEND_SECONDS))
 
         grant, key = await unseal_newest(home, password, venue.urgent)
-        account = Account(grant.mandate.terms.account.lower(), clock)
-        await _learn_time(venue.reads, account, is_needed=options.new_ledger)
-        facts = stored_facts(account.address) | {outside_record.FACT: outside_record.Record}
-        replace = options.new_ledger
-        ledger = open_ledger(home, clock.now_ms(), host, replace_if_lost=replace, facts=facts)
+        address = grant.mandate.terms.account.lower()
+        first = await _learn_time(venue.reads, address, clock, now_ms, is_needed=options.new_ledger)
+        facts = stored_facts(address) | {outside_record.FACT: outside_record.Record}
+        ledger = open_ledger(home, now_ms(), host, replace_if_lost=options.new_ledger, facts=facts)
         stack.callback(ledger.close)
         recent = RecentSends(home.path)
         stack.callback(recent.close)
-        checkpoint = Checkpoint(account, ledger, _imported_count(home, ledger, clock))
-        stack.callback(checkpoint.save)
-        stack.push_async_callback(supervisor.stop)
-        ledger.append_event(clock.now_ms(), "started")
-        _carry_weight_over(budget, ledger, clock)
+        ledger.append_event(now_ms(), "started")
+        _carry_weight_over(budget, ledger, now_ms, is_timed=clock.reported_ms is not None)
 
-        settings = OwnerSettings(home, grant.mandate, ledger, clock, lambda: account.catalog)
-        reader = Reader(venue.reads, venue.urgent, account, settings, budget, supervisor)
-        sync = AccountSync(reader, settings, supervisor)
-        losses = LossCount(account, settings, home, ledger, checkpoint.save)
-        last_nonce = recent.earlier_nonce
-        outside = OutsideTrades(home, reader, settings, losses, ledger, supervisor, last_nonce)
+        handed = _imported_count(home, ledger, now_ms())
+        settings = OwnerSettings(home, grant.mandate, ledger, now_ms)
+        live = LiveAccount(host, clock, settings, ledger, supervisor, handed)
+        stack.callback(live.save)
+        stack.push_async_callback(supervisor.stop)
+        reader = Reader(venue.reads, venue.urgent, live, budget, supervisor)
+        sync = AccountSync(reader, supervisor)
+        outside = OutsideTrades(home, reader, settings, ledger, supervisor, recent.earlier_nonce)
         stack.callback(outside.close)
-        situations = SituationBuilder(settings, ledger, sync, losses, outside, supervisor)
         pipeline = SigningPipeline(
-            key, venue.actions, situations, ledger, recent, budget, supervisor
+            key, venue.actions, sync, settings, outside, ledger, recent, supervisor
         )
-        pipeline.resume(checkpoint.later_requests())
-        rotation = KeyRotation(home, venue.urgent, pipeline, situations, supervisor)
+        pipeline.resume(live.later_requests())
+        if first:
+            live.apply(first)
+        rotation = KeyRotation(home, venue.urgent, pipeline, settings, live, supervisor)
         rotation.resume(password)
-        del key, password  # From here on only the signing package holds a key.
+        del key  # From here on only the signing package holds a key.
+        stopping = Stopping(live, settings, pipeline.keeper, ledger)
 
         async def prepare() -> None:
             """Exits are served meanwhile, since any of this can stall."""
@@ -144,15 +147,12 @@ async def run_guardian(
         supervisor.start("following the venue's feeds", sync.feed.run)
         supervisor.start("preparing for openings", prepare)
         supervisor.start("reading the account", sync.run)
-        wind_down = WindDown(pipeline.submit, situations)
-        supervisor.start("pulling resting openings", wind_down.run)
-        closing = Closing(pipeline.submit, situations, ledger)
-        supervisor.start("closing out", closing.watch)
-        supervisor.start("finishing a flatten", closing.resume_flatten)
-        supervisor.start("watching the loss", losses.watch)
+        supervisor.start("acting unasked", pipeline.keeper.run)
+        supervisor.start("finishing a flatten", stopping.resume_flatten)
         supervisor.start("watching for outside trades", outside.run)
-        supervisor.start("saving the account", checkpoint.run)
+        supervisor.start("saving the account", live.keep_saving)
         supervisor.start("writing the ledger", ledger.keep_flushing)
+        supervisor.start("watching the term", partial(_warn_of_the_term, live))
         if not is_loopback(options.venue_url):
             supervisor.start("keeping a connection open", partial(keep_warm, venue.actions, budget))
 
@@ -162,25 +162,20 @@ async def run_guardian(
             submit=Turns(pipeline.submit).submit,
             preview=pipeline.preview,
             freeze_self=settings.freeze_self,
-            terms=lambda: settings.mandate.terms,
-            limits=settings.limits,
-            headroom=situations.headroom,
-            stoppages=situations.stoppages,
-            placed_by=partial(placed_by, account.orders, ledger),
-            owners_size=situations.holdings.owners_size,
+            standing=live.standing,
+            placed_by=live.placed_by,
             record_of=ledger.record_of,
             newest_entries=ledger.newest,
-            profit_usd=losses.profit_usd,
-            account=account,
+            get_account=lambda: live.account,
             fetch=sync.fetch,
             fetch_positions=sync.fetch_positions,
             fetch_positions_for_exit=sync.fetch_positions_for_exit,
             refresh_missing=sync.refresh_missing,
         )
-        exit_reads = ExitReads(venue.reads, budget, account, settings.exit_dexes, supervisor)
-        signers = Signers(account.address, settings.client_with_address)
-        feeds = ClientFeeds(venue.clients, account, supervisor)
-        local = LocalAnswers(feeds, account, last_nonce=lambda: ledger.fact("nonce") or 0)
+        exit_reads = ExitReads(venue.reads, budget, access, settings.exit_dexes, supervisor)
+        signers = Signers(address, settings.client_with_address)
+        feeds = ClientFeeds(venue.clients, access, host.elapsed, supervisor)
+        local = LocalAnswers(feeds, access, last_nonce=lambda: ledger.fact("nonce") or 0)
         proxy = Proxy(
             venue.queries, budget, exit_reads, signers, local if options.local_answers else None
         )
@@ -198,50 +193,64 @@ async def run_guardian(
             )
         )
 
-        obey = Commands(url, situations, ledger, rotation, closing, supervisor, budget).obey
+        obey = Commands(
+            url, options.venue_url, live, settings, ledger, rotation, stopping, supervisor, budget
+        ).obey
         await enter(control.serving(host, home, obey))
         # From here on the owner's commands ask for room. What they spent until now is in the home.
         budget.charge(Use.OWNER_READS, RecentReads(home).total(host.wall_ms()))
         with suppress(TimeoutError):
             async with asyncio.timeout(_START_SECONDS):
                 await pipeline.openings_allowed.wait()
-        reasons = map(situations.stoppages(GUARDIAN).get, _EXITS_ONLY)
-        exits_only = next(filter(None, reasons), None)
-        yield Running(url, settings.mandate.terms.agent, exits_only, obey, wind_down.stop)
+        exits_only = next(filter(None, map(live.standing().stoppages.get, _EXITS_ONLY)), None)
+        yield Running(url, settings.mandate.terms.agent, exits_only, obey, stopping.wind_down)
 
 
-def _imported_count(home: Home, ledger: Ledger, clock: VenueClock) -> Handover | None:
+def _imported_count(home: Home, ledger: Ledger, now_ms: int) -> Handover | None:
     """One that cannot be read must not keep exits shut, nor pass for no loss."""
     try:
         return read_handover(home)
     except MandateError as error:
         log.error("%s", error)
         if not ledger.fact(LAST_ACCOUNT):
-            ledger.set_fact("spent_at_ms", clock.now_ms())
+            ledger.set_fact("spent_at_ms", now_ms)
         return None
 
 
-def _carry_weight_over(budget: Budget, ledger: Ledger, clock: VenueClock) -> None:
+def _carry_weight_over(
+    budget: Budget, ledger: Ledger, now_ms: Callable[[], int], *, is_timed: bool
+) -> None:
     """Charges the last run's recent weight, so that restarts cannot spend what exits need."""
     # Each run keeps its own time, or in a loop of restarts the sum would only ever grow.
     runs = (ledger.load("weights", list[tuple[int, int]]) or [])[-_REMEMBERED_RUNS:]
-    if clock.reported_ms is not None:
-        runs = [run for run in runs if clock.now_ms() - run[0] < VENUE_MINUTE_SECONDS * 1000]
+    if is_timed:
+        runs = [run for run in runs if now_ms() - run[0] < VENUE_MINUTE_SECONDS * 1000]
     budget.charge(Use.EARLIER_RUN, sum(weight for _, weight in runs))
     budget.on_spent = lambda weight: ledger.set_fact(
-        "weights", json.dumps([*runs, (clock.now_ms(), weight)])
+        "weights", json.dumps([*runs, (now_ms(), weight)])
     )
 
 
-async def _learn_time(venue: Venue, account: Account, *, is_needed: bool) -> None:
-    """Reads the venue's time, which a new ledger needs to know which day counts as spent."""
+async def _learn_time(
+    venue: Venue, address: str, clock: VenueClock, tick: Callable[[], int], *, is_needed: bool
+) -> Positions | None:
+    """Reads the venue's time, which a new ledger needs to know which day counts as spent.
+
+    The positions are the second witness, and are returned if their time was believed.
+    """
+    first = None
 
     async def confirm() -> None:
         with suppress(MandateError):  # It is read again once the guardian runs.
-            account.take_time(await read_time(venue))
+            venue_ms = await read_time(venue)
+            tick()
+            clock.confirm(venue_ms)
 
     async def read_positions() -> None:
-        account.take_state("", *await read_state(venue, account.address))
+        nonlocal first
+        state, venue_ms = await read_state(venue, address)
+        tick()
+        first = Positions("", state, venue_ms) if clock.report(venue_ms) else None
 
     try:
         async with asyncio.timeout(None if is_needed else _FIRST_READ_SECONDS):
@@ -250,3 +259,17 @@ async def _learn_time(venue: Venue, account: Account, *, is_needed: bool) -> Non
         if is_needed:
             raise
         log.warning("%s; nothing opens until it answers", str(error) or "the venue is slow")
+    return first
+
+
+async def _warn_of_the_term(live: LiveAccount) -> None:
+    """Once a day, and when it ends."""
+    warned = None
+    while True:
+        terms, now_ms = live.account.settings.terms, live.account.clock.now_ms()
+        ended = now_ms >= terms.expires_ms
+        today, warning = (now_ms // DAY_MS, terms.nonce, ended), term_warning(terms, now_ms)
+        if warning and today != warned:
+            log.warning("%s; run `mandate rotate`%s", warning, " or `mandate revoke`" * ended)
+        warned = today
+        await asyncio.sleep(_TERM_SECONDS)

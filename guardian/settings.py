@@ -9,19 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import msgspec
-
 from account.catalog import Catalog
-from account.clock import VenueClock
-from agentkey.clients import (
-    CLIENTS,
-    GUARDIAN,
-    Client,
-    keep_copy,
-    read_clients,
-    read_copy,
-    token_hash,
-)
+from account.settings import STOPPING, Settings
+from agentkey.clients import CLIENTS, Client, keep_copy, read_clients, read_copy, token_hash
 from agentkey.frozen_clients import BY_ITSELF, FROZEN_CLIENTS, mark_of, read_frozen_clients
 from agentkey.home import CURRENT, FROZEN, Home
 from agentkey.policy import (
@@ -36,45 +26,37 @@ from agentkey.policy import (
     require_known_markets,
 )
 from agentkey.sharing import SHARED_MARKETS, shared_markets
+from journal import saved
+from journal.counts import CATALOG, HANDED_OVER
 from journal.entries import MandateEntry
 from journal.writer import Ledger
 from mandate.errors import MandateError
 from mandate.markets import Markets
-from mandate.narrowing import Layers, layers_of
-from mandate.permission import ACCOUNT, Bounds, bounds_of, narrowed_since, widest_of
 from mandate.refusal import Rule
 from mandate.verification import Mandate
 
 log = logging.getLogger(__name__)
 _TIMESTAMP_GRAIN_NS = 20_000_000
-STOPPING = "the guardian is stopping"
-WIDEST = "widest-limits/1"  # In the ledger: the widest under which an opening may still rest.
 
 
 class OwnerSettings:
     def __init__(
-        self,
-        home: Home,
-        mandate: Mandate,
-        ledger: Ledger,
-        clock: VenueClock,
-        catalog: Callable[[], Catalog | None] = lambda: None,
+        self, home: Home, mandate: Mandate, ledger: Ledger, now_ms: Callable[[], int]
     ) -> None:
-        self._home, self._ledger, self._clock = home, ledger, clock
-        self._find_catalog, self._catalog = catalog, catalog()
+        self._home, self._ledger, self._now_ms = home, ledger, now_ms
         self.mandate = mandate  # The last authentic one, which exits go on using whatever happens.
-        self.exit_markets = mandate.terms.limits.markets
-        self.key_markets = mandate.terms.limits.markets  # Of every mandate of this key.
+        self._exit_markets = self._key_markets = mandate.terms.limits.markets
         # The last sound policy stays in force, even if the file was damaged while no guardian ran.
-        self.policy = read_policy_copy(home)
+        self._policy = read_policy_copy(home)
         with suppress(ValueError, RecursionError):
-            self.policy = parse_policy(str(ledger.fact("last_policy") or ""))
-        self.frozen = self.is_stopping = False
-        self.imported_since_ms = home.identity().imported_since_ms
+            self._policy = parse_policy(str(ledger.fact("last_policy") or ""))
+        self._identity, self._has_imported_count = home.identity(), home.has(HANDED_OVER)
+        # Exits need only the list of markets, however old it is.
+        stored = ledger.load(CATALOG, saved.Catalog)
+        self.catalog = saved.convert(stored, Catalog) if stored else None
+        self._frozen = self._is_stopping = False
         self._shared = Markets()
-        self._bounds: Bounds = {}
-        self._widest = ledger.load(WIDEST, Bounds) or {}
-        self.frozen_clients: dict[str, str] = {}  # Who froze each.
+        self._frozen_clients: dict[str, str] = {}  # Who froze each.
         self._client_by_address: dict[str, str] = {}
         self._client_by_token_hash: dict[str, str] = {}
         self._problems: dict[str, str] = {}
@@ -88,24 +70,31 @@ class OwnerSettings:
             FROZEN_CLIENTS: self._read_frozen_clients,
         }
         self._files = [(name, str(home.path / name), read) for name, read in readers.items()]
+        self.value = Settings(mandate=mandate)
         self.refresh()
 
     def exit_dexes(self) -> frozenset[str]:
         """Those that any mandate has listed, even one that was signed a moment ago."""
         self.refresh()
-        return self.exit_markets.dexes()
+        return self._exit_markets.dexes()
+
+    def use_catalog(self, catalog: Catalog) -> None:
+        """The markets that the policy names must be among these."""
+        self.catalog = catalog
+        self._stamps.pop(POLICY, None)
+        self.refresh()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._publish()
 
     def refresh(self) -> None:
-        changed = set()
-        if (catalog := self._find_catalog()) is not self._catalog:
-            self._catalog = catalog
-            self._stamps.pop(POLICY, None)
+        has_changed = False
         for name, path, read in self._files:
             stamp = _stamp(path)
             if name in self._stamps and stamp == self._stamps[name]:
                 continue
-            self._stamps[name] = stamp
-            changed.add(name)
+            self._stamps[name], has_changed = stamp, True
             try:
                 read()
                 self._problems.pop(name, None)
@@ -118,22 +107,25 @@ class OwnerSettings:
                     self._problems[name] += ", so no caller is known, even for exits"
                 hint = f"; {error.hint}" if isinstance(error, PolicyFault) else ""
                 self._note(name, "unreadable", f"{error}{hint}")
-        if CURRENT in changed or POLICY in changed:
-            sections = (ACCOUNT, *self.policy.clients)
-            self._bounds = bounds_of({name: self.limits(name) for name in sections})
-            self._keep_widest(widest_of(self._widest, self._bounds))
+        if has_changed:
+            self._publish()
 
-    def narrowed(self) -> Bounds:
-        """The limits on size that an opening which is still resting may never have been held to."""
-        return narrowed_since(self._widest, self._bounds)
-
-    def settle_narrowing(self) -> None:
-        """Call this once every resting opening is known to fit the limits in force."""
-        self._keep_widest(self._bounds)
-
-    def is_removed(self, client: str) -> bool:
-        is_listed = client == GUARDIAN or client in self._client_by_address.values()
-        return not is_listed and CLIENTS not in self._problems
+    def _publish(self) -> None:
+        clients = frozenset(self._client_by_address.values())
+        self.value = Settings(
+            mandate=self.mandate,
+            policy=self._policy,
+            exit_markets=self._exit_markets,
+            key_markets=self._key_markets,
+            shared_markets=self._shared,
+            clients=None if CLIENTS in self._problems else clients,
+            frozen=self._frozen,
+            frozen_clients=frozenset(self._frozen_clients),
+            problem=STOPPING if self._is_stopping else next(iter(self._problems.values()), None),
+            fresh_nonce=self._identity.fresh_nonce,
+            imported_since_ms=self._identity.imported_since_ms,
+            has_imported_count=self._has_imported_count,
+        )
 
     def client_with_address(self, address: str) -> str | None:
         self.refresh()
@@ -145,24 +137,6 @@ class OwnerSettings:
 
     def count_clients(self) -> int:
         return len(self._client_by_address)
-
-    def has_loss_limit(self) -> bool:
-        """Whether the mandate, the policy or any client's section of it limits a loss."""
-        each = [self.limits(name).each for name in ("", *self.policy.clients)]
-        return any(limits["max_daily_loss_usd"] or limits["max_loss_usd"] for limits in each)
-
-    def shared_markets(self) -> Markets:
-        """Where the owner trades too. A damaged file shares nothing."""
-        return self._shared
-
-    def problem(self) -> str | None:
-        if self.is_stopping:
-            return STOPPING
-        return next(iter(self._problems.values()), None)
-
-    def limits(self, client: str) -> Layers:
-        local = self.policy.account, self.policy.of_client(client)
-        return layers_of(self.mandate.terms, *local, self.policy.walls_of(client))
 
     def freeze(self, mark: str = FROZEN) -> None:
         """It holds at once, and is synced on a thread, so that no exit waits for the disk."""
@@ -177,14 +151,14 @@ class OwnerSettings:
         self.refresh()
 
     def freeze_self(self, client: str, reason: str = "") -> None:
-        is_new = client not in self.frozen_clients  # Repeats must not fill the journal.
+        is_new = client not in self._frozen_clients  # Repeats must not fill the journal.
         if is_new:
             self.freeze(mark_of(client, BY_ITSELF))
-        if client not in self.frozen_clients:
+        if client not in self._frozen_clients:
             hint = "stop trading, and tell the owner"
             raise MandateError(Rule.STATE_UNREADABLE, "the freeze could not be saved", hint)
         if is_new and reason:
-            now_ms = self._clock.now_ms()
+            now_ms = self._now_ms()
             self._ledger.append_event(now_ms, "reason-for-freezing", f"{client}: {reason}")
 
     def adopt(self, mandate: Mandate) -> None:
@@ -195,13 +169,15 @@ class OwnerSettings:
 
     def _read_mandate(self) -> None:
         self._journal_mandate(self.mandate)
-        self.exit_markets |= self.mandate.terms.limits.markets
-        self.key_markets = self.mandate.terms.limits.markets
+        with suppress(MandateError):  # If it cannot be read, the count of the loss goes on.
+            self._identity = self._home.identity()
+        self._exit_markets |= self.mandate.terms.limits.markets
+        self._key_markets = self.mandate.terms.limits.markets
         # One damaged file must not block exits in the other mandates' markets.
         for old in self._home.readable_archive():
-            self.exit_markets |= old.terms.limits.markets
+            self._exit_markets |= old.terms.limits.markets
             if old.terms.agent == self.mandate.terms.agent:
-                self.key_markets |= old.terms.limits.markets
+                self._key_markets |= old.terms.limits.markets
         self._home.archive()  # Raises if a file is damaged, which stops openings.
         found = self._home.require_current().mandate
         self._home.require_newest(found)
@@ -213,15 +189,15 @@ class OwnerSettings:
         if (theirs.owner, theirs.agent, theirs.account) != (ours.owner, ours.agent, ours.account):
             raise MandateError("other-key", "the home has another key; start the guardian again")
         self.mandate = found
-        self.exit_markets |= theirs.limits.markets
-        self.key_markets |= theirs.limits.markets
+        self._exit_markets |= theirs.limits.markets
+        self._key_markets |= theirs.limits.markets
         self._journal_mandate(found)
         self._note(CURRENT, None, None)
 
     def _journal_mandate(self, mandate: Mandate) -> None:
         nonce, ledger = mandate.terms.nonce, self._ledger
         if ledger.fact("mandate") != nonce:
-            now_ms = self._clock.now_ms()
+            now_ms = self._now_ms()
             ledger.append(MandateEntry(at_ms=now_ms, nonce=nonce, document=mandate.to_json()))
             ledger.set_fact("mandate", nonce)
             ledger.set_fact("newest_mandate", max(nonce, ledger.fact("newest_mandate") or 0))
@@ -232,23 +208,18 @@ class OwnerSettings:
 
     def _read_policy(self) -> None:
         if not self._home.has(POLICY_COPY):  # The ledger alone may know that there was a policy.
-            keep_policy_copy(self._home, self.policy)
+            keep_policy_copy(self._home, self._policy)
         found = read_policy(self._home)
-        if found.text is None and self.policy.text is not None:  # No copy could be written.
+        if found.text is None and self._policy.text is not None:  # No copy could be written.
             raise PolicyFault("has vanished", "restore it, or run `mandate policy clear`")
         require_known_clients(self._home, found)
-        if self._catalog:
-            require_known_markets(found, self._catalog.dexes, self._catalog.by_name)
-        self.policy = found
+        if self.catalog:
+            require_known_markets(found, self.catalog.dexes, self.catalog.by_name)
+        self._policy = found
         keep_policy_copy(self._home, found)
-        if self._ledger.fact("last_policy") != self.policy.text:
-            self._ledger.set_fact("last_policy", self.policy.text)
-        self._note(POLICY, "policy", self.policy.text)
-
-    def _keep_widest(self, bounds: Bounds) -> None:
-        if bounds != self._widest:
-            self._widest = bounds
-            self._ledger.set_fact(WIDEST, msgspec.json.encode(bounds, order="sorted"))
+        if self._ledger.fact("last_policy") != self._policy.text:
+            self._ledger.set_fact("last_policy", self._policy.text)
+        self._note(POLICY, "policy", self._policy.text)
 
     def _read_clients(self) -> None:
         self._stamps.pop(POLICY, None)  # Its sections must name these clients.
@@ -268,18 +239,18 @@ class OwnerSettings:
         self._client_by_token_hash = {client.secret_sha256: client.name for client in clients}
 
     def _read_frozen(self) -> None:
-        self.frozen = self._home.is_frozen()
-        self._note(FROZEN, "frozen" if self.frozen else "unfrozen", "" if self.frozen else None)
+        self._frozen = self._home.is_frozen()
+        self._note(FROZEN, "frozen" if self._frozen else "unfrozen", "" if self._frozen else None)
 
     def _read_frozen_clients(self) -> None:
-        self.frozen_clients = now = read_frozen_clients(self._home)
+        self._frozen_clients = now = read_frozen_clients(self._home)
         self._note(FROZEN_CLIENTS, None, None)
         journaled = set(str(self._ledger.fact("frozen_clients") or "").split())
         for name in sorted(journaled ^ now.keys()):
             event = "client-froze-itself" if now.get(name) == BY_ITSELF else "client-frozen"
             event = event if name in now else "client-unfrozen"
             self._ledger.set_fact("frozen_clients", " ".join(now))
-            self._ledger.append_event(self._clock.now_ms(), event, name)
+            self._ledger.append_event(self._now_ms(), event, name)
             log.info("%s: %s", event, name)
 
     def _note(self, name: str, event: str | None, detail: str | None) -> None:
@@ -288,7 +259,7 @@ class OwnerSettings:
         if self._ledger.fact(name) == state:
             return
         self._ledger.set_fact(name, state)
-        self._ledger.append_event(self._clock.now_ms(), event or "readable", detail or None)
+        self._ledger.append_event(self._now_ms(), event or "readable", detail or None)
         if event == "unreadable":
             log.error("exits only: %s", detail)
         else:

@@ -56,6 +56,19 @@ class Window:
         return int(self._spent[0][0] + self._seconds - self._elapsed()) + 1 if self._spent else 1
 
 
+class Quota:
+    """So many a minute."""
+
+    def __init__(self, elapsed: Callable[[], float], per_minute: int) -> None:
+        self._taken, self._most = Window(elapsed), per_minute
+
+    def take(self, share: float = 1) -> bool:
+        """Takes one, unless that share of them all has been taken."""
+        if is_free := self._taken.total() < self._most * share:
+            self._taken.add(1)
+        return is_free
+
+
 class Pace:
     """Lets `burst` callers go at once after a quiet time, and then one every `seconds`."""
 

@@ -11,12 +11,12 @@ from mandate.actions import CLOID_PREFIX, Action, orders_of
 from mandate.errors import MandateError
 from mandate.old_rules import with_defaults
 from mandate.refusal import Refused, Rule
+from mandate.situation import NO_USAGE as NO_USAGE
 from mandate.situation import Situation, Usage
 from mandate.verdict import Approved
 
 FORMAT = "agent-mandate-journal/1"
 GENESIS = bytes(32)
-NO_USAGE = Usage(0, Decimal(0))
 Row = tuple[int, bytes, bytes]  # An entry as it is stored: its number, its hash and its bytes.
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
-from account.shapes import Answer, itemise
+from account.shapes import NO_SUCH_ORDER, Answer, itemise
 from journal.entries import (
     AnswerEntry,
     Entry,
@@ -17,8 +17,6 @@ from mandate.actions import Cancel, CancelByCloid, targets_of
 from mandate.refusal import Rule
 from mandate.wall_rules import not_its_own
 
-# The venue's own words, by which bots know that there is nothing left for them to cancel.
-NO_SUCH_ORDER = "Order was never placed, already canceled, or filled."
 UNKNOWN = Answer(
     "err",
     "outcome-unknown: the venue's answer was lost and this may have been placed."

@@ -1,102 +1,175 @@
-"""What is stored of an account, and which of the stored counts a guardian goes on from."""
+"""How an account is stored. These types are the format, and `account` may rename its own fields.
 
-from typing import Protocol, TypeVar
+A field with a default is one that version 1 lacks.
+"""
+
+from decimal import Decimal
+from typing import Literal, TypeVar
 
 import msgspec
+from msgspec import Struct
 
-from account.amounts import Trades
-from account.catalog import Catalog
-from account.counted_order import CountedOrder
-from account.fills import FillHistory
-from account.open_orders import FilledUsd
-from account.profit import Profit
-from agentkey.folder import read_capped
-from agentkey.home import Home
-from mandate.errors import printable
+from account.shapes import Fill
 from mandate.situation import Usage
-from mandate.verification import MAX_FILE_BYTES
 
 T = TypeVar("T")
-LAST_ACCOUNT = "last-account/1"  # The fact that names the account that was guarded last.
-HANDED_OVER = "count.json"  # The file in which `import` leaves the count that came with the key.
+_ZERO = Decimal(0)
 
 
-class Saved(msgspec.Struct):
-    seq: int | None  # The journal's later requests are taken from the journal itself.
-    orders: list[CountedOrder]
-    fills: FillHistory
-    filled_usd: FilledUsd
+class Order(Struct, kw_only=True):
+    coin: str
+    is_buy: bool
+    price: Decimal
+    size: Decimal
+    trigger_price: Decimal | None
+    reduce_only: bool
+    cloid: str | None
+    since_ms: int
+    tpsl: Literal["tp", "sl"] | None = None
+    oid: int | None
+    client: str | None
+    place: tuple[int, int] | None
+    expires_ms: int | None
+    is_attached: bool = False
+    may_share_cloid: bool = False
+    is_recalled: bool = False
+    left: Decimal
+    most: Decimal
+    filled: Decimal
+    shown: Decimal
+    progress: list[tuple[int, Decimal]]
+    ended_ms: int | None
+    status: str | None
+    answered_price: Decimal | None = None
+    heard: Decimal
+    heard_usd: Decimal
+    heard_ms: int
+
+
+class Reading(Struct):
+    at_ms: int
+    size: Decimal
+    cost_usd: Decimal
+    mark: Decimal
+    low: Decimal
+    high: Decimal
+
+
+class Explained(Struct):
+    at_ms: int
+    size: Decimal | None
+    cost_usd: Decimal
+    mark: Decimal | None
+    later_fills: list[Fill]  # As the venue gave them.
+    doubted_ms: int | None
+    unexplained: list[Reading] = []
+
+
+class Gap(Struct):
+    coin: str
+    from_ms: int
+    to_ms: int
+    size: Decimal
+    loss_usd: Decimal
+    doubt_usd: Decimal = _ZERO
+
+
+class Trades(Struct):
+    size: Decimal
+    cash_usd: Decimal
+    doubt_usd: Decimal
+
+
+class Fills(Struct, kw_only=True):
+    counted_from_ms: int | None
+    read_to_ms: dict[str, int]
+    counted: dict[str, int]
+    loss_by_day: dict[int, Decimal]
+    realised_usd: dict[str, Decimal]
+    doubt_usd: dict[str, Decimal] = {}
+    first_reading_ms: dict[str, int]
+    last_reading_ms: dict[str, int]
+    markets: dict[str, Explained]
+    gaps: list[Gap]
+    trades_by_day: dict[int, dict[str, Trades]] = {}
+    midnight_prices: dict[int, dict[str, Decimal]] = {}
+
+
+class Markets(Struct):
+    names: frozenset[str]
+    whole_dexes: frozenset[str]
+
+
+class Baseline(Struct):
+    markets: Markets
+    at_ms: int
+    result_usd: Decimal
+    doubt_usd: Decimal = _ZERO
+
+
+class Profit(Struct, kw_only=True):
+    agent: str
+    fresh_nonce: int = 0
+    lost_ms: int = 0
+    baselines: list[Baseline]
+    carried_usd: Decimal = _ZERO
+    forgone_usd: Decimal = _ZERO
+    funding_usd: Decimal
+    funding_by_day: dict[int, Decimal] = {}
+    funding_read_ms: int
+    funding_counted: dict[str, int]
+    profit_usd: Decimal
+    day_profit_usd: Decimal = _ZERO
+    worst_loss_usd: Decimal
+    worst_daily_loss_usd: Decimal
+    day: int
+    earlier_day: tuple[int, Decimal] = (0, _ZERO)
+    given_day: int | None = None
+    day_start_usd: Decimal
+    close_out: Literal["under-way", "done"] | None
+    closed_at_usd: Decimal = _ZERO
+    told: dict[str, str] = {}
+
+
+class Count(Struct):
+    seq: int | None
+    orders: list[Order]
+    fills: Fills
+    filled_usd: dict[int, dict[str, Decimal]]
     profit: Profit
     newest_names: dict[str, list[int | str]] = {}
 
-    @property
-    def read_ms(self) -> int:
-        return max(self.fills.last_reading_ms.values(), default=0)
 
-    def without_history(self) -> "Saved":
-        return Saved(None, [], FillHistory(), {}, self.profit.without_history())
+class Holdings(Struct):
+    since_ms: int
+    read_ms: dict[str, int]
+    openers: dict[str, set[str]]
+    owners: dict[str, Decimal]
 
 
-class Handover(msgspec.Struct, tag_field="format", tag="agent-mandate-count/1"):
+class Perp(Struct):
+    asset: int
+    name: str
+    size_decimals: int
+    max_leverage: int
+    usdc_collateral: bool
+    delisted: bool
+
+
+class Catalog(Struct):
+    dexes: list[str]
+    perps: dict[int, Perp]
+
+
+class Handover(Struct, tag_field="format", tag="agent-mandate-count/1"):
     """The count that goes with a key to another computer."""
 
     account: str
     read_ms: int
-    saved: Saved
+    saved: Count
     usage: dict[int, dict[str, Usage]] = {}  # The openings of that day, by client.
 
 
-class Load(Protocol):
-    def __call__(self, name: str, kind: type[T]) -> T | None: ...
-
-
-def fact_name(address: str, version: int = 2) -> str:
-    return f"account/{version} {address}"
-
-
-def stored_facts(address: str) -> dict[str, type]:
-    """The ledger's facts that hold JSON, by name."""
-    saved: dict[str, type] = {fact_name(address, version): Saved for version in (1, 2)}
-    return saved | {LAST_ACCOUNT: str, "catalog": Catalog, "weights": list[tuple[int, int]]}
-
-
-def read_handover(home: Home) -> Handover | None:
-    if not home.has(HANDED_OVER):
-        return None
-    try:
-        data = read_capped(home.path / HANDED_OVER, MAX_FILE_BYTES)
-        return msgspec.json.decode(data, type=Handover)
-    except (msgspec.DecodeError, OSError) as error:
-        raise home.damaged(HANDED_OVER, printable(str(error), 160)) from None
-
-
-def newest_count(load: Load, address: str, handed: Handover | None, lost_ms: int) -> Saved | None:
-    """The newest of the ledger's counts and the one that was imported, made fit for this account.
-
-    `lost_ms` is when the ledger was last lost. What was imported before then is out of date.
-    """
-    last = load(LAST_ACCOUNT, str) or address
-    own = _load(load, last)
-    account, saved = last, own
-    if handed and handed.read_ms > max(own.read_ms if own else -1, lost_ms or -1):
-        account, saved = handed.account, handed.saved
-        if own and own.profit.fresh_nonce == saved.profit.fresh_nonce:
-            worst_usd = max(own.profit.worst_loss_usd, saved.profit.worst_loss_usd)
-            saved.profit.worst_loss_usd = worst_usd
-    return saved if saved is None or account == address else saved.without_history()
-
-
-def _load(load: Load, address: str) -> Saved | None:
-    if saved := load(fact_name(address), Saved):
-        return saved
-    if saved := load(fact_name(address, 1), Saved):
-        _upgrade(saved)
-    return saved
-
-
-def _upgrade(saved: Saved) -> None:
-    """Version 1 kept the profit at the day's start, and no trades by day."""
-    profit = saved.profit
-    profit.given_day, profit.day_profit_usd = profit.day, profit.profit_usd - profit.day_start_usd
-    for fill in saved.fills.later_fills():
-        saved.fills.add_to_day(fill.coin, fill.time, Trades.of(fill))
+def convert(value: object, kind: type[T]) -> T:
+    """From a live value to its stored form, or back, field by field."""
+    return msgspec.convert(value, kind, from_attributes=True)

@@ -18,9 +18,8 @@ from mandate.actions import (
 )
 from mandate.narrowing import layers_of
 from mandate.situation import Leverage, MarketReading, RestingOrder, Situation, order_value
+from mandate.use import Sides, sides_of
 from mandate.verification import Mandate
-
-Sides = dict[int, dict[bool, Decimal]]  # USD by asset, then by whether the side is the long one.
 
 
 class Placement(msgspec.Struct, frozen=True):
@@ -86,11 +85,7 @@ class Case:
 
         The order that a modify replaces is left out. So is a market that lacks a reading.
         """
-        sides = {
-            asset: {is_long: held.side_usd(is_long, market.mark) for is_long in (True, False)}
-            for asset, market in self.mandate_markets().items()
-            if market.mark is not None and (held := market.exposure) is not None
-        }
+        sides = sides_of(self.mandate_markets())
         replaced: set[int] = set()
         for placed in self.openings:
             order, value, old = placed.order, placed.value_usd, placed.modifies

@@ -42,7 +42,7 @@ class Opening:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Standing:
+class Leave:
     """What decides whether a client may have openings at all."""
 
     limits: Layers
@@ -63,12 +63,12 @@ class Holdings:
 
 def to_cancel(
     oldest_first: Sequence[Opening],
-    standings: Mapping[str, Standing],
+    leaves: Mapping[str, Leave],
     narrowed: Bounds,
     holdings: Holdings,
 ) -> dict[Opening, str]:
     """Each opening that must go, with the code of its reason."""
-    going = {o: why for o in oldest_first if (why := _forbidden(o, standings[o.client]))}
+    going = {o: why for o in oldest_first if (why := _forbidden(o, leaves[o.client]))}
     if not narrowed:
         return going
     alone = _Use(holdings)
@@ -87,16 +87,15 @@ def to_cancel(
     return going
 
 
-def _forbidden(opening: Opening, standing: Standing) -> str | None:
-    limits = {name: value for name, (value, _) in standing.limits.narrowest.items()}
+def _forbidden(opening: Opening, leave: Leave) -> str | None:
+    limits = {name: value for name, (value, _) in leave.limits.narrowest.items()}
     most, daily = limits["max_loss_usd"], limits["max_daily_loss_usd"]
     reasons = {
-        Rule.FROZEN: standing.is_frozen,
-        CLIENT_REMOVED: standing.is_removed,
-        Rule.MANDATE_EXPIRED: standing.term_has_ended,
-        Rule.LOSS_LIMIT_REACHED: most
-        and (standing.count_is_lost or (standing.loss_usd or 0) >= most),
-        Rule.DAILY_LOSS_REACHED: daily and (standing.daily_loss_usd or 0) >= daily,
+        Rule.FROZEN: leave.is_frozen,
+        CLIENT_REMOVED: leave.is_removed,
+        Rule.MANDATE_EXPIRED: leave.term_has_ended,
+        Rule.LOSS_LIMIT_REACHED: most and (leave.count_is_lost or (leave.loss_usd or 0) >= most),
+        Rule.DAILY_LOSS_REACHED: daily and (leave.daily_loss_usd or 0) >= daily,
         Rule.MARKET_NOT_ALLOWED: opening.market not in limits["markets"],
     }
     return next((code for code, holds in reasons.items() if holds), None)

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator
 from decimal import ROUND_DOWN, ROUND_UP, Decimal
-from typing import Any
 
 from mandate.actions import CLOID_PREFIX, Place, UpdateLeverage
 from mandate.case import Case
-from mandate.narrowing import Layers, Source
+from mandate.narrowing import Source
 from mandate.prices import reference_price
 from mandate.refusal import NOTHING, Refused, Remedy, Rule, WouldPass
-from mandate.situation import Situation
 from mandate.terms import DAY_MS, plain, spell_time
+from mandate.use import daily_notional, daily_orders, total_usd
 from mandate.wall_rules import not_own_exit, stop_required
 
 LEAST_ORDER_USD = Decimal(10)  # The venue rejects a smaller order, so no refusal may suggest one.
 Refusals = Iterator[Refused]
-Room = tuple[Decimal, Source, Decimal]  # A daily limit, where it is set, and how much is used.
 
 
 def bad_nonce(case: Case) -> Refusals:
@@ -198,7 +196,7 @@ def total_position_too_large(case: Case) -> Refusals:
     if limit is None or others is None:
         return
     for placed, value, sides in case.sides_before_each_opening():
-        used = others + sum(max(market.values()) for market in sides.values())
+        used = others + total_usd(sides)
         own = sides[placed.order.asset]
         # An opening on the smaller side adds nothing until that side becomes the larger.
         free = max(own.values()) - own[placed.order.is_buy]
@@ -211,7 +209,7 @@ def total_position_too_large(case: Case) -> Refusals:
 
 def daily_orders_spent(case: Case) -> Refusals:
     if asked := Decimal(len(case.openings)):
-        limit, source, used = least_order_room(case.limits, case.situation)
+        limit, source, used = daily_orders(case.limits, case.situation)
         if used + asked > limit:
             message = f"{used} of the day's {limit} openings are used, and this adds {asked}"
             remedy = _tomorrow(case) if asked <= limit else NOTHING
@@ -222,7 +220,7 @@ def daily_orders_spent(case: Case) -> Refusals:
 
 def daily_notional_spent(case: Case) -> Refusals:
     asked = sum(placed.value_usd or 0 for placed in case.openings)
-    if asked and (room := least_notional_room(case.limits, case.situation)):
+    if asked and (room := daily_notional(case.limits, case.situation)):
         limit, source, used = room
         if used + asked > limit:
             what, caveat = "the day's total", ""
@@ -232,31 +230,6 @@ def daily_notional_spent(case: Case) -> Refusals:
             message = _over(what, used, asked, limit)
             remedy = smaller(limit - used, otherwise=_tomorrow(case, caveat))
             yield Refused(Rule.DAILY_NOTIONAL_SPENT, message, source, limit, used, asked, remedy)
-
-
-def least_order_room(limits: Layers, situation: Situation) -> Room:
-    account, client = Decimal(situation.usage.orders), Decimal(situation.client_usage.orders)
-    return _least_room(limits.each["max_daily_orders"], account, client)
-
-
-def least_notional_room(limits: Layers, situation: Situation) -> Room | None:
-    """None if a count that format 2 needs is missing."""
-    each = limits.each["max_daily_notional_usd"]
-    if limits.format == 1:
-        return _least_room(each, situation.usage.notional_usd, situation.client_usage.notional_usd)
-    account, client = situation.filled_or_open_usd, situation.client_filled_or_open_usd
-    if account is None or (client is None and any(s is Source.CLIENT for _, s in each)):
-        return None
-    return _least_room(each, account, client or Decimal(0))
-
-
-def _least_room(each: list[tuple[Any, Source]], account: Decimal, client: Decimal) -> Room:
-    """A client's own daily limit counts its own orders. The other two count the whole account's."""
-    rooms = [
-        (Decimal(limit), source, client if source is Source.CLIENT else account)
-        for limit, source in each
-    ]
-    return min(rooms, key=lambda room: room[0] - room[2])
 
 
 def daily_loss_reached(case: Case) -> Refusals:
@@ -296,7 +269,7 @@ def _missing_totals(case: Case) -> Iterator[str]:
         yield "the day's loss"
     if each["max_loss_usd"] and situation.term_loss_usd is None:
         yield "the loss"
-    if least_notional_room(case.limits, situation) is None:
+    if daily_notional(case.limits, situation) is None:
         yield "the day's filled and open orders"
     if each["max_position_total_usd"]:
         # A market in which the batch only exits counts towards the total too.

@@ -3,12 +3,14 @@
 A reading that is missing or old is None. No reading has a default that would let an order pass.
 """
 
+from collections.abc import Mapping
 from decimal import Decimal
 
 import msgspec
 
 from mandate.markets import Markets
 from mandate.narrowing import Narrowing
+from mandate.terms import DAY_MS, Terms
 from mandate.walls import Walls
 
 
@@ -17,6 +19,19 @@ class Usage(msgspec.Struct, frozen=True):
 
     orders: int
     notional_usd: Decimal
+
+
+NO_USAGE = Usage(0, Decimal(0))
+
+
+def account_usage(
+    by_client: Mapping[str, Usage], terms: Terms, now_ms: int, lost_ms: int | None
+) -> Usage:
+    """On the day that a ledger was lost the usage is unknown, so all limits count as spent."""
+    if lost_ms and now_ms // DAY_MS <= lost_ms // DAY_MS:
+        return Usage(terms.limits.max_daily_orders, terms.limits.max_daily_notional_usd)
+    each = by_client.values()
+    return Usage(sum(u.orders for u in each), sum((u.notional_usd for u in each), Decimal(0)))
 
 
 class Leverage(msgspec.Struct, frozen=True):

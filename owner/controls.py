@@ -9,13 +9,14 @@ from typing import Any
 from agentkey.clients import read_copy, remove_client, require_client
 from agentkey.frozen_clients import BY_OWNER, freeze_client, read_frozen_clients, unfreeze_client
 from agentkey.home import IDENTITY, Home
-from agentkey.policy import Policy, read_policy, require_known_clients, require_known_markets
+from agentkey.policy import read_policy, require_known_clients, require_known_markets
 from guardian.control import ask_guardian
 from mandate import loose
 from mandate.errors import MandateError, printable
 from mandate.limits import LIMITS, REQUIRED_FIRST
 from mandate.markets import Markets, dex_of
 from mandate.narrowing import Narrowing
+from mandate.policy import Policy
 from mandate.refusal import Rule
 from mandate.terms import Limits
 from mandate.walls import DEFAULT_WALLS, WALL_KEYS

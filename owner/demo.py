@@ -88,7 +88,6 @@ async def run_demo(context: Context, folder: Path) -> dict[str, Any]:
         options = Options(
             venue_url=venue.url,
             port=0,
-            weight_per_minute=None,
             requests_per_minute=None,
         )
         async with run_guardian(home, context.password.existing(), options) as guardian:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from account.closing import FLATTEN_SECONDS
 from account.shapes import Position, VenueOrder
 from agentkey.home import Home
-from guardian.closing import FLATTEN_SECONDS
 from guardian.control import ask_guardian
 from guardian.service import Options, require_guardable, run_guardian
 from mandate import loose
@@ -23,8 +23,6 @@ from venue.account import read_state
 from venue.catalog import read_catalog, read_dexes
 from venue.choice import settle_url
 from venue.client import Venue
-from venue.urls import is_loopback
-from venue.weights import WEIGHT_PER_MINUTE
 
 _LAST_ROUND_SECONDS = 45  # How long after its deadline the guardian may still be working.
 _PREVIEW_SECONDS = 2  # The longest that showing what is open may delay the close.
@@ -205,8 +203,7 @@ def _confirm(context: Context) -> None:
 
 def _without_guardian(context: Context, url: str, request: dict[str, Any]) -> dict[str, Any]:
     """Runs one for as long as it takes, so that every step is judged and journaled as usual."""
-    budget = None if is_loopback(url) else WEIGHT_PER_MINUTE
-    options = Options(venue_url=url, port=0, weight_per_minute=budget, requests_per_minute=None)
+    options = Options(venue_url=url, port=0, requests_per_minute=None)
 
     async def run() -> dict[str, Any]:
         async with run_guardian(context.home, context.password.existing(), options) as running:

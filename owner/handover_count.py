@@ -5,13 +5,14 @@ from typing import Any
 
 import msgspec
 
-from account.fills import FillHistory
-from account.profit import Profit
+from account.account import Count
 from agentkey.folder import write_atomically
 from agentkey.home import ARCHIVE, Home
+from journal.counts import HANDED_OVER, read_handover
 from journal.file import LEDGER
 from journal.reader import open_journal
-from journal.saved import HANDED_OVER, Handover, Saved, read_handover
+from journal.saved import Count as StoredCount
+from journal.saved import Handover, convert
 from mandate.errors import MandateError, printable
 from mandate.situation import Usage
 from mandate.terms import DAY_MS, Terms
@@ -40,11 +41,13 @@ def pack(home: Home, terms: Terms) -> dict[str, Any]:
     since_ms = max(min([terms.nonce, *nonces]), identity.fresh_nonce)
     carried = Carried(fresh_nonce=identity.fresh_nonce, since_ms=since_ms)
     if saved or lost_ms:
-        saved = saved or Saved(None, [], FillHistory(), {}, Profit())
+        saved = saved or Count()
         saved.seq, saved.profit.lost_ms = None, lost_ms
         for index, order in enumerate(saved.orders):  # The other journal has no entry for it.
             order.place = order.place and (-1 - index, 0)
-        carried.count = Handover(account, read_ms, saved, _usage(home, account, read_ms // DAY_MS))
+        carried.count = Handover(
+            account, read_ms, convert(saved, StoredCount), _usage(home, account, read_ms // DAY_MS)
+        )
         listed = terms.limits.markets
         for old in reversed(home.readable_archive()):
             if not old.terms.limits.markets & saved.profit.markets <= listed:

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 
 from account.catalog import Catalog, Perp
 from account.shapes import Dex, Meta
+from mandate.markets import dex_of
 from venue.client import Venue
+
+_FEW_DEXES = 3  # For more than this, one request brings the markets of all.
 
 
 async def read_dexes(venue: Venue) -> list[str]:
@@ -25,6 +28,13 @@ async def read_catalog(
 ) -> Catalog:
     draft, perps = draft or CatalogDraft(), {}
     dexes = draft.dexes = draft.dexes or await read_dexes(venue)
+    if len(set(dexes).intersection(wanted)) > _FEW_DEXES and not draft.metas:
+        # The venue's docs and its SDKs disagree on whether each item is a pair.
+        items = await venue.info("allPerpMetas", list[Meta | tuple[Meta, object] | None])
+        metas = (item[0] if isinstance(item, tuple) else item for item in items)
+        draft.metas = {
+            dex_of(meta.universe[0].name): meta for meta in metas if meta and meta.universe
+        }
     for position, dex in enumerate(dexes):
         if dex not in wanted:
             continue

@@ -88,9 +88,11 @@ class Venue:
         except (msgspec.DecodeError, ValueError, RecursionError):
             raise VenueUnreachable(f"{self.url} answered {kind} with nonsense") from None
 
-    async def exchange(self, body: dict[str, Any]) -> Answer:
+    async def exchange(
+        self, body: dict[str, Any], may_resend: Callable[[], bool] = lambda: True
+    ) -> Answer:
         """Raises if the outcome is in doubt, so a returned `err` means that nothing was done."""
-        data, was_resent = await self._send("/exchange", body)
+        data, was_resent = await self._send("/exchange", body, may_resend)
         try:
             answer = msgspec.json.decode(data, type=Answer)
         except (msgspec.DecodeError, ValueError, RecursionError):
@@ -113,7 +115,9 @@ class Venue:
                     raise aiohttp.ClientPayloadError("the answer is too large")
             return response.status, bytes(data)
 
-    async def _send(self, path: str, request: dict[str, Any]) -> tuple[bytes, bool]:
+    async def _send(
+        self, path: str, request: dict[str, Any], may_resend: Callable[[], bool] = lambda: True
+    ) -> tuple[bytes, bool]:
         """The body of a 200, and whether an earlier copy may have reached the venue."""
         body, arrived = msgspec.json.encode(request), False
         deadline = asyncio.get_running_loop().time() + self.timeout_seconds
@@ -123,6 +127,8 @@ class Venue:
             await asyncio.sleep(pause)
             if path == "/info":
                 self._before_read(request["type"])
+            elif pause and not may_resend():
+                break
             elif pause:
                 self._before_resend(request)
             try:

@@ -10,6 +10,7 @@ import aiohttp
 import msgspec
 
 from venue.client import MAX_ANSWER_BYTES, Venue, why_not_connected
+from venue.pauses import pauses
 from venue.weights import VENUE_MINUTE_SECONDS
 
 PING_SECONDS = 10  # The venue closes a connection that is silent for a minute.
@@ -53,7 +54,7 @@ class Feed:
             self._more_wanted.set()
 
     async def run(self) -> None:
-        pause, logged = 0.25, ""
+        waits, logged = pauses(0.25, MAX_RECONNECT_SECONDS), ""
         while True:
             try:
                 await self._listen()
@@ -64,9 +65,8 @@ class Feed:
                 pass
             if self.connected:
                 log.warning("the venue's feed dropped; asking over HTTP until it is back")
-                self.connected, pause, logged = False, 0.25, ""
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, MAX_RECONNECT_SECONDS)
+                self.connected, waits, logged = False, pauses(0.25, MAX_RECONNECT_SECONDS), ""
+            await asyncio.sleep(next(waits))
 
     async def _listen(self) -> None:
         now = asyncio.get_running_loop().time

@@ -1,6 +1,7 @@
 """What requests cost against the venue's limit for one IP address."""
 
 WEIGHT_PER_MINUTE = 1200
+NO_LIMIT = 1000 * WEIGHT_PER_MINUTE  # More than this computer can ask for.
 OWNER_WEIGHT_PER_MINUTE = 400  # The most that the owner's commands take of it.
 VENUE_MINUTE_SECONDS = 62  # The venue counts a request when it arrives, a little after we do.
 _LIGHT = {

@@ -17,8 +17,7 @@ from guardian.front.address import LOOPBACK, parse_host_name, parse_listen_addre
 from guardian.service import Options, require_guardable, run_guardian
 from mandate.errors import MandateError
 from venue.choice import settle_url
-from venue.urls import is_loopback
-from venue.weights import WEIGHT_PER_MINUTE
+from venue.weights import NO_LIMIT, WEIGHT_PER_MINUTE
 
 REQUESTS_PER_MINUTE = 120
 _BEYOND_LOOPBACK = (
@@ -54,8 +53,9 @@ _BEYOND_LOOPBACK = (
 @click.option(
     "--budget",
     type=click.IntRange(0),
-    help=f"The venue's weight a minute for this IP address; 0 for no limit."
-    f" [default: {WEIGHT_PER_MINUTE}, or 0 on loopback]",
+    default=WEIGHT_PER_MINUTE,
+    show_default=True,
+    help="The venue's weight a minute for this IP address; 0 for a venue that sets no limit.",
 )
 @click.option(
     "--rate-limit",
@@ -73,7 +73,7 @@ _BEYOND_LOOPBACK = (
 @with_context
 def guard(
     context: Context,
-    budget: int | None,
+    budget: int,
     rate_limit: int,
     listen: str,
     allow_host: tuple[str, ...],
@@ -84,13 +84,11 @@ def guard(
     harden_process()
     _log_to_stderr()
     url = settle_url(context.named_url, context.home)
-    if budget is None:
-        budget = 0 if is_loopback(url) else WEIGHT_PER_MINUTE
     settings = Options(
         venue_url=url,
         listen=listen,
         allowed_hosts=allowed_hosts,
-        weight_per_minute=budget or None,
+        weight_per_minute=budget or NO_LIMIT,
         requests_per_minute=rate_limit or None,
         **flags,
     )

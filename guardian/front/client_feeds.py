@@ -1,8 +1,9 @@
 """Puts each of the clients' subscriptions on one of a few sockets to the venue."""
 
+from collections.abc import Callable
 from functools import partial
 
-from account.state import Account
+from guardian.front.access import Access
 from guardian.front.shared_feed import Json, Listener, SharedFeed, key_of
 from guardian.shares import Pace, Window
 from guardian.supervisor import Supervisor
@@ -29,9 +30,10 @@ _SHAPES: dict[str, list[set[str]]] = {
 
 
 class ClientFeeds:
-    def __init__(self, venue: Venue, account: Account, supervisor: Supervisor) -> None:
-        self._venue, self._account, self._supervisor = venue, account, supervisor
-        elapsed = account.clock.elapsed
+    def __init__(
+        self, venue: Venue, access: Access, elapsed: Callable[[], float], supervisor: Supervisor
+    ) -> None:
+        self._venue, self._access, self._supervisor = venue, access, supervisor
         self._pace = Pace(elapsed, 1 / MESSAGES_PER_SECOND, MESSAGE_BURST)
         self._opened = {True: Window(elapsed), False: Window(elapsed)}
         self._feeds: dict[str, SharedFeed] = {}
@@ -63,7 +65,7 @@ class ClientFeeds:
         client's subscription, which unsubscribing would then end.
         """
         kind, coin, _, dex = key_of(subscription)
-        known = self._account.catalog.by_name if self._account.catalog else {}
+        known = self._access.account.catalog.by_name if self._access.account.catalog else {}
         shape = {name for name in _NAMING if subscription.get(name)}
         is_known = (not coin or coin in known) and (not dex or dex in map(dex_of, known))
         return is_known and shape in _SHAPES.get(kind, [{"user"}])
@@ -74,8 +76,8 @@ class ClientFeeds:
             key: value for key, value in subscription.items() if value and key not in _NAMING
         }
         options.pop("type", None)
-        user = str(subscription.get("user") or self._account.address).lower()
-        is_main = is_familiar and user == self._account.address and not options
+        user = str(subscription.get("user") or self._access.account.address).lower()
+        is_main = is_familiar and user == self._access.account.address and not options
         return _MAIN if is_main else repr((is_familiar, user, sorted(options.items())))
 
     def _open_feed(self, name: str) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from account.state import Account
 from guardian.budget import Budget
+from guardian.front.access import Access
 from guardian.supervisor import Supervisor
 from mandate.markets import dex_of
 from venue.client import Venue
@@ -31,11 +31,11 @@ class ExitReads:
         self,
         venue: Venue,
         budget: Budget,
-        account: Account,
+        access: Access,
         exit_dexes: Callable[[], frozenset[str]],
         supervisor: Supervisor,
     ) -> None:
-        self._venue, self._budget, self._account = venue, budget, account
+        self._venue, self._budget, self._access = venue, budget, access
         self._exit_dexes, self._supervisor = exit_dexes, supervisor
         self._lanes: dict[str, dict[bytes, asyncio.Future[Reply | None]]] = {}  # In turn order.
         self._callers: Counter[str] = Counter()
@@ -43,7 +43,7 @@ class ExitReads:
 
     def recognise(self, query: dict[str, Any]) -> tuple[str, bytes] | None:
         """The lane and the canonical form of `query`, if an exit may need it."""
-        account, kind = self._account, query["type"]
+        account, kind = self._access.account, query["type"]
         held = [coin for positions in account.positions.values() for coin in positions]
         user = {"user": account.address}
         is_ours = str(query.get("user")).lower() == account.address

@@ -5,10 +5,10 @@ Cloids are public, so a cloid alone proves nothing. Each order that we sent expl
 
 from enum import Enum, auto
 
+from account.account import Account
 from account.clock import MAX_LAG_MS
 from account.counted_order import CountedOrder
 from account.shapes import VenueOrder
-from account.state import Account
 from guardian.outside.record import Record, Suspect
 from journal.writer import Ledger
 

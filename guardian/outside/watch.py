@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import msgspec
 
+from account.account import Account
 from account.clock import MAX_LAG_MS, NEVER
 from account.counted_order import CountedOrder
+from account.events import Kind, OrderChanged
 from account.shapes import Fill, VenueOrder
-from account.state import Kind
 from agentkey.home import Home
 from agentkey.known_trades import known_through
-from guardian.losses import LossCount
 from guardian.outside.record import (
     FACT,
     KNOWN_EVENT,
@@ -28,7 +28,6 @@ from guardian.outside.record import (
 from guardian.outside.senders import Sender, Senders
 from guardian.readings.reader import Reader
 from guardian.settings import OwnerSettings
-from guardian.shares import Window
 from guardian.supervisor import Supervisor
 from journal.writer import Ledger
 from mandate.errors import MandateError, printable
@@ -50,15 +49,13 @@ class OutsideTrades:
         home: Home,
         reader: Reader,
         settings: OwnerSettings,
-        losses: LossCount,
         ledger: Ledger,
         supervisor: Supervisor,
         last_sent_nonce: int,
     ) -> None:
         self._home, self._reader, self._settings = home, reader, settings
-        self._losses, self._ledger, self._supervisor = losses, ledger, supervisor
-        self._account = account = reader.account
-        self._clock = account.clock
+        self._live, self._ledger, self._supervisor = reader.live, ledger, supervisor
+        account = self._account
         self._record = record = ledger.load(FACT, Record) or Record()
         self._may_lack_exits = record.is_running or last_sent_nonce > (ledger.fact("nonce") or 0)
         basis = account.address, home.identity().fresh_nonce
@@ -66,10 +63,9 @@ class OutsideTrades:
         is_continued = not record.account and account.fills.read_to_ms
         self._read_until_ms = account.fills.last_reading_ms.get("") if is_continued else None
         # An earlier guardian may have opened what is there now.
-        has_past = ledger.is_lost or ledger.fact("spent_at_ms") or ledger.fact("nonce")
-        self._has_past = bool(has_past or settings.imported_since_ms)
+        self._has_past = bool(self._live.has_past or ledger.fact("nonce"))
         if record.checked is None:
-            record.checked = losses.markets if self._has_past else Markets()
+            record.checked = account.losses.markets if self._has_past else Markets()
         elif record.account != account.address:
             record.checked = Markets()
         if (record.account, record.fresh_nonce) != basis:  # What came before it is not outside.
@@ -79,8 +75,8 @@ class OutsideTrades:
         self._rows: dict[int, VenueOrder] = {}  # What the look-ups of suspects gave.
         self._alone_since: dict[str, float] = {}  # By market.
         self._asked_at: dict[int, float] = {}
-        self._look_ups = Window(self._clock.elapsed)
-        account.on_new_fills.append(self._take_fills)
+        self._look_ups = reader.budget.quota(_LOOK_UPS_PER_MINUTE)
+        self._live.on_new_fills = self._take_fills
         self._follow_settings()
         self._save()
 
@@ -93,16 +89,16 @@ class OutsideTrades:
         self._record.is_running = self._may_lack_exits
         self._save()
 
-    def reason_for_freeze(self) -> str | None:
-        unknown = self._record.unknown
-        return f"{unknown}; the owner must run `mandate unfreeze`" if unknown else None
+    @property
+    def _account(self) -> Account:
+        return self._live.account
 
     def holds_openings(self) -> bool:
         """Whether someone else may have traded, and the home is not frozen for it yet."""
         record = self._record
         self._check_new_markets()
         if record.unknown:  # The freeze could not be written, or has just been lifted.
-            return not self._settings.frozen
+            return not self._settings.value.frozen
         suspects = (s for oid, s in record.suspects.items() if not self._is_ours(oid))
         has_suspect = any(s.fills and not self._senders.is_awaited(s) for s in suspects)
         fills = self._account.fills
@@ -112,8 +108,8 @@ class OutsideTrades:
 
     async def attribute(self) -> None:
         """Waits a little for the sender of each fill to become known."""
-        deadline = self._clock.elapsed() + _WAIT_SECONDS
-        while self.holds_openings() and self._clock.elapsed() < deadline:
+        deadline = self._live.elapsed() + _WAIT_SECONDS
+        while self.holds_openings() and self._live.elapsed() < deadline:
             await asyncio.sleep(_WAIT_STEP_SECONDS)
             self.review()
 
@@ -123,7 +119,7 @@ class OutsideTrades:
         record = self._record
         if record.unknown and record.unknown.newest_hash == known_through(self._home):
             detail = f"{record.unknown.count} since entry {record.unknown.oldest_seq}"
-            self._ledger.append_event(self._clock.now_ms(), KNOWN_EVENT, detail)
+            self._ledger.append_event(self._account.clock.now_ms(), KNOWN_EVENT, detail)
             record.unknown = None
         self._follow_settings()
         self._check_new_markets()
@@ -133,17 +129,17 @@ class OutsideTrades:
         if trades := [trade for oid in list(record.suspects) if (trade := self._judge(oid))]:
             for trade in trades:
                 self._journal(trade)
-            self._losses.save()  # Otherwise a crash would bring the same fills as new ones.
+            self._live.save()  # Otherwise a crash would bring the same fills as new ones.
         self._save()
-        if record.unknown and not self._settings.frozen:
+        if record.unknown and not self._settings.value.frozen:
             self._settings.freeze()  # If that fails, openings are held instead.
 
     def _follow_settings(self) -> None:
-        record, now_ms = self._record, self._clock.now_ms()
-        has_time = self._clock.reported_ms is not None
+        record, now_ms = self._record, self._account.clock.now_ms()
+        has_time = self._account.clock.reported_ms is not None
         if self._may_lack_exits and has_time:
             self._may_lack_exits, record.unrecorded_until_ms = False, now_ms + MAX_LAG_MS
-        span = Span(now_ms, self._losses.markets, self._settings.shared_markets())
+        span = Span(now_ms, self._account.losses.markets, self._settings.value.shared_markets)
         if record.spans:
             last = record.spans[-1]
             if has_time and (last.counted, last.shared) != (span.counted, span.shared):
@@ -156,11 +152,11 @@ class OutsideTrades:
             span.since_ms, has_time = self._read_until_ms, True
         if has_time and not self._ledger.is_lost:
             record.began_ms, record.spans = span.since_ms if self._has_past else 0, [span]
-            self._losses.save()  # With a checkpoint, the next run recalls every order of this one.
+            self._live.save()  # With a checkpoint, the next run recalls every order of this one.
 
     def _check_new_markets(self) -> None:
         """The owner may have traded between signing for a market and its first reading here."""
-        record, account, counted = self._record, self._account, self._losses.markets
+        record, account, counted = self._record, self._account, self._account.losses.markets
         if (checked := record.checked or Markets()) == counted:
             return
         fresh = frozenset(d for d in account.positions if account.is_fresh(Kind.POSITIONS, d))
@@ -168,13 +164,13 @@ class OutsideTrades:
         for coin, held in (
             each for dex in sorted(fresh) for each in account.positions[dex].items()
         ):
-            if coin in counted and coin not in checked | self._settings.shared_markets():
+            if coin in counted and coin not in checked | self._settings.value.shared_markets:
                 self._journal(describe_position(held))
         self._save()  # Or after a crash, the agent's first position would pass for the owner's.
 
     def _check_unexplained(self) -> None:
         """A fill that the venue never lists is booked in the end, and the bot would open again."""
-        account, now = self._account, self._clock.elapsed()
+        account, now = self._account, self._live.elapsed()
         self._alone_since = {
             coin: self._alone_since.get(coin, now)
             for coin in account.fills.markets
@@ -202,7 +198,7 @@ class OutsideTrades:
     def _has_moved_alone(self, coin: str) -> bool:
         """Whether a position has changed by more than the fills and our own orders explain."""
         account = self._account
-        if not self._is_watched(coin, self._clock.now_ms()):
+        if not self._is_watched(coin, self._account.clock.now_ms()):
             return False
         ours = [o for o in self._awaiting_fills() if o.coin == coin]
         unheard = sum((o.filled - o.heard) * (1 if o.is_buy else -1) for o in ours)
@@ -216,7 +212,9 @@ class OutsideTrades:
             self._follow_settings()
             for fill in foreign:
                 if self._is_watched(fill.coin, fill.time):
-                    new = Suspect(fill.coin, fill.side == "B", fill.cloid, self._clock.now_ms())
+                    new = Suspect(
+                        fill.coin, fill.side == "B", fill.cloid, self._account.clock.now_ms()
+                    )
                     known = self._record.suspects.setdefault(fill.oid, new).fills
                     known += [fill] * (fill not in known)  # A crash can bring it again.
             self._save()  # The checkpoint may be saved next, and then they never come again.
@@ -226,7 +224,7 @@ class OutsideTrades:
             if self._senders.known(oid) is None:
                 self._senders.find_resting(oid, order)
             if self._senders.known(oid) is None and self._is_watched(order.coin, order.since_ms):
-                new = Suspect(order.coin, order.is_buy, order.cloid, self._clock.now_ms())
+                new = Suspect(order.coin, order.is_buy, order.cloid, self._account.clock.now_ms())
                 self._record.suspects.setdefault(oid, new)
 
     def _judge(self, oid: int) -> str | None:
@@ -236,7 +234,7 @@ class OutsideTrades:
         # The feed does not say whether an order is reduce-only.
         is_exit = (order and order.reduce_only) or (row and row.reduce_only)
         is_gone = oid not in self._account.orders.live and (
-            self._clock.now_ms() > suspect.seen_ms + MAX_LAG_MS
+            self._account.clock.now_ms() > suspect.seen_ms + MAX_LAG_MS
         )
         is_clear = sender is Sender.GUARDIAN or suspect.fills or row or is_exit or is_gone
         if sender is None or not is_clear:
@@ -246,7 +244,7 @@ class OutsideTrades:
         del self._record.suspects[oid]
         self._rows.pop(oid, None)
         self._asked_at.pop(oid, None)
-        if sender is Sender.GUARDIAN or suspect.coin in self._settings.shared_markets():
+        if sender is Sender.GUARDIAN or suspect.coin in self._settings.value.shared_markets:
             return None
         if suspect.fills:
             return describe_fills(oid, suspect.fills)
@@ -257,25 +255,26 @@ class OutsideTrades:
             with suppress(MandateError):
                 update = await look_up_order(self._reader.venue, self._account.address, oid)
                 if update and oid in self._record.suspects:
-                    self._account.orders.take_update(update)
+                    self._live.apply(OrderChanged(update))
                     self._rows[oid] = update.order
                     self.review()
 
-        now = self._clock.elapsed()
-        is_spent = self._reader.budget.is_limited and self._look_ups.total() >= _LOOK_UPS_PER_MINUTE
-        if not is_spent and now - self._asked_at.get(oid, NEVER) >= _LOOK_UP_PAUSE_SECONDS:
+        now = self._live.elapsed()
+        is_due = now - self._asked_at.get(oid, NEVER) >= _LOOK_UP_PAUSE_SECONDS
+        if is_due and self._look_ups.take():
             self._asked_at[oid] = now
-            self._look_ups.add(1)
             self._supervisor.start("looking up an outside order", look_up, once=True)
 
     def _journal(self, trade: str) -> None:
         log.warning("the guardian did not send %s, so the home is frozen", trade)
         ledger, earlier = self._ledger, self._record.unknown
-        ledger.append_event(self._clock.now_ms(), TRADE_EVENT, trade)
+        ledger.append_event(self._account.clock.now_ms(), TRADE_EVENT, trade)
         count, oldest_seq = (earlier.count, earlier.oldest_seq) if earlier else (0, ledger.seq)
         self._record.unknown = Unknown(count + 1, oldest_seq, ledger.head.hex(), trade)
 
     def _save(self) -> None:
-        stored = msgspec.json.encode(self._record)
+        stored, unknown = msgspec.json.encode(self._record), self._record.unknown
+        reason = f"{unknown}; the owner must run `mandate unfreeze`"
+        self._live.outside_trade = reason if unknown else None
         if stored != self._ledger.fact(FACT) and not self._ledger.is_lost:
             self._ledger.set_fact(FACT, stored)

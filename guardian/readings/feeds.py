@@ -1,72 +1,89 @@
-"""Takes what the venue's websocket pushes about the account."""
+"""Turns what the venue's websocket pushes about the account into events."""
 
 import msgspec
 
+from account import events
 from account.clock import NEVER
-from account.shapes import AccountState, AssetContext, AssetData, Fill, OrderUpdate, TwapSlice
-from account.state import Account, Kind
+from account.events import Kind
+from account.shapes import (
+    AccountState,
+    AssetContext,
+    AssetData,
+    Fill,
+    OrderUpdate,
+    TwapSlice,
+    VenueOrder,
+)
+from guardian.live import LiveAccount
 from venue.client import Venue
 from venue.feed import Feed
 
 _PUSH_PAUSE_SECONDS = 6  # The venue pushes the positions about every 5 s.
+# A pushed list may be older than an order, which then has to be looked up. So few are taken.
+_LIST_SECONDS = 30
 _EVENTS = ("orderUpdates", "userFills", "userTwapSliceFills", "allDexsClearinghouseState")
 
 
 class _Push(msgspec.Struct, rename="camel"):
     coin: str = ""
+    dex: str = ""
     ctx: AssetContext | None = None
     fills: list[Fill] = []
     twap_slice_fills: list[TwapSlice] = []
     clearinghouse_states: list[tuple[str, AccountState]] = []
+    orders: list[VenueOrder] | None = None
 
 
 class AccountFeeds(Feed):
-    def __init__(self, venue: Venue, account: Account) -> None:
+    def __init__(self, venue: Venue, live: LiveAccount) -> None:
         super().__init__(venue, self._take_push, self._reconnected)
-        self._account, self._clock = account, account.clock
+        self._live = live
         self._pushed_ms: int | None = None  # The venue's time on the newest push that has one.
         self._was_connected = False
         for kind in _EVENTS:
-            self.subscribe(kind, user=account.address)
+            self.subscribe(kind, user=live.address)
 
     def _reconnected(self) -> None:
         """The venue does not replay missed order updates, so the open orders are read again."""
         if self._was_connected:
-            for dex in self._account.positions:
-                self._account.stamp(Kind.ORDERS, dex, NEVER)
+            for dex in self._live.account.positions:
+                self._live.apply(events.Dated(Kind.ORDERS, dex, NEVER))
         self._was_connected = True
 
     def _take_push(self, channel: str, data: msgspec.Raw) -> None:
-        account, at = self._account, self._clock.elapsed() - self._lag_seconds()
+        apply, at = self._live.apply, self._live.elapsed() - self._lag_seconds()
         if channel == "orderUpdates":
             for update in msgspec.json.decode(data, type=list[OrderUpdate]):
-                account.orders.take_update(update)
+                apply(events.OrderChanged(update))
         elif channel == "activeAssetData":
-            asset = msgspec.json.decode(data, type=AssetData)
-            account.take_leverage(asset.coin, asset.leverage, at)
-            account.take_mark(asset.coin, asset.mark_px, at)
-        elif channel in (*_EVENTS, "activeAssetCtx"):
+            apply(events.LeverageRead(msgspec.json.decode(data, type=AssetData), at))
+        elif channel in (*_EVENTS, "activeAssetCtx", "openOrders"):
             push = msgspec.json.decode(data, type=_Push)
             if push.ctx:
-                account.take_context(push.coin, push.ctx, at)
+                apply(events.Marks({push.coin: push.ctx}, at))
             if fills := push.fills + [piece.fill for piece in push.twap_slice_fills]:
-                account.take_fills(fills)
+                apply(events.Filled(fills))
             if push.clearinghouse_states:
                 self._take_states(push.clearinghouse_states)
+            is_due = self._live.account.age(Kind.ORDERS, push.dex) > _LIST_SECONDS
+            if push.orders is not None and is_due:
+                apply(events.OrdersListed(push.dex, push.orders, at))
 
     def _take_states(self, states: list[tuple[str, AccountState]]) -> None:
-        """Of a venue's hundreds of dexes, only those that are read or in use are kept."""
-        account = self._account
+        """Of a venue's hundreds of dexes, only those that are counted, read or in use are kept."""
+        account = self._live.account
+        kept = account.settings.markets.dexes().union(account.positions)
         for dex, state in states:
             if state.time is None:  # It could be older than a fill, so HTTP must be asked.
                 return
-            if dex in account.positions or state.asset_positions:
-                account.take_state(dex, state, state.time)
-            self._pushed_ms = min(max(state.time, self._pushed_ms or 0), self._clock.now_ms())
-        account.stamp(Kind.DEXES, "", self._clock.elapsed())
+            if dex in kept or state.asset_positions:
+                self._live.apply(events.Positions(dex, state, state.time))
+            self._pushed_ms = min(max(state.time, self._pushed_ms or 0), account.clock.now_ms())
+        self._live.apply(events.Dated(Kind.DEXES, "", self._live.elapsed()))
 
     def _lag_seconds(self) -> float:
         """Marks and leverage have no timestamp, so assume that they lag like pushes that do."""
         if self._pushed_ms is None:
             return 0
-        return max((self._clock.now_ms() - self._pushed_ms) / 1000 - _PUSH_PAUSE_SECONDS, 0)
+        age_ms = self._live.account.clock.now_ms() - self._pushed_ms
+        return max(age_ms / 1000 - _PUSH_PAUSE_SECONDS, 0)

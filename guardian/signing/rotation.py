@@ -5,15 +5,18 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from account.events import Agents
 from agentkey.home import PENDING, Grant, Home
 from agentkey.key import AgentKey
+from guardian.live import LiveAccount
+from guardian.settings import OwnerSettings
 from guardian.signing.pipeline import SigningPipeline
-from guardian.signing.situation import SituationBuilder
 from guardian.supervisor import Supervisor
 from mandate.errors import MandateError
 from venue.account import is_listed
 from venue.activation import activate, promote_if_listed
 from venue.client import Venue
+from venue.pauses import pauses
 
 log = logging.getLogger(__name__)
 _LOOK_SECONDS = 1
@@ -40,7 +43,8 @@ class KeyRotation:
         home: Home,
         venue: Venue,
         pipeline: SigningPipeline,
-        situations: SituationBuilder,
+        settings: OwnerSettings,
+        live: LiveAccount,
         supervisor: Supervisor,
     ) -> None:
         self._home, self._venue, self._pipeline, self._supervisor = (
@@ -49,7 +53,7 @@ class KeyRotation:
             pipeline,
             supervisor,
         )
-        self._settings, self._account = situations.settings, situations.account
+        self._settings, self._live = settings, live
         self._one_at_a_time = asyncio.Lock()
         self._following_up: asyncio.Task[None] | None = None
 
@@ -81,7 +85,7 @@ class KeyRotation:
     async def _activate(self, grant: Grant, key: AgentKey) -> None:
         def switch() -> None:
             self._pipeline.replace_key(key)
-            self._account.agents.add(key.address.lower())
+            self._live.apply(Agents(frozenset([key.address.lower()]), self._live.elapsed()))
             self._settings.adopt(grant.mandate)
 
         await activate(self._home, self._venue, grant, self._holding_openings(), switch)
@@ -99,10 +103,9 @@ class KeyRotation:
         """The approval may take effect without our seeing it. Then only the new key can exit."""
 
         async def until_listed() -> None:
-            terms, pause = grant.mandate.terms, 1
-            while True:
+            terms = grant.mandate.terms
+            for pause in pauses(1, 60):
                 await asyncio.sleep(pause)
-                pause = min(pause * 2, 60)
                 async with self._one_at_a_time:
                     with suppress(MandateError, OSError):
                         if self._home.pending() != grant or self._settings.mandate.terms == terms:

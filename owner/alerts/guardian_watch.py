@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from account.settings import STOPPING
 from guardian.host import Host
-from guardian.settings import STOPPING
 from journal.entries import Entry, decode_entry
 from mandate.limits import LIMITS
 from mandate.refusal import Rule

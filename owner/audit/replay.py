@@ -17,11 +17,10 @@ from journal.entries import (
     plus,
 )
 from journal.reading import Row
-from journal.usage import account_usage
 from mandate.actions import CLOID_PREFIX, Place, orders_of
 from mandate.errors import MandateError
 from mandate.refusal import Refused
-from mandate.situation import Usage
+from mandate.situation import Usage, account_usage
 from mandate.terms import DAY_MS, Terms, iso_time, plain
 from mandate.verdict import judge
 from mandate.verification import Mandate, verify_document

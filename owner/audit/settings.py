@@ -2,9 +2,10 @@
 
 from functools import lru_cache
 
-from agentkey.policy import Policy, parse_policy
+from agentkey.policy import parse_policy
 from journal.entries import EventEntry, RequestEntry
 from mandate.old_rules import default_walls
+from mandate.policy import Policy
 from owner.audit.report import Code, Report
 
 

@@ -24,6 +24,7 @@ from owner.conformance.outcome import NotChecked, require
 from owner.conformance.probe import Probe, Wire, shown
 from owner.conformance.transcript import to_the_end
 from signer.request import Ask
+from venue.weights import NO_LIMIT
 
 T = TypeVar("T")
 # All are given, because those that `new` proposes for a tiny loss limit would allow no order.
@@ -109,7 +110,7 @@ class Rig:
         options = Options(
             venue_url=venue.url,
             port=0,
-            weight_per_minute=venue.weight_per_minute,
+            weight_per_minute=venue.weight_per_minute or NO_LIMIT,
             requests_per_minute=None,
         )
         async with run_guardian(home, self.context.password.existing(), options) as guardian:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -60,9 +60,11 @@ class RecordingVenue(Venue):
         await self.spend(info_weight(kind))
         return await super().info(kind, shape, **arguments)
 
-    async def exchange(self, body: dict[str, Any]) -> Answer:
+    async def exchange(
+        self, body: dict[str, Any], may_resend: Callable[[], bool] = lambda: True
+    ) -> Answer:
         self.book(1)  # An action never waits, because its price and expiry are already set.
-        return await to_the_end(super().exchange(body))
+        return await to_the_end(super().exchange(body, may_resend))
 
     async def post(self, path: str, body: bytes) -> tuple[int, bytes]:
         """Requests are not recorded, since an action's signature would be."""

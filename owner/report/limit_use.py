@@ -7,6 +7,7 @@ from journal.entries import RequestEntry
 from mandate import rules
 from mandate.case import Case
 from mandate.narrowing import Narrowing, Source, layers_of
+from mandate.use import daily_notional, daily_orders
 from mandate.verification import Mandate
 
 Measure = tuple[str, Decimal | None, Source, Decimal]  # A limit's name, value and source; its use.
@@ -40,9 +41,9 @@ def measure(entry: RequestEntry, mandate: Mandate) -> Iterator[Measure]:
     if entry.approved is None or entry.approved.is_exit:
         return
     if (added := entry.usage()).orders:
-        limit, source, used = rules.least_order_room(limits, situation)
+        limit, source, used = daily_orders(limits, situation)
         yield "max_daily_orders", limit, source, used + added.orders
-        if room := rules.least_notional_room(limits, situation):
+        if room := daily_notional(limits, situation):
             limit, source, used = room
             yield "max_daily_notional_usd", limit, source, used + added.notional_usd
     case = Case(entry.action, entry.vault_address, mandate, situation, entry.rules)

@@ -8,7 +8,7 @@ from agentkey.home import Home
 from journal.file import SPARE_LEDGER
 from journal.reader import open_journal
 from journal.reading import heading_of, ledger_path, stored_rows
-from journal.saved import HANDED_OVER
+from journal.counts import HANDED_OVER
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.terms import spell_time

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from account.account import Count as Saved
 from account.open_orders import filled_or_open_usd
 from account.profit import Profit
 from agentkey.home import Home
 from journal import file as ledger_file
-from journal.saved import Saved, newest_count, read_handover
+from journal.counts import newest_count, read_handover
 from journal.usage import read_usage
 from mandate.errors import MandateError
 from mandate.markets import Markets

@@ -7,10 +7,10 @@ from typing import Any
 
 from account.profit import Profit
 from account.shapes import Position
-from agentkey.policy import Policy
 from mandate.errors import printable
 from mandate.limits import LIMITS
 from mandate.narrowing import Layers, Source
+from mandate.policy import Policy
 from mandate.refusal import Rule
 from mandate.terms import plain
 from owner.status.findings import Finding, Level

@@ -7,7 +7,7 @@ from typing import Any
 
 from account.profit import Profit
 from agentkey.home import Grant, Home, Identity
-from agentkey.policy import POLICY, Policy, read_policy
+from agentkey.policy import POLICY, read_policy
 from guardian.control import ask_guardian
 from journal import file as ledger_file
 from journal.entries import NO_USAGE
@@ -15,6 +15,7 @@ from journal.usage import read_today
 from mandate.errors import MandateError
 from mandate.limits import LIMITS
 from mandate.narrowing import Layers, describe_limits
+from mandate.policy import Policy
 from mandate.terms import DAY_MS, Terms
 from owner.ceremony.checks import local_ms
 from owner.context import Context, read_at_venue, summary

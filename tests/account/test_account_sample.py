@@ -5,21 +5,19 @@ The samples are never rewritten: later code must go on opening them.
 
 import shutil
 from decimal import Decimal
+from operator import attrgetter
 
 import msgspec
 import pytest
 
+import account.account
 from account.amounts import Range
-from account.clock import VenueClock
-from account.state import Account
 from agentkey.clients import read_copy, token_hash
 from agentkey.home import Home
-from guardian.checkpoint import Checkpoint
-from guardian.host import THIS_COMPUTER
-from journal import file as ledger_file
-from journal.saved import LAST_ACCOUNT, fact_name, newest_count
-from journal.writer import Ledger
+from journal import saved
+from journal.counts import LAST_ACCOUNT, fact_name, newest_count
 from mandate.permission import Bounds
+from tests.account.rig import live_account, new_ledger
 from tests.support.outside import PROJECT
 
 SAMPLE, ADDRESS = PROJECT / "tests/samples/account-1", "0x" + "11" * 20
@@ -30,11 +28,10 @@ SAVED_MS, DAY = 1798319434000, 20813
 @pytest.fixture
 def restored():
     """It holds 0.007 BTC after a gap in its fills, and 0.04 ETH of an order for 0.1."""
-    ledger = Ledger(ledger_file.in_memory(SAVED_MS, THIS_COMPUTER), None, None)
-    ledger.set_fact(f"account/1 {ADDRESS}", (SAMPLE / "fact.json").read_bytes())
-    Checkpoint(account := Account(ADDRESS, VenueClock(lambda: 0, lambda: SAVED_MS)), ledger)
+    ledger = new_ledger(SAVED_MS, {f"account/1 {ADDRESS}": (SAMPLE / "fact.json").read_bytes()})
+    live = live_account(SAVED_MS, ledger)
     assert ledger.damage is None
-    yield account
+    yield live.account
     ledger.close()
 
 
@@ -77,12 +74,36 @@ def test_version_2_opens_and_its_loss_follows_a_mandate_to_another_account():
 
     loss, day = Decimal("54.405"), 20_800
     for address, orders in ((ADDRESS, 1), ("0x" + "22" * 20, 0)):
-        saved = newest_count(load, address, None, 0)
-        profit = saved.profit.of(saved.fills)
-        assert (profit, saved.profit.loss_usd) == (Range(-loss, -loss), loss)
-        assert (saved.profit.at_midnight(saved.fills, day), len(saved.orders)) == (Range(), orders)
+        count = newest_count(load, address, None, 0)
+        profit = count.profit.of(count.fills)
+        assert (profit, count.profit.loss_usd) == (Range(-loss, -loss), loss)
+        assert (count.profit.at_midnight(count.fills, day), len(count.orders)) == (Range(), orders)
 
 
 def test_the_widest_limits_open():
     widest = msgspec.json.decode((SAMPLE_2 / "widest-limits.json").read_bytes(), type=Bounds)
     assert widest[""]["max_order_usd"] == 2000
+
+
+STORED_AS = {
+    "account.Count": saved.Count,
+    "amounts.Trades": saved.Trades,
+    "catalog.Catalog": saved.Catalog,
+    "catalog.Perp": saved.Perp,
+    "counted_order.CountedOrder": saved.Order,
+    "explained.Explained": saved.Explained,
+    "explained.Reading": saved.Reading,
+    "fills.FillHistory": saved.Fills,
+    "fills.Gap": saved.Gap,
+    "holdings.Holdings": saved.Holdings,
+    "profit.Baseline": saved.Baseline,
+    "profit.Profit": saved.Profit,
+}
+
+
+@pytest.mark.parametrize("name", STORED_AS)
+def test_no_field_is_renamed_or_added_without_a_word_on_how_it_is_stored(name):
+    """The two forms are converted field by field, so such a field would be lost in silence."""
+    live = attrgetter(name)(account)
+    names = getattr(live, "__struct_fields__", None) or live.__dataclass_fields__
+    assert set(names) - {"known_ms"} == set(STORED_AS[name].__struct_fields__)

@@ -8,9 +8,8 @@ from tests.account.test_counted_order import LISTED
 
 def test_an_order_that_filled_before_a_restart_is_not_awaited_or_counted_again():
     """The answer to a cancel was lost, and the venue is asked about the order that it named."""
-    orders = OpenOrders(VenueClock(lambda: 0, lambda: 60_000))
-    orders.sender_of = lambda found: "bot"
-    order = orders.take_update(OrderUpdate(LISTED, "filled", 6000))
+    orders = OpenOrders(VenueClock(0, 60_000))
+    order = orders.take_update(OrderUpdate(LISTED, "filled", 6000), "bot")
     assert (order.client, order.filled) == ("bot", Decimal(10))
     orders.take_reading("", 60_000, lambda coin: True)
     assert not orders.awaits_fills(0)

@@ -1,29 +1,27 @@
 """Answers recorded from Hyperliquid, read by the code that will meet them."""
 
 from decimal import Decimal
-from types import SimpleNamespace
 
 import msgspec
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from account.clock import VenueClock
 from account.counted_order import CountedOrder
+from account.events import Answered, Kind, Sent
 from account.fills import FillHistory
 from account.shapes import LeverageSetting, Position
-from account.state import Account, Kind
+from account.statuses import statuses_of
 from guardian.budget import Budget
 from guardian.readings.reader import Reader
-from guardian.request import Record
-from guardian.signing.in_flight import InFlight
 from guardian.supervisor import Supervisor
-from mandate import Markets
-from mandate.actions import Action
+from mandate.actions import Action, orders_of
 from mandate.situation import Leverage
+from tests.account.rig import live_account, new_ledger
 from tests.support.outside import shared, vectors
 from venue.account import read_fills, read_twap_fills
 from venue.client import Venue
+from venue.weights import NO_LIMIT
 
 USER = "0x" + "11" * 20
 AFTER_THE_RECORDINGS_MS = 2_000_000_000_000
@@ -57,11 +55,11 @@ async def reader(answers):
 
     app = web.Application()
     app.router.add_post("/{path}", answer)
-    clock, supervisor = VenueClock(lambda: 0, lambda: AFTER_THE_RECORDINGS_MS), Supervisor()
-    settings = SimpleNamespace(exit_markets=Markets.of(["BTC", "xyz:TSLA"]))
+    ledger, supervisor = new_ledger(AFTER_THE_RECORDINGS_MS), Supervisor()
+    live = live_account(AFTER_THE_RECORDINGS_MS, ledger, "BTC, xyz:TSLA")
     async with TestServer(app) as server, Venue(f"http://127.0.0.1:{server.port}") as venue:
-        budget = Budget(None, clock.elapsed)
-        yield Reader(venue, venue, Account(USER, clock), settings, budget, supervisor)
+        yield Reader(venue, venue, live, Budget(NO_LIMIT, live.elapsed), supervisor)
+        ledger.close()
         assert supervisor.problem is None
 
 
@@ -75,7 +73,7 @@ async def test_the_catalog(reader, answers, recorded):
     meta, dexes, (xyz, _) = (file[0]["response"] for file in recorded)
     answers |= {"meta": meta, "perpDexs": dexes, "meta xyz": xyz}
     await reader.read(Kind.CATALOG)
-    catalog = reader.account.catalog
+    catalog = reader.live.account.catalog
     assert catalog.dexes == ["", "xyz", "flx", "vntl", "hyna"]
     first_dex = [perp for asset, perp in catalog.perps.items() if asset < 100_000]
     assert (len(first_dex), sum(perp.delisted for perp in first_dex)) == (203, 32)
@@ -91,8 +89,8 @@ async def test_the_catalog(reader, answers, recorded):
 @reads("metaAndAssetCtxs-xyz.json")
 async def test_marks(reader, answers, recorded):
     answers["metaAndAssetCtxs xyz"] = recorded[0]["response"]
-    await reader.read(Kind.MARK, "xyz")
-    marks = [reader.account.mark(coin) for coin in ("xyz:TSLA", "xyz:KR200", "TSLA")]
+    await reader.read(Kind.MARK, "xyz:TSLA")
+    marks = [reader.live.account.mark(coin) for coin in ("xyz:TSLA", "xyz:KR200", "TSLA")]
     assert marks == [Decimal("399.52"), 5324, None]
 
 
@@ -100,15 +98,15 @@ async def test_marks(reader, answers, recorded):
 async def test_leverage(reader, answers, recorded):
     answers["activeAssetData"] = recorded[0]["response"]
     await reader.read(Kind.LEVERAGE, "HYPE")
-    assert reader.account.leverages == {"HYPE": Leverage(10, True)}
-    assert reader.account.mark("HYPE") == Decimal("94.017")
+    assert reader.live.account.leverages == {"HYPE": Leverage(10, True)}
+    assert reader.live.account.mark("HYPE") == Decimal("94.017")
 
 
 @reads("clearinghouseState-empty.json")
 async def test_an_empty_account(reader, answers, recorded):
     answers["clearinghouseState"] = recorded[0]["response"]
     await reader.read(Kind.POSITIONS)
-    account = reader.account
+    account = reader.live.account
     assert (account.positions, account.equity_usd) == ({"": {}}, {"": 0})
     assert account.clock.now_ms() == 1765661071083
 
@@ -119,7 +117,7 @@ async def test_positions_and_their_losses(reader, answers, recorded):
     answers["userTwapSliceFillsByTime"] = []
     for kind in (Kind.FILLS, Kind.TWAP_FILLS):
         await reader.read(kind)
-    account = reader.account
+    account = reader.live.account
     account.stamp(Kind.DEXES, "", 0)
     short = account.position("ETH")
     assert (short.szi, short.mark) == (-1500, Decimal("1750.1"))
@@ -133,7 +131,7 @@ async def test_positions_and_their_losses(reader, answers, recorded):
 async def test_positions_on_another_dex(reader, answers, recorded):
     answers["clearinghouseState xyz"] = recorded
     await reader.read(Kind.POSITIONS, "xyz")
-    account = reader.account
+    account = reader.live.account
     assert account.dexes_in_use() == {"", "xyz"}
     assert account.likely_size("xyz:SP500") == Decimal("-331.233")
     assert account.last_mark("xyz:SKHX") == Decimal("1178.7")
@@ -143,7 +141,7 @@ async def test_positions_on_another_dex(reader, answers, recorded):
 async def test_a_parent_counts_once_and_its_children_not_at_all(reader, answers, recorded):
     answers["frontendOpenOrders"] = recorded[0]["response"]
     await reader.read(Kind.ORDERS)
-    live = reader.account.orders.live
+    live = reader.live.account.orders.live
     assert {oid: (o.trigger_price, o.value_usd(Decimal(10))) for oid, o in live.items()} == {
         3184595905: (None, (125, 0)),
         3184595906: (Decimal("9.995"), (0, 0)),
@@ -159,7 +157,9 @@ async def test_order_statuses(reader, answers, recorded):
     for each in recorded[1:]:
         answers["orderStatus"] = each["response"]
         update = await reader.look_up(each["request"]["oid"])
-        await reader.resolve(order := reader.account.orders.add(CountedOrder.seen(update.order)))
+        await reader.resolve(
+            order := reader.live.account.orders.add(CountedOrder.seen(update.order))
+        )
         found.append((order.status, order.filled, order.reduce_only, order.ended_ms))
     size = Decimal("0.0025")
     assert found == [("filled", size, False, 1755857898644), ("filled", size, True, 1755857910772)]
@@ -167,19 +167,17 @@ async def test_order_statuses(reader, answers, recorded):
 
 @reads("exchange-answers.json")
 async def test_answers_to_actions(reader, answers, recorded):
-    orders, seen = reader.account.orders, []
+    orders, seen = reader.live.account.orders, []
     recorded[11]["action"]["orders"][0].pop("c")  # It lacks its 0x, so no guardian would send it.
     for seq, each in enumerate(recorded):
-        entry = SimpleNamespace(
-            action=msgspec.convert(each["action"], Action),
-            situation=SimpleNamespace(markets={173: SimpleNamespace(name="DOGE")}),
-            client="bot",
-            at_ms=0,
-            expires_after_ms=10_000,
+        action, answers["exchange"] = msgspec.convert(each["action"], Action), each["response"]
+        reader.live.apply(
+            Sent(seq=seq, client="bot", action=action, coins={173: "DOGE"}, at_ms=0, expires_ms=1)
         )
-        flight, answers["exchange"] = InFlight(Record(seq, entry), reader.account), each["response"]
-        rejected = flight.land(await reader.venue.exchange({"action": each["action"]}))
-        seen.append((rejected, len(orders.live)))
+        answer = await reader.venue.exchange({"action": each["action"]})
+        reader.live.apply(Answered(seq, answer))
+        statuses = statuses_of(answer, len(orders_of(action)))
+        seen.append((any(status.kind == "error" for status in statuses), len(orders.live)))
     assert [seq for seq, (rejected, _) in enumerate(seen) if rejected] == [10, 11, 12, 14]
     assert [live for _, live in seen] == [0, 1, 0, 1, 0, 0, 0, 1, 0, 1, 1, 1, 1, 2, 2]
     assert (list(orders.live), orders.doubted) == ([41545810396, 41547028680], {})

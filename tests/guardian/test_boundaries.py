@@ -42,7 +42,7 @@ print(*sys.modules)
 
 
 @pytest.mark.parametrize(
-    "step", [r"\bjudge\(", r"\.append_request\(", r"\bRecorded\(", r"\.sign\(", r"\.exchange\("]
+    "step", [r"\.append_request\(", r"\bRecorded\(", r"\.sign\(", r"\.exchange\("]
 )
 def test_in_the_guardian_only_the_pipeline_takes_each_step(step):
     assert files_with(step, ["guardian"]) == {PIPELINE}
@@ -60,3 +60,7 @@ def test_only_the_guardian_gets_an_unsealed_key():
 def test_only_the_supervisor_starts_a_task_that_nobody_awaits():
     starts = r"asyncio\.(create_task|ensure_future)|loop(\(\))?\.create_task"
     assert files_with(starts, ["guardian"]) == {"guardian/supervisor.py"}
+
+
+def test_in_the_guardian_only_the_pipelines_hearing_asks_for_a_verdict():
+    assert files_with(r"[^.]\bjudge\(", ["guardian"]) == {"guardian/signing/judging.py"}

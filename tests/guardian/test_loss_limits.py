@@ -228,7 +228,7 @@ def test_a_damaged_count_is_never_taken_for_a_new_one(account):
 
 
 def test_neither_missing_funding_nor_another_markets_gap_stops_the_close_out(account, monkeypatch):
-    monkeypatch.setattr("guardian.losses._PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("account.losses._PATIENCE_SECONDS", 1)
     bot = account(**CLOSING).start()
     assert bot.tries(BTC_900) == "filled"
     profit_becomes(bot, "-0.405")

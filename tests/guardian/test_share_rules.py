@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from agentkey.clients import GUARDIAN
 from guardian.budget import Budget, Demand, Use
 from mandate.actions import ByOid, Cancel
 from mandate.errors import MandateError
+from mandate.senders import GUARDIAN
 
 CLOSE = Demand("bot", True, items=1, resting=0, known_cancels=0, own_open_orders=0, open_orders=0)
 OPENING = replace(CLOSE, is_exit=False)
@@ -127,13 +127,6 @@ def test_each_client_has_its_own_reserve_of_open_orders():
         ):
             held[client] += 1
     assert (min(held.values()), sum(held.values()) <= 990) == (10, True)
-
-
-def test_without_a_limit_everything_passes():
-    rig = Rig(clients=1, weight=None)
-    rig.budget.take_allowance(10, 10)
-    assert rig.takes(OPENING, resting=1, open_orders=1000) == 1500
-    assert rig.budget.take(Use.CLIENT_READS, 5000)
 
 
 def test_the_owners_reads_get_a_turn_beside_a_flood_and_leave_the_reserve_alone():

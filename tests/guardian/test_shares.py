@@ -126,13 +126,6 @@ def test_a_loop_of_closes_cannot_spend_the_guardians_own_reads(limited):
     assert bot.tries(place()) == "resting"
 
 
-def test_without_a_budget_nothing_is_shared_out(account):
-    secret = unwalled(bot := account(), "second")
-    bot.start()
-    assert {bot.tries(cancels_of_nothing(200), secret=secret) for _ in range(3)} == {"error"}
-    assert (asked(bot, "cancel"), asked(bot, "userRateLimit")) == (3, 0)
-
-
 @pytest.mark.parametrize("whose", ["another client's exits", "its own openings"])
 def test_stalled_actions_cannot_hold_the_connection_that_a_close_needs(account, whose):
     bot = account(**ROOMY)

@@ -2,6 +2,9 @@
 
 import pytest
 
+from account.in_flight import InFlight
+from guardian import keeper
+from guardian.signing import pipeline
 from guardian.supervisor import Supervisor
 from tests.support.trading import CLOSE, LONG, eventually, leverage, outcome, place
 
@@ -33,9 +36,7 @@ def assert_exits_only(bot, task):
 
 
 def test_a_failure_while_settling_is_told_and_the_order_still_settles(bot, breaking, caplog):
-    from guardian.signing.in_flight import InFlight
-
-    breaking(InFlight, "settle")
+    breaking(pipeline, "settle")
     bot.fault("drop-reply", type="order", count=1)
     request = bot.request(LONG)
     eventually(lambda: outcome(bot.post(request)) == "filled")
@@ -44,16 +45,12 @@ def test_a_failure_while_settling_is_told_and_the_order_still_settles(bot, break
 
 
 def test_a_failure_in_a_loop_is_told(bot, breaking):
-    from guardian.wind_down import WindDown
-
     assert bot.tries(LONG) == "filled"
-    breaking(WindDown, "_choose")
-    assert_exits_only(bot, "pulling resting openings")
+    breaking(keeper, "plan")
+    assert_exits_only(bot, "acting unasked")
 
 
 def test_a_failure_after_an_order_was_sent_is_told(bot, breaking):
-    from guardian.signing.in_flight import InFlight
-
     assert bot.tries(leverage(3)) == "ok"  # Otherwise the guardian's own cut would be sent first.
     breaking(InFlight, "land")
     with pytest.raises(ValueError):  # The answer is HTTP 500, and not JSON.

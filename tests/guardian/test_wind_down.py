@@ -10,7 +10,7 @@ import pytest
 
 from agentkey.clients import CLIENTS, add_client
 from agentkey.policy import edit_policy
-from guardian.wind_down import TICK_SECONDS
+from guardian.keeper import TICK_SECONDS
 from journal.entries import RequestEntry
 from tests.support.guardians import guardian_process
 from tests.support.trading import ETH, LONG, eventually, order, place, stop
@@ -78,7 +78,7 @@ def test_the_newest_go_after_a_narrowing_and_no_move_of_the_price_takes_more(acc
 
 
 def test_an_opening_that_cannot_be_checked_against_a_narrower_limit_goes(bot, monkeypatch):
-    monkeypatch.setattr("guardian.wind_down._READING_SECONDS", 1)
+    monkeypatch.setattr("account.openings._READING_SECONDS", 1)
     assert bot.tries(place()) == "resting"
     bot.stop()
     edit_policy(bot.home, None, {"max_position_usd": Decimal(400)})

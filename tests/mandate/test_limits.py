@@ -64,7 +64,7 @@ def test_a_limit_has_its_flag_and_is_documented(name, limit):
 @each_limit
 def test_a_rule_reads_the_limit(name, limit):
     sources = (path.read_text() for path in (PROJECT / "mandate").rglob("*.py"))
-    rules = "".join(source for source in sources if "Rule." in source)
+    rules = "".join(source for source in sources if "Rule." in source or "Use(" in source)
     assert re.search(rf"""[."]{name}\b""", rules)
 
 

@@ -10,8 +10,8 @@ from mandate.permission import (
     ACCOUNT,
     Bounds,
     Holdings,
+    Leave,
     Opening,
-    Standing,
     bounds_of,
     narrowed_since,
     to_cancel,
@@ -21,7 +21,7 @@ from tests.support.owner import Owner
 
 OWNER = Owner()
 TERMS = OWNER.terms(OWNER.address, format=2, max_loss_usd="60", max_daily_loss_usd="30")
-FINE = Standing(
+FINE = Leave(
     limits=Layers(TERMS, Narrowing(), Narrowing()),
     is_removed=False,
     is_frozen=False,
@@ -44,14 +44,14 @@ def bounds(text):
     return bounds_of(dict(zip(names, layers, strict=True)))
 
 
-def going(openings, policy="", held=(), filled=(), standing=FINE):
+def going(openings, policy="", held=(), filled=(), leave=FINE):
     """The reason for each opening that goes when this policy replaces none, by its index."""
     holdings = Holdings(
         positions_usd=None if held is None else {m: Decimal(usd) for m, usd in dict(held).items()},
         filled_usd={client: Decimal(usd) for client, usd in dict(filled).items()},
     )
     narrowed = narrowed_since(bounds(""), bounds(policy))
-    found = to_cancel(openings, {"bot": standing, "llm": FINE}, narrowed, holdings)
+    found = to_cancel(openings, {"bot": leave, "llm": FINE}, narrowed, holdings)
     return {openings.index(opening): reason for opening, reason in found.items()}
 
 
@@ -67,7 +67,7 @@ def going(openings, policy="", held=(), filled=(), standing=FINE):
     ],
 )
 def test_a_client_that_may_open_nothing_loses_its_own_openings(change, reason):
-    assert going([bid(50), bid(50, client="llm")], standing=replace(FINE, **change)) == {0: reason}
+    assert going([bid(50), bid(50, client="llm")], leave=replace(FINE, **change)) == {0: reason}
 
 
 def test_a_market_that_is_no_longer_allowed():

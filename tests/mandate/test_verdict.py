@@ -26,8 +26,8 @@ from mandate import (
     verify,
 )
 from mandate.errors import MandateError
-from mandate.headroom import headroom
 from mandate.narrowing import Layers
+from mandate.use import uses
 from mandate.verdict import RULES_VERSION
 from tests.support.owner import Owner
 
@@ -592,11 +592,12 @@ def test_rules_of_an_unknown_version_are_not_guessed(version):
     [
         ({"filled_or_open_usd": D(120), "term_loss_usd": D(15)}, (380, 45)),
         ({"filled_or_open_usd": D(501), "term_loss_usd": D(61)}, (0, 0)),
-        ({"term_loss_usd": D(0), "count_is_lost": True}, (0, 0)),
-        ({}, (0, None)),
+        ({"term_loss_usd": D(0), "count_is_lost": True}, (None, 0)),
+        ({}, (None, None)),
     ],
 )
 def test_the_headroom_under_format_2(facts, left):
     layers = Layers(mandate(format=2, **MAX_LOSS).terms, Narrowing(), Narrowing())
-    room = headroom(layers, situation(usage=Usage(1, D(7)), **facts))
-    assert (room.notional_usd, room.term_loss_usd) == left
+    used = uses(layers, situation(usage=Usage(1, D(7)), **facts))
+    names = ("max_daily_notional_usd", "max_loss_usd")
+    assert tuple(used[name].left if name in used else None for name in names) == left

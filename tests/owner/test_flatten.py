@@ -79,7 +79,7 @@ def test_it_asks_first_and_keeps_to_the_markets_named(bot, cli):
     ids=["orders fail", "reads lag"],
 )
 def test_it_reports_no_success_that_the_venue_does_not_show(bot, cli, monkeypatch, trouble):
-    monkeypatch.setattr("guardian.closing.FLATTEN_SECONDS", 0)
+    monkeypatch.setattr("account.closing.FLATTEN_SECONDS", 0)
     bot.venue.control(**trouble)
     result = cli.run("flatten", "--yes", "--json")
     report = json.loads(result.out)

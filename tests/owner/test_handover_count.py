@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 
+from account.account import Count
 from agentkey.clients import add_client
 from agentkey.home import Home
-from journal.saved import read_handover
+from journal.counts import read_handover
+from journal.saved import convert
 from tests.support.guardians import call, guardian_thread, sdk
 from tests.support.outside import PROJECT
 from tests.support.trading import eventually
@@ -90,7 +92,7 @@ def test_a_damaged_count_is_refused(exported, other, owner):
 def test_the_frozen_sample_opens(tmp_path):
     home = Home(shutil.copytree(PROJECT / "tests/samples/account-2", tmp_path / "home"))
     handed = read_handover(home)
-    saved = handed.saved
+    saved = convert(handed.saved, Count)
     assert handed.usage[20_800]["bot"].orders == 2
     assert str(saved.profit.of(saved.fills).worst.normalize()) == "-54.405"
     assert [order.client for order in saved.orders] == ["bot"]

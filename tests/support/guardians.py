@@ -16,6 +16,7 @@ from guardian.control import ask_guardian
 from guardian.host import THIS_COMPUTER
 from guardian.service import Options, run_guardian
 from tests.support.owner import PASSWORD
+from venue.weights import NO_LIMIT
 
 MANDATE = str(Path(sys.executable).with_name("mandate"))
 
@@ -23,7 +24,7 @@ MANDATE = str(Path(sys.executable).with_name("mandate"))
 @contextmanager
 def guardian_thread(home, password=PASSWORD, host=THIS_COMPUTER, **settings):
     """Yields the URL."""
-    defaults = {"weight_per_minute": None, "requests_per_minute": None}
+    defaults = {"weight_per_minute": NO_LIMIT, "requests_per_minute": None}
     options = Options(venue_url=home.identity().venue_url, **{"port": 0, **defaults, **settings})
     started, stop, ended = Future(), Future(), Future()
 

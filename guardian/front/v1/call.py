@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from account.catalog import Perp
-from account.state import Kind
+from account.events import Kind
 from guardian.front.access import Access
 from mandate.errors import MandateError
-from mandate.markets import dex_of
 from mandate.refusal import Rule
 from venue.client import Venue
 from venue.errors import VenueUnreachable
@@ -56,7 +55,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
 
     async def fetch_mark(self, market: str, seconds: float) -> None:
         if (perp := self.find_perp(market)) and self.access.account.mark(perp.name) is None:
-            await self.access.fetch([(Kind.MARK, dex_of(perp.name))], seconds)
+            await self.access.fetch([(Kind.MARK, perp.name)], seconds)
 
     async def ask(self, kind: str, shape: type[T], **arguments: object) -> T:
         """Asks the venue for what the guardian keeps no reading of."""

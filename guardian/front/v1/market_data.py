@@ -3,8 +3,9 @@
 import asyncio
 from decimal import Decimal
 
+from account.events import Kind
 from account.shapes import Book, VenueCandle
-from account.state import FETCH_SECONDS, Kind
+from guardian.front.access import FETCH_SECONDS
 from guardian.front.v1.answers import Candle, Market
 from guardian.front.v1.call import Call
 from guardian.front.v1.results import tidy

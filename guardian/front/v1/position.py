@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from decimal import Decimal
 
-from account.state import Kind
+from account.events import Kind
 from guardian.front.v1.call import Call
 from guardian.front.v1.submitting import EXIT_FETCH_SECONDS
 from mandate.errors import MandateError

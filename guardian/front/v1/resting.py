@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from account.counted_order import CountedOrder
+from account.events import Kind
 from account.shapes import VenueOrder
-from account.state import Kind
 from guardian.front.v1.answers import OpenOrder, OrderKind
 from guardian.front.v1.call import Call
 from guardian.front.v1.results import tidy

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from account.state import FETCH_SECONDS, Kind
-from guardian.front.access import Access
+from account.events import Kind
+from guardian.front.access import FETCH_SECONDS, Access
 from guardian.front.v1.answers import Failure
 from guardian.front.v1.call import Call, Info
 from guardian.front.v1.openapi import openapi_document
@@ -45,7 +45,9 @@ def add_routes(
     info: Info,
     requests_per_minute: int | None,
 ) -> None:
-    windows: defaultdict[str, Window] = defaultdict(partial(Window, access.account.clock.elapsed))
+    windows: defaultdict[str, Window] = defaultdict(
+        partial(Window, lambda: access.account.clock.elapsed)
+    )
 
     async def serve(route: Route, request: web.Request) -> web.Response:
         call = None

@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
-from account.state import FETCH_SECONDS, Kind
+from account.events import Kind
+from guardian.front.access import FETCH_SECONDS
 from guardian.front.v1.answers import CloseResult, Done, Frozen, OrderResult
 from guardian.front.v1.call import Call
 from guardian.front.v1.cautions import cautions

@@ -1,13 +1,16 @@
 """The routes that show health, the state and the journal."""
 
 import asyncio
+from decimal import Decimal
 
 import msgspec
 
 from account.catalog import Perp
 from account.clock import NEVER
+from account.events import Kind
+from account.exposure import market_reading
 from account.shapes import OrderUpdate
-from account.state import FETCH_SECONDS, Kind
+from guardian.front.access import FETCH_SECONDS
 from guardian.front.v1 import answers
 from guardian.front.v1.call import Call
 from guardian.front.v1.resting import order_views
@@ -35,7 +38,7 @@ async def health(call: Call) -> answers.Health:
     await access.fetch(
         [(k, "") for k in (Kind.AGENTS, Kind.POSITIONS) if not account.is_fresh(k)], FETCH_SECONDS
     )
-    reasons = [answers.Reason(*reason) for reason in access.stoppages(call.client).items()]
+    reasons = [answers.Reason(*reason) for reason in access.standing(call.client).stoppages.items()]
     now_ms = account.clock.now_ms()
     warning = term_warning(access.terms(), now_ms)
     return answers.Health(not reasons, reasons, warning, iso_time(now_ms))
@@ -48,7 +51,7 @@ async def state(call: Call) -> answers.State:
     if unsure := [order.coin for order in account.orders.doubted]:  # Such as a new stop-loss.
         await access.refresh_missing(unsure)
     stale = [(Kind.ORDERS, dex) for dex in dexes if not account.is_fresh(Kind.ORDERS, dex)]
-    stale += {(Kind.MARK, dex_of(perp.name)) for perp in perps if account.mark(perp.name) is None}
+    stale += {(Kind.MARK, perp.name) for perp in perps if account.mark(perp.name) is None}
     stale += [] if account.is_fresh(Kind.BALANCE) else [(Kind.BALANCE, "")]
     held = (
         access.fetch_positions(dex, account.orders.moved_at.get(dex, NEVER), FETCH_SECONDS)
@@ -59,7 +62,12 @@ async def state(call: Call) -> answers.State:
     well, terms = await health(call), access.terms()
     if not all(current):  # An old reading must not be shown as the present state.
         raise MandateError(Rule.STALE_DATA, "the venue is not answering", "try again later")
-    limits, room = describe_limits(access.limits(call.client)), access.headroom(call.client)
+    limits, now = describe_limits(access.limits(call.client)), access.standing(call.client)
+    room = {
+        name: use.left
+        for name, use in now.uses.items()
+        if now.is_loss_known or "loss" not in name or not use.left
+    }
     now_ms = account.clock.now_ms()
     midnight = iso_time((now_ms // DAY_MS + 1) * DAY_MS)
     # A client reads the state before it exits, so a missing balance must not fail it.
@@ -76,15 +84,15 @@ async def state(call: Call) -> answers.State:
         days_left=max(terms.expires_ms - now_ms, 0) // DAY_MS,
         limits=msgspec.convert(limits, dict[str, answers.LimitInForce]),
         headroom=answers.Headroom(
-            int(room.orders),
-            tidy(room.notional_usd),
-            tidy(room.loss_usd),
+            int(room["max_daily_orders"]),
+            tidy(room.get("max_daily_notional_usd", Decimal(0))),
+            tidy(room.get("max_daily_loss_usd")),
             midnight,
-            tidy(room.term_loss_usd),
+            tidy(room.get("max_loss_usd")),
         ),
         requests_per_minute=call.requests_per_minute,
         equity_usd=tidy(account.total_equity_usd()),
-        profit_usd=tidy(access.profit_usd()),
+        profit_usd=tidy(access.account.losses.profit_usd()),
         positions=_positions(call),
         open_orders=order_views(call, account.orders.live.values()),
         markets={perp.name: _market_view(call, perp) for perp in perps},
@@ -147,7 +155,7 @@ def _positions(call: Call) -> list[answers.PositionView]:
 
 
 def _market_view(call: Call, perp: Perp) -> answers.MarketView:
-    reading = call.access.account.market(perp)
+    reading = market_reading(call.access.account, perp)
     view = answers.MarketView(tidy(reading.mark), None, None, perp.size_decimals)
     if setting := reading.leverage:
         view.leverage, view.mode = setting.value, "cross" if setting.is_cross else "isolated"

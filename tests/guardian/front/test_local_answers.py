@@ -63,7 +63,7 @@ def bot(account, monkeypatch):
     bot, make = account(markets="BTC, ETH, xyz:TSLA"), local_answers.LocalAnswers
 
     def noting_the_clock(feeds, account, last_nonce):
-        bot.clock = account.clock
+        bot.clock = account.account.clock
         return make(feeds, account, last_nonce)
 
     monkeypatch.setattr("guardian.service.LocalAnswers", noting_the_clock)

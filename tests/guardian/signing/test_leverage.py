@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from account.plan import LowerLeverage
+from guardian.keeper import PAUSE_SECONDS
 from tests.support.trading import CLOSE, ETH, LONG, SOL, eventually, leverage, order, place
 
 SMALL = place(order(size="0.00011"))
@@ -69,7 +71,7 @@ def test_leverage_raised_behind_the_guardians_back_is_lowered_again(bot):
 
 
 def test_nothing_opens_while_the_cut_fails_and_a_flood_does_not_repeat_it(account, monkeypatch):
-    monkeypatch.setattr("guardian.signing.leverage.RETRY_SECONDS", 600)
+    monkeypatch.setitem(PAUSE_SECONDS, LowerLeverage, (600, 600))
     bot = account().start()
     bot.fault("status", status=429, type="updateLeverage", count=100)
     assert bot.tries(SMALL) == "leverage-too-high"

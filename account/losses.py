@@ -1,30 +1,21 @@
-"""Keeps the count of the loss up to date, and journals each loss limit that is reached."""
+"""Keeps the count of the loss up to date, and notes each loss limit that is reached."""
 
-import asyncio
-import logging
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
 
 from account.amounts import Range
 from account.counted_markets import markets_to_count
+from account.events import Kind
 from account.profit import Profit
+from account.settings import Journaled, Settings
 from account.shapes import Fill
-from account.state import Account, Kind
+from account.state import State
 from account.valuation import is_exact, profit_now, reading_times, worst_profit_usd
-from agentkey.clients import GUARDIAN
-from agentkey.home import Home
-from guardian.settings import OwnerSettings
-from journal.saved import HANDED_OVER
-from journal.writer import Ledger
-from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.refusal import Rule
 from mandate.terms import DAY_MS, plain
 
-log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 60
 # The venue's readings arrive one by one. A figure that lacks some counts once it has stood this
 # long, or half of a hedge would pass for a loss. After a start there is more to arrive.
@@ -46,68 +37,49 @@ class _Figure(NamedTuple):
 
 
 class LossCount:
-    def __init__(
-        self,
-        account: Account,
-        settings: OwnerSettings,
-        home: Home,
-        ledger: Ledger,
-        save: Callable[[], None],
-    ) -> None:
-        self._account, self._settings, self._ledger, self.save = account, settings, ledger, save
-        self._home, self._nonce = home, 0
-        self._started_at = self._known_at = account.clock.elapsed()
+    def __init__(self, account: State, settings: Settings, journaled: Journaled) -> None:
+        self._account, self.journaled = account, journaled
+        self._known_at = account.clock.elapsed  # Infinite once the owner was told that it is not.
         self._recent: deque[_Figure] = deque()
+        self._settings = settings
         # A lost ledger no longer says which of this key's earlier markets the agent has left.
         is_unknown = self.is_lost() and not account.profit.baselines
         self._inherited = settings.key_markets if is_unknown else Markets()
-        account.on_reading = self.update
-        self._follow_mandate()
-        if settings.imported_since_ms and not home.has(HANDED_OVER):
-            account.fills.counted_from_ms = (
-                account.fills.counted_from_ms or settings.imported_since_ms
-            )
-            account.on_new_fills.append(self._look_for_another_count)
+        self.follow(settings)
+        if self._lacks_imported_count():
+            fills = account.fills
+            fills.counted_from_ms = fills.counted_from_ms or settings.imported_since_ms
+
+    def follow(self, settings: Settings) -> None:
+        """Only the mandate that `new` made after a revocation begins the count afresh."""
+        self._settings = settings
+        if self._account.profit.fresh_nonce < settings.fresh_nonce <= settings.terms.nonce:
+            self._account.profit = Profit(fresh_nonce=settings.fresh_nonce)
+            self._recent.clear()
 
     @property
     def markets(self) -> Markets:
         """The counted markets."""
-        self._follow_mandate()
         counted, allowed = self._account.profit.markets, self._allowed()
         return counted if allowed <= counted else counted | allowed
 
     def is_lost(self) -> bool:
         """After a lost ledger nobody knows what had been lost, until the owner signs again."""
-        lost_ms = max(self._ledger.fact("spent_at_ms") or 0, self._account.profit.lost_ms)
-        return self._ledger.is_lost or self._settings.mandate.terms.nonce <= lost_ms
+        lost_ms = max(self.journaled.lost_ms, self._account.profit.lost_ms)
+        return self.journaled.is_lost or self._settings.terms.nonce <= lost_ms
 
     def profit_usd(self) -> Decimal | None:
         """The worse end of the profit at the last reading, if it has one."""
-        account, profit, terms = self._account, self._account.profit, self._settings.mandate.terms
+        account, profit, terms = self._account, self._account.profit, self._settings.terms
         is_covered = profit.agent == terms.agent and terms.limits.markets <= profit.markets
         if is_covered and account.is_fresh(Kind.FUNDING) and account.is_whole(profit.markets):
             return profit.of(account.fills).worst
         return None
 
-    async def watch(self) -> None:
-        """Tells the owner when nothing can open, because the loss cannot be worked out."""
-        is_told = False
-        while True:
-            await asyncio.sleep(_PATIENCE_SECONDS / 6)
-            now = self._account.clock.elapsed()
-            if self.profit_usd() is not None or not self._settings.has_loss_limit():
-                self._known_at, is_told = now, False
-            elif now - self._known_at >= _PATIENCE_SECONDS and not is_told:
-                is_told, text = True, "the venue's readings have been missing or unexplained"
-                log.warning("%s for a minute, so the loss is not known", text)
-                then = "Nothing opens, and the limits act on the part of the loss that is certain"
-                self._note("loss-unknown", f"{text} for a minute. {then}")
-
     def to_refuse(self) -> Losses:
         """The losses that refuse openings: the worst seen, or the worse end now if that is more."""
-        self.update()
         account, profit, now_ms = self._account, self._account.profit, self._account.clock.now_ms()
-        is_format_1 = self._settings.mandate.terms.format == 1
+        is_format_1 = self._settings.terms.format == 1
         today = account.loss_usd() if is_format_1 else None
         if self.profit_usd() is None:
             return Losses(today, None)
@@ -119,19 +91,13 @@ class LossCount:
 
     def to_act(self) -> Losses:
         """The losses that cancel openings, as of the last reading that counted."""
-        self._follow_mandate()
         account = self._account
-        if self._settings.mandate.terms.format == 1:
+        if self._settings.terms.format == 1:
             return Losses(account.loss_usd(at_reading=True), account.profit.loss_usd)
         today = account.profit.daily_loss_usd(account.clock.now_ms())
         return Losses(today, account.profit.loss_usd)
 
-    def needs_update(self) -> bool:
-        """Whether time alone, or a new mark, can change the count."""
-        return bool(self._recent) or not is_exact(self._account)
-
     def update(self) -> None:
-        self._follow_mandate()
         self._follow_markets()
         account, profit = self._account, self._account.profit
         if profit.baselines and (figure := self._figure_that_counts()):
@@ -139,15 +105,31 @@ class LossCount:
             profit.take_reading(figure.profit, figure.today, figure.day)
             # A gain that rests on a guess about missing fills must not be given up.
             is_explained = account.positions and account.fills.is_whole(profit.markets)
-            if profit.agent != (agent := self._settings.mandate.terms.agent) and is_explained:
+            if profit.agent != (agent := self._settings.terms.agent) and is_explained:
                 profit.pass_to(agent, account.fills)
                 self._recent.clear()
             if before != (profit.worst_loss_usd, profit.worst_daily_loss_usd, profit.agent):
-                self.save()
-        self._journal_limits()
+                account.is_unsaved = True
+        self._note_limits()
+        self._note_doubt()
+
+    def look_for_another_count(self, fills: list[Fill]) -> None:
+        """A file that was exported before any trade must not give a later loss back."""
+        account, profit = self._account, self._account.profit
+        began_ms = profit.baselines[0].at_ms if profit.baselines else account.clock.now_ms()
+        earlier = (fill for fill in fills if fill.time < began_ms and fill.coin in self.markets)
+        if self._lacks_imported_count() and not profit.lost_ms and any(f.cloid for f in earlier):
+            profit.lost_ms = max(began_ms, self._settings.terms.nonce)
+            text = (
+                "a bot has traded these markets since the key was made, and its count of the loss"
+            )
+            account.note(Rule.LOSS_LIMIT_REACHED.value, f"{text} did not come with the key")
+
+    def _lacks_imported_count(self) -> bool:
+        return bool(self._settings.imported_since_ms) and not self._settings.has_imported_count
 
     def _figure_that_counts(self) -> _Figure | None:
-        account, recent, now = self._account, self._recent, self._account.clock.elapsed()
+        account, recent, now = self._account, self._recent, self._account.clock.elapsed
         profit, day = profit_now(account), max(reading_times(account)) // DAY_MS
         start = account.profit.at_midnight(account.fills, day)
         recent.append(figure := _Figure(now, profit, profit - start if start else None, day))
@@ -156,57 +138,33 @@ class LossCount:
             return figure
         while len(recent) > 1 and recent[1].seen_at <= now - _STAND_SECONDS:
             recent.popleft()
-        if recent[0].seen_at > now - _STAND_SECONDS or now - self._started_at < _START_SECONDS:
+        if recent[0].seen_at > now - _STAND_SECONDS or now - account.started_at < _START_SECONDS:
             return None
         return max(recent, key=lambda each: each.profit.best)
 
     def _allowed(self) -> Markets:
-        markets = self._settings.mandate.terms.limits.markets
+        markets = self._settings.markets
         return markets | self._inherited if self._inherited != Markets() else markets
-
-    def _follow_mandate(self) -> None:
-        """Only the mandate that `new` made after a revocation begins the count afresh."""
-        terms = self._settings.mandate.terms
-        if self._nonce == terms.nonce:
-            return
-        self._nonce = terms.nonce
-        with suppress(MandateError):  # If the home cannot be read, the loss stays.
-            fresh_nonce = self._home.identity().fresh_nonce
-            if self._account.profit.fresh_nonce < fresh_nonce <= terms.nonce:
-                self._account.profit = Profit(fresh_nonce=fresh_nonce)
-                self._recent.clear()
-
-    def _look_for_another_count(self, fills: list[Fill]) -> None:
-        """A file that was exported before any trade must not give a later loss back."""
-        account, profit = self._account, self._account.profit
-        began_ms = profit.baselines[0].at_ms if profit.baselines else account.clock.now_ms()
-        earlier = (fill for fill in fills if fill.time < began_ms and fill.coin in self.markets)
-        if not profit.lost_ms and any(fill.cloid for fill in earlier):
-            profit.lost_ms = max(began_ms, self._settings.mandate.terms.nonce)
-            text = (
-                "a bot has traded these markets since the key was made, and its count of the loss"
-            )
-            self._note("loss-limit-reached", f"{text} did not come with the key")
 
     def _follow_markets(self) -> None:
         account, profit, before = self._account, self._account.profit, self._account.profit.markets
         if (markets := markets_to_count(account, self._allowed())) == before:
             return None
         if not profit.baselines:
-            profit.agent = self._settings.mandate.terms.agent
+            profit.agent = self._settings.terms.agent
         profit.count(markets, account.fills, max(account.positions_ms.values(), default=0))
         if self._inherited <= markets:
             self._inherited = Markets()
         if markets <= before:
-            return self._note("count-narrowed", f"profit is counted in {markets}")
+            return account.note("count-narrowed", f"profit is counted in {markets}")
         held = (position for dex in account.positions.values() for position in dex.values())
         new = (p for p in held if p.coin in markets and p.coin not in before)
         unrealised = sum(position.unrealized_pnl for position in new)
         text = f"profit is counted in {markets}; the baseline of the markets that are new"
-        return self._note("count-began", f"{text} is an unrealised PnL of {unrealised:.2f} USD")
+        return account.note("count-began", f"{text} is an unrealised PnL of {unrealised:.2f} USD")
 
-    def _journal_limits(self) -> None:
-        limits, losses = self._settings.limits(GUARDIAN).narrowest, self.to_act()
+    def _note_limits(self) -> None:
+        limits, losses = self._settings.limits().narrowest, self.to_act()
         day = self._account.clock.now_ms() // DAY_MS
         for rule, name, loss, period in (
             (Rule.DAILY_LOSS_REACHED, "max_daily_loss_usd", losses.today_usd, day),
@@ -216,9 +174,15 @@ class LossCount:
             if limit and loss and loss >= limit and told.get(rule) != f"{period} {limit}":
                 told[rule.value] = f"{period} {limit}"
                 text = f"the loss has reached {loss:.2f} USD, and the limit is {plain(limit)} USD"
-                log.warning("%s: %s", rule, text)
-                self._note(rule.value, text)
+                self._account.note(rule.value, text)
 
-    def _note(self, event: str, detail: str) -> None:
-        self._ledger.append_event(self._account.clock.now_ms(), event, detail)
-        self.save()
+    def _note_doubt(self) -> None:
+        """Tells the owner when nothing can open, because the loss cannot be worked out."""
+        now = self._account.clock.elapsed
+        if not self._settings.has_loss_limit or self.profit_usd() is not None:
+            self._known_at = now
+        elif now - self._known_at >= _PATIENCE_SECONDS:
+            self._known_at = float("inf")
+            text = "the venue's readings have been missing or unexplained for a minute"
+            then = "Nothing opens, and the limits act on the part of the loss that is certain"
+            self._account.note("loss-unknown", f"{text}. {then}")

@@ -1,50 +1,47 @@
-"""Which client placed an order."""
+"""Which orders and markets in a request are the caller's own."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Mapping
 
+from account.account import Account
 from account.counted_order import CountedOrder
-from account.open_orders import OpenOrders
-from agentkey.clients import GUARDIAN
-from journal.writer import Ledger
 from mandate.actions import Action, assets_of, orders_of, targets_of
+from mandate.markets import Markets
+from mandate.senders import FORGOTTEN
 
 
-def placed_by(orders: OpenOrders, ledger: Ledger, oid: int | None, cloid: str | None) -> str | None:
-    """None for an order that did not go through this guardian. Give both names where known.
-
-    Open and recent orders are known by their oid. An older one is known by its cloid, which every
-    order sent from here has, and which counts as its last sender's.
-    """
-    if oid is not None:
-        if order := orders.named(oid):
-            return order.client
-        if client := orders.client_of(oid):
-            return client
-    sender = ledger.sender_of(cloid.lower()) if cloid else None
-    return sender[1] if sender else None
+def own_markets(account: Account, client: str, action: Action) -> Markets:
+    """Of the action's markets: where the client may open, or may still hold something."""
+    allowed, counted = (
+        account.settings.limits(client).narrowest["markets"][0],
+        account.losses.markets,
+    )
+    own = (
+        coin
+        for coin in (perp.name for perp in account.perps_of(action))
+        if coin in allowed or (coin in counted and account.holdings.may_hold(client, coin))
+    )
+    return Markets(frozenset(own))
 
 
 def foreign_orders(
-    orders: OpenOrders,
-    ledger: Ledger,
+    account: Account,
     client: str,
     action: Action,
-    *,
-    coins: Mapping[int, str],
-    since_ms: int,
-    looked_up: Container[int | str],
+    senders: Mapping[str, str],
+    looked_up: Collection[int | str],
 ) -> tuple[int | str, ...]:
     """The oids and cloids in the action that name no order of this client's.
 
-    `coins` are those of the action's assets in which exits pass. The ledger knows nothing of the
-    orders from before `since_ms`. The venue has been asked about those in `looked_up`.
+    `senders` has the last sender of each cloid. The venue has been asked about `looked_up`.
     """
+    orders, is_lost, reach = account.orders, account.journaled.is_lost, account.exit_markets
+    coins = {perp.asset: perp.name for perp in account.perps_of(action) if perp.name in reach}
 
     def is_own(order: CountedOrder) -> bool:
         # Exits must pass after a lost ledger or an import, so an order from before is then
         # anyone's. One with no cloid never went through a guardian.
-        is_forgotten = (ledger.is_lost or order.since_ms <= since_ms) and order.cloid is not None
-        is_anyones = is_forgotten and order.client in (None, GUARDIAN)
+        is_old = is_lost or order.since_ms <= account.holdings.since_ms
+        is_anyones = is_old and order.cloid is not None and order.client in (None, FORGOTTEN)
         return order.client == client or (is_anyones and order.coin in coins.values())
 
     def may_touch(name: int | str, coin: str | None) -> bool:
@@ -52,12 +49,11 @@ def foreign_orders(
             return (coin, name) not in others_cloids
         if isinstance(name, int) and (order := orders.named(name)):
             return is_own(order)
-        names = (name, None) if isinstance(name, int) else (None, name)
-        if placer := placed_by(orders, ledger, *names):
+        if placer := orders.client_of(name) if isinstance(name, int) else senders.get(name):
             return placer == client
         # Even the venue has not said whose it is. If no other client's can be meant, it is an exit.
         unnamed = {o.client for o in unended if o.coin == coin and o.oid is None}
-        return name in looked_up and coin is not None and (ledger.is_lost or unnamed == {client})
+        return name in looked_up and coin is not None and (is_lost or unnamed == {client})
 
     unended = orders.unended()
     open_cloids = {(order.coin, order.cloid) for order in unended}

@@ -1,0 +1,5 @@
+"""The names under which the guardian's own actions are journaled. No client can have one."""
+
+GUARDIAN = "guardian"  # It cancels, closes and lowers leverage unasked.
+# Not a sender: an order that a guardian placed, before the ledger that says for whom was lost.
+FORGOTTEN = "unknown client"
