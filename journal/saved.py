@@ -123,6 +123,7 @@ class Profit(Struct, kw_only=True):
     worst_loss_usd: Decimal
     worst_daily_loss_usd: Decimal
     day: int
+    worst_by_day: dict[int, tuple[Decimal, Decimal]] = {}
     earlier_day: tuple[int, Decimal] = (0, _ZERO)
     given_day: int | None = None
     day_start_usd: Decimal

@@ -10,7 +10,7 @@ import msgspec
 
 from account.profit import Profit
 from account.shapes import itemise
-from agentkey.clients import GUARDIAN
+from journal.counts import fact_name
 from journal.entries import (
     EventEntry,
     MandateEntry,
@@ -19,11 +19,11 @@ from journal.entries import (
 )
 from journal.reader import Journal
 from journal.records import Record
-from journal.saved import fact_name
 from mandate.actions import orders_of
 from mandate.errors import printable
 from mandate.limits import LIMITS
 from mandate.narrowing import Layers, Narrowing, Source, layers_of
+from mandate.senders import GUARDIAN
 from mandate.terms import DAY_MS, spell_time
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching

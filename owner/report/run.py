@@ -3,14 +3,15 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from agentkey.clients import GUARDIAN, require_client
+from agentkey.clients import require_client
 from agentkey.home import Home
+from journal.counts import HANDED_OVER
 from journal.file import SPARE_LEDGER
 from journal.reader import open_journal
 from journal.reading import heading_of, ledger_path, stored_rows
-from journal.counts import HANDED_OVER
 from mandate.errors import MandateError
 from mandate.markets import Markets
+from mandate.senders import GUARDIAN
 from mandate.terms import spell_time
 from owner.audit import report as audit
 from owner.audit.mandates import Mandates
