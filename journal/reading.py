@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 
 from agentkey.home import Home
-from journal import file as ledger_file
 from journal.entries import GENESIS, Heading, broken_chain, link
 from journal.entries import Row as Row
 from journal.entries import entry_of as entry_of
 from journal.entries import heading_of as heading_of
+from journal.file import LEDGER
 from journal.reader import open_journal
 from mandate.errors import MandateError
 
@@ -41,10 +41,15 @@ class Filter:
         )
 
 
+def find_ledger(home: Home) -> Path | None:
+    """None if no guardian has run in this home."""
+    return home.path / LEDGER if home.identity().ledger_id or home.has(LEDGER) else None
+
+
 def ledger_path(home: Home) -> Path:
-    if home.identity().ledger_id is None and not home.has(ledger_file.LEDGER):
+    if (path := find_ledger(home)) is None:
         raise MandateError("no-journal", "no guardian has run here yet", "run `mandate guard`")
-    return home.path / ledger_file.LEDGER
+    return path
 
 
 def stored_rows(path: Path, after: int = 0, *, newest_first: bool = False) -> Iterator[Row]:

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator
 from decimal import Decimal
 from typing import Any
 
-from account.shapes import is_error
+from account.shapes import is_error, itemise
 from journal.entries import RequestEntry
+from journal.records import Record
 from mandate.actions import CLOID_PREFIX, Order, orders_of
 from mandate.verdict import ACTION_LIFE_MS
 from owner.audit.placed import CLOCK_SLACK_MS, Placed, follows_position, placed_orders
@@ -51,13 +52,18 @@ class Matching:
             self._anchors.add(cloid)
         return found
 
-    def take(self, seq: int, entry: RequestEntry, statuses: list[Any], *, answered: bool) -> None:
-        """An approved request, with what the journal says became of each order.
+    def take(self, record: Record) -> None:
+        """An approved request, with its last answer if it has one.
 
-        If the venue never `answered`, the guardian found the oid by its cloid. Other orders may
+        If the venue never answered, the guardian found the oid by its cloid. Other orders may
         share that cloid, so such an oid is not trusted.
         """
-        for order, status in zip(orders_of(entry.action), statuses, strict=True):
+        seq, entry, answer = record.seq, record.request, record.answer
+        orders, answered = orders_of(entry.action), answer and answer.outcome != "settled"
+        statuses: list[Any] = [None] * len(orders)
+        if answer and answer.outcome != "unknown":
+            statuses = itemise(answer.answer, len(orders))
+        for order, status in zip(orders, statuses, strict=True):
             if order.cloid in self._by_cloid:
                 self._senders[order.cloid] = seq
             match status:

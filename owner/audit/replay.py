@@ -17,6 +17,7 @@ from journal.entries import (
     plus,
 )
 from journal.reading import Row
+from journal.records import Record
 from mandate.actions import CLOID_PREFIX, Place, orders_of
 from mandate.errors import MandateError
 from mandate.refusal import Refused
@@ -156,12 +157,11 @@ class Replay:
             self._placers.take_answer(request, statuses)
         if answer.outcome != "unknown":
             del self._unanswered[answer.request_seq]
-            self._matching.take(answer.request_seq, request, statuses, answered=definite)
+            self._matching.take(Record(answer.request_seq, request, answer))
 
     def _stop_waiting(self) -> None:
         seq = next(iter(self._unanswered))
-        request = self._unanswered.pop(seq)
-        self._matching.take(seq, request, [None] * len(orders_of(request.action)), answered=False)
+        self._matching.take(Record(seq, self._unanswered.pop(seq)))
 
     def _count(self, entry: RequestEntry, usage: Usage, sign: int) -> None:
         if usage.orders:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from account.shapes import Agent, Fill, LedgerUpdate
@@ -9,7 +10,7 @@ from agentkey.home import Home
 from agentkey.known_trades import known_through
 from journal.entries import MandateEntry
 from journal.file import SPARE_LEDGER
-from journal.reading import Row, exported_rows, ledger_path, stored_rows
+from journal.reading import Row, exported_rows, find_ledger, stored_rows
 from mandate.actions import CLOID_PREFIX
 from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
@@ -127,11 +128,7 @@ def _home_mandates(home: Home, owner: Address) -> list[Mandate]:
 
 
 def _home_rows(home: Home) -> Rows | None:
-    try:
-        path = ledger_path(home)
-    except MandateError:  # No guardian has run here.
-        return None
-    return lambda: stored_rows(path)
+    return partial(stored_rows, path) if (path := find_ledger(home)) else None
 
 
 def _file_rows(path: Path) -> Rows:

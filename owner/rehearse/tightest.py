@@ -6,7 +6,6 @@ from dataclasses import replace
 from decimal import ROUND_DOWN, Decimal
 from typing import Any
 
-from mandate import rules
 from mandate.actions import Place
 from mandate.case import Case
 from mandate.limits import LIMITS, Limits, signed_limits
@@ -16,17 +15,10 @@ from mandate.situation import Situation
 from mandate.verdict import RULES_VERSION
 from owner.rehearse.replay import FORMAT, unsigned_mandate, walk
 from owner.rehearse.timeline import ZERO, Sent, Timeline
+from owner.report.limit_use import needs
 
 _CENT, _MOST_SLIPPAGE = Decimal("0.01"), Decimal("99.99")
-# Under a limit of zero, each of these refuses every opening and says how much it needed.
-_MEASURES = {
-    "max_order_usd": rules.order_too_large,
-    "max_position_usd": rules.position_too_large,
-    "max_position_total_usd": rules.total_position_too_large,
-    "max_daily_notional_usd": rules.daily_notional_spent,
-    "max_daily_orders": rules.daily_orders_spent,
-    "max_slippage_percent": rules.price_too_far,
-}
+_IN_USD = ("max_order_usd", "max_position_usd", "max_position_total_usd", "max_daily_notional_usd")
 
 
 def tightest_limits(timeline: Timeline, tried: Limits) -> Limits | None:
@@ -39,16 +31,16 @@ def tightest_limits(timeline: Timeline, tried: Limits) -> Limits | None:
     if not openings:
         return None
     limits = replace(tried, markets=_markets(requests))
-    needs = _needs(timeline, limits)
-    found: dict[str, Any] = {name: Decimal(max(math.ceil(needs[name]), 1)) for name in _MEASURES}
-    found["max_daily_orders"] = int(found["max_daily_orders"])
+    most = _most_needed(timeline, limits)
+    found: dict[str, Any] = {name: Decimal(max(math.ceil(most[name]), 1)) for name in _IN_USD}
+    found["max_daily_orders"] = max(int(most["max_daily_orders"]), 1)
     # The rule rounds the slippage that it reports, so the next step up is the first sure one.
-    slippage = needs["max_slippage_percent"].quantize(_CENT, ROUND_DOWN) + _CENT
+    slippage = most["max_slippage_percent"].quantize(_CENT, ROUND_DOWN) + _CENT
     if any(sent.placed.as_sent is None for sent in openings):  # A fill hides its order's price.
         slippage = max(slippage, Decimal(6))
     found["max_slippage_percent"] = min(slippage, _MOST_SLIPPAGE)
     for name in ("max_daily_loss_usd", "max_loss_usd"):  # A loss that equals its limit trips it.
-        found[name] = Decimal(math.floor(round(needs[name], 6)) + 1)
+        found[name] = Decimal(math.floor(round(most[name], 6)) + 1)
     signed = {name: found[name] for name, _, _ in signed_limits(FORMAT) if name in found}
     closes = tried.closes_at_max_loss or tried.max_loss_usd is None
     return replace(limits, **signed, closes_at_max_loss=closes)
@@ -64,25 +56,23 @@ def as_flags(limits: Limits) -> list[str]:
     return [*flags, "--at-max-loss stop"] if stops else flags
 
 
-def _needs(timeline: Timeline, limits: Limits) -> dict[str, Decimal]:
+def _most_needed(timeline: Timeline, limits: Limits) -> dict[str, Decimal]:
     """The most that the history asked of each limit, with every order let through."""
-    zeros: dict[str, Any] = dict.fromkeys(_MEASURES, ZERO)
-    mandate = unsigned_mandate(replace(limits, **zeros))
-    needs = dict.fromkeys(LIMITS, ZERO)
+    # A limit that is not set would not be measured.
+    mandate = unsigned_mandate(replace(limits, max_position_total_usd=_CENT))
+    most = dict.fromkeys(LIMITS, ZERO)
 
     def measure(sent: Sent, action: Place, situation: Situation) -> bool:
         if sent.order.reduce_only or sent.perp.name not in limits.markets:
             return False
-        case = Case(action, None, mandate, situation, RULES_VERSION)
-        for name, rule in _MEASURES.items():
-            for refusal in rule(case):
-                needs[name] = max(needs[name], (refusal.used or ZERO) + (refusal.asked or ZERO))
+        for name, use in needs(Case(action, None, mandate, situation, RULES_VERSION)):
+            most[name] = max(most[name], use.used)
         return True
 
     *_, account = walk(timeline, mandate.terms, measure)
-    needs["max_loss_usd"] = account.profit.loss_usd
-    needs["max_daily_loss_usd"] = max(daily for _, daily in account.profit.worst_by_day.values())
-    return needs
+    most["max_loss_usd"] = account.profit.loss_usd
+    most["max_daily_loss_usd"] = max(daily for _, daily in account.profit.worst_by_day.values())
+    return most
 
 
 def _markets(requests: list[Sent]) -> Markets:

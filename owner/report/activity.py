@@ -9,7 +9,6 @@ from decimal import Decimal
 import msgspec
 
 from account.profit import Profit
-from account.shapes import itemise
 from journal.counts import fact_name
 from journal.entries import (
     EventEntry,
@@ -22,9 +21,10 @@ from journal.records import Record
 from mandate.actions import orders_of
 from mandate.errors import printable
 from mandate.limits import LIMITS
-from mandate.narrowing import Layers, Narrowing, Source, layers_of
-from mandate.senders import GUARDIAN
+from mandate.narrowing import Layers, Narrowing, layers_of
+from mandate.senders import BACKSTOP, GUARDIAN
 from mandate.terms import DAY_MS, spell_time
+from mandate.use import Use as Measure
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
 from owner.journal import reason_of
@@ -61,7 +61,7 @@ class Activity:
             if record and record.is_unsettled():
                 unsettled[record.seq] = record
             elif record and unsettled.pop(record.seq, None):
-                self._match(record)
+                self._matching.take(record)
             match entry:
                 case RequestEntry():
                     self._request(seq, entry)
@@ -73,7 +73,7 @@ class Activity:
                 case EventEntry():
                     self._event(seq, entry)
         for record in unsettled.values():
-            self._match(Record(record.seq, record.request))
+            self._matching.take(record)
         for account in self._mandates.accounts:
             if count := journal.load(fact_name(account), _Count):
                 self._take_worst_losses(count.profit)
@@ -104,7 +104,8 @@ class Activity:
             )
             if (figures := _REACHED.search(said)) and (limits := self._limits_on(entry.at_ms)):
                 used, limit = map(Decimal, figures.groups())
-                self._take_use(name, limit, limits.narrowest[name][1], used, entry.at_ms, seq)
+                use = Measure(limit, limits.narrowest[name][1], used)
+                self._take_use(name, use, entry.at_ms, seq)
 
     def _take_worst_losses(self, profit: Profit) -> None:
         """A price can bring a loss while no request is judged, so no entry shows it."""
@@ -117,7 +118,7 @@ class Activity:
                 if limits.format == 1:  # Its daily limit measures another loss.
                     del losses["max_daily_loss_usd"]
                 for name, used in losses.items():
-                    self._take_use(name, *limits.narrowest[name], used, at_ms, None)
+                    self._take_use(name, Measure(*limits.narrowest[name], used), at_ms, None)
 
     def _note_limits(self, nonce: int, at_ms: int) -> None:
         if mandate := self._mandates.by_nonce.get(nonce):
@@ -149,28 +150,13 @@ class Activity:
                 " left out. Run `mandate audit`."
             )
             return
-        for name, limit, source, used in measure(entry, mandate):
-            self._take_use(name, limit, source, used, entry.at_ms, seq)
+        for name, use in measure(entry, mandate):
+            self._take_use(name, use, entry.at_ms, seq)
 
-    def _take_use(
-        self,
-        name: str,
-        limit: Decimal | None,
-        source: Source,
-        used: Decimal,
-        at_ms: int,
-        seq: int | None,
-    ) -> None:
-        peak = self._peaks[name].get(at_ms // DAY_MS)
-        if limit and (peak is None or used / limit > peak.share):
-            use = Use(used=used, limit=Decimal(limit), source=source, time_ms=at_ms, entry=seq)
-            self._peaks[name][at_ms // DAY_MS] = use
-
-    def _match(self, record: Record) -> None:
-        count, answer = len(orders_of(record.request.action)), record.answer
-        statuses = itemise(answer.answer, count) if answer else [None] * count
-        answered = answer is not None and answer.outcome != "settled"
-        self._matching.take(record.seq, record.request, statuses, answered=answered)
+    def _take_use(self, name: str, use: Measure, at_ms: int, seq: int | None) -> None:
+        peaks, day = self._peaks[name], at_ms // DAY_MS
+        if use.limit and (day not in peaks or use.used / use.limit > peaks[day].share):
+            peaks[day] = Use(use.used, Decimal(use.limit), use.source, at_ms, seq)
 
     def _count_refusal(self, rule: str, at_ms: int, message: str) -> None:
         refusals = self._report.refusals.setdefault(str(rule), Refusals())
@@ -179,6 +165,8 @@ class Activity:
 
 
 def sender_of(entry: RequestEntry) -> Sender:
+    if entry.client == BACKSTOP:
+        return Sender(entry.client, cause="backstop")
     if entry.client == GUARDIAN:
         asked = msgspec.json.decode(entry.request, type=_OwnRequest)
         return Sender(entry.client, cause=asked.reason)

@@ -6,14 +6,12 @@ from decimal import Decimal
 from journal.entries import RequestEntry
 from mandate import rules
 from mandate.case import Case
-from mandate.narrowing import Narrowing, Source, layers_of
-from mandate.use import daily_notional, daily_orders
+from mandate.narrowing import Narrowing, layers_of
+from mandate.use import Use, uses
 from mandate.verification import Mandate
 
-Measure = tuple[str, Decimal | None, Source, Decimal]  # A limit's name, value and source; its use.
-
 # Against a limit of zero, each of these rules refuses and says what it measured. So the report
-# has no arithmetic of its own that could drift from the verdict's.
+# and the rehearsal have no arithmetic of their own that could drift from the verdict's.
 _MEASURING_RULES = {
     "max_order_usd": rules.order_too_large,
     "max_position_usd": rules.position_too_large,
@@ -21,33 +19,29 @@ _MEASURING_RULES = {
     "max_leverage": rules.leverage_too_high,
     "max_slippage_percent": rules.price_too_far,
 }
-_NO_ROOM = Narrowing(
-    max_order_usd=Decimal(0),
-    max_position_usd=Decimal(0),
-    max_position_total_usd=Decimal(0),
-    max_leverage=0,
-    max_slippage_percent=Decimal(0),
-)
+_ZERO = Decimal(0)
+_NO_ROOM = Narrowing(**dict.fromkeys(_MEASURING_RULES, _ZERO))  # type: ignore[arg-type]
 
 
-def measure(entry: RequestEntry, mandate: Mandate) -> Iterator[Measure]:
-    """Any request shows the losses. Only an approved opening uses the other limits."""
-    situation = entry.situation
-    limits = layers_of(mandate.terms, situation.policy, situation.client_policy)
-    losses = {"max_daily_loss_usd": situation.loss_usd, "max_loss_usd": situation.term_loss_usd}
-    for name, loss in losses.items():
-        if loss is not None:
-            yield name, *limits.narrowest[name], max(loss, Decimal(0))
-    if entry.approved is None or entry.approved.is_exit:
-        return
-    if (added := entry.usage()).orders:
-        limit, source, used = daily_orders(limits, situation)
-        yield "max_daily_orders", limit, source, used + added.orders
-        if room := daily_notional(limits, situation):
-            limit, source, used = room
-            yield "max_daily_notional_usd", limit, source, used + added.notional_usd
-    case = Case(entry.action, entry.vault_address, mandate, situation, entry.rules)
-    case.limits = layers_of(mandate.terms, _NO_ROOM, _NO_ROOM)
+def needs(case: Case) -> Iterator[tuple[str, Use]]:
+    """Each limit that an opening uses, with the request's own part added."""
+    limits, values = case.limits, [placed.value_usd or _ZERO for placed in case.openings]
+    before = uses(limits, case.situation)
+    for name, added in (("max_daily_orders", len(values)), ("max_daily_notional_usd", sum(values))):
+        if values and name in before:
+            yield name, before[name]._replace(used=before[name].used + added)
+    case.limits = layers_of(case.mandate.terms, _NO_ROOM, _NO_ROOM)
     for name, rule in _MEASURING_RULES.items():
-        for refused in rule(case):
-            yield name, *limits.narrowest[name], (refused.used or 0) + (refused.asked or Decimal(0))
+        limit, source = limits.narrowest[name]
+        for refused in rule(case) if limit else ():
+            yield name, Use(limit, source, (refused.used or _ZERO) + (refused.asked or _ZERO))
+
+
+def measure(entry: RequestEntry, mandate: Mandate) -> Iterator[tuple[str, Use]]:
+    """Any request shows the losses. Only an approved opening uses the other limits."""
+    case = Case(entry.action, entry.vault_address, mandate, entry.situation, entry.rules)
+    if not entry.situation.count_is_lost:  # Then the loss limit counts as spent, with no loss.
+        shown = uses(case.limits, entry.situation).items()
+        yield from ((name, use) for name, use in shown if name.endswith("loss_usd"))
+    if entry.approved and not entry.approved.is_exit:
+        yield from needs(case)

@@ -67,7 +67,7 @@ class OpenPosition(msgspec.Struct, frozen=True):
     unrealised_usd: Decimal
 
 
-class Use(msgspec.Struct, frozen=True, kw_only=True):
+class Use(msgspec.Struct, frozen=True):
     """How much of a limit was in use at some time."""
 
     used: Decimal

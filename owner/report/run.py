@@ -4,11 +4,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from agentkey.clients import require_client
-from agentkey.home import Home
 from journal.counts import HANDED_OVER
 from journal.file import SPARE_LEDGER
 from journal.reader import open_journal
-from journal.reading import heading_of, ledger_path, stored_rows
+from journal.reading import find_ledger, heading_of, stored_rows
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.senders import GUARDIAN
@@ -33,7 +32,7 @@ def run_report(
     """From `since_ms`, or else the first mandate, up to but not including `until_ms`."""
     home = context.home
     identity, held = home.identity(), home.archive() or [home.require_current().mandate]
-    mandates, ledger = Mandates(identity.owner, held), _find_ledger(home)
+    mandates, ledger = Mandates(identity.owner, held), find_ledger(home)
     if client is not None and client != GUARDIAN:
         rows = stored_rows(ledger) if ledger else ()
         if all(heading_of(row).client != client for row in rows):  # It may have been removed.
@@ -114,6 +113,11 @@ def build_report(
     if client is None:
         fresh_ms = {*fresh_ms, *activity.lost_ms, *fresh_counts(list(mandates), activity.began_ms)}
         add_loss_floors(report, list(mandates), fresh_ms)
+    if fired := [fill.time_ms for fill in report.fills if fill.cause == "backstop"]:
+        report.notes["backstop"] = (
+            f"A stop that the guardian kept at the venue fired at {spell_time(fired[-1])},"
+            " because the loss had come to its limit."
+        )
     report.notes["loss-limits"] = about_loss_limits(report, list(mandates))
     if report.crowded_ms:
         report.notes["fills-unread"] = (
@@ -132,13 +136,6 @@ def _allowed(mandates: Mandates, account: str) -> Allowed:
         is_its_own = terms.account.lower() == account
         found.append((at_ms, terms.limits.markets if is_its_own else Markets()))
     return found
-
-
-def _find_ledger(home: Home) -> Path | None:
-    try:
-        return ledger_path(home)
-    except MandateError:  # No guardian has run here.
-        return None
 
 
 def _explanations(report: Report) -> dict[str, str]:
