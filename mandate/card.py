@@ -1,7 +1,7 @@
 """A mandate's terms for a person to read before signing."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from mandate.limits import LIMITS, Limits
@@ -45,6 +45,8 @@ STOLEN_KEY = (
 def rows(terms: Terms) -> list[tuple[str, str, str]]:
     """Name, value and meaning, in the order and spelling that the wallet shows."""
     meanings = _MEANINGS | {limit.field: form.meaning for _, limit, form in terms.signed_limits()}
+    if terms.account != terms.owner:
+        meanings["account"] = "the sub-account that is traded"
     return [(name, str(value), meanings[name]) for name, value in terms.message().items()]
 
 
@@ -56,7 +58,14 @@ def consequences(terms: Terms) -> list[str]:
         " cancels each opening that is no longer allowed. A bot cancels only its own orders. No"
         " limit stops an exit, and its price is held to 10% from the mark or its trigger."
     )
-    return [_worst_case(terms), _most_opened(terms), defaults, STOLEN_KEY]
+    return [_most_opened(terms), defaults, STOLEN_KEY]
+
+
+def by_gravity(terms: Terms, notes: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+    """What goes in the warning box, gravest first, and the rest. A grave note says "Warning"."""
+    grave = [note for note in notes if note.startswith("Warning")]
+    rest = [note for note in notes if note not in grave]
+    return [*grave, *warnings(terms.limits), _worst_case(terms)], [*rest, *consequences(terms)]
 
 
 def _worst_case(terms: Terms) -> str:
@@ -122,14 +131,21 @@ def warnings(limits: Limits) -> Iterator[str]:
         )
 
 
-def card(terms: Terms) -> str:
+def card(terms: Terms, notes: Sequence[str] = (), changes: Sequence[str] = ()) -> str:
+    """The warning box comes last, since the top of a card scrolls out of a terminal."""
     lines = []
     for name, value, meaning in rows(terms):
         line = f"  {name:<17} {value}"
         lines.append(f"{line:<46} {meaning}".rstrip() if len(line) <= 46 else line)
-    texts = (*consequences(terms), *warnings(terms.limits))
-    paragraphs = [textwrap.fill(text, WIDTH) for text in texts]
-    return "\n\n".join(["\n".join(lines), *paragraphs])
+    grave, rest = by_gravity(terms, notes)
+    box = "\n".join(["=" * WIDTH, "\n\n".join(map(wrap, grave)), "=" * WIDTH])
+    parts = ["\n".join(lines), *map(wrap, rest), "\n".join(f"  {line}" for line in changes), box]
+    return "\n\n".join(filter(None, parts))
+
+
+def wrap(text: str) -> str:
+    """A flag that is split over two lines cannot be copied, so no hyphen ends a line."""
+    return textwrap.fill(text, WIDTH, break_on_hyphens=False)
 
 
 def changes(old: Terms, new: Terms) -> list[tuple[str, str, str, bool]]:

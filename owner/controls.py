@@ -116,7 +116,7 @@ def held_by_policy(home: Home, limits: Limits) -> list[str]:
     try:
         policy = read_policy(home)
     except MandateError as error:
-        return [f"Nothing opens until the policy is mended: {error.message}."]
+        return [f"Warning: nothing opens until the policy is mended: {error.message}."]
     notes = []
     for client, section in [(None, policy.account), *policy.clients.items()]:
         for name, limit in LIMITS.items():

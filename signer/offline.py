@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import textwrap
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Self
@@ -84,7 +83,7 @@ def describe(request: OfflineRequest) -> str:
     if data.schema in MANDATE_SCHEMAS.values():
         return "A mandate with these terms:\n\n" + card.card(Terms.from_message(data.message))
     rows = (f"  {name:<17} {printable(str(value))}" for name, value in data.message.items())
-    headline, *rest = (textwrap.fill(text, card.WIDTH) for text in _explain(data))
+    headline, *rest = map(card.wrap, _explain(data))
     return "\n\n".join([headline, "\n".join(rows), *rest])
 
 

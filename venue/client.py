@@ -150,7 +150,8 @@ class Venue:
             else:
                 if status == 200:
                     return data, arrived
-                fault = f"HTTP {status} {printable(data.decode(errors='replace'), 120)}"
+                said = "" if data == b"null" else printable(data.decode(errors="replace"), 120)
+                fault = f"HTTP {status} {said}"
                 if 400 <= status < 500 and status != 429:
                     break
                 arrived = True  # Even a 429 can come after the venue has acted.

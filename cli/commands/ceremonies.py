@@ -20,6 +20,7 @@ from cli.context import (
     sources_argument,
     with_context,
 )
+from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
 from mandate.limits import LIMITS
 from owner.ceremony import flow
@@ -31,6 +32,11 @@ from owner.ceremony.state import Kind
 from owner.ceremony.wallets import Wallet, open_wallet
 from signer.pairing import LISTED_PER_KEY, accounts_in
 from signer.sources import read_sources
+
+_ALERT_OFFERS = {
+    False: "\nAlerts tell your phone of a loss or a theft. Add an Apprise URL now?",
+    True: "\nA heartbeat service tells you if this computer goes silent. Add its ping URL now?",
+}
 
 
 def _address(_: object, __: object, text: str | None) -> Address | None:
@@ -99,10 +105,10 @@ def _run(context: Context, kind: Kind, flags: dict[str, Any]) -> None:
         goes_on = is_guided and not chosen.yes and not context.as_json
         is_done = flow.run_ceremony(context, kind, replace(chosen, says_next=not goes_on), wallet)
     if is_done and goes_on:
-        _offer_first_client(context)
+        _offer_first_steps(context)
 
 
-def _offer_first_client(context: Context) -> None:
+def _offer_first_steps(context: Context) -> None:
     command, question = "guard", "\nEach bot needs a client secret. Add one now?"
     if not read_clients(context.home):
         if context.confirm(question, default=True):
@@ -110,9 +116,22 @@ def _offer_first_client(context: Context) -> None:
         else:
             command = "client add mybot"
     called = click.get_current_context()
+    _offer_alerts(context, called)
     if called.params["home"] or called.find_root().params["home"]:
         command += f" --home {shlex.quote(str(context.home.path))}"
     context.say(f"\nNext:\n\n  mandate {command}")
+
+
+def _offer_alerts(context: Context, called: click.Context) -> None:
+    from cli.commands import alerts  # Slow to import.
+
+    for heartbeat, question in _ALERT_OFFERS.items():
+        while context.confirm(question, default=True):
+            try:
+                called.invoke(alerts.add, heartbeat=heartbeat, home=str(context.home.path))
+                break
+            except MandateError as error:
+                context.warn(f"  {error.message}; {error.hint}")
 
 
 @click.command()

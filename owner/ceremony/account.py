@@ -10,7 +10,7 @@ from owner.context import Context
 from signer.pairing import Account, Choice, address_of
 
 Check = Callable[[Address], None]
-_ANOTHER_MAY_DO = ("unfunded", "wrong-owner", "wrong-account", "no-agent")
+_ANOTHER_MAY_DO = ("unfunded", "wrong-owner", "wrong-account", "no-agent", "no-agent-slot")
 
 
 class UnusableAccount(MandateError):

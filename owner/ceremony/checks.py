@@ -49,7 +49,7 @@ async def check_account(venue: Venue, owner: str, account: str, network: Network
 
 async def check_ready(venue: Venue, terms: Terms, agent_name: str, *, approves_fee: bool) -> None:
     await check_account(venue, terms.owner, terms.account, terms.network)
-    await _check_slot(venue, terms.owner, agent_name)
+    await check_slot(venue, terms.owner, agent_name)
     if terms.fee and approves_fee:
         state, _ = await read_state(venue, terms.fee.builder)
         if state.margin_summary.account_value < BUILDER_MINIMUM_USD:
@@ -61,7 +61,7 @@ async def _role(venue: Venue, address: str) -> Role:
     return await venue.info("userRole", Role, user=address.lower())
 
 
-async def _check_slot(venue: Venue, owner: str, agent_name: str) -> None:
+async def check_slot(venue: Venue, owner: str, agent_name: str | None) -> None:
     names = [agent.name for agent in await read_agents(venue, owner)]
     if agent_name in names or len(names) < NAMED_AGENTS:
         return

@@ -51,10 +51,12 @@ def collect(
     """`then` runs after each signature. `warnings` are shown with the first request."""
     for number, step in enumerate(ceremony.steps, 1):
         if step.signature is None:
+            grave, notes = _notes(context.home, ceremony, step)
             ask = replace(
                 _ask(context, ceremony, step),
+                notes=tuple(notes),
                 changes=tuple(_changes(context.home, ceremony)) if step.name == "mandate" else (),
-                warnings=tuple(warnings) if number == 1 else (),
+                warnings=(*grave, *(warnings if number == 1 else ())),
                 if_unsigned=_progress(ceremony),
                 can_change_account=can_change_account(),
             )
@@ -140,11 +142,14 @@ def _changes(home: Home, ceremony: Ceremony) -> list[tuple[str, str, str, bool]]
     return changes
 
 
-def _notes(home: Home, ceremony: Ceremony, step: Step) -> tuple[str, ...]:
+def _notes(home: Home, ceremony: Ceremony, step: Step) -> tuple[Sequence[str], Sequence[str]]:
+    """For the warning box, and for below the terms."""
     if step.name == "mandate":
-        terms = ceremony.terms()
-        notes = (*card.warnings(terms.limits), *ceremony.notes, *carried_over(home, ceremony))
-        return (*notes, *card.consequences(terms))
+        return card.by_gravity(ceremony.terms(), [*ceremony.notes, *carried_over(home, ceremony)])
+    return (), _explain(ceremony, step)
+
+
+def _explain(ceremony: Ceremony, step: Step) -> tuple[str, ...]:
     if step.name == "approval":
         terms = ceremony.terms()
         note = (
@@ -172,5 +177,4 @@ def _ask(context: Context, ceremony: Ceremony, step: Step) -> Ask:
         bytes.fromhex(step.request_id),
         ceremony.owner,
         paired_account(context.home, ceremony.owner),
-        _notes(context.home, ceremony, step),
     )

@@ -151,6 +151,9 @@ def _check_owner(
 ) -> None:
     if url:
         read_at_venue(context, url, checks.check_account, owner, sub_account or owner, network)
+        identity = settled_identity(context.home)
+        name = identity.agent_name if identity else None
+        read_at_venue(context, url, checks.check_slot, owner, name)
 
 
 def _market_check(

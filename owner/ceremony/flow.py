@@ -1,12 +1,10 @@
 """Runs a ceremony (draft, collect, deliver), going on from wherever an earlier run stopped."""
 
-import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from agentkey.home import PENDING, Grant, Home
-from guardian.control import ask_guardian
 from mandate import card
 from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address
@@ -51,6 +49,7 @@ def run_ceremony(context: Context, kind: Kind, options: CeremonyOptions, wallet:
         if options.restart:
             _discard(context, kind, options)
         _require_same_home(context, options)
+        wallet.sub_account = options.sub_account
         ceremony = _ceremony_under_way(context, kind, options)
         if ceremony is None and (grant := _signed_and_waiting(context, kind, options)):
             deliver.send_pending(context, kind, grant, wallet, offline=options.offline)
@@ -123,6 +122,7 @@ def _collect(
         can_choose = wallet.can_pair and can_draft_again(context, options)
         return can_choose and pairing.can_change_owner(context.home)
 
+    wallet.name_account(ceremony.terms())
     _present(context, ceremony)
     if context.interactive and not options.yes and not isinstance(wallet, FilesWallet):
         _confirm(context, ceremony, wallet, can_change_account=can_change_account())
@@ -134,14 +134,12 @@ def _present(context: Context, ceremony: Ceremony) -> None:
     if ceremony.has_approvals() and not can_be_sent(terms.nonce, local_ms()):
         message = "this ceremony began over two days ago, so the venue would refuse its approval"
         raise MandateError("approval-too-old", message, "run the same command with --restart")
-    context.say(f"\n{card.card(terms)}\n")
-    if changes := collect.differences(context.home, ceremony):
-        context.say("".join(f"  {line}\n" for line in changes))
-    with suppress(MandateError, OSError):
-        ask_guardian(context.home, {"command": "status"})  # It saves its count before it answers.
-    for note in (*ceremony.notes, *carried_over(context.home, ceremony)):
-        # A flag that is split over two lines cannot be copied.
-        context.say(f"{textwrap.fill(note, card.WIDTH, break_on_hyphens=False)}\n")
+    notes = [*ceremony.notes, *carried_over(context.home, ceremony)]
+    context.say(f"\n{card.card(terms, notes, collect.differences(context.home, ceremony))}\n")
+    if terms.account != terms.owner:
+        context.say(
+            f"The wallet signs as {terms.owner}. The key trades its sub-account {terms.account}."
+        )
     collect.announce(context, ceremony)
 
 

@@ -1,13 +1,12 @@
 """A first mandate's limits: proposed from two answers, and changed one by one or by flags."""
 
-import textwrap
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from mandate import loose
-from mandate.card import WIDTH, usd, warnings
+from mandate.card import usd, warnings, wrap
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address
 from mandate.limits import LIMITS, Limits
@@ -98,7 +97,7 @@ def _show(context: Context, limits: Limits, equity_usd: Decimal | None, sharing:
     if loss_usd and equity_usd and loss_usd >= equity_usd:
         notes.append("Warning: the account could lose all it holds before it reaches that limit.")
     notes += (*sharing.notes(limits), *warnings(limits))
-    context.warn("".join(f"\n{textwrap.fill(note, WIDTH)}\n" for note in notes))
+    context.warn("".join(f"\n{wrap(note)}\n" for note in notes))
 
 
 def _shown(limits: Limits, name: str) -> str:

@@ -17,9 +17,10 @@ PROJECT = "walletconnect.json"
 _RELAY_URL = r"wss://[\w.-]+(:\d{1,5})?(/[\w./-]*)?|ws://(127\.0\.0\.1|localhost)(:\d{1,5})?/?"
 
 
-class Project(msgspec.Struct, frozen=True, rename="camel"):
+class Project(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     format: Literal["agent-mandate-walletconnect/1"]
     project_id: str
+    used_last: bool = False  # The last signature came from a phone wallet.
 
 
 def new_session(home: Home, project_id: str | None) -> "Session":
@@ -34,6 +35,18 @@ def new_session(home: Home, project_id: str | None) -> "Session":
     return Session(url, _project_id(home, (project_id or "").strip()), proxy_for(url))
 
 
+def was_used_last(home: Home) -> bool:
+    with suppress(MandateError):
+        return bool((saved := home.load(PROJECT, Project)) and saved.used_last)
+    return False
+
+
+def note_use(home: Home, *, by_phone: bool) -> None:
+    with suppress(MandateError, OSError):  # It only orders the page's buttons.
+        if (saved := home.load(PROJECT, Project)) and saved.used_last != by_phone:
+            home.save(PROJECT, msgspec.structs.replace(saved, used_last=by_phone))
+
+
 def _project_id(home: Home, given: str) -> str:
     """The home remembers it, so that nobody has to look for it before an urgent revocation."""
     if given:
@@ -42,7 +55,7 @@ def _project_id(home: Home, given: str) -> str:
             hint = "copy it from dashboard.reown.com; it has 32 letters and digits"
             raise MandateError("bad-project-id", "that is not a WalletConnect project id", hint)
         with suppress(OSError):  # A full disk must not stop a revocation here.
-            home.save(PROJECT, Project("agent-mandate-walletconnect/1", given))
+            home.save(PROJECT, Project("agent-mandate-walletconnect/1", given, was_used_last(home)))
         return given
     if saved := home.load(PROJECT, Project):
         return saved.project_id

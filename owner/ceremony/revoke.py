@@ -107,6 +107,8 @@ def _collect(
     send()
     other = " For another, run this with --restart or --owner." * can_change_account()
     context.say(f"The account is {ceremony.owner}, on {ceremony.network}.{other}")
+    for terms in _own_mandates(context, ceremony)[-1:]:
+        wallet.name_account(terms)
     warnings = []
     if ceremony.agent_address and not ceremony.signed("revocation"):
         asks = context.interactive and options.offers_flatten and not options.yes

@@ -6,17 +6,20 @@ from decimal import ROUND_CEILING, Decimal
 
 from account.profit import Profit
 from agentkey.home import Home
+from guardian.control import ask_guardian
 from mandate import card
 from mandate.errors import MandateError
 from mandate.limits import LIMITS, Limits
 from mandate.loose import plain
 from mandate.markets import Markets
+from mandate.terms import MINUTE_MS, spell_time
 from owner.ceremony.checks import local_ms
 from owner.ceremony.state import Ceremony
 from owner.controls import held_by_policy
-from owner.status.counts import read_profit
+from owner.status.counts import read_profit, read_saved
 
 _CENT = Decimal("0.01")
+_SHUT = "Warning: nothing can open. "
 _PERIODS = {"max_loss_usd": "so far", "max_daily_loss_usd": "today"}
 
 
@@ -36,10 +39,34 @@ def carried_over(home: Home, ceremony: Ceremony) -> list[str]:
             notes.append("The last key was revoked, so the count of the loss begins at zero.")
         elif is_elsewhere:
             notes.append("The loss so far carries over. `mandate status` shows it where it runs.")
-        elif profit := read_profit(home):
-            notes += _what_carries(profit, old.limits, new.limits)
+        else:
+            notes += carried_loss(home, old.limits, new.limits)
         if not is_elsewhere:  # Then the policy that counts is on another machine.
             notes += held_by_policy(home, new.limits)
+    return notes
+
+
+def carried_loss(home: Home, old: Limits, new: Limits, *, is_signed: bool = False) -> list[str]:
+    """What the home's count leaves of the new limits, and how old it is unless it is fresh."""
+    is_guarded = False
+    with suppress(MandateError, OSError):  # A guardian saves its count before it answers.
+        is_guarded = ask_guardian(home, {"command": "status"}) is not None
+    if (profit := read_profit(home)) is None:
+        return []
+    notes = list(_what_carries(profit, old, new))
+    if new.closes_at_max_loss and new.max_loss_usd and profit.loss_usd >= new.max_loss_usd:
+        cause = "starting the guardian" if is_signed else "signing this"
+        notes[0] = f"Warning: {cause} closes your positions. {notes[0].removeprefix(_SHUT)}"
+    with suppress(MandateError):
+        saved, _ = read_saved(home, home.require_current().mandate.terms.account)
+        read_ms = saved.read_ms if saved else 0
+        if read_ms and (not is_guarded or local_ms() - read_ms > MINUTE_MS):
+            lost = card.usd(max(-profit.profit_usd, Decimal(0)).quantize(_CENT, ROUND_CEILING))
+            notes.append(
+                f"Warning: the loss was {lost} when a guardian last counted it, at"
+                f" {spell_time(read_ms)}, {max(local_ms() - read_ms, 0) // MINUTE_MS} minutes ago."
+                " Whatever a position has lost since then counts too, and may reach the limit."
+            )
     return notes
 
 
@@ -76,4 +103,4 @@ def _room(
     whole_usd = getattr(old, name) or limit_usd
     if limit_usd < (needed_usd := lost_usd + whole_usd):
         text += f" `--{row.flag} {plain(needed_usd)}` would restore all {card.usd(whole_usd)}."
-    yield f"Warning: {text[0].lower()}{text[1:]}" if is_reached else text
+    yield _SHUT + text if is_reached else text

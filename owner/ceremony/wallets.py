@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, get_args
 
 from mandate.approvals import Signed
-from mandate.card import WIDTH
+from mandate.card import wrap
 from mandate.errors import MandateError
 from mandate.ethereum import Address
+from mandate.terms import Terms
 from owner.ceremony.pairing import choose_account
-from owner.ceremony.phone import new_session
+from owner.ceremony.phone import new_session, note_use, was_used_last
 from owner.ceremony.state import StepName
 from owner.context import Context
 from signer import qr, terminal
@@ -45,6 +46,10 @@ class Wallet:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.files: list[Path] = []
+        self.sub_account: Address | None = None  # The one that the key trades.
+
+    def name_account(self, terms: Terms) -> None:
+        self.sub_account = None if terms.account == terms.owner else terms.account
 
     def pair(self, owner: Address | None) -> Account | Address:
         hint = "run `mandate pair` first, or give --owner"
@@ -78,7 +83,7 @@ class Wallet:
             return word
 
         self.wait("Answer the question in the terminal.")
-        lines = (textwrap.fill(line, WIDTH) for line in question.lines)
+        lines = map(wrap, question.lines)
         choices = (f"  {word:<6} {meaning}" for word, meaning in question.choices.items())
         self.context.warn("\n".join([f"\n{question.title}.", *lines, "", *choices, ""]))
         return self.context.ask("Which one", read)
@@ -209,7 +214,9 @@ class PhoneWallet(Wallet):
         self.context.say(f"Confirm signature {step} of {total} on the phone: {ask.title}")
         for note in ask.notes * (name != "mandate"):  # The mandate's notes are on its card.
             self.context.say(textwrap.fill(note, initial_indent="  ", subsequent_indent="  "))
-        return self._background.run(session.sign(ask))
+        signed = self._background.run(session.sign(ask))
+        note_use(self.context.home, by_phone=True)
+        return signed
 
     def _connect(self) -> "Session":
         from signer.walletconnect.session import CAUTION  # Slow to import.
@@ -264,7 +271,9 @@ class PageWallet(Wallet):
     def sign(self, ask: Ask, name: str, step: int, total: int) -> Signed:
         page = self._open()
         self.context.say(f"Waiting for signature {step} of {total}: {ask.title}")
-        return page.sign(ask, step, total)
+        signed = page.sign(ask, step, total)
+        note_use(self.context.home, by_phone=page.signed_by_phone)
+        return signed
 
     def wait(self, text: str) -> None:
         if self._page:
@@ -279,11 +288,13 @@ class PageWallet(Wallet):
 
         if self._page is None:
             sessions = partial(new_session, self.context.home, self._project_id)
-            self._page = self._stack.enter_context(Page(self._port, sessions))
+            page = Page(self._port, sessions, prefers_phone=was_used_last(self.context.home))
+            self._page = self._stack.enter_context(page)
             # We do not start a browser, since any local user could read the URL in its arguments.
             self.context.say(f"Open this address in a browser:\n\n  {self._page.url}\n")
             if line := _ssh_line(self._page.port):
                 self.context.say(f"Over SSH, first run this where the browser is:\n\n  {line}\n")
+        self._page.name_sub_account(self.sub_account)
         return self._page
 
 

@@ -1,8 +1,9 @@
 """A phone wallet as a choice on the page. Only the server's thread may call this."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 
+from mandate.approvals import Signed
 from mandate.errors import MandateError
 from signer import qr
 from signer.page.steps import Pairing, Stage, WalletStep, as_problem, as_rows
@@ -13,11 +14,21 @@ class Phone:
     def __init__(self, stage: Stage, new_session: Callable[[], Session]) -> None:
         self._stage, self._new_session = stage, new_session
         self._session: Session | None = None
+        self.last_signed: Signed | None = None
 
     def begin(self, step: WalletStep) -> None:
-        """Answers `step` by phone. The page follows how that goes through the stage."""
-        if self._stage.work is None or self._stage.work.done():
-            self._stage.work = asyncio.create_task(self._answer(step))
+        """Answers `step` by phone, or asks again. The page follows that through the stage."""
+        self._work_on(self._answer(step))
+
+    def cancel(self) -> None:
+        """Also ends the session, since a phone that never answers may have lost it."""
+        self._stage.show_phone(connected=False)
+        self._work_on(self.close())
+
+    def _work_on(self, work: Coroutine[None, None, None]) -> None:
+        if self._stage.work:
+            self._stage.work.cancel()
+        self._stage.work = asyncio.create_task(work)
 
     async def close(self) -> None:
         session, self._session = self._session, None
@@ -35,7 +46,8 @@ class Phone:
             if isinstance(step, Pairing):
                 step.connect(accounts)
             else:
-                step.result.set_result(await session.sign(step.ask))
+                self.last_signed = await session.sign(step.ask)
+                step.result.set_result(self.last_signed)
             show(connected=True)
         except MandateError as error:
             is_connected = bool(self._session and self._session.is_connected)

@@ -89,6 +89,8 @@ async def _post(stage: Stage, phone: Phone, action: str, request: web.Request) -
         raise MandateError("step-over", "that step is over")
     if action == "phone" and not isinstance(step, Deciding):
         return phone.begin(step)
+    if action == "cancel-phone":
+        return phone.cancel()
     reply = _act(step, action, body)
     stage.refresh(step)
     return reply

@@ -14,7 +14,7 @@ from signer.background import Background
 from signer.page.gate import Gate
 from signer.page.phone import Phone
 from signer.page.routes import application
-from signer.page.steps import Deciding, Pairing, Signing, Stage, Step, View, waiting
+from signer.page.steps import Deciding, Offered, Pairing, Signing, Stage, Step, View, waiting
 from signer.pairing import Account, Choice
 from signer.question import Question
 from signer.request import Ask
@@ -28,11 +28,19 @@ def _no_relay() -> Session:
 
 
 class Page:
-    def __init__(self, port: int, new_session: Callable[[], Session] = _no_relay) -> None:
+    def __init__(
+        self,
+        port: int,
+        new_session: Callable[[], Session] = _no_relay,
+        *,
+        prefers_phone: bool = False,
+    ) -> None:
         self.port = port
+        self.signed_by_phone = False
         self._stage = Stage()
+        self._stage.always["prefersPhone"] = prefers_phone
         self._phone = Phone(self._stage, new_session)
-        self._pairing: Pairing | None = None
+        self._offered = Offered()
         self._answered: list[Ask] = []
         self._finished = False
 
@@ -66,24 +74,28 @@ class Page:
             self._background.run(self._runner.cleanup())
             self._background.close()
 
+    def name_sub_account(self, address: Address | None) -> None:
+        self._stage.always["subAccount"] = address
+
     def pair(self, owner: Address | None = None) -> Account | Address:
         """A QR wallet's account, or a browser wallet's address."""
-        step = Pairing(owner, Choice(confirms=False), None)
+        step = Pairing(owner, Choice(confirms=False), Offered())
         self._show(step)
         return step.result.result()
 
     def choose(self, choice: Choice) -> Account | Address:
         """Like `pair`, for when any account may be the owner."""
-        self._pairing = Pairing(None, choice, self._pairing)
-        self._show(self._pairing)
-        return self._pairing.result.result()
+        self._show(step := Pairing(None, choice, self._offered))
+        return step.result.result()
 
     def sign(self, ask: Ask, step: int, total: int) -> Signed:
         """The owner's checked signature. From a browser wallet, it is for that wallet's chain."""
         signing = Signing(ask, step, total, tuple(self._answered))
+        self._offered.keep(ask.account or ask.owner)
         self._show(signing)
         signed = signing.result.result()
         self._answered.append(ask)
+        self.signed_by_phone = signed is self._phone.last_signed
         return signed
 
     def decide(self, question: Question) -> str:

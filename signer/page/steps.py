@@ -31,55 +31,73 @@ View = dict[str, Any]
 _LONGEST_POLL_S = 20
 
 
+class Offered:
+    """The accounts that wallets have offered. They stay, so that another is one click away."""
+
+    def __init__(self) -> None:
+        self.accounts: list[Account | Address] = []
+        self.sync_codes: Sequence[Item] = ()
+        self.per_key = LISTED_PER_KEY
+
+    def keep(self, account: Account | Address) -> None:
+        if address_of(account) not in map(address_of, self.accounts):
+            self.accounts = [account, *self.accounts]
+
+
 class Pairing:
     """With no `owner`, a wallet's accounts are listed and the person picks one."""
 
-    def __init__(self, owner: Address | None, choice: Choice, earlier: "Pairing | None") -> None:
+    def __init__(self, owner: Address | None, choice: Choice, offered: Offered) -> None:
         self.result: Future[Account | Address] = Future()
         self.scanner = Scanner()
-        self._owner, self._choice = owner, choice
-        # What the wallet offered before stays on the page, so that another account is one click.
-        self._sync_codes: Sequence[Item] = earlier._sync_codes if earlier else ()
-        self._accounts: Sequence[Account | Address] = earlier._accounts if earlier else ()
-        self._per_key: int = earlier._per_key if earlier else LISTED_PER_KEY
+        self._owner, self._choice, self._offered = owner, choice, offered
         if choice.known:
-            self._accounts = [choice.known]
+            offered.keep(choice.known)
 
     def view(self) -> View:
+        offered = self._offered
         accounts = [
             {"address": address_of(each), "path": each.path if isinstance(each, Account) else ""}
-            for each in self._accounts
+            for each in offered.accounts
         ]
+        is_full = len(accounts) >= offered.per_key < SEARCHED_PER_KEY
         return {
             "kind": "pair",
             "title": "Confirm your account" if accounts else "Connect your wallet",
             "owner": self._owner,
             "accounts": accounts,
-            "hasMore": len(accounts) >= self._per_key < SEARCHED_PER_KEY and bool(self._sync_codes),
+            "hasMore": is_full and bool(offered.sync_codes),
             "problem": as_problem(self._choice.problem) if self._choice.problem else None,
         }
 
     def take(self, items: Sequence[Item]) -> None:
         if self._owner:
-            offered = {each.address: each for each in accounts_in(items, SEARCHED_PER_KEY)}
-            require_owner(list(offered), self._owner)
-            self.result.set_result(offered[self._owner])
-        elif items != self._sync_codes:  # The camera reports the same code many times.
-            self._accounts, self._sync_codes = accounts_in(items, self._per_key), items
+            found = {each.address: each for each in accounts_in(items, SEARCHED_PER_KEY)}
+            require_owner(list(found), self._owner)
+            self.result.set_result(found[self._owner])
+        elif items != self._offered.sync_codes:  # The camera reports the same code many times.
+            self._list(items)
 
     def list_more(self) -> None:
-        self._per_key = min(self._per_key + LISTED_PER_KEY, SEARCHED_PER_KEY)
-        self._accounts = accounts_in(self._sync_codes, self._per_key)
+        self._offered.per_key = min(self._offered.per_key + LISTED_PER_KEY, SEARCHED_PER_KEY)
+        self._list(self._offered.sync_codes)
+
+    def _list(self, sync_codes: Sequence[Item]) -> None:
+        self._offered.accounts = [*accounts_in(sync_codes, self._offered.per_key)]
+        self._offered.sync_codes = sync_codes
 
     def pick(self, address: Address) -> None:
-        for account in self._accounts:
+        for account in self._offered.accounts:
             if address_of(account) == address:
                 return self.result.set_result(account)
         raise MandateError("no-account", "the wallet offers no such account", "connect it again")
 
     def offer(self, addresses: Sequence[Address]) -> None:
+        """A browser wallet's list replaces its last one. A QR wallet's accounts stay below it."""
         if self._owner is None:
-            self._accounts, self._sync_codes = addresses, ()
+            by_code = (each for each in self._offered.accounts if isinstance(each, Account))
+            kept = [each for each in by_code if each.address not in addresses]
+            self._offered.accounts = [*addresses, *kept]
 
     def connect(self, addresses: Sequence[Address]) -> None:
         self.offer(addresses)
@@ -179,6 +197,7 @@ class Stage:
         self.step: Step | None = None
         self.turn = 0  # Each request names its turn, so a late one cannot answer the next step.
         self.work: asyncio.Task[None] | None = None  # A phone's part in the current step.
+        self.always: View = {}  # Goes with every view. The command's thread may set it.
         self._phone: View = {"connected": False}
         self._revision = 0
         self._view = waiting("Getting ready")
@@ -210,7 +229,8 @@ class Stage:
                     await self._changed.wait()
         if self._view["kind"] == "end":
             self.end_seen.set()
-        return {**self._view, "phone": self._phone, "turn": self.turn, "revision": self._revision}
+        now = {"phone": self._phone, "turn": self.turn, "revision": self._revision}
+        return self.always | self._view | now
 
     def _publish(self, view: View) -> None:
         self._view = view

@@ -5,10 +5,12 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from mandate.errors import MandateError, printable
+from mandate.ethereum import Address, parse_address
 
 T = TypeVar("T")
 RUN_AGAIN = "try again, or reach the wallet another way with --via; what was signed is saved"
-_Account = Annotated[str, msgspec.Meta(pattern=r"^eip155:[1-9][0-9]{0,14}:0x[0-9a-fA-F]{40}\Z")]
+_Account = Annotated[str, msgspec.Meta(pattern=r"^eip155:[0-9]{1,15}:0x[0-9a-fA-F]{40}\Z")]
+_NO_CHAIN = "eip155:0"  # An account can be listed for it, but nothing can be signed on it.
 
 
 class Fault(msgspec.Struct):
@@ -19,7 +21,7 @@ class Fault(msgspec.Struct):
 
     @property
     def reason(self) -> str:
-        return printable(self.message, 120) or "it gave no reason"
+        return printable(self.message, 120).rstrip(". ") or "it gave no reason"
 
 
 class Rpc(msgspec.Struct):
@@ -48,16 +50,28 @@ class Approval(msgspec.Struct, rename="camel"):
 class Ethereum(msgspec.Struct):
     accounts: list[_Account] = []
     methods: list[str] = []
-
-
-class Namespaces(msgspec.Struct):
-    eip155: Ethereum = msgspec.field(default_factory=Ethereum)
+    chains: list[str] | None = None
 
 
 class Grant(msgspec.Struct):
     """What a wallet allows, when it settles the session or updates it."""
 
-    namespaces: Namespaces
+    namespaces: dict[str, Any]
+
+    def accounts_for(self, method: str) -> list[tuple[int, Address]]:
+        """By chain. A wallet may grant chains together as `eip155`, or each as `eip155:1`."""
+        accounts, chains = [], set()
+        for key, value in self.namespaces.items():
+            if key.partition(":")[0] == "eip155":
+                part = convert(value, Ethereum)
+                accounts += (held := [account.rpartition(":") for account in part.accounts])
+                if method in part.methods:
+                    chains |= {key, *(part.chains or ()), *(chain for chain, _, _ in held)}
+        return [
+            (int(chain.removeprefix("eip155:")), parse_address(address.lower()))
+            for chain, _, address in accounts
+            if chain in chains - {_NO_CHAIN}
+        ]
 
 
 class Event(msgspec.Struct):

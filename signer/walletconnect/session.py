@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from mandate.approvals import Signed
 from mandate.errors import MandateError
-from mandate.ethereum import Address, parse_address
+from mandate.ethereum import Address
 from signer.request import Ask, require_owner, take_wallet_signature
 from signer.walletconnect import crypto, messages
 from signer.walletconnect.messages import RUN_AGAIN, Approval, Fault, Grant, Letter, Notice, Rpc
@@ -61,10 +61,11 @@ class Session:
         self._secret = X25519PrivateKey.generate()
         self._ids = itertools.count(time.time_ns() // 1000)  # Below 2**53, for JavaScript.
         self._replies: dict[int | str, asyncio.Future[Rpc]] = {}
+        self._copies: dict[bytes, list[asyncio.Future[Rpc]]] = {}  # By the data to sign.
         self._seen: set[str] = set()
         self._topic: str | None = None  # The session's, once the wallet has approved it.
         self._settled = asyncio.Event()
-        self._grant = messages.Ethereum()
+        self._offered: list[tuple[int, Address]] = []  # Each account that can sign, by chain.
         self._active_chain: int | None = None
         self._running: asyncio.Task[None] | None = None
 
@@ -108,15 +109,15 @@ class Session:
             except ValueError:
                 raise messages.malformed("with an unusable key") from None
         await self._wait(self._settled.wait(), SCAN_S, "the wallet did not finish connecting")
-        if not self._grant.accounts or _SIGN not in self._grant.methods:
+        if not self._offered:
             message = "the wallet offers no Ethereum account that can sign typed data"
             raise MandateError("wallet-unsuitable", message, "use another wallet, or --via page")
-        return list(dict.fromkeys(address for _, address in self._offered()))
+        return list(dict.fromkeys(address for _, address in self._offered))
 
     async def sign(self, ask: Ask) -> Signed:
         """The owner's checked signature, for one of the session's chains."""
         require_owner(await self.accounts(), ask.owner)
-        chains = [chain for chain, address in self._offered() if address == ask.owner]
+        chains = [chain for chain, address in self._offered if address == ask.owner]
         chains.sort(key=lambda chain: (chain != self._active_chain, chain != ask.data.chain_id))
         # Some wallets sign only for their active chain and do not say which it is.
         for chain in chains[:2]:
@@ -134,11 +135,17 @@ class Session:
         """Tells the wallet that the session is over, if the relay can still be reached."""
         if self._running is None:
             return
-        if self._topic and not self._running.done():
-            self._request(self._topic, "wc_sessionDelete", {"code": 6000, "message": "Finished"})
-            with suppress(MandateError):
-                await self._wait(self._relay.all_confirmed.wait(), _FAREWELL_S, "it did not end")
-        self._running.cancel()
+        try:
+            if self._topic and not self._running.done():
+                self._request(
+                    self._topic, "wc_sessionDelete", {"code": 6000, "message": "Finished"}
+                )
+                with suppress(MandateError):
+                    await self._wait(
+                        self._relay.all_confirmed.wait(), _FAREWELL_S, "it did not end"
+                    )
+        finally:
+            self._running.cancel()
         await asyncio.gather(self._running, return_exceptions=True)
 
     async def _ask_on_chain(self, ask: Ask) -> Rpc:
@@ -148,12 +155,13 @@ class Session:
             "expiryTimestamp": int(time.time()) + SIGN_S,
         }
         params = {"chainId": f"eip155:{ask.data.chain_id}", "request": request}
-        reply = self._request(str(self._topic), "wc_sessionRequest", params)
-        return await self._wait(reply, SIGN_S, "the wallet did not answer")
-
-    def _offered(self) -> list[tuple[int, Address]]:
-        parts = (account.split(":") for account in self._grant.accounts)
-        return [(int(chain), parse_address(address.lower())) for _, chain, address in parts]
+        # A wallet shows its requests in turn, so after a resend the first copy may be answered.
+        copies = self._copies.setdefault(ask.data.to_bytes(), [])
+        copies.append(self._request(str(self._topic), "wc_sessionRequest", params))
+        first = asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
+        answered, _ = await self._wait(first, SIGN_S, "the wallet did not answer")
+        copies.remove(reply := answered.pop())
+        return reply.result()
 
     async def _wait(self, awaited: Awaitable[T], seconds: float, otherwise: str) -> T:
         """Raises whatever ends the session first, such as a hang-up or a malformed message."""
@@ -209,7 +217,7 @@ class Session:
         if call.method == "wc_sessionDelete":
             raise MandateError("wallet-hung-up", "the wallet ended the connection", RUN_AGAIN)
         if call.method in ("wc_sessionSettle", "wc_sessionUpdate"):
-            self._grant = messages.convert(call.params, Grant).namespaces.eip155
+            self._offered = messages.convert(call.params, Grant).accounts_for(_SIGN)
             self._settled.set()
         elif call.method == "wc_sessionEvent":
             event = messages.convert(call.params, Notice).event

@@ -257,7 +257,7 @@ def test_going_back_to_format_1_shows_the_limits_that_are_lost():
     ],
 )
 def test_the_card_says_what_the_worst_case_is(terms, words):
-    assert words in card.consequences(terms)[0]
+    assert words in card.by_gravity(terms)[0][-1]
 
 
 @pytest.mark.parametrize(

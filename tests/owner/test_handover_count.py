@@ -37,7 +37,8 @@ def exported(live, owner, venue):
 
 
 def test_the_other_home_goes_on_from_the_loss(exported, other, owner, venue):
-    other.ok("import", exported, "--owner", owner.address, *other.password)
+    card = other.ok("import", exported, "--owner", owner.address, *other.password).out
+    assert "54.41 USD, carries over, which leaves 5.59 USD of maxLoss" in " ".join(card.split())
     assert other.json("status", "--offline")["limits"]["max-loss"]["used"] == "54.4 USD"
     secret = add_client(other.home, "bot")
     with guardian_thread(other.home) as url:

@@ -22,8 +22,20 @@ _ONE_PROCESS = {
     "const [relayUrl, mode]": "let [relayUrl, mode]",
     "const uri of createInterface({ input: process.stdin })) await kit.pair({ uri });": (
         "const line of createInterface({ input: process.stdin })) {"
-        ' mode = line.split(" ")[0]; await kit.pair({ uri: line.split(" ")[1] }); }'
+        ' mode = line.split(" ")[0]; '
+        ' if (line.includes("wc:")) await kit.pair({ uri: line.split(" ")[1] }); }'
     ),
+    'if (mode === "slow")': (
+        'if (mode === "silent") return;'
+        ' while (mode === "late") await new Promise((done) => setTimeout(done, 20));'
+        ' if (mode === "slow")'
+    ),
+    "const namespaces = build": (
+        'const namespaces = mode === "by-chain" ? Object.fromEntries(chains.map((chain, n) =>'
+        " [chain, { ...eip155, chains: undefined, accounts: [accounts[n]] }])) : build"
+    ),
+    # The copy of a request that was sent again may be answered after its session has ended.
+    'jsonrpc: "2.0", ...body } })': 'jsonrpc: "2.0", ...body } }).catch(() => {})',
     'kit.on("session_proposal"': (
         "say({ address: key.address, client: await core.crypto.getClientId() });"
         ' kit.on("session_proposal"'
@@ -66,6 +78,9 @@ class PhoneApp:
         self._news = queue.Queue()
         self._process.stdin.write(f"{mode} {uri}\n")
         self._process.stdin.flush()
+
+    def change_mode(self, mode):
+        self.scan("", mode)
 
     def scanning(self, mode="sign"):
         """In this block, the wallet scans each code that a command in this process draws."""

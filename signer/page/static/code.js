@@ -22,7 +22,7 @@ $("density").onchange = () => {
   // A wallet that has read one frame ignores every frame of another size.
   hush();
   tell(new Problem("density", "the code has changed",
-    "if the wallet had begun to read it, close its scanner and open it again"), { calm: true });
+    "if the wallet had begun to read it, close its scanner and open it again"), { about: "request", calm: true });
 };
 
 export function draw(canvas, rows) {

@@ -2,7 +2,7 @@
 
 export const $ = (id) => document.getElementById(id);
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-export const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}.`;
+export const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1).replace(/\.+$/, "")}.`;
 
 export function element(tag, ...children) {
   const made = document.createElement(tag);
@@ -45,18 +45,22 @@ export async function post(action, turn, value) {
   return reply;
 }
 
+// The notice goes at the end of the section that it is `about`, where it covers nothing.
 // `ifUnsigned` says how things stand while the current request has no signature.
-export function tell(problem, { calm = false, ifUnsigned = "" } = {}) {
+export function tell(problem, { about = "extension", calm = false, ifUnsigned = "" } = {}) {
   if (problem.code === "step-over") return;
   const cause = sentence(problem.message);
   // The camera reports the same code many times a second; a screen reader should hear it once.
-  const repeated = $("cause").textContent === cause;
+  const repeated = $("cause").textContent === cause.replaceAll("`", "");
   const outranked = calm && !$("notice").classList.contains("calm");
   if (!$("notice").hidden && (repeated || outranked)) return;
-  $("cause").textContent = cause;
-  $("remedy").textContent = `${ifUnsigned} ${sentence(problem.hint ?? "reload the page")}`.trim();
+  $("cause").replaceChildren(...withCode(cause));
+  $("remedy").replaceChildren(...withCode(`${ifUnsigned} ${sentence(problem.hint ?? "reload the page")}`.trim()));
   $("notice").classList.toggle("calm", calm);
   $("notice").hidden = false;
+  $(about).append($("notice"));
+  // A calm notice must not move a code that a wallet is reading.
+  if (!calm) $("notice").scrollIntoView({ block: "nearest" });
 }
 
 export function hush() {

@@ -52,7 +52,7 @@ function showSigning(view) {
 
 function showRest({ kind, turn, title, text, ok, details = [], choices = {} }) {
   $("headline").textContent = title;
-  $("text").textContent = text ?? "Keep this page open. It goes on by itself.";
+  $("text").replaceChildren(...withCode(text ?? "Keep this page open. It goes on by itself."));
   $("details").replaceChildren(...paragraphs(details));
   $("choices").replaceChildren(...Object.entries(choices).map(([word, meaning]) =>
     Object.assign(element("button", meaning), { onclick: () => post("decide", turn, word).catch(tell) })));
@@ -63,6 +63,8 @@ function showRest({ kind, turn, title, text, ok, details = [], choices = {} }) {
 function show(view) {
   document.title = `${view.title} · Agent Mandate`;
   $("title").textContent = view.title;
+  $("traded").hidden = $("master").hidden = !view.subAccount;
+  $("sub-account").textContent = view.subAccount;
   ({ pair: showPairing, sign: showSigning, wait: showRest, question: showRest, end: showRest })[view.kind](view);
   for (const part of document.querySelectorAll("[data-for]")) {
     part.hidden = !part.dataset.for.split(" ").includes(view.kind);

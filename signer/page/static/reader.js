@@ -39,7 +39,7 @@ async function start() {
     const [cause, remedy] = CAMERA_TROUBLE[error.name]
       ?? ["the camera did not start", "close other programs that use it"];
     tell(new Problem("no-camera", cause,
-      `${remedy} and try again, or paste the code's text, or choose a picture of it`));
+      `${remedy} and try again, or paste the code's text, or choose a picture of it`), { about: "reader" });
   }
 }
 
@@ -69,7 +69,8 @@ async function send(action, view, blob) {
     const progress = await post(action, view.turn, blob);
     if (view === current) showProgress(progress);
   } catch (problem) {
-    if (view === current) tell(problem, { calm: action === "camera" && STILL_IN_VIEW.includes(problem.code) });
+    const calm = action === "camera" && STILL_IN_VIEW.includes(problem.code);
+    if (view === current) tell(problem, { about: "reader", calm });
   }
 }
 

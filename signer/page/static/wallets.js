@@ -15,19 +15,19 @@ export function offerWallets(view) {
   for (const wallet of wallets.values()) label(wallet);
   $("no-wallet").hidden = wallets.size > 0;
   // Someone who did not pair by QR code has no use for one, so their button comes first.
-  const usesApp = wallets.size > 0 || Boolean(view.phone?.connected || view.phone?.code);
-  const hidesCode = view.kind === "sign" && !view.paired && usesApp && !wantsCode;
+  const usesApp = wallets.size > 0 || Boolean(view.prefersPhone || view.phone?.connected || view.phone?.code);
+  const hidesCode = view.kind === "sign" && (!view.paired || view.prefersPhone) && usesApp && !wantsCode;
   document.body.classList.toggle("without-code", hidesCode);
   $("use-code").hidden = !hidesCode;
 }
 
 // A button is kept and never disabled, because either would take the keyboard's focus from it.
 function label({ name, button, isBusy }) {
-  const { kind, accounts, paired, phone } = current;
+  const { kind, accounts, paired, phone, prefersPhone } = current;
   const verb = kind === "sign" ? "Sign with" : accounts?.length ? "Choose another account in" : "Connect";
   button.textContent = isBusy ? `Confirm in ${name}…` : `${verb} ${name}`;
   button.ariaDisabled = String(isBusy);
-  button.classList.toggle("primary", kind === "sign" && !paired && !phone.connected);
+  button.classList.toggle("primary", kind === "sign" && !paired && !phone.connected && !prefersPhone);
 }
 
 async function press(wallet) {

@@ -83,4 +83,4 @@ def test_a_wider_mandate_says_what_the_policy_still_holds(live, owner):
     same = live.ceremony("amend", owner, "--max-order", "50", "--max-leverage", "2")
     assert same.status == 0 and "policy" not in same.out
     live.home.write("policy.toml", b"max-order = [")
-    assert "Nothing opens until" in live.ceremony("amend", owner, "--max-order", "60").out
+    assert "nothing opens until" in live.ceremony("amend", owner, "--max-order", "60").out

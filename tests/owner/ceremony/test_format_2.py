@@ -1,6 +1,7 @@
 """Which format a ceremony writes, and what becomes of the loss limit from one to the next."""
 
 import json
+import re
 import time
 from dataclasses import replace
 from decimal import Decimal
@@ -214,7 +215,8 @@ def test_the_next_mandate_is_shown_with_what_the_key_has_lost(cli, owner, venue,
     assert "leaves 60 USD of maxLoss. The" in shown(cli, owner, "amend", "--max-loss", "69.05")
     amended = shown(cli, owner, "amend", "--max-loss", "10", "--markets", "eth")
     assert "leaves 0.95 USD of maxLoss" in amended and "still count BTC, until" in amended
-    assert "Warning" not in amended
+    assert amended.count("Warning") == 1
+    assert re.search(r"Warning: the loss was 9.05 USD when .* UTC, 0 minutes ago", amended)
     reached = shown(cli, owner, "amend", "--max-loss", "9", "--max-daily-loss", "9")
     assert "reached maxLoss, so the guardian closes the positions" in reached
     assert "reached maxDailyLoss, so the guardian opens nothing before 00:00 UTC" in reached

@@ -43,12 +43,19 @@ def test_a_newcomer_goes_from_two_answers_to_a_client_and_one_command(cli, owner
         terminal.answer("Choose a password.*: ", PASSWORD)
         terminal.answer("Type it again: ", PASSWORD)
         terminal.answer(
-            "Worst case: once these markets have lost 100 USD.*Warning: maxOrder.*Go on", ""
+            "Warning: maxOrder.*Worst case: once these markets have lost 100 USD.*Go on", ""
         )
         sign_both(terminal, owner)
         terminal.answer("Add one now", "")
         terminal.answer("A name", "")
+        terminal.answer("Apprise URL", "")
+        terminal.answer("not shown", "no url")
+        terminal.answer("Apprise URL", "")
+        terminal.answer("not shown", "json://127.0.0.1:9/hook")
+        terminal.answer("ping URL", "")
+        terminal.answer("not shown", "http://127.0.0.1:9/ping")
         assert terminal.wait() == 0
+    assert [row["heartbeat"] for row in cli.json("alerts", "list")["destinations"]] == [False, True]
     assert terminal.text.count("Next") == 1
     assert terminal.text.rstrip().endswith(f"mandate guard --home {cli.home.path}")
     assert cli.terms.limits == limits(

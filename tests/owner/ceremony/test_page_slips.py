@@ -2,9 +2,11 @@
 
 import pytest
 
+from tests.owner.ceremony.test_format_2 import lose_9_usd
 from tests.owner.rig import FEE, GTC, fault
-from tests.support.browser import PHONE_SCREEN, Wallet, browser
-from tests.support.cli import LIMITS
+from tests.support.browser import LAPTOP, PHONE_SCREEN, Wallet, browser
+from tests.support.cli import FORMAT_2, LIMITS
+from tests.support.guardians import guardian_thread, sdk
 from tests.support.owner import Owner
 from tests.support.phone import Phone
 
@@ -131,7 +133,7 @@ def test_each_slip_in_a_revocation_says_whether_the_key_is_live(
         wallet.rejects = False
         fault(venue, "/info", "status", status=503)
         person.sign_with_wallet()
-        assert "still live" in person.ending()
+        assert "still live" in person.ending() and "null" not in person.ending()
     assert (run.result.status, "still live" in run.result.err) == (3, True)
     venue.control(faults=[])
     assert listed() != []
@@ -158,7 +160,7 @@ def test_what_widens_comes_first_on_a_small_screen(live, visit, wallet):
             "narrower maxLeverage: 3x → 2x",
         ]
         box, terms = changes.last.bounding_box(), person.tab.locator("#terms").bounding_box()
-        assert box["y"] + box["height"] < terms["y"] < PHONE_SCREEN["height"] / 2
+        assert box["y"] + box["height"] < terms["y"] < PHONE_SCREEN["height"] * 0.6
         assert person.tab.evaluate("document.documentElement.scrollWidth") == PHONE_SCREEN["width"]
         assert person.tab.is_hidden("#code")
         person.tab.click("#use-code")
@@ -177,3 +179,86 @@ def test_a_rotation_in_a_frozen_home_says_that_it_is_still_frozen(live, visit, w
         for text in ("Done, but still frozen", "mandate unfreeze"):
             assert text in person.ending()
         assert person.tab.inner_text("#mark") == "!"
+
+
+SMALL_PHONE = {"width": 360, "height": 640}
+
+
+def overlap(one, other):
+    sides = (("x", "width"), ("y", "height"))
+    return all(
+        one[at] < other[at] + other[by] and other[at] < one[at] + one[by] for at, by in sides
+    )
+
+
+@pytest.mark.parametrize("screen", [SMALL_PHONE, LAPTOP], ids=["phone", "laptop"])
+def test_the_gravest_comes_first_and_no_notice_covers_anything(
+    cli, visit, wallet, owner, venue, screen
+):
+    cli.new(owner, *FORMAT_2)
+    secret = cli.json("client", "add", "bot", *cli.password)["secret"]
+    amend = ("amend", "--max-loss", "9", "--max-order", "5")
+    with guardian_thread(cli.home) as url:
+        lose_9_usd(cli, venue, sdk(url, secret, owner.address))
+        with cli.at_page(*amend) as run, visit(run.url, wallet, screen) as person:
+            person.at("sign")
+            person.shoot(f"gravest-{screen['width']}")
+            closes, nothing, worst = person.tab.locator("#warnings p").all_inner_texts()
+            assert closes.startswith("Warning: signing this closes your positions.")
+            assert "nothing can open" in nothing and worst.startswith("Worst case")
+            box, green = (person.tab.locator(p).bounding_box() for p in ("#warnings", "#changes"))
+            assert box["y"] + box["height"] <= min(green["y"], screen["height"])
+            person.tab.click("#use-code")
+            wallet.rejects = True
+            for number, slip in enumerate(
+                (lambda: person.paste(["hello"]), lambda: person.tab.click("#wallets button"))
+            ):
+                slip()
+                assert "`" not in person.notice(("not a picture", "rejected")[number])
+                person.shoot(f"notice-{number}-{screen['width']}")
+                notice = person.tab.locator("#notice").bounding_box()
+                assert 0 <= notice["y"] <= screen["height"] - notice["height"]
+                for part in ("#paste", "#wallets button", "#rows", "#notes", "#warnings", "#paper"):
+                    assert not overlap(notice, person.tab.locator(part).bounding_box())
+            wallet.rejects = False
+            person.sign_with_wallet()
+            person.ending()
+    _, boxed, _ = " ".join(run.result.out.split()).split("=" * 78)
+    assert boxed.strip().replace("`", "") == " ".join([closes, nothing, worst])
+
+
+def test_full_slots_and_change_both_lead_back_to_the_list(cli, visit, venue):
+    sync = Phone().sync()
+    full = Owner()
+    for name in "abc":
+        venue.sdk(full.secret).approve_agent(name)
+    wallet = Wallet.of(full)
+    with cli.at_page("new", *LIMITS, *cli.password) as run, visit(run.url, wallet) as person:
+        person.at("pair")
+        person.paste(sync)
+        by_code = person.tab.locator("#accounts code").nth(9).inner_text()
+        person.connect_wallet()
+        assert "Every agent slot of the account is taken" in person.warnings()
+        assert "`" not in person.at("pair")
+        person.pick(by_code)
+        assert "the whole account is at risk" in person.warnings()
+        person.switch_account(wallet, other := Owner())
+        person.step("sign", lambda: person.tab.click("#change"))
+        person.tab.wait_for_selector(f"#accounts >> text={other.address}")
+        assert by_code in person.at("pair")
+        person.pick(other.address)
+        for _ in range(2):
+            person.sign_with_wallet()
+        person.ending()
+    assert cli.terms.owner == other.address
+
+
+def test_a_sub_account_is_named_as_the_one_traded_on_every_step(cli, visit, wallet, owner, venue):
+    venue.control(subAccounts={(sub := Owner().address): owner.address})
+    new = ("new", *LIMITS, "--sub-account", sub, *cli.password)
+    with cli.at_page(*new) as run, visit(run.url, wallet, SMALL_PHONE) as person:
+        steps = [("pair", person.connect_wallet), *[("sign", person.sign_with_wallet)] * 2]
+        for number, (kind, act) in enumerate([*steps, ("end", person.ending)]):
+            assert f"Trades the sub-account {sub}" in person.at(kind)
+            person.shoot(f"sub-account-{number}")
+            act()

@@ -103,7 +103,8 @@ def test_5000_usd_of_btc_and_a_loss_of_300_usd_leave_the_bot_room(cli, owner, by
         card = " ".join(terminal.expect("(.*)Go on")[1].split())
         terminal.type("\n")
         sign_both(terminal, owner)
-        terminal.answer("Add one now", "n")
+        for question in ("Add one now", "Apprise URL", "ping URL"):
+            terminal.answer(question, "n")
         assert terminal.wait() == 0
     for part in ("a gain of yours hides", "worth 5,000 USD", "move of 6%", "1,500 USD of room"):
         assert part in card

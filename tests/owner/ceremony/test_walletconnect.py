@@ -11,10 +11,12 @@ from PIL import Image
 from owner.ceremony.phone import PROJECT
 from signer.pictures import codes_in
 from signer.walletconnect import session
+from signer.walletconnect.messages import Grant
 from signer.walletconnect.relay import MAX_MESSAGE_BYTES
 from tests.owner.rig import FEE
-from tests.support.browser import visit
+from tests.support.browser import PHONE_SCREEN, Wallet, browser
 from tests.support.cli import LIMITS
+from tests.support.trading import eventually
 from tests.support.walletconnect import URI, PhoneApp
 
 VIA = ("--via", "walletconnect")
@@ -24,6 +26,12 @@ VIA = ("--via", "walletconnect")
 def app():
     with PhoneApp() as app:
         yield app
+
+
+@pytest.fixture(scope="module")
+def visit():
+    with browser() as visit:
+        yield visit
 
 
 @pytest.fixture(autouse=True)
@@ -218,7 +226,7 @@ def test_missing_or_mistyped_settings_are_named(cli, new, monkeypatch):
         cli.fails("relay-unreachable", *new)
 
 
-def test_the_page_offers_a_phone_wallet(cli, app, listed):
+def test_the_page_offers_a_phone_wallet(cli, app, listed, visit):
     with cli.at_page("new", *LIMITS, *cli.password) as run, visit(run.url) as person:
         for mode in ("reject-session", "sign"):
             person.at("pair")
@@ -236,3 +244,53 @@ def test_the_page_offers_a_phone_wallet(cli, app, listed):
         assert "The venue lists agent" in person.ending()
     app.await_end()
     assert listed(app.address) == [cli.terms.agent]
+
+    amend = ("amend", "--max-order", "50")
+    with cli.at_page(*amend) as run, visit(run.url, Wallet(), PHONE_SCREEN) as person:
+        person.at("sign")
+        person.shoot("phone-first")
+        phone, other = (person.tab.wait_for_selector(b) for b in ("#phone", "#wallets button"))
+        assert phone.bounding_box()["y"] < other.bounding_box()["y"]
+        assert person.tab.locator("#extension .primary").all_inner_texts() == [phone.inner_text()]
+
+        def asked():
+            return [tag for _, tag, _ in app.relay.log].count(1108)
+
+        def ask_a_phone_that_is(mode):
+            before = asked()
+            phone.click()
+            person.tab.wait_for_selector("#invitation")
+            app.scan(person.tab.text_content("#uri"), mode)
+            eventually(lambda: asked() > before)
+            return asked()
+
+        ask_a_phone_that_is("silent")
+        person.tab.wait_for_selector("#again")
+        person.shoot("phone-silent")
+        person.tab.click("#cancel")
+        app.await_end()
+        once = ask_a_phone_that_is("late")
+        person.tab.click("#again")
+        eventually(lambda: asked() == once + 1)
+        app.change_mode("sign")
+        assert "Amended" in person.ending()
+
+
+def test_a_wallet_may_grant_each_chain_by_itself(cli, app, new, listed):
+    with app.scanning("by-chain"):
+        cli.ok(*new)
+    assert listed(app.address) == [cli.terms.agent]
+
+
+def test_only_the_chains_that_may_sign_are_offered(owner):
+    def part(chain, *methods, **more):
+        return {"accounts": [f"eip155:{chain}:{owner.address}"], "methods": [*methods], **more}
+
+    namespaces = {
+        "solana": {"accounts": ["solana:5eykt4:abc"], "methods": ["sign"]},
+        "eip155": part(1, "sign", chains=["eip155:1", "eip155:999"]),
+        "eip155:999": part(999),
+        "eip155:10": part(10, "send"),
+        "eip155:0": part(0, "sign"),
+    }
+    assert Grant(namespaces).accounts_for("sign") == [(1, owner.address), (999, owner.address)]
