@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
-from account.shapes import NO_SUCH_ORDER, Answer, itemise
+from account.shapes import NO_SUCH_ORDER, Answer
+from account.statuses import statuses_of
 from journal.entries import (
     AnswerEntry,
     Entry,
@@ -49,11 +50,11 @@ class Record(msgspec.Struct, frozen=True):
 
 def _for_each_cancel(entry: RequestEntry, answer: Answer) -> Answer:
     """The venue's status for each cancel that was sent, and ours for each that was held back."""
-    sent = iter(itemise(answer, len(targets_of(entry.action))))
+    sent = iter(statuses_of(answer, len(targets_of(entry.action))))
     statuses = [
         {"error": f"{Rule.NOT_OWN_EXIT}: {not_its_own(name).message}. {NO_SUCH_ORDER}"}
         if name in entry.situation.foreign_orders
-        else next(sent)
+        else next(sent).raw
         for name in targets_of(entry.original or entry.action)
     ]
     return Answer("ok", {"type": "cancel", "data": {"statuses": statuses}})

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from account.shapes import itemise
+from account.statuses import Status, statuses_of
 from agentkey.home import Home
 from guardian.front.v1.schemas import MAX_REASON_CHARACTERS
 from journal.entries import (
@@ -28,6 +28,11 @@ from mandate.terms import iso_time
 
 _FOLLOW_SECONDS = 0.25
 _ITEMS_SHOWN = 3  # An opening with both of its stops.
+_IN_WORDS = {
+    "success": "done",
+    "waitingForFill": "waits for its opening to fill",
+    "waitingForTrigger": "waits for its trigger",
+}
 _FAILED = {"answered": "rejected by the venue", "not-sent": "not sent", "settled": "looked up"}
 
 
@@ -138,30 +143,22 @@ def _order(order: Order, market: str) -> str:
 
 def _answered(entry: AnswerEntry, request: Entry | None) -> str:
     asked = _asked(request) if isinstance(request, RequestEntry) else []
-    outcomes = [_outcome(entry, status) for status in itemise(entry.answer, len(asked))]
+    outcomes = [_outcome(entry, status) for status in statuses_of(entry.answer, len(asked))]
     if not asked:
-        return _first_few([_outcome(entry, s) for s in entry.answer.statuses() or [None]])
+        return _first_few([_outcome(entry, s) for s in statuses_of(entry.answer)])
     return _first_few([f"{what}: {became}" for what, became in zip(asked, outcomes, strict=True)])
 
 
-def _outcome(entry: AnswerEntry, status: object) -> str:
+def _outcome(entry: AnswerEntry, status: Status) -> str:
     if entry.outcome == "unknown":
         return "no answer yet, so it may have been done"
-    match status:
-        case {"filled": {"totalSz": size, "avgPx": price, "oid": oid}}:
-            return f"filled {size} at {price} (order {oid})"
-        case {"filled": {"oid": oid}}:
-            return f"filled (order {oid})"
-        case {"resting": {"oid": oid}}:
-            return f"resting (order {oid})"
-        case {"error": why}:
-            return f"{_FAILED[entry.outcome]}: {why}"
-        case None if entry.answer.status == "err":
-            return f"{_FAILED[entry.outcome]}: {entry.answer.response}"
-        case None | "success":
-            return "done"
-        case "waitingForFill":
-            return "waits for its opening to fill"
-        case "waitingForTrigger":
-            return "waits for its trigger"
-    return msgspec.json.encode(status).decode()
+    if status.error:
+        return f"{_FAILED[entry.outcome]}: {status.error}"
+    if status.kind == "filled":
+        at = f" at {status.price:f}" if status.price else ""
+        return f"filled {status.size:f}{at} (order {status.oid})"
+    if status.kind == "resting":
+        return f"resting (order {status.oid})"
+    if status.raw is None:
+        return "done"
+    return _IN_WORDS.get(status.text) or msgspec.json.encode(status.raw).decode()

@@ -8,7 +8,8 @@ from account.clock import MAX_LAG_MS
 from account.counted_order import CountedOrder
 from account.events import Kind, OrderChanged
 from account.in_flight import InFlight
-from account.shapes import DONE, Answer, OrderUpdate, is_error
+from account.shapes import DONE, Answer, OrderUpdate
+from account.statuses import statuses_of
 from guardian.readings.reader import Reader
 from guardian.request import NEVER_ARRIVED
 from mandate.actions import Modify, UpdateLeverage, targets_of
@@ -93,7 +94,8 @@ async def _status_of(reader: Reader, order: CountedOrder, expired: bool) -> Any:
 def _as_answer(flight: InFlight, statuses: list[Any]) -> Answer:
     if all(status == {"error": NEVER_ARRIVED} for status in statuses):
         return Answer("err", NEVER_ARRIVED)
-    if isinstance(flight.sent.action, UpdateLeverage | Modify):
-        return Answer("err", statuses[0]["error"]) if is_error(statuses[0]) else DONE
     kind = "order" if flight.orders else "cancel"
-    return Answer("ok", {"type": kind, "data": {"statuses": statuses}})
+    answer = Answer("ok", {"type": kind, "data": {"statuses": statuses}})
+    if isinstance(flight.sent.action, UpdateLeverage | Modify):
+        return Answer("err", error) if (error := statuses_of(answer)[0].error) else DONE
+    return answer

@@ -5,9 +5,8 @@ The venue's history is bounded, so it is kept in memory. The journal is read one
 
 from collections.abc import Collection, Iterator
 from decimal import Decimal
-from typing import Any
 
-from account.shapes import is_error, itemise
+from account.statuses import Status, statuses_of
 from journal.entries import RequestEntry
 from journal.records import Record
 from mandate.actions import CLOID_PREFIX, Order, orders_of
@@ -60,16 +59,16 @@ class Matching:
         """
         seq, entry, answer = record.seq, record.request, record.answer
         orders, answered = orders_of(entry.action), answer and answer.outcome != "settled"
-        statuses: list[Any] = [None] * len(orders)
+        statuses = [Status("unknown")] * len(orders)
         if answer and answer.outcome != "unknown":
-            statuses = itemise(answer.answer, len(orders))
+            statuses = statuses_of(answer.answer, len(orders))
         for order, status in zip(orders, statuses, strict=True):
             if order.cloid in self._by_cloid:
                 self._senders[order.cloid] = seq
-            match status:
+            match status.raw:
                 case {"resting": {"oid": int(oid)}} | {"filled": {"oid": int(oid)}} if answered:
                     self._take_named(seq, entry, order, oid)
-                case _ if is_error(status):
+                case {"error": _}:
                     self._take_rejected(entry, order)
                 case _:
                     self._take_unnamed(seq, entry, order)

@@ -1,8 +1,8 @@
 """Checks that a client confined to its own exits named no order that the journal gives another."""
 
 from collections import OrderedDict
-from typing import Any
 
+from account.statuses import Status
 from journal.entries import RequestEntry
 from mandate.actions import orders_of, targets_of
 from owner.audit.report import Code, Report
@@ -20,11 +20,10 @@ class Placers:
         for cloid in filter(None, (order.cloid for order in orders_of(entry.action))):
             self._add(cloid, entry.client)
 
-    def take_answer(self, entry: RequestEntry, statuses: list[Any]) -> None:
+    def take_answer(self, entry: RequestEntry, statuses: list[Status]) -> None:
         for status in statuses:
-            match status:
-                case {"resting": {"oid": int(oid)}}:
-                    self._add(oid, entry.client)
+            if status.kind == "resting" and status.oid is not None:
+                self._add(status.oid, entry.client)
 
     def check(self, seq: int, entry: RequestEntry) -> None:
         situation = entry.situation

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from account.shapes import is_error, itemise
+from account.statuses import statuses_of
 from journal.entries import (
     NO_USAGE,
     AnswerEntry,
@@ -145,10 +145,10 @@ class Replay:
                 message = f"entry {seq} answers entry {answer.request_seq}, which awaits no answer"
                 self._report.find(Code.USAGE_DIFFERS, message, entry=seq)
             return
-        statuses = itemise(answer.answer, len(orders_of(request.action)))
+        statuses = statuses_of(answer.answer, len(orders_of(request.action)))
         definite = answer.outcome in ("answered", "not-sent")
         values = request.approved.openings_usd if request.approved else ()
-        rejected = [i for i, status in enumerate(statuses[: len(values)]) if is_error(status)]
+        rejected = [i for i, status in enumerate(statuses[: len(values)]) if status.error]
         if answer.given_back != (due := request.usage(rejected if definite else [])):
             message = f"entry {seq} gives back {_spell(answer.given_back)}, not {_spell(due)}"
             self._report.find(Code.USAGE_DIFFERS, message, entry=seq)

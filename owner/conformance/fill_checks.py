@@ -4,7 +4,8 @@ from decimal import Decimal
 
 import msgspec
 
-from account.shapes import Fill, is_error
+from account.shapes import Fill
+from account.statuses import Status
 from owner.conformance.check import Check
 from owner.conformance.outcome import NotChecked, require
 from owner.conformance.probe import ORDER_USD, Probe, Wire, cannot_set_up, placing, status_of
@@ -85,7 +86,7 @@ async def _cancelled_in_part(probe: Probe, entry: Wire) -> tuple[Decimal, Decima
     found = await probe.until(
         lambda: look_up_order(probe.venue, probe.user, entry["c"]), "orderStatus lacks the order"
     )
-    if is_error(await probe.cancel(found.order.oid)):
+    if (await probe.cancel(found.order.oid)).error:
         raise _no_partial_fill()
     update = await probe.ended(found.order.oid)
     if not (filled := await probe.position_after(update.status_timestamp)):
@@ -94,7 +95,7 @@ async def _cancelled_in_part(probe: Probe, entry: Wire) -> tuple[Decimal, Decima
 
 
 async def _partial_cancel(probe: Probe) -> str:
-    if is_error(status := await probe.place(entry := await _beyond_the_best_offer(probe, "Gtc"))):
+    if (status := await probe.place(entry := await _beyond_the_best_offer(probe, "Gtc"))).error:
         raise cannot_set_up("place an order", status)
     filled, left = await _cancelled_in_part(probe, entry)
     said = f"{filled} of {entry['s']} filled, and sz is {left}"
@@ -104,15 +105,17 @@ async def _partial_cancel(probe: Probe) -> str:
 
 async def _partial_ioc(probe: Probe) -> str:
     match await probe.place(order := await _beyond_the_best_offer(probe, "Ioc")):
-        case {"filled": {"oid": int(oid), "totalSz": str(t)}} if Decimal(t) < Decimal(order["s"]):
+        case Status(kind="filled", oid=int(oid), size=filled) if filled < Decimal(order["s"]):
             update = await probe.ended(oid)
         case _:
             raise _no_partial_fill()
     held = await probe.position_after(update.status_timestamp)
-    said = f"totalSz is {t} of {order['s']}, the position {held}, and the order {update.status}"
+    said = (
+        f"totalSz is {filled} of {order['s']}, the position {held}, and the order {update.status}"
+    )
     said += f" with sz {update.order.sz}"
     counted = Decimal(order["s"]) - (0 if update.status == "filled" else update.order.sz)
-    require(held == Decimal(t) <= counted, said)
+    require(held == filled <= counted, said)
     return said
 
 
@@ -120,7 +123,7 @@ async def _partial_stop(probe: Probe) -> str:
     entry = await _beyond_the_best_offer(probe, "Gtc")
     level, size = probe.price(-10), Decimal(entry["s"])
     stop = probe.order(False, probe.price(-15), size, stop_at=level, reduce_only=True)
-    if is_error(status := status_of(await probe.send(placing(entry, stop, grouping="normalTpsl")))):
+    if (status := status_of(await probe.send(placing(entry, stop, grouping="normalTpsl")))).error:
         raise cannot_set_up("place an entry with a stop", status)
     filled, _ = await _cancelled_in_part(probe, entry)
     later, _ = await probe.rest()

@@ -1,6 +1,7 @@
 """What the venue does with an action."""
 
-from account.shapes import Allowance, is_error
+from account.shapes import Allowance
+from account.statuses import Status, statuses_of
 from owner.conformance.check import Check
 from owner.conformance.outcome import NotChecked, require
 from owner.conformance.probe import HOUR_MS, Probe, Wire, cannot_set_up, placing, shown, status_of
@@ -25,7 +26,7 @@ async def _status_time(probe: Probe) -> str:
 
 async def _nonce_once(probe: Probe) -> str:
     body = probe.agent.sign_action(placing(order := probe.far_bid()), probe.nonce(), None)
-    if is_error(first := status_of(await probe.venue.exchange(body))):
+    if (first := status_of(await probe.venue.exchange(body))).error:
         raise cannot_set_up("place a resting order", first)
     again = await probe.venue.exchange(body)
     copies = await probe.copies_of(order)
@@ -41,7 +42,7 @@ async def _expiry(probe: Probe) -> str:
     for life_ms in (10_000, HOUR_MS + 70_000):  # An opening's life, and an exit's longest.
         answer = await probe.send(placing(probe.far_bid()), expires_ms=probe.now_ms() + life_ms)
         said = f"an action with {life_ms // 1000} s to live got {shown(answer)}"
-        require(not is_error(status_of(answer)), said)
+        require(not status_of(answer).error, said)
     return f"the expired action got {shown(late.response)}"
 
 
@@ -49,9 +50,9 @@ async def _rejection(probe: Probe) -> str:
     good, bad = probe.far_bid(), probe.far_bid()
     bad["p"] += "0000001" if "." in bad["p"] else ".0000001"
     statuses = (answer := await probe.send(placing(good, bad))).statuses()
-    require(is_error(statuses[-1]) if statuses else answer.status == "err", "a bad price passed")
+    require(statuses_of(answer)[-1].error, "a bad price passed")
     said = f"a batch with one bad price got {shown(statuses or answer.response)}"
-    expected = 0 if is_error(status_of(answer)) else 1
+    expected = 0 if status_of(answer).error else 1
     require(await probe.copies_of(good) == expected, f"{said}, but the open orders differ")
     return said
 
@@ -70,7 +71,9 @@ async def _cloid(probe: Probe) -> str:
 
 async def _cancel(probe: Probe) -> str:
     oid, order = await probe.rest()
-    require((status := await probe.cancel(oid)) == "success", f"the cancel got {shown(status)}")
+    require(
+        (status := await probe.cancel(oid)).text == "success", f"the cancel got {shown(status)}"
+    )
     update = await probe.ended(oid)
     said = f"orderStatus says {update.status}, with {update.order.sz} of {order['s']} left"
     require(update.status == "canceled" and update.order.sz == update.order.orig_sz, said)
@@ -78,7 +81,7 @@ async def _cancel(probe: Probe) -> str:
     return said
 
 
-async def _modified(probe: Probe, oid: int, order: Wire) -> object:
+async def _modified(probe: Probe, oid: int, order: Wire) -> Status:
     action = {"type": "batchModify", "modifies": [{"oid": oid, "order": order}]}
     return status_of(await probe.send(action))
 
@@ -86,14 +89,14 @@ async def _modified(probe: Probe, oid: int, order: Wire) -> object:
 async def _modify(probe: Probe) -> str:
     oid, old = await probe.rest()
     status = await _modified(probe, oid, new := probe.order(True, probe.price(-21)))
-    require(not is_error(status), f"the modify got {shown(status)}")
+    require(not status.error, f"the modify got {shown(status)}")
     later, _ = await probe.rest()
     oids = {order.cloid: order.oid for order in await probe.listed_with(later)}
     require(old["c"] not in oids, "the old order still rests")
     require(oids.get(new["c"], oid) != oid, "no order rests with the new cloid and a new oid")
     again = await _modified(probe, oid, third := probe.far_bid())
     said = f"modifying the ended order got {shown(again)}"
-    require(is_error(again) and not await probe.copies_of(third), said)
+    require(again.error and not await probe.copies_of(third), said)
     return f"order {oid} became {oids[new['c']]}, and {said}"
 
 
@@ -105,14 +108,14 @@ async def _modify_asset(probe: Probe) -> str:
     await other.look_at_market()
     oid, _ = await probe.rest()
     status = await _modified(probe, oid, other.far_bid())
-    require(is_error(status), said := f"moving an order to {perp.name} got {shown(status)}")
+    require(status.error, said := f"moving an order to {perp.name} got {shown(status)}")
     return said
 
 
 async def _reduce_only(probe: Probe) -> str:
     _, held = await probe.trade(True)
     exit_ = probe.order(False, probe.price(-5), held * 3, tif="Ioc", reduce_only=True)
-    if is_error(status := await probe.place(exit_)):
+    if (status := await probe.place(exit_)).error:
         require("could not immediately match" in shown(status), f"the exit got {shown(status)}")
         raise NotChecked(f"nobody buys {probe.perp.name} near its mark; try --market")
     left = await probe.position_after((await probe.ended(exit_["c"])).status_timestamp)

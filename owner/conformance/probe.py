@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from account.catalog import Catalog, Perp
-from account.shapes import Answer, AssetData, Fill, OrderUpdate, VenueOrder, itemise
+from account.shapes import Answer, AssetData, Fill, OrderUpdate, VenueOrder
+from account.statuses import Status, statuses_of
 from mandate.approvals import agent_approval
 from mandate.errors import MandateError
 from mandate.ethereum import Address
@@ -30,15 +31,15 @@ ORDER_USD = 15  # The venue's minimum is 10.
 
 
 def shown(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+    return msgspec.json.encode(value.raw if isinstance(value, Status) else value).decode()
 
 
 def placing(*orders: Wire, grouping: str = "na") -> Wire:
     return {"type": "order", "orders": list(orders), "grouping": grouping}
 
 
-def status_of(answer: Answer) -> Any:
-    return itemise(answer, max(len(answer.statuses()), 1))[0]
+def status_of(answer: Answer) -> Status:
+    return statuses_of(answer)[0]
 
 
 def cannot_set_up(what: str, said: object) -> MandateError:
@@ -136,12 +137,12 @@ class Probe:
         body = (key or self.agent).sign_action(action, self.nonce(), expires_ms)
         return await self.venue.exchange(body)
 
-    async def place(self, order: Wire) -> Any:
+    async def place(self, order: Wire) -> Status:
         return status_of(await self.send(placing(order)))
 
     async def rest(self) -> tuple[int, Wire]:
         match await self.place(order := self.far_bid()):
-            case {"resting": {"oid": int(oid)}}:
+            case Status(kind="resting", oid=int(oid)):
                 return oid, order
             case status:
                 raise cannot_set_up("place a resting order", status)
@@ -150,14 +151,14 @@ class Probe:
         """The oid of a market order, and the size that it filled."""
         order = self.order(is_buy, self.price(5 if is_buy else -5), size, tif="Ioc")
         match await self.place(order):
-            case {"filled": {"oid": int(oid), "totalSz": str(filled)}}:
-                return oid, Decimal(filled)
-            case {"error": str(text)} if "could not immediately match" in text:
+            case Status(kind="filled", oid=int(oid), size=filled):
+                return oid, filled
+            case Status(kind="error", text=text) if "could not immediately match" in text:
                 raise NotChecked(f"nobody trades {self.perp.name} near its mark; try --market")
             case status:
                 raise cannot_set_up("trade", status)
 
-    async def cancel(self, oid: int) -> Any:
+    async def cancel(self, oid: int) -> Status:
         action = {"type": "cancel", "cancels": [{"a": self.perp.asset, "o": oid}]}
         return status_of(await self.send(action))
 

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from account.shapes import is_error
+from account.statuses import Status
 from owner.conformance.check import Check
 from owner.conformance.outcome import NotChecked, require
 from owner.conformance.probe import Probe, Wire, placing, shown, status_of
@@ -16,7 +16,7 @@ async def _stop_moves(probe: Probe) -> str:
         level = probe.price(percent)
         stop = probe.order(False, probe.price(-15), stop_at=level, reduce_only=True) | {"s": "0"}
         status = status_of(await probe.send(placing(stop, grouping="positionTpsl")))
-        require(not is_error(status), f"a stop at {level} got {shown(status)}")
+        require(not status.error, f"a stop at {level} got {shown(status)}")
         cloids.append(stop["c"])
     old, new = cloids
     cancel = {"type": "cancelByCloid", "cancels": [{"asset": probe.perp.asset, "cloid": old}]}
@@ -33,7 +33,7 @@ async def _fired_stop(probe: Probe, price: Decimal) -> tuple[Wire, Decimal, int]
     _, held = await probe.trade(True)
     stop = probe.order(False, price, held, stop_at=probe.price(3), reduce_only=True)
     match await probe.place(stop):
-        case {"resting": {"oid": int(oid)}} | {"filled": {"oid": int(oid)}}:
+        case Status(oid=int(oid)):
             return stop, held, oid
         case status:
             raise NotChecked(f"a stop that would fire at once got {shown(status)}")
@@ -51,7 +51,7 @@ async def _whole_stop_cloid(probe: Probe) -> str:
     _, held = await probe.trade(True)
     stop = probe.order(False, probe.price(-5), stop_at=probe.price(3), reduce_only=True)
     status = status_of(await probe.send(placing(stop | {"s": "0"}, grouping="positionTpsl")))
-    if is_error(status):
+    if status.error:
         raise NotChecked(f"a stop that would fire at once got {shown(status)}")
     oid = (await probe.ended(stop["c"])).order.oid
     cloids = {fill.cloid for fill in await probe.fills_of({oid: held})}
