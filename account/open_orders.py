@@ -34,6 +34,7 @@ class OpenOrders:
         self.newest_names: dict[str, list[int | str]] = {}
         self._ended: OrderedDict[int, CountedOrder] = OrderedDict()  # The newest, by oid.
         self._by_cloid: OrderedDict[str, CountedOrder] = OrderedDict()  # The newest with each.
+        self._listed: dict[str, set[int]] = {}  # By dex, the oids in its last list of orders.
         # Fills whose oid is not yet linked to an order.
         self._early_fills: OrderedDict[int, list[Fill]] = OrderedDict()
 
@@ -59,6 +60,11 @@ class OpenOrders:
         return 0 < newest.size <= newest.filled or any(
             order.cloid == cloid for order in self.unended()
         )
+
+    def is_described(self, order: CountedOrder) -> bool:
+        """Whether it is known what kind of order this is. Only a list says so of another's."""
+        is_listed = order.oid in self._listed.get(dex_of(order.coin), ())
+        return bool(order.place or order.tpsl) or is_listed
 
     def unended(self) -> list[CountedOrder]:
         return [order for order in self.counted if order.ended_ms is None]
@@ -151,7 +157,7 @@ class OpenOrders:
         return order
 
     def take_snapshot(self, dex: str, orders: list[VenueOrder], senders: Mapping[int, str]) -> None:
-        listed = {found.oid: found for found in orders}
+        listed = self._listed[dex] = {found.oid for found in orders}
         for found in orders:
             order = self._recognise(found, None, senders.get(found.oid))
             self.doubted.pop(order, None)

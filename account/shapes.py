@@ -166,6 +166,10 @@ class OrderLookup(_Shape, frozen=True):
     order: OrderUpdate | None = None
 
 
+class Liquidation(_Shape, frozen=True):
+    liquidated_user: str | None = None  # The other side of the trade is told of it too.
+
+
 class Fill(_Shape, frozen=True):
     coin: str
     px: Decimal
@@ -181,6 +185,7 @@ class Fill(_Shape, frozen=True):
     builder_fee: Decimal | None = None
     dir: str = ""
     start_position: Decimal | None = None
+    liquidation: Liquidation | None = None
 
     @property
     def is_perp(self) -> bool:
@@ -189,6 +194,10 @@ class Fill(_Shape, frozen=True):
     @property
     def change(self) -> Decimal:
         return self.sz if self.side == "B" else -self.sz
+
+    def liquidated(self, account: str) -> bool:
+        cause = self.liquidation
+        return cause is not None and (cause.liquidated_user or account).lower() == account.lower()
 
     @property
     def loss_usd(self) -> Decimal:

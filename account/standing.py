@@ -1,5 +1,6 @@
 """Where the account stands. `status`, the API and the alerts all show this one value."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Literal
 
@@ -10,12 +11,15 @@ from account.account import Account
 from account.counted_order import ZERO, CountedOrder
 from account.events import Kind
 from account.exposure import exposure, held_mark, market_reading
+from account.protection import StopLoss, protection
+from account.shapes import Position
 from account.situation import situation_of_client
 from mandate.permission import ACCOUNT
 from mandate.refusal import Rule
+from mandate.senders import BACKSTOP
 from mandate.situation import MarketReading, Situation
 from mandate.terms import DAY_MS
-from mandate.use import Use, uses
+from mandate.use import Use, sides_of, uses
 
 
 class HeldPosition(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,6 +31,11 @@ class HeldPosition(msgspec.Struct, frozen=True, kw_only=True):
     unrealised_usd: Decimal
     liquidation_price: Decimal | None
     is_counted: bool  # Whether it is in one of the agent's markets.
+    # By the stop-losses that the venue shows, apart from the backstop. See `Protection`.
+    stop_price: Decimal | None = None
+    loss_at_stop_usd: Decimal | None = None
+    uncovered_size: Decimal = ZERO
+    stop_fell_short: bool = False  # A stop-loss has fired, and what it left open has no stop.
 
 
 class OpenOrder(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,6 +49,13 @@ class OpenOrder(msgspec.Struct, frozen=True, kw_only=True):
     client: str | None  # None if it did not go through this guardian.
     oid: int | None  # None until the venue has named it.
     cloid: str | None
+    status: str | None = None  # The venue's word, once it has given one.
+    filled: Decimal = ZERO
+    filled_usd: Decimal | None = None  # None until all its fills have arrived.
+    since_ms: int = 0
+    place: tuple[int, int] | None = None  # Its journal entry, and its index there.
+    awaits_fill: bool = False  # The venue holds it back until its opening has filled in full.
+    is_described: bool = True  # The feed does not say whether another's order is a stop.
 
 
 class Standing(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,6 +70,9 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     positions: list[HeldPosition]
     orders: list[OpenOrder]
     stoppages: dict[str, str]  # Each reason why no opening could pass now, by its code.
+    equity_usd: dict[str, Decimal] = {}  # By dex. A unified account has the same in each.
+    # By market: the short side and the long side, as the limits on positions count them.
+    sides_usd: dict[str, tuple[Decimal, Decimal]] = {}
 
 
 def standing(account: Account, client: str = ACCOUNT) -> Standing:
@@ -66,11 +85,12 @@ def standing(account: Account, client: str = ACCOUNT) -> Standing:
         now,
         loss_usd=last.today_usd if now.loss_usd is None else now.loss_usd,
         term_loss_usd=last.term_usd if now.term_loss_usd is None else now.term_loss_usd,
-        markets=_held_markets(account),
+        markets={**(held := _held_markets(account))},
         other_positions_usd=ZERO if account.positions and account.catalog else None,
     )
     used, counted = uses(limits, measured), account.losses.markets
     profit_usd, is_today = account.losses.profit_usd(), profit.day >= now.now_ms // DAY_MS
+    orders = open_orders(account)
     return Standing(
         at_ms=now.now_ms,
         uses=used,
@@ -80,25 +100,23 @@ def standing(account: Account, client: str = ACCOUNT) -> Standing:
         close_out=profit.close_out,
         counted_markets=counted.items(),
         positions=[
-            HeldPosition(
-                market=held.coin,
-                size=held.szi,
-                mark=held.mark,
-                value_usd=held.position_value,
-                entry_price=held.entry_px,
-                unrealised_usd=held.unrealized_pnl,
-                liquidation_price=held.liquidation_px,
-                is_counted=held.coin in counted,
-            )
+            _position(account, position, orders)
             for dex in account.positions.values()
-            for held in dex.values()
+            for position in dex.values()
         ],
-        orders=[open_order(order) for order in account.orders.unended()],
+        orders=orders,
         stoppages=_stoppages(account, now, used, is_loss_known),
+        equity_usd={dex: account.balance_usd(dex) for dex in account.equity_usd},
+        sides_usd={held[a].name: (usd[False], usd[True]) for a, usd in sides_of(held).items()},
     )
 
 
-def open_order(order: CountedOrder) -> OpenOrder:
+def open_orders(account: Account) -> list[OpenOrder]:
+    waiting = account.orders.waiting_stops()
+    return [open_order(account, o, o.cloid in waiting) for o in account.orders.unended()]
+
+
+def open_order(account: Account, order: CountedOrder, awaits_fill: bool = False) -> OpenOrder:
     return OpenOrder(
         market=order.coin,
         is_buy=order.is_buy,
@@ -110,13 +128,55 @@ def open_order(order: CountedOrder) -> OpenOrder:
         client=order.client,
         oid=order.oid,
         cloid=order.cloid,
+        status=order.status,
+        filled=order.filled,
+        filled_usd=order.heard_usd if order.heard == order.filled else None,
+        since_ms=order.since_ms,
+        place=order.place,
+        awaits_fill=awaits_fill,
+        is_described=account.orders.is_described(order),
     )
 
 
-def _held_markets(account: Account) -> dict[int, MarketReading | None]:
+def stop_losses(orders: Iterable[OpenOrder], market: str, is_long: bool) -> list[StopLoss]:
+    """Those among the orders that can close this side now. The backstop is not one of them."""
+    exits = (
+        o for o in orders if (o.market, o.is_buy, o.reduce_only) == (market, not is_long, True)
+    )
+    armed = (o for o in exits if o.tpsl == "sl" and o.status != "triggered" and not o.awaits_fill)
+    return [
+        StopLoss(o.trigger_price, o.size) for o in armed if o.trigger_price and o.client != BACKSTOP
+    ]
+
+
+def _position(account: Account, held: Position, orders: list[OpenOrder]) -> HeldPosition:
+    shown = (order for order in orders if order.oid is not None)
+    stops = protection(held.szi, held.entry_px, stop_losses(shown, held.coin, held.szi > 0))
+    fill = account.last_fills.get(held.coin)
+    last_order = fill and account.orders.named(fill.oid)
+    # A reading from before the fill still shows a position that the stop may have closed.
+    is_left = fill and fill.start_position and fill.start_position + fill.change == held.szi
+    has_fired = last_order and last_order.tpsl == "sl" and last_order.reduce_only and is_left
+    return HeldPosition(
+        market=held.coin,
+        size=held.szi,
+        mark=held.mark,
+        value_usd=held.position_value,
+        entry_price=held.entry_px,
+        unrealised_usd=held.unrealized_pnl,
+        liquidation_price=held.liquidation_px,
+        is_counted=held.coin in account.losses.markets,
+        stop_price=stops.stop_price,
+        loss_at_stop_usd=stops.loss_usd,
+        uncovered_size=stops.uncovered,
+        stop_fell_short=bool(has_fired and stops.uncovered),
+    )
+
+
+def _held_markets(account: Account) -> dict[int, MarketReading]:
     """As the verdict would read them, but by the last readings, however old those are."""
     perps = account.catalog.by_name if account.catalog else {}
-    markets: dict[int, MarketReading | None] = {}
+    markets = {}
     for coin in (coin for coin in account.coins_held(account.settings.markets) if coin in perps):
         prices = (order.price for order in account.orders.counted if order.coin == coin)
         mark = held_mark(account, coin) or account.last_mark(coin) or next(prices, ZERO)

@@ -1,6 +1,6 @@
 """What the venue last said about the account, and how long each reading stays fresh."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ class State:
         self.positions: dict[str, dict[str, Position]] = {}  # By dex, then by market.
         self.positions_ms: dict[str, int] = {}  # The venue's time on them, by dex.
         self.positions_asked_at: dict[str, float] = {}  # When their last answer was asked for.
-        self.last_fill_ms: dict[str, int] = {}  # By market.
+        self.last_fills: dict[str, Fill] = {}  # By market.
         self.equity_usd: dict[str, Decimal] = {}  # By dex.
         self.unified_usd: Decimal | None = None  # If set, it takes the place of them all.
         self.agents: set[str] = set()
@@ -183,15 +183,15 @@ class State:
             self.take_leverage(coin, held.leverage, at - 1)
         self._explain(dex)
 
-    def total_equity_usd(self) -> Decimal:
-        by_dex = sum(self.equity_usd.values(), Decimal(0))
-        return by_dex if self.unified_usd is None else self.unified_usd
+    def balance_usd(self, dex: str) -> Decimal:
+        """What backs an order there. In a standard account each dex has a balance of its own."""
+        return self.equity_usd.get(dex, ZERO) if self.unified_usd is None else self.unified_usd
 
-    def take_fills(self, fills: Iterable[Fill]) -> list[Fill]:
+    def take_fills(self, fills: Sequence[Fill]) -> list[Fill]:
         """Returns those that are new."""
         self.orders.take_fills(new := self.fills.take(fills))
-        for fill in new:
-            self.last_fill_ms[fill.coin] = max(fill.time, self.last_fill_ms.get(fill.coin, 0))
+        for fill in fills:
+            self.last_fills[fill.coin] = max(fill, self.last_fills.get(fill.coin, fill), key=_turn)
         for dex in self.positions:
             self._explain(dex)
         return new
@@ -347,3 +347,8 @@ class State:
             return False
         self.stamp(kind, of, at)
         return True
+
+
+def _turn(fill: Fill) -> tuple[int, Decimal]:
+    """Of one order's fills in the same millisecond, each starts where the one before ended."""
+    return fill.time, (fill.start_position or ZERO) * (1 if fill.side == "B" else -1)

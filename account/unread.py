@@ -50,7 +50,8 @@ def _orders(account: State, coin: str) -> list[CountedOrder]:
 def _last_trade_ms(account: State, coin: str) -> int:
     listed = (fill.time for fill in _market(account, coin).later_fills)
     answered = (order.since_ms for order in _orders(account, coin) if order.only_answered)
-    return max([account.last_fill_ms.get(coin, 0), *listed, *answered])
+    last = account.last_fills.get(coin)
+    return max([last.time if last else 0, *listed, *answered])
 
 
 def _later_trades(account: State, coin: str) -> Iterator[Trades]:

@@ -29,7 +29,7 @@ _ROUTINE = ("Settlement", "Spot Dust Conversion")
 
 
 class MarkedFill(Fill, frozen=True):
-    liquidation: dict[str, Any] | None = None  # The other side's fill has it too.
+    liquidation: Any = None  # The other side's fill has it too.
 
 
 class Strangers:

@@ -26,6 +26,18 @@ def _leverage(account: Account, market: Market) -> Json:
     return {"type": "isolated", "value": leverage.value, "rawUsd": _usd(raw_usd)}
 
 
+def _liquidation_price(state: State, account: Account, market: Market) -> str | None:
+    """Where this position would be liquidated if no other market moved."""
+    marks, size = state.marks, account.position(market).size
+    backed, margin = [market.name], account.margin(market.name, marks)
+    if account.leverage(market).is_cross:
+        backed = [coin for coin in account.positions if account.leverage(BY_NAME[coin]).is_cross]
+        margin = account.free_margin(marks) + _total(account.margin(c, marks) for c in backed)
+    spare = margin - account.maintenance(backed, marks)
+    price = marks[market.name] - spare / (size - abs(size) / (2 * market.max_leverage))
+    return _usd(price) if price > 0 else None
+
+
 def _position(state: State, account: Account, market: Market) -> Json:
     held, mark = account.position(market), state.marks[market.name]
     staked = abs(held.size) * held.entry / account.leverage(market).value
@@ -37,7 +49,7 @@ def _position(state: State, account: Account, market: Market) -> Json:
         "positionValue": _usd(abs(held.size) * mark),
         "unrealizedPnl": _usd(held.profit(mark)),
         "returnOnEquity": show(held.profit(mark) / staked),
-        "liquidationPx": None,
+        "liquidationPx": _liquidation_price(state, account, market),
         "marginUsed": _usd(account.margin(market.name, state.marks)),
         "maxLeverage": market.max_leverage,
         "cumFunding": {

@@ -91,7 +91,7 @@ async def state(call: Call) -> answers.State:
             tidy(room.get("max_loss_usd")),
         ),
         requests_per_minute=call.requests_per_minute,
-        equity_usd=tidy(account.total_equity_usd()),
+        equity_usd=tidy(account.balance_usd("")),
         profit_usd=tidy(access.account.losses.profit_usd()),
         positions=_positions(call),
         open_orders=order_views(call, account.orders.live.values()),
