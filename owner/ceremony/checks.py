@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from account.shapes import Role
 from mandate.errors import MandateError, printable
-from mandate.terms import Network, Terms
+from mandate.terms import Network
 from mandate.verification import MAX_CLOCK_SKEW_MS
 from owner.ceremony.books import read_sub_accounts
 from venue.account import read_agents, read_state
@@ -28,7 +28,9 @@ def clock_fault(venue_ms: int) -> str | None:
     return f"this computer's clock is {abs(skew_ms) // 60_000} minutes {side} the venue's"
 
 
-async def check_account(venue: Venue, owner: str, account: str, network: Network) -> None:
+async def check_account(
+    venue: Venue, owner: str, account: str, network: Network, agent_name: str | None
+) -> None:
     if fault := clock_fault((await read_state(venue, owner))[1]):
         raise MandateError("wrong-clock", fault, "set the clock, then run this again")
     role = await _role(venue, owner)
@@ -45,23 +47,21 @@ async def check_account(venue: Venue, owner: str, account: str, network: Network
             raise MandateError(
                 "wrong-account", message, "check --sub-account, and that its master is the owner"
             )
+    await _check_slot(venue, owner, agent_name)
 
 
-async def check_ready(venue: Venue, terms: Terms, agent_name: str, *, approves_fee: bool) -> None:
-    await check_account(venue, terms.owner, terms.account, terms.network)
-    await check_slot(venue, terms.owner, agent_name)
-    if terms.fee and approves_fee:
-        state, _ = await read_state(venue, terms.fee.builder)
-        if state.margin_summary.account_value < BUILDER_MINIMUM_USD:
-            message = f"a fee's recipient needs {BUILDER_MINIMUM_USD} USDC in perps at the venue"
-            raise MandateError("unfunded-builder", message, "check --fee-recipient, or fund it")
+async def check_builder(venue: Venue, builder: str) -> None:
+    state, _ = await read_state(venue, builder)
+    if state.margin_summary.account_value < BUILDER_MINIMUM_USD:
+        message = f"a fee's recipient needs {BUILDER_MINIMUM_USD} USDC in perps at the venue"
+        raise MandateError("unfunded-builder", message, "check --fee-recipient, or fund it")
 
 
 async def _role(venue: Venue, address: str) -> Role:
     return await venue.info("userRole", Role, user=address.lower())
 
 
-async def check_slot(venue: Venue, owner: str, agent_name: str | None) -> None:
+async def _check_slot(venue: Venue, owner: str, agent_name: str | None) -> None:
     names = [agent.name for agent in await read_agents(venue, owner)]
     if agent_name in names or len(names) < NAMED_AGENTS:
         return

@@ -118,9 +118,8 @@ def _seal_and_save(
     terms, sharing, approves_fee = draft
     owner, network = terms.owner, terms.network
     identity = settled_identity(context.home) or new_identity(owner, network)
-    if url:
-        name = identity.agent_name
-        read_at_venue(context, url, checks.check_ready, terms, name, approves_fee=approves_fee)
+    if url and terms.fee and approves_fee:
+        read_at_venue(context, url, checks.check_builder, terms.fee.builder)
 
     key = None
     if kind != "amend":
@@ -150,10 +149,10 @@ def _check_owner(
     context: Context, url: str | None, network: Network, sub_account: Address | None, owner: Address
 ) -> None:
     if url:
-        read_at_venue(context, url, checks.check_account, owner, sub_account or owner, network)
         identity = settled_identity(context.home)
         name = identity.agent_name if identity else None
-        read_at_venue(context, url, checks.check_slot, owner, name)
+        account = sub_account or owner
+        read_at_venue(context, url, checks.check_account, owner, account, network, name)
 
 
 def _market_check(
@@ -219,11 +218,10 @@ def _rotated(context: Context, options: CeremonyOptions, wallet: Wallet, url: st
         mandate = archive[-1]
     before = mandate.terms
     terms = _redrafted(context, before, replace(options, days=options.days or DEFAULT_DAYS), url)
-    if terms.account != before.account:
-        if ask_guardian(home, {"command": "status"}):
-            message = "a running guardian cannot move to another account"
-            raise MandateError("guardian-running", message, "stop it first")
-        _check_owner(context, url, terms.network, terms.account, terms.owner)
+    if terms.account != before.account and ask_guardian(home, {"command": "status"}):
+        message = "a running guardian cannot move to another account"
+        raise MandateError("guardian-running", message, "stop it first")
+    _check_owner(context, url, terms.network, terms.account, terms.owner)
     return _settled(_market_check(context, options, wallet, url, terms.account), before, terms)
 
 
@@ -247,6 +245,7 @@ def _amended(context: Context, options: CeremonyOptions, wallet: Wallet, url: st
     if url and not read_at_venue(context, url, is_listed, before.owner, before.agent):
         message = "the venue does not list this home's key"
         raise MandateError("key-not-listed", message, "`mandate status` says why, and what to run")
+    _check_owner(context, url, terms.network, terms.account, terms.owner)
     return draft._replace(approves_fee=card.needs_fee_approval(before, terms))
 
 
