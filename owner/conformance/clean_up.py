@@ -4,7 +4,6 @@ The owner's key signs, so this works without an agent. It first undoes all that 
 the reads show, because a lagging read shows an account that is still empty.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from decimal import Decimal
@@ -60,16 +59,14 @@ async def clean_up(probe: Probe) -> list[str]:
 
 
 async def _until_gone(probe: Probe, undo: Callable[[], Awaitable[list[str]]]) -> list[str]:
-    waited, pause = 0.0, 0.1
-    while True:
+    async for _ in probe.tries():
         try:
             left = await undo()
         except MandateError as error:
             left = [f"unknown, because {error.message}"]
-        if not left or waited >= probe.patience_seconds:
-            return left
-        await asyncio.sleep(pause)
-        waited, pause = waited + pause, min(pause * 3, 5)
+        if not left:
+            break
+    return left
 
 
 async def _orders_and_positions(probe: Probe, *, undo: bool) -> list[str]:

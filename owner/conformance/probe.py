@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from decimal import ROUND_CEILING, Decimal
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from owner.conformance.keys import ThrowawayKey
 from owner.conformance.outcome import NotChecked, NotHeld
 from owner.conformance.transcript import RecordingVenue
 from venue.account import is_listed, look_up_order, read_fills, read_state
+from venue.pauses import pauses
 
 T = TypeVar("T")
 Wire = dict[str, Any]
@@ -92,13 +93,20 @@ class Probe:
 
     async def until(self, read: Callable[[], Awaitable[T | None]], otherwise: str) -> T:
         """Reads until the result is true, since the venue's reads may lag behind its answers."""
-        waited, pause = 0.0, 0.05
-        while not (found := await read()):
+        async for _ in self.tries():
+            if found := await read():
+                return found
+        raise NotHeld(f"{otherwise} after {self.patience_seconds:g} s")
+
+    async def tries(self) -> AsyncIterator[None]:
+        """Yields at once, and again after each pause until the patience is spent."""
+        waited = 0.0
+        for pause in pauses(0.05, 3):
+            yield
             if waited >= self.patience_seconds:
-                raise NotHeld(f"{otherwise} after {self.patience_seconds:g} s")
+                return
             await asyncio.sleep(pause)
-            waited, pause = waited + pause, min(pause * 2, 3)
-        return found
+            waited += pause
 
     def size_worth(self, usd: int | Decimal) -> Decimal:
         lot = Decimal(1).scaleb(-self.perp.size_decimals)

@@ -10,6 +10,7 @@ from account.catalog import Catalog, Perp
 from mandate.errors import MandateError, printable
 from mandate.terms import Network
 from owner.conformance import (
+    backstop_checks,
     feed_checks,
     fill_checks,
     guardian_checks,
@@ -32,6 +33,7 @@ CHECKS = (
     *order_checks.CHECKS,
     *fill_checks.CHECKS,
     *stop_checks.CHECKS,
+    *backstop_checks.CHECKS,
     *feed_checks.CHECKS,
     *key_checks.CHECKS,
 )

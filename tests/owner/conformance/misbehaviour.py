@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import msgspec
 
-from venue.practice import access, allowance, exchange, info, trading
+from venue.practice import access, allowance, book, exchange, info, trading
 from venue.practice.wire import DAY_MS, Refused
 
 WAYS = []
@@ -44,6 +44,10 @@ def lose(channel):
 breaks("feed-marks", "has not pushed a mark")(lose("activeAssetCtx"))
 breaks("feed-events", "has not pushed the cancel")(lose("orderUpdates"))
 breaks("feed-positions", "has not pushed the position")(lose("allDexsClearinghouseState"))
+breaks("backstop-pushed", "not both pushed")(lambda venue, patch: venue.control(feeds=False))
+breaks("backstop-far", "at -50% got")(
+    lambda venue, _: venue.control(stopFacts={"farthestBps": 3000})
+)
 breaks("local-mids", "has not pushed the same markets")(lose("allMids"))
 breaks("local-positions", "has not pushed the same fields")(lose("clearinghouseState"))
 breaks("feed-leverage", "has not pushed the new leverage")(lose("activeAssetData"))
@@ -150,6 +154,7 @@ def reports_the_whole_size_as_left(venue, patch):
     edit_status(patch, lambda order: order.update(sz=order["origSz"]))
 
 
+@breaks("backstop-pair", "One stop is enough")
 @breaks("stop-moves", "One stop is enough")
 def takes_one_stop_for_a_position(venue, patch):
     def place(real, state, account, action):
@@ -159,6 +164,34 @@ def takes_one_stop_for_a_position(venue, patch):
 
     once = iter([True])
     wrap(patch, trading, "place", place)
+
+
+@breaks("backstop-flat", "after an opening, the stops that rest are: none")
+@breaks("backstop-flip", "the stops that rest are: none")
+def drops_the_stops_at_each_fill(venue, patch):
+    def fit(state, account, market, before):
+        for order in [order for order in account.open.values() if order.awaits_trigger]:
+            book.end(state, account, order, "canceled")
+
+    patch.setattr(book, "_fit_exits", fit)
+
+
+@breaks("backstop-size", "fired on 0.0076, and left 0.0038")
+def fixes_a_stops_size_when_it_is_placed(venue, patch):
+    def activate(real, state, account, order):
+        order.size = order.size or book.closable(account, order)
+        return real(state, account, order)
+
+    wrap(patch, book, "activate", activate)
+
+
+@breaks("backstop-modify", "and left the stops")
+def keeps_the_old_stop_at_a_modify(venue, patch):
+    def move(state, account, old, new):
+        new.follows_position = True
+        return trading._submit(state, account, new)
+
+    patch.setattr(trading, "_move_trigger", move)
 
 
 @breaks("whole-stop", "have the cloids [null]")

@@ -27,7 +27,7 @@ SLOW = ("audit", "flatten", "flatten-alone", "loss-limit")
 @pytest.fixture(autouse=True)
 def _crossed_stops_fire_sooner(request, monkeypatch):
     if not request.node.get_closest_marker("soak"):
-        monkeypatch.setattr("venue.practice.book.MARK_INTERVAL_MS", 100)
+        monkeypatch.setattr("venue.practice.book.MARK_INTERVAL_MS", 250)
 
 
 @pytest.fixture
@@ -105,6 +105,23 @@ def test_a_venue_that_misbehaves_fails_its_check(venue, monkeypatch, name, misbe
     assert (result.outcome, report.passed) == (Outcome.NOT_HELD, False)
     assert saying in result.detail
     assert held_at(venue, address) == report.left == []
+
+
+@pytest.mark.parametrize(
+    ("name", "facts", "by_default", "otherwise"),
+    [
+        ("backstop-cloid", {"keepsCloid": False}, "listed with its", "listed without its"),
+        ("backstop-crossed", {"usedUpWhileFlat": False}, "used up", "still rests"),
+        ("backstop-key", {"outlivesAgent": False}, "it filled after", "has not filled"),
+        ("backstop-far", {"farthestBps": 8000}, "-95% is taken", "-75% is taken, -95% is refused"),
+        ("backstop-modify", {"modifyNeedsAlwaysPlace": True}, '`a` got {"rest', '`a` got {"error'),
+    ],
+)
+def test_a_run_tells_each_way_of_an_unknown_fact_apart(venue, name, facts, by_default, otherwise):
+    for chosen, saying in (({}, by_default), (facts, otherwise)):
+        venue.control(stopFacts=chosen)
+        report, _ = run(venue, name, patience=0.5)
+        assert report.passed and saying in report.results[0].detail
 
 
 def test_every_assumption_can_fail_and_is_documented():
