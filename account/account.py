@@ -1,11 +1,12 @@
 """The account as one value. It changes only through `apply`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 import msgspec
 
 from account import events as e
+from account.backstop import Backstop
 from account.catalog import Perp
 from account.clock import MAX_LAG_MS, VenueClock
 from account.closing import Closings
@@ -19,10 +20,12 @@ from account.open_orders import FilledUsd
 from account.openings import Permission
 from account.profit import Profit
 from account.settings import Journaled, Settings
+from account.shapes import OrderUpdate
 from account.state import State
 from mandate.actions import Action, UpdateLeverage, assets_of, orders_of
 from mandate.markets import Markets
 from mandate.permission import Bounds
+from mandate.senders import BACKSTOP
 from mandate.terms import DAY_MS
 
 LEVERAGE_WAIT_SECONDS = 3  # The longest that an opening waits for a lower leverage.
@@ -61,7 +64,7 @@ class Account(State):
         self.holdings = holdings or Holdings(0)
         self.holdings.known_ms = dict(self.holdings.read_ms)
         self.permission = Permission(self, widest or {}, settings)
-        self.closings = Closings(self)
+        self.closings, self.backstop = Closings(self), Backstop(self, self.losses)
         self.in_flight: dict[int, InFlight] = {}  # By the request's entry in the journal.
         self.used_at: dict[str, float] = {}  # When a request last named each market.
         self.wanted_leverages: dict[str, tuple[int, float]] = {}  # By market, with their end.
@@ -79,15 +82,21 @@ class Account(State):
             case e.Recount():
                 self._recount()
                 self.permission.update(self.losses)
+            case e.ReviewStops():
+                self.backstop.update(self.settings)
+            case e.StopAnswered():
+                self.backstop.take_outcome(event.side, event.error)
             case e.Asked():
                 self._take_request(event.client, event.action)
             case e.Sent():
-                self.in_flight[event.seq] = InFlight(event, self)
+                self.in_flight[event.seq] = flight = InFlight(event, self)
+                self.backstop.take_sent(flight)
                 if isinstance(event.action, UpdateLeverage):
                     self.wanted_leverages.pop(event.coins[event.action.asset], None)
             case e.Answered():
                 flight = self.in_flight.pop(event.seq)
                 flight.land(event.answer) if event.answer else flight.doubt()
+                self.backstop.take_answer(flight)
             case e.WantsLeverage():
                 self._want_leverage(event.coin, event.most)
             case e.Flatten():
@@ -120,7 +129,7 @@ class Account(State):
     def _take_reading(self, event: Event) -> None:
         match event:
             case e.OrderChanged(update=update):
-                self.orders.take_update(update, event.senders.get(update.order.oid))
+                self._take_update(update, event.senders)
             case e.LookedUp():
                 self._take_look_up(event)
             case e.OrdersListed():
@@ -189,15 +198,26 @@ class Account(State):
             self.stamp(event.read_to[0], "", event.at)
         new = self.take_fills(event.fills)
         self.holdings.take_fills(self, new, event.senders)
+        self.backstop.take_fills(new)
+        for fill in new:
+            if (self.orders.client_of(fill.oid) or event.senders.get(fill.oid)) == BACKSTOP:
+                self.backstop.take_firing(fill.coin, fill.px, fill.time, self.settings)
         self.losses.look_for_another_count(new)
         self._recount()
         if event.read_to:
             self.fills.finish_read(*event.read_to)
 
+    def _take_update(self, update: OrderUpdate, senders: Mapping[int, str]) -> CountedOrder:
+        order = self.orders.take_update(update, senders.get(update.order.oid))
+        if order.client == BACKSTOP and (update.status == "filled" or order.heard):
+            at_ms = order.heard_ms or update.status_timestamp
+            self.backstop.take_firing(order.coin, order.trade_price, at_ms, self.settings)
+        return order
+
     def _take_look_up(self, event: e.LookedUp) -> None:
         orders, update = self.orders, event.update
         asked = [order for order in orders.counted if event.name == (order.oid or order.cloid)]
-        found = update and orders.take_update(update, event.senders.get(update.order.oid))
+        found = update and self._take_update(update, event.senders)
         for order in asked:
             # Only an answer that was asked for after the order could have arrived is conclusive.
             is_overdue = event.asked_ms > (order.expires_ms or order.since_ms) + MAX_LAG_MS

@@ -12,6 +12,7 @@ from account.settings import Settings
 from account.state import State
 from mandate.errors import printable
 from mandate.markets import Markets, dex_of
+from mandate.senders import BACKSTOP
 from mandate.terms import plain
 
 MAX_OPEN_ORDERS = 1000  # With this many, the venue rejects even a reduce-only order.
@@ -80,7 +81,7 @@ class Closings:
             # Openings go first, stop-losses last, and each try that is not enough cancels more.
             closed = [closing.markets for closing in self.under_way]
             in_turn = sorted(
-                (order for order in live if order.coin in reach),
+                (order for order in live if order.coin in reach and order.client != BACKSTOP),
                 key=lambda o: (
                     *(o.tpsl == "sl", o.reduce_only, not o.client),
                     not any(o.coin in markets for markets in closed),
@@ -106,15 +107,20 @@ class Closings:
         """It closes out once when the loss limit is reached. A restart goes on where it stopped."""
         account, profit, now = self._account, self._account.profit, self._account.clock.elapsed
         limit = settings.limits().close_out_usd
-        # An unreadable policy may hold a lower limit.
-        if (limit is None or limit > profit.closed_at_usd) and not settings.problem:
-            profit.close_out = None  # It may happen again, at the higher limit.
+        has_fired = settings.terms.nonce <= profit.fired_ms
+        is_reached = limit is not None and (has_fired or profit.worst_loss_usd >= limit)
+        is_raised = limit is None or (limit > profit.closed_at_usd and not has_fired)
+        is_over = is_raised or (profit.close_out == "done" and not is_reached)
+        if is_over and not settings.problem:  # An unreadable policy may hold a lower limit.
+            profit.close_out = None  # It may happen again.
         if self.close_out and not profit.close_out:
             self.close_out = None
             account.note("close-out-stopped", "the owner has raised the limit, or begun afresh")
-        if not profit.close_out and limit is not None and profit.worst_loss_usd >= limit:
-            profit.close_out, profit.closed_at_usd = "under-way", profit.worst_loss_usd
+        if not profit.close_out and is_reached:
+            profit.close_out = "under-way"
+            profit.closed_at_usd = max(profit.worst_loss_usd, limit or profit.worst_loss_usd)
             loss = f"the loss has reached {profit.worst_loss_usd:.2f} USD"
+            loss = "a backstop has fired" if has_fired else loss
             account.note("close-out-began", f"{loss}; closing the positions in {counted}")
         if profit.close_out != "under-way":
             return

@@ -12,6 +12,7 @@ from typing import Literal, Self
 from account.events import Sent
 from account.shapes import Fill, VenueOrder
 from mandate.actions import CLOID_PREFIX, Place, orders_of
+from mandate.prices import entry_price
 from mandate.situation import order_value
 
 ZERO = Decimal(0)
@@ -45,6 +46,7 @@ class CountedOrder:
     progress: list[tuple[int, Decimal]] = field(default_factory=list)
     ended_ms: int | None = None  # It had ended by this venue time.
     status: str | None = None  # The status as the venue gave it.
+    expected_price: Decimal | None = None  # Where an opening was to fill, by the mark when sent.
     answered_price: Decimal | None = None  # Of what had filled when the venue answered.
     heard: Decimal = ZERO  # The size of the fills that have arrived.
     heard_usd: Decimal = ZERO
@@ -53,6 +55,7 @@ class CountedOrder:
     @classmethod
     def sent(cls, entry: Sent, index: int) -> Self:
         order = orders_of(entry.action)[index]
+        mark = entry.marks.get(order.asset)
         is_generated = (order.cloid or "").startswith(CLOID_PREFIX)
         is_group = isinstance(entry.action, Place) and entry.action.grouping == "normalTpsl"
         return cls(
@@ -70,6 +73,7 @@ class CountedOrder:
             expires_ms=entry.expires_ms,
             is_attached=is_group and index > 0,
             may_share_cloid=not (isinstance(entry.action, Place) and is_generated),
+            expected_price=entry_price(order, mark) if mark else None,
             left=order.size,
             most=order.size,
         )
@@ -118,7 +122,10 @@ class CountedOrder:
 
     def could_be(self, order: VenueOrder) -> bool:
         """A cloid can be used again, so an older order that has it is not this one."""
-        same = (order.cloid, order.coin, order.side == "B") == (self.cloid, self.coin, self.is_buy)
+        # The venue may drop the cloid of a stop for the whole position. Its price then tells.
+        is_bare = not self.size and order.cloid is None and order.limit_px == self.price
+        same = (order.coin, order.side == "B") == (self.coin, self.is_buy)
+        same = same and (order.cloid == self.cloid or is_bare)
         # The venue reduces an exit to the position's size, and may reprice a trigger that fires.
         sized = self.reduce_only or order.orig_sz in (None, self.size)
         priced = self.trigger_price is not None or order.limit_px == self.price

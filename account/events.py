@@ -62,6 +62,17 @@ class Recount(Event, frozen=True):
     """Asks for what follows from time alone, such as a loss that has stood long enough."""
 
 
+class ReviewStops(Event, frozen=True):
+    """Asks for the backstop's wanted stops to be compared with those that the venue has."""
+
+
+class StopAnswered(Event, frozen=True):
+    """The venue has taken a stop of the backstop's, or it is not known to have."""
+
+    side: tuple[str, bool]
+    error: str | None
+
+
 class Asked(Event, frozen=True):
     """A client's request is about to be judged."""
 
@@ -76,8 +87,10 @@ class Sent(Event, frozen=True, kw_only=True):
     client: str
     action: Action
     coins: Mapping[int, str]  # The name of each of its assets.
+    marks: Mapping[int, Decimal | None] = {}  # And the mark that the verdict read.
     at_ms: int
     expires_ms: int | None
+    is_resumed: bool = False  # An earlier run approved it.
 
 
 class Answered(Event, frozen=True):

@@ -20,6 +20,7 @@ Reading = tuple[Kind, str]  # With its market or dex, as `Kind` says.
 _ACTIVE_SECONDS = 60  # A market's mark and leverage are kept fresh this long after a request.
 # Other readings are renewed when three quarters of their life has passed.
 _RENEWED_AT_SECONDS = {Kind.POSITIONS: 6, Kind.CATALOG: 600}
+_NAMED_MS = 3000
 _FIRST_PUSH_SECONDS = 3  # The feed brings the open orders of the other dexes this soon.
 # While a move of this size would reach the limit that closes out, positions are read more often.
 _NEAR_PERCENT = 3
@@ -63,6 +64,10 @@ def due(account: Account) -> list[Due]:
     # The profit needs the positions of all dexes from the same moment.
     if any(each.kind is Kind.POSITIONS for each in old):
         old += [Due(kind, of, 3) for kind, of in needed if kind is Kind.POSITIONS]
+    # A stop's answer has no oid, and the venue may drop its cloid. Then only the list names it.
+    stops, since_ms = account.backstop.in_place().values(), account.clock.now_ms() - _NAMED_MS
+    unnamed = {dex_of(stop.coin) for stop in stops if stop.oid is None and stop.since_ms < since_ms}
+    old += [Due(Kind.ORDERS, dex, 20) for dex in sorted(unnamed)]
     if lacks_markets(account):
         old.append(Due(Kind.CATALOG, "", 5))
     if account.misses_fills() and settings.has_loss_limit:
@@ -137,6 +142,12 @@ def stale(account: Account, coins: list[str]) -> list[Due]:
     needed += [(Kind.MARK, coin) for coin in held if not account.position(coin)]
     old = [Due(kind, of, 0) for kind, of in needed if not account.is_fresh(kind, of)]
     return [*old, *_midnight_prices(account)]
+
+
+def doubted_orders(account: Account) -> list[CountedOrder]:
+    """An opening that may have filled keeps the backstop nearer than it need be."""
+    has_stops = account.settings.limits().close_out_usd is not None
+    return unsure_orders(account) if has_stops else list(account.orders.doubted)
 
 
 def unsure_orders(account: Account) -> list[CountedOrder]:

@@ -68,6 +68,11 @@ class LossCount:
         lost_ms = max(self.journaled.lost_ms, self._account.profit.lost_ms)
         return self.journaled.is_lost or self._settings.terms.nonce <= lost_ms
 
+    def is_stopped_out(self) -> bool:
+        """A backstop has fired, or the positions are being closed. The limit counts as reached."""
+        profit = self._account.profit
+        return self._settings.terms.nonce <= profit.fired_ms or profit.close_out == "under-way"
+
     def profit_usd(self) -> Decimal | None:
         """The worse end of the profit at the last reading, if it has one."""
         account, profit, terms = self._account, self._account.profit, self._settings.terms

@@ -75,7 +75,7 @@ class Permission:
             term_has_ended=is_timed and clock.now_ms() >= settings.terms.expires_ms - MINUTE_MS,
             loss_usd=losses.term_usd,
             daily_loss_usd=losses.today_usd if is_timed else None,
-            count_is_lost=count.is_lost(),
+            count_is_lost=count.is_lost() or count.is_stopped_out(),
         )
 
     def _holdings(self) -> Holdings:

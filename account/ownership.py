@@ -6,11 +6,13 @@ from account.account import Account
 from account.counted_order import CountedOrder
 from mandate.actions import Action, assets_of, orders_of, targets_of
 from mandate.markets import Markets
-from mandate.senders import FORGOTTEN
+from mandate.senders import BACKSTOP, FORGOTTEN
 
 
 def own_markets(account: Account, client: str, action: Action) -> Markets:
     """Of the action's markets: where the client may open, or may still hold something."""
+    if client == BACKSTOP:
+        return account.losses.markets
     allowed, counted = (
         account.settings.limits(client).narrowest["markets"][0],
         account.losses.markets,

@@ -8,11 +8,14 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from account.account import Account
+from account.backstop import KeepStop
 from account.catalog import Perp
 from account.closing import Closing
 from account.counted_order import CountedOrder
 from account.events import Kind
 from mandate.actions import Limit, Order, OrderType, Place, UpdateLeverage
+from mandate.refusal import Rule
+from mandate.senders import BACKSTOP
 from mandate.terms import plain
 
 # How much worse than the mark to price a close, in turn, while none fills. Wide prices fill in a
@@ -61,7 +64,7 @@ class ReadBack(NamedTuple):
     coins: list[str]
 
 
-Chore = CancelOrder | ClosePosition | LowerLeverage | ReadBack
+Chore = CancelOrder | ClosePosition | KeepStop | LowerLeverage | ReadBack
 
 
 def plan(account: Account) -> list[Chore]:
@@ -69,7 +72,11 @@ def plan(account: Account) -> list[Chore]:
         return []
     perps, now_ms = account.catalog.by_name, account.clock.now_ms()
     going = account.permission.forbidden(account.losses)
-    chores: list[Chore] = []
+    review = account.backstop.review
+    if not review.has_room:
+        going = dict.fromkeys(account.permission.openings(), Rule.LOSS_LIMIT_TOO_NEAR) | going
+    going |= dict.fromkeys((stop for stop in review.spare if stop.oid is not None), BACKSTOP)
+    chores: list[Chore] = [*review.stops]
     for closing in account.closings.under_way:
         # A stop protects its position until the venue shows that it is closed.
         ended = (order for order in account.orders.live.values() if closing.cancels(order))

@@ -60,6 +60,7 @@ class Profit(msgspec.Struct):
     given_day: int | None = None
     day_start_usd: Decimal = _ZERO
     close_out: Literal["under-way", "done"] | None = None
+    fired_ms: int = 0  # When a backstop last fired.
     closed_at_usd: Decimal = _ZERO  # The loss at which the last close-out began.
     told: dict[str, str] = {}  # For each limit that is reached, what was journaled about it.
 

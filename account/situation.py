@@ -12,8 +12,10 @@ from account.exposure import market_reading, positions_usd
 from account.losses import Losses
 from account.open_orders import filled_or_open_usd
 from account.ownership import foreign_orders, own_markets
-from mandate.actions import Action, assets_of, changes_of, orders_of
+from mandate.actions import Action, assets_of, changes_of, orders_of, targets_of
+from mandate.cover import Cover, StopRoom
 from mandate.markets import Markets, dex_of
+from mandate.senders import BACKSTOP, GUARDIAN
 from mandate.situation import NO_USAGE, MarketReading, Situation, account_usage
 from mandate.terms import DAY_MS
 
@@ -59,6 +61,8 @@ def situation_of_client(account: Account, client: str, *, opens: bool = True) ->
         loss_usd=losses.today_usd if each["max_daily_loss_usd"] else None,
         term_loss_usd=losses.term_usd if each["max_loss_usd"] else None,
         count_is_lost=bool(each["max_loss_usd"]) and account.losses.is_lost(),
+        is_stopped_out=bool(each["max_loss_usd"]) and account.losses.is_stopped_out(),
+        is_backstop=client == BACKSTOP,
         filled_or_open_usd=filled,
         client_filled_or_open_usd=client_filled,
         taken_cloids=frozenset(),
@@ -93,15 +97,47 @@ def situation_of(account: Account, asked: Question) -> Situation:
             foreign_orders=foreign_orders(account, client, action, asked.senders, asked.looked_up),
             own_markets=own_markets(account, client, action),
         )
+    else:  # Whatever its walls, no client may touch the backstop.
+        stops = [] if client == GUARDIAN else account.backstop.orders()
+        names = {name for stop in stops for name in (stop.oid, stop.cloid)}
+        situation = replace(
+            situation, foreign_orders=tuple(n for n in targets_of(action) if n in names)
+        )
+    markets = _markets(account, asked)
+    if asked.opens and situation.term_loss_usd is not None:
+        situation = replace(situation, stop_room=stop_room(account, markets))
     return replace(
         situation,
         taken_cloids=frozenset(c for c in opened if c and (known[c] or c not in asked.freed)),
-        markets=_markets(account, asked),
+        markets=markets,
         other_positions_usd=elsewhere_usd,
         request_nonce=asked.nonce,
         request_expires_ms=asked.expires_ms,
         # ccxt's modify resends the cloid of the live order.
         own_cloids=asked.generated.union(known if changes_of(action) else ()),
+    )
+
+
+def stop_room(account: Account, markets: Mapping[int, MarketReading | None]) -> StopRoom | None:
+    """For openings in these markets, by the profit's worse end. None if no limit closes out."""
+    if (limit_usd := account.settings.limits().close_out_usd) is None:
+        return None
+    stake = account.backstop.stake()
+
+    def cover(coin: str, is_long: bool, mark: Decimal) -> Cover:
+        side = stake.sides.get((coin, is_long))
+        return side.nearest_cover() if side else Cover(is_long, mark)
+
+    covers = {
+        asset: (cover(market.name, False, market.mark), cover(market.name, True, market.mark))
+        for asset, market in markets.items()
+        if market and market.mark
+    }
+    own_usd = sum(each.least_loss_usd() for two in covers.values() for each in two)
+    return StopRoom(
+        room_usd=limit_usd - stake.least_loss_usd() + own_usd - stake.doubt_usd,
+        covers=covers,
+        missing=tuple(sorted({coin for coin, _ in account.backstop.failures})),
     )
 
 

@@ -14,6 +14,7 @@ from account.exposure import exposure, held_mark, market_reading
 from account.protection import StopLoss, protection
 from account.shapes import Position
 from account.situation import situation_of_client
+from mandate.cover import Cover
 from mandate.permission import ACCOUNT
 from mandate.refusal import Rule
 from mandate.senders import BACKSTOP
@@ -30,6 +31,7 @@ class HeldPosition(msgspec.Struct, frozen=True, kw_only=True):
     entry_price: Decimal | None
     unrealised_usd: Decimal
     liquidation_price: Decimal | None
+    backstop_price: Decimal | None  # Where the stop that the guardian keeps for it fires.
     is_counted: bool  # Whether it is in one of the agent's markets.
     # By the stop-losses that the venue shows, apart from the backstop. See `Protection`.
     stop_price: Decimal | None = None
@@ -69,6 +71,10 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     counted_markets: list[str]
     positions: list[HeldPosition]
     orders: list[OpenOrder]
+    # These are None unless a limit closes out. The first is also None while a position has no stop.
+    backstop_loss_usd: Decimal | None  # The loss that the limit would count if every stop fired.
+    opening_room_usd: Decimal | None  # The largest opening at the mark that stops could cover.
+    backstop_missing: list[str]  # The markets in which a stop has been lacking for 10 s.
     stoppages: dict[str, str]  # Each reason why no opening could pass now, by its code.
     equity_usd: dict[str, Decimal] = {}  # By dex. A unified account has the same in each.
     # By market: the short side and the long side, as the limits on positions count them.
@@ -91,6 +97,13 @@ def standing(account: Account, client: str = ACCOUNT) -> Standing:
     used, counted = uses(limits, measured), account.losses.markets
     profit_usd, is_today = account.losses.profit_usd(), profit.day >= now.now_ms // DAY_MS
     orders = open_orders(account)
+    stops, at_stops_usd, room_usd = account.backstop.prices(), None, None
+    if (limit_usd := limits.close_out_usd) is not None:
+        stake = account.backstop.stake()
+        at_stops_usd = usd if (usd := stake.loss_usd(stops)).is_finite() else None
+        # A short is the side that can take less, since closing it costs more.
+        spare_usd, at_mark = limit_usd - stake.least_loss_usd(), Decimal(1)
+        room_usd = Cover(is_long=False, mark=at_mark).largest_opening(at_mark, spare_usd)
     return Standing(
         at_ms=now.now_ms,
         uses=used,
@@ -105,6 +118,10 @@ def standing(account: Account, client: str = ACCOUNT) -> Standing:
             for position in dex.values()
         ],
         orders=orders,
+        orders=[open_order(order) for order in account.orders.unended()],
+        backstop_loss_usd=at_stops_usd,
+        opening_room_usd=room_usd,
+        backstop_missing=account.backstop.missing(),
         stoppages=_stoppages(account, now, used, is_loss_known),
         equity_usd={dex: account.balance_usd(dex) for dex in account.equity_usd},
         sides_usd={held[a].name: (usd[False], usd[True]) for a, usd in sides_of(held).items()},
@@ -165,6 +182,7 @@ def _position(account: Account, held: Position, orders: list[OpenOrder]) -> Held
         entry_price=held.entry_px,
         unrealised_usd=held.unrealized_pnl,
         liquidation_price=held.liquidation_px,
+        backstop_price=account.backstop.prices().get((held.coin, held.szi > 0)),
         is_counted=held.coin in account.losses.markets,
         stop_price=stops.stop_price,
         loss_at_stop_usd=stops.loss_usd,

@@ -15,7 +15,7 @@ from guardian.allowance import Actions, OrderSlots
 from guardian.shares import RESERVE_PERCENT, Pace, Quota, Window, is_fair
 from mandate.actions import MAX_BATCH, assets_of, orders_of, targets_of
 from mandate.errors import MandateError
-from mandate.senders import GUARDIAN
+from mandate.senders import BACKSTOP, GUARDIAN
 from mandate.verdict import Approved
 from venue.weights import (
     OWNER_WEIGHT_PER_MINUTE,
@@ -107,6 +107,12 @@ class Budget:
 
     def admit(self, demand: Demand) -> None:
         """Charges for the action, or raises `rate-limited` and charges nothing."""
+        if (
+            demand.client == BACKSTOP
+        ):  # It is never refused, and leaves that much less for openings.
+            self.charge(BACKSTOP, action_weight(demand.items))
+            self._actions.count(BACKSTOP, demand.items, 0)
+            return
         self._require_slots(demand)
         from_reserve = self._require_actions(demand)
         self._pay_weight(demand)

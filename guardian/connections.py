@@ -51,11 +51,11 @@ async def connect(
 
 
 async def keep_warm(actions: Venue, budget: Budget) -> None:
-    """Keeps a connection for actions open, so that an exit need not wait for TCP and TLS."""
+    """Keeps two connections open, so that no exit, or opening with its stop, waits for TLS."""
     query = msgspec.json.encode({"type": _LIGHTEST_QUERY})
     while True:
-        if budget.take(Use.KEEPING_WARM, info_weight(_LIGHTEST_QUERY)):
+        if budget.take(Use.KEEPING_WARM, 2 * info_weight(_LIGHTEST_QUERY)):
             with suppress(aiohttp.ClientError, TimeoutError):
                 async with asyncio.timeout(actions.timeout_seconds):
-                    await actions.post("/info", query)
+                    await asyncio.gather(*(actions.post("/info", query) for _ in range(2)))
         await asyncio.sleep(WARM_SECONDS)

@@ -8,15 +8,19 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
+
 from account import events
 from account.account import LEVERAGE_WAIT_SECONDS
+from account.at_stake import Key
+from account.backstop import KeepStop
 from account.events import Kind
 from account.plan import CancelOrder, Chore, ClosePosition, LowerLeverage, ReadBack, plan
 from account.shapes import Answer
 from account.statuses import statuses_of
 from guardian.live import LiveAccount
 from guardian.readings.sync import AccountSync
-from guardian.request import Request, Submit, act
+from guardian.request import Request, Submit, refusal
 from guardian.supervisor import Supervisor
 from mandate.actions import (
     MAX_BATCH,
@@ -28,9 +32,9 @@ from mandate.actions import (
     UpdateLeverage,
     assets_of,
 )
-from mandate.errors import printable
+from mandate.errors import MandateError, printable
 from mandate.markets import dex_of
-from mandate.senders import GUARDIAN
+from mandate.senders import BACKSTOP, GUARDIAN
 from venue.pauses import pauses
 
 log = logging.getLogger(__name__)
@@ -40,10 +44,12 @@ TICK_SECONDS = 0.5
 PAUSE_SECONDS = {
     CancelOrder: (1, 30),
     ClosePosition: (0.5, 10),
+    KeepStop: (0.5, 10),
     ReadBack: (0.5, 10),
     LowerLeverage: (5, 5),
 }
 _HOPELESS_TRIES, _HOPELESS_SECONDS = 40, 60
+_COVER_SECONDS = 2  # The longest that an opening waits for an earlier stop to be answered.
 _TURN_SECONDS = 1  # A repeat of the present leverage is an exit, so it cannot wait for long.
 
 
@@ -61,6 +67,8 @@ class Keeper:
     ) -> None:
         self._submit, self._live, self._sync, self._supervisor = submit, live, sync, supervisor
         self._back_offs: dict[tuple[type, object], _BackOff] = {}  # By what the chore is about.
+        self._unwritten: set[Key] = set()  # The sides whose stop has not left this computer yet.
+        self._stop_moved = asyncio.Event()
         self._leverage_turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def run(self) -> None:
@@ -85,6 +93,22 @@ class Keeper:
         if jobs := [each.job for each in back_offs if each and each.job]:
             await asyncio.wait(jobs, timeout=LEVERAGE_WAIT_SECONDS)
 
+    async def until_covered(self) -> bool:
+        """Whether every stop that the counted openings need has left for the venue."""
+        if self._live.account.settings.limits().close_out_usd is None:
+            return True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_COVER_SECONDS):
+                while True:
+                    self.start_due()
+                    backstop = self._live.account.backstop
+                    if backstop.failures or not backstop.review.has_room:
+                        break
+                    if backstop.review.is_done and not self._unwritten:
+                        return True
+                    await self._stop_moved.wait()
+        return False
+
     @asynccontextmanager
     async def turn_of(self, request: Request) -> AsyncIterator[None]:
         """Keeps a client's change of leverage apart from ours, which could undo it."""
@@ -98,7 +122,9 @@ class Keeper:
             yield
 
     def start_due(self) -> None:
-        chores = {(type(chore), chore.subject): chore for chore in plan(self._live.current())}
+        account = self._live.current()
+        self._live.apply(events.ReviewStops())
+        chores = {(type(chore), chore.subject): chore for chore in plan(account)}
         now = self._live.elapsed()
         self._back_offs = {
             key: each
@@ -129,6 +155,9 @@ class Keeper:
             finally:
                 for chore in chores:
                     self._rest(chore, has_progress)
+                if isinstance(chores[0], KeepStop):  # The next stop may have waited for this one.
+                    self._note_written(chores[0].subject)
+                    self._live.has_news.set()
 
         job = self._supervisor.start("acting unasked", run, once=True)
         for chore in chores:
@@ -143,7 +172,11 @@ class Keeper:
         back_off.job, back_off.tries = None, back_off.tries + 1
         back_off.due_at = self._live.elapsed() + pause
 
-    async def _do(self, chore: ClosePosition | LowerLeverage | ReadBack, tries: int) -> bool:
+    async def _do(
+        self, chore: ClosePosition | KeepStop | LowerLeverage | ReadBack, tries: int
+    ) -> bool:
+        if isinstance(chore, KeepStop):
+            return await self._keep_stop(chore, tries)
         if isinstance(chore, ClosePosition):
             return await self._close(chore, tries)
         if isinstance(chore, LowerLeverage):
@@ -158,7 +191,9 @@ class Keeper:
         oids = tuple(ByOid(c.perp.asset, c.order.oid) for c in batch if c.order.oid is not None)
         cloids = tuple(ByCloid(c.perp.asset, c.order.cloid or "") for c in batch)
         action = Cancel(oids) if len(oids) == len(batch) else CancelByCloid(cloids)
-        await self._act(action, batch[0].reason)
+        await self._act(
+            action, batch[0].reason, BACKSTOP if batch[0].reason == BACKSTOP else GUARDIAN
+        )
         return False
 
     async def _close(self, chore: ClosePosition, tries: int) -> bool:
@@ -167,6 +202,21 @@ class Keeper:
         self._live.apply(events.Closed(coin, error))
         await self._sync.fetch([(Kind.POSITIONS, dex_of(coin))])
         return error is None
+
+    async def _keep_stop(self, chore: KeepStop, tries: int) -> bool:
+        self._unwritten.add(chore.subject)
+        on_written = partial(self._note_written, chore.subject)
+        answer = await self._act(chore.action(tries), BACKSTOP, BACKSTOP, on_written)
+        [status] = statuses_of(answer, 1)
+        is_taken = status.kind in ("taken", "resting", "filled")
+        error = None if is_taken else status.text or "the venue's answer was not understood"
+        self._live.apply(events.StopAnswered(chore.subject, error))
+        return is_taken
+
+    def _note_written(self, side: Key) -> None:
+        self._unwritten.discard(side)
+        self._stop_moved.set()
+        self._stop_moved.clear()
 
     async def _lower(self, chore: LowerLeverage) -> bool:
         async with self._leverage_turns[chore.action.asset]:
@@ -181,8 +231,24 @@ class Keeper:
             await self._sync.fetch([(Kind.LEVERAGE, chore.subject)])  # It may be done all the same.
         return answer.status == "ok"
 
-    async def _act(self, action: Action, reason: str) -> Answer:
-        return await act(self._submit, self._live.account.settings.terms, action, reason)
+    async def _act(
+        self,
+        action: Action,
+        reason: str,
+        sender: str = GUARDIAN,
+        on_written: Callable[[], None] = lambda: None,
+    ) -> Answer:
+        request = Request(
+            client=sender,
+            asked=msgspec.json.encode({"reason": reason}),
+            build=lambda: action,
+            vault_address=self._live.account.settings.terms.account,
+            on_written=on_written,
+        )
+        try:
+            return (await self._submit(request)).reply()
+        except MandateError as error:
+            return refusal(error)
 
 
 def _back_off(chore: Chore) -> _BackOff:

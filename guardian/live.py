@@ -26,10 +26,10 @@ from journal.counts import CATALOG, HOLDINGS, LAST_ACCOUNT, WIDEST, fact_name, n
 from journal.records import Record
 from journal.saved import Handover, convert
 from journal.writer import Ledger
-from mandate.actions import CLOID_PREFIX, orders_of
+from mandate.actions import BACKSTOP_CLOID_PREFIX, CLOID_PREFIX, orders_of
 from mandate.errors import printable
 from mandate.permission import ACCOUNT, Bounds
-from mandate.senders import FORGOTTEN
+from mandate.senders import BACKSTOP, FORGOTTEN
 from mandate.terms import DAY_MS
 
 log = logging.getLogger(__name__)
@@ -103,6 +103,7 @@ class LiveAccount:
         account.apply(event)
         if new:
             self.on_new_fills(new)
+            self.has_news.set()
         self._keep()
 
     def placed_by(self, oid: int | None, cloid: str | None) -> str | None:
@@ -203,17 +204,23 @@ class LiveAccount:
         # The ledger was lost, so any cloid that a guardian generated may be one of ours.
         lost_ms = self._ledger.fact("spent_at_ms") or 0
         is_unrecorded = self._ledger.is_lost or found.timestamp <= lost_ms
+        is_inherited = is_unrecorded or found.timestamp <= self._account.holdings.since_ms
+        if is_inherited and found.reduce_only and found.cloid.startswith(BACKSTOP_CLOID_PREFIX):
+            return BACKSTOP
         return FORGOTTEN if is_unrecorded and found.cloid.startswith(CLOID_PREFIX) else None
 
 
-def as_sent(record: Record) -> Sent:
+def as_sent(record: Record, *, is_resumed: bool = False) -> Sent:
     """The event for an approved request."""
     entry = record.request
+    markets = {asset: market for asset, market in entry.situation.markets.items() if market}
     return Sent(
         seq=record.seq,
         client=entry.client,
         action=entry.action,
-        coins={asset: market.name for asset, market in entry.situation.markets.items() if market},
+        coins={asset: market.name for asset, market in markets.items()},
+        marks={asset: market.mark for asset, market in markets.items()},
+        is_resumed=is_resumed,
         at_ms=entry.at_ms,
         expires_ms=entry.expires_after_ms,
     )

@@ -11,8 +11,6 @@ from journal.records import UNKNOWN as UNKNOWN
 from journal.records import Record as Record
 from mandate.actions import Action
 from mandate.errors import MandateError
-from mandate.senders import GUARDIAN
-from mandate.terms import Terms
 
 NEVER_ARRIVED = "not-placed: the venue shows no trace of this, and it has expired"
 UNKNOWN_EXIT = Answer(
@@ -30,6 +28,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     idempotency_key: str | None = None  # A second request with this key gets the first's answer.
     nonce: int | None = None
     expires_ms: int | None = None
+    on_written: Callable[[], None] = lambda: None  # Called when it has left for the venue.
 
 
 def refusal(error: MandateError) -> Answer:
@@ -37,15 +36,3 @@ def refusal(error: MandateError) -> Answer:
 
 
 Submit = Callable[[Request], Awaitable[Record]]
-
-
-async def act(submit: Submit, terms: Terms, action: Action, reason: str) -> Answer:
-    """Submits an action of the guardian's own. It is judged and journaled like any other."""
-    asked = msgspec.json.encode({"reason": reason})
-    request = Request(
-        client=GUARDIAN, asked=asked, build=lambda: action, vault_address=terms.account
-    )
-    try:
-        return (await submit(request)).reply()
-    except MandateError as error:
-        return refusal(error)

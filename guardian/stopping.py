@@ -15,7 +15,7 @@ from guardian.settings import OwnerSettings
 from journal.writer import Ledger
 from mandate.errors import printable
 from mandate.markets import Markets
-from mandate.senders import FORGOTTEN
+from mandate.senders import BACKSTOP, FORGOTTEN
 from mandate.terms import plain
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,9 @@ class Stopping:
             self._keeper.start_due()
             # After a lost ledger, only the venue's list shows which openings are ours.
             is_known = _is_read(account) or not account.losses.is_lost()
-            return is_known and not account.permission.openings()
+            review = account.backstop.review
+            has_stops = not (review.spare or any(stop.is_needed for stop in review.stops))
+            return is_known and has_stops and not account.permission.openings()
 
         self._settings.stop()
         self._keeper.hurry()
@@ -86,12 +88,17 @@ def _is_read(account: Account) -> bool:
 
 def _still_open(account: Account) -> list[str]:
     markets, openings = account.losses.markets, account.permission.openings()
+    stops, closes_out = account.backstop.prices(), bool(account.settings.limits().close_out_usd)
     lines = [f"an opening that was NOT cancelled, and can fill: {_show(o)}" for o in openings]
     for coin in account.coins_held(markets):
         if size := account.likely_size(coin):
-            lines.append(describe_position(coin, size))
+            stop = stops.get((coin, size > 0))
+            protection = (
+                f"its stop at the venue fires at {plain(stop)}" if stop else "it has NO stop"
+            )
+            lines.append(describe_position(coin, size) + f"; {protection}" * closes_out)
     for order in account.orders.unended():
-        if order.coin in markets and order not in openings:
+        if order.coin in markets and order not in openings and order.client != BACKSTOP:
             kind = "an exit" if order.reduce_only else "an opening that was not sent from here"
             lines.append(f"{kind}: {_show(order)}")
     if not _is_read(account):

@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from account.shapes import Answer
-from mandate.actions import CLOID_PREFIX, Action, orders_of
+from mandate.actions import BACKSTOP_CLOID_PREFIX, CLOID_PREFIX, Action, orders_of
 from mandate.errors import MandateError
 from mandate.old_rules import with_defaults
 from mandate.refusal import Refused, Rule
+from mandate.senders import BACKSTOP
 from mandate.situation import NO_USAGE as NO_USAGE
 from mandate.situation import Situation, Usage
 from mandate.verdict import Approved
@@ -155,7 +156,8 @@ def link(previous: bytes, body: bytes) -> bytes:
 def anchor_cloid(head: bytes, request: bytes, client: str, index: int) -> str:
     """A cloid derived from the journal's latest hash. The venue keeps it, so edits show."""
     parts = head + hashlib.sha256(request).digest() + index.to_bytes(4) + client.encode()
-    return CLOID_PREFIX + hashlib.sha256(parts).hexdigest()[:24]
+    prefix = BACKSTOP_CLOID_PREFIX if client == BACKSTOP else CLOID_PREFIX
+    return (prefix + hashlib.sha256(parts).hexdigest())[:34]
 
 
 class CarriedUsage(msgspec.Struct):

@@ -40,6 +40,7 @@ class Order(Struct, kw_only=True):
     progress: list[tuple[int, Decimal]]
     ended_ms: int | None
     status: str | None
+    expected_price: Decimal | None = None
     answered_price: Decimal | None = None
     heard: Decimal
     heard_usd: Decimal
@@ -128,6 +129,7 @@ class Profit(Struct, kw_only=True):
     given_day: int | None = None
     day_start_usd: Decimal
     close_out: Literal["under-way", "done"] | None
+    fired_ms: int = 0
     closed_at_usd: Decimal = _ZERO
     told: dict[str, str] = {}
 

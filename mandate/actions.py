@@ -14,6 +14,7 @@ from mandate.errors import MandateError, printable
 
 MAX_BATCH = 200
 CLOID_PREFIX = "0x6d6e6474"  # "mndt". It marks the order ids that a guardian generates.
+BACKSTOP_CLOID_PREFIX = CLOID_PREFIX + "73746f70"  # "stop". It outlasts a lost ledger.
 FIRST_SPOT_ASSET = 10_000
 FIRST_HIP3_ASSET = 110_000
 FIRST_OUTCOME_ASSET = 100_000_000

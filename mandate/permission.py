@@ -51,7 +51,7 @@ class Leave:
     term_has_ended: bool
     loss_usd: Decimal | None  # A loss that is not known cancels nothing.
     daily_loss_usd: Decimal | None
-    count_is_lost: bool
+    count_is_lost: bool  # Or a backstop has fired. Either way the limit counts as reached.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

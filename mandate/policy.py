@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mandate.narrowing import Narrowing
-from mandate.senders import GUARDIAN
+from mandate.senders import BACKSTOP, GUARDIAN
 from mandate.walls import DEFAULT_WALLS, NO_WALLS, Walls
 
 _NO_NARROWING = Narrowing()
@@ -23,7 +23,8 @@ class Policy:
 
     def walls_of(self, name: str | None) -> Walls:
         """No section can wall in the guardian, which must be able to cancel and close anything."""
-        return NO_WALLS if name == GUARDIAN else self.walls.get(name or "", self.default_walls)
+        own = {GUARDIAN: NO_WALLS, BACKSTOP: DEFAULT_WALLS}
+        return own.get(name or "") or self.walls.get(name or "", self.default_walls)
 
     def market_names(self) -> set[str]:
         lists = (section.markets for section in (self.account, *self.clients.values()))

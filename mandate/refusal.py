@@ -1,11 +1,13 @@
 """Why a request was refused, and what would pass instead."""
 
-from decimal import Decimal
+from decimal import ROUND_DOWN, ROUND_UP, Decimal
 from enum import StrEnum
 
 import msgspec
 
 from mandate.narrowing import Source
+
+LEAST_ORDER_USD = Decimal(10)  # The venue rejects a smaller order, so no refusal may suggest one.
 
 
 class Rule(StrEnum):
@@ -31,6 +33,7 @@ class Rule(StrEnum):
     DAILY_ORDERS_SPENT = "daily-orders-spent"
     DAILY_NOTIONAL_SPENT = "daily-notional-spent"
     DAILY_LOSS_REACHED = "daily-loss-reached"
+    LOSS_LIMIT_TOO_NEAR = "loss-limit-too-near"
     STALE_DATA = "stale-data"
     STATE_UNREADABLE = "state-unreadable"
 
@@ -75,3 +78,14 @@ class Refused(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         source = f" (set by the {self.source})" if self.source else ""
         return f"{self.rule}: {self.message}{source}. What would pass: {self.would_pass.text}."
+
+
+def cents(usd: Decimal) -> str:
+    """Rounded up, so that an amount over a limit never reads as equal to it."""
+    return f"{usd.quantize(Decimal('0.01'), ROUND_UP):f}".removesuffix(".00")
+
+
+def smaller(room_usd: Decimal, otherwise: WouldPass = NOTHING) -> WouldPass:
+    room = room_usd.quantize(Decimal("0.01"), ROUND_DOWN)
+    text = f"an order worth {cents(room)} USD at most"
+    return WouldPass(Remedy.SMALLER_ORDER, text, room) if room >= LEAST_ORDER_USD else otherwise

@@ -1,18 +1,18 @@
 """The rules. Each yields its refusals. `stale_data` refuses for any that lacks a reading."""
 
 from collections.abc import Iterator
-from decimal import ROUND_DOWN, ROUND_UP, Decimal
+from decimal import Decimal
 
 from mandate.actions import CLOID_PREFIX, Place, UpdateLeverage
+from mandate.backstop_rules import backstop_missing, loss_limit_too_near, only_backstops
 from mandate.case import Case
 from mandate.narrowing import Source
 from mandate.prices import reference_price
-from mandate.refusal import NOTHING, Refused, Remedy, Rule, WouldPass
+from mandate.refusal import NOTHING, Refused, Remedy, Rule, WouldPass, cents, smaller
 from mandate.terms import DAY_MS, plain, spell_time
 from mandate.use import daily_notional, daily_orders, total_usd
 from mandate.wall_rules import not_own_exit, stop_required
 
-LEAST_ORDER_USD = Decimal(10)  # The venue rejects a smaller order, so no refusal may suggest one.
 Refusals = Iterator[Refused]
 
 
@@ -75,6 +75,12 @@ def loss_limit_reached(case: Case) -> Refusals:
             " until the owner signs a newer mandate"
         )
         yield Refused(Rule.LOSS_LIMIT_REACHED, message, source, limit)
+    elif case.situation.is_stopped_out and not (loss is not None and loss >= limit):
+        message = (
+            "a stop that keeps the loss limit has fired, so the limit counts as reached"
+            " until the owner signs a newer mandate"
+        )
+        yield Refused(Rule.LOSS_LIMIT_REACHED, message, source, limit, loss)
     elif loss is not None and loss >= limit:
         message = (
             f"the loss reached {cents(loss)} USD; the limit is {plain(limit)} USD,"
@@ -290,17 +296,6 @@ def _over(what: str, used: Decimal, asked: Decimal, limit: Decimal) -> str:
     )
 
 
-def cents(usd: Decimal) -> str:
-    """Rounded up, so that an amount over a limit never reads as equal to it."""
-    return f"{usd.quantize(Decimal('0.01'), ROUND_UP):f}".removesuffix(".00")
-
-
-def smaller(room_usd: Decimal, otherwise: WouldPass = NOTHING) -> WouldPass:
-    room = room_usd.quantize(Decimal("0.01"), ROUND_DOWN)
-    text = f"an order worth {cents(room)} USD at most"
-    return WouldPass(Remedy.SMALLER_ORDER, text, room) if room >= LEAST_ORDER_USD else otherwise
-
-
 def _resent(how: str) -> WouldPass:
     return WouldPass(Remedy.LATER, f"a new request {how}")
 
@@ -313,7 +308,7 @@ def _tomorrow(case: Case, caveat: str = "") -> WouldPass:
     return WouldPass(Remedy.LATER, text, Decimal(midnight_ms))
 
 
-_FOR_ALL = (bad_nonce, request_expired, reserved_cloid)
+_FOR_ALL = (bad_nonce, request_expired, reserved_cloid, only_backstops)
 FOR_EXITS = (*_FOR_ALL, wrong_account, market_not_allowed, not_own_exit, stale_data)
 FOR_OPENINGS = (
     *_FOR_ALL,
@@ -334,7 +329,9 @@ FOR_OPENINGS = (
     daily_orders_spent,
     daily_notional_spent,
     daily_loss_reached,
+    loss_limit_too_near,
     stale_data,
+    backstop_missing,
     state_unreadable,
 )
 

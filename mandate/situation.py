@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import msgspec
 
+from mandate.cover import StopRoom
 from mandate.markets import Markets
 from mandate.narrowing import Narrowing
 from mandate.terms import DAY_MS, Terms
@@ -104,6 +105,10 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     # openings that are still open or in flight.
     filled_or_open_usd: Decimal | None = None
     client_filled_or_open_usd: Decimal | None = None
+    # For a limit that closes out. A guardian keeps stops at the venue, which must cover an opening.
+    stop_room: StopRoom | None = None
+    is_stopped_out: bool = False  # One of those stops has fired.
+    is_backstop: bool = False  # The request comes from the sender that keeps them.
 
 
 def order_value(

@@ -41,7 +41,7 @@ def uses(limits: Layers, situation: Situation) -> dict[str, Use]:
         found["max_daily_notional_usd"] = notional
     for name, amount in ({**used, **losses} if is_known else losses).items():
         limit, source = limits.narrowest[name]
-        if name == "max_loss_usd" and situation.count_is_lost:
+        if name == "max_loss_usd" and (situation.count_is_lost or situation.is_stopped_out):
             amount = max(amount or _ZERO, limit or _ZERO)
         if limit is not None and amount is not None:
             found[name] = Use(Decimal(limit), source, max(amount, _ZERO))

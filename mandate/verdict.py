@@ -60,7 +60,7 @@ def judge(
         raise MandateError("unknown-rules", message, "upgrade agent-mandate")
     if version >= 3:
         action = without_free_builder(action)
-    if version >= 4 and situation.walls.own_exits and isinstance(action, Cancel | CancelByCloid):
+    if version >= 4 and isinstance(action, Cancel | CancelByCloid):
         if (own := without_cancels_of(action, situation.foreign_orders)) is None:
             return not_its_own(targets_of(action)[0])
         action, situation = own, replace(situation, foreign_orders=())

@@ -21,9 +21,9 @@ def not_its_own(name: int | str) -> Refused:
 
 def not_own_exit(case: Case) -> Iterator[Refused]:
     situation = case.situation
+    yield from map(not_its_own, situation.foreign_orders)
     if not situation.walls.own_exits:
         return
-    yield from map(not_its_own, situation.foreign_orders)
     # A repeat of the leverage could arrive after another client's change, and undo it.
     assets = [placed.order.asset for placed in case.orders]
     for asset in case.assets if isinstance(case.action, UpdateLeverage) else assets:

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from mandate.actions import orders_of, with_orders
 from mandate.case import Case
-from mandate.refusal import NOTHING, Remedy, Rule, Step, WouldPass
-from mandate.rules import refusals, smaller
+from mandate.refusal import NOTHING, Remedy, Rule, Step, WouldPass, smaller
+from mandate.rules import refusals
 
 _AS_EXIT = WouldPass(Remedy.REDUCE_ONLY, "the same order as reduce-only")
 _FRESH_READINGS = WouldPass(Remedy.LATER, "fresh readings from the venue")

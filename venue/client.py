@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -52,6 +52,22 @@ async def _no_redirected_socket(
     return response
 
 
+class Sending(NamedTuple):
+    may_resend: Callable[[], bool] = lambda: True  # Asked before each further copy of an action.
+    on_written: Callable[[], None] = lambda: None  # Called when a copy has left this computer.
+
+
+_PLAINLY = Sending()
+
+
+class _Body(aiohttp.BytesPayload):
+    on_written: Callable[[], None]
+
+    async def write_with_length(self, writer: Any, content_length: int | None) -> None:
+        await super().write_with_length(writer, content_length)
+        self.on_written()
+
+
 class Venue:
     def __init__(
         self,
@@ -88,11 +104,9 @@ class Venue:
         except (msgspec.DecodeError, ValueError, RecursionError):
             raise VenueUnreachable(f"{self.url} answered {kind} with nonsense") from None
 
-    async def exchange(
-        self, body: dict[str, Any], may_resend: Callable[[], bool] = lambda: True
-    ) -> Answer:
+    async def exchange(self, body: dict[str, Any], sending: Sending = _PLAINLY) -> Answer:
         """Raises if the outcome is in doubt, so a returned `err` means that nothing was done."""
-        data, was_resent = await self._send("/exchange", body, may_resend)
+        data, was_resent = await self._send("/exchange", body, sending)
         try:
             answer = msgspec.json.decode(data, type=Answer)
         except (msgspec.DecodeError, ValueError, RecursionError):
@@ -104,9 +118,10 @@ class Venue:
             raise error
         return answer
 
-    async def post(self, path: str, body: bytes) -> tuple[int, bytes]:
+    async def post(self, path: str, body: bytes, sending: Sending = _PLAINLY) -> tuple[int, bytes]:
         """One attempt, with no time limit of its own."""
-        sent = aiohttp.BytesPayload(body, content_type="application/json")
+        sent = _Body(body, content_type="application/json")
+        sent.on_written = sending.on_written
         async with self.session.post(self.url + path, data=sent, allow_redirects=False) as response:
             data = bytearray()
             while chunk := await response.content.readany():
@@ -116,7 +131,7 @@ class Venue:
             return response.status, bytes(data)
 
     async def _send(
-        self, path: str, request: dict[str, Any], may_resend: Callable[[], bool] = lambda: True
+        self, path: str, request: dict[str, Any], sending: Sending = _PLAINLY
     ) -> tuple[bytes, bool]:
         """The body of a 200, and whether an earlier copy may have reached the venue."""
         body, arrived = msgspec.json.encode(request), False
@@ -127,13 +142,13 @@ class Venue:
             await asyncio.sleep(pause)
             if path == "/info":
                 self._before_read(request["type"])
-            elif pause and not may_resend():
+            elif pause and not sending.may_resend():
                 break
             elif pause:
                 self._before_resend(request)
             try:
                 async with asyncio.timeout_at(deadline):
-                    status, data = await self.post(path, body)
+                    status, data = await self.post(path, body, sending)
             except TimeoutError:
                 fault, arrived = f"no answer in {self.timeout_seconds:g} s", True
                 break

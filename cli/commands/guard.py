@@ -107,7 +107,7 @@ def guard(
                 context.warn("The key is revoked, so the guardian ends.")
                 return
             left = await running.wind_down()
-            text = "Stopping. This stays open, and no limit acts on it until a guardian runs:"
+            text = "Stopping. This stays open, and only stops at the venue act on it meanwhile:"
             with suppress(OSError):  # The terminal or the pipe may be gone already.
                 context.say("\n  ".join([text, *left]) if left else "Stopping. Nothing stays open.")
 

@@ -9,6 +9,7 @@ from account.clock import NEVER
 from account.counted_order import CountedOrder
 from account.events import Kind
 from account.lacks import Due, Reading
+from account.valuation import held_coins
 from guardian.readings.feeds import AccountFeeds
 from guardian.readings.reader import Reader, key_of
 from guardian.supervisor import Supervisor
@@ -98,7 +99,7 @@ class AccountSync:
             if now - self._urgent_at.get((kind, of), NEVER) >= rest_seconds:
                 self._urgent_at[kind, of] = now
                 reads.append(self.reader.read_for_close_out(kind, of))
-        doubted = (order for order in account.orders.doubted if self._has_rested(order, 5))
+        doubted = (order for order in lacks.doubted_orders(account) if self._has_rested(order, 5))
         return [self.reader.read(kind, of) for kind, of, _ in due] + self._resolve(doubted) + reads
 
     def _read_rested(self, wanted: list[Due]) -> list[asyncio.Task[None]]:
@@ -121,7 +122,9 @@ class AccountSync:
     def subscribe(self) -> None:
         account = self.live.account
         markets, user = account.settings.markets, account.address
-        if self._subscribed == (basis := (markets, account.catalog, len(account.used_at))):
+        # The backstop shares its room out by the marks, so they must come without delay.
+        priced = {**account.used_at, **dict.fromkeys(held_coins(account))}
+        if self._subscribed == (basis := (markets, account.catalog, priced.keys())):
             return
         self._subscribed = basis
         # Asking for the open orders of every dex would take most of the guardian's share.
@@ -129,5 +132,5 @@ class AccountSync:
             self.feed.subscribe("openOrders", user=user, dex=dex)
         for perp in account.perps_in(markets)[:MAX_WATCHED_MARKETS]:
             self.feed.subscribe("activeAssetData", user=user, coin=perp.name)
-        for coin in list(account.used_at)[:MAX_WATCHED_MARKETS]:
+        for coin in list(priced)[:MAX_WATCHED_MARKETS]:
             self.feed.subscribe("activeAssetCtx", coin=coin)

@@ -28,13 +28,14 @@ from journal.writer import Ledger
 from mandate.actions import orders_of
 from mandate.errors import MandateError
 from mandate.terms import DAY_MS
-from venue.client import Venue
+from venue.client import Sending, Venue
 from venue.errors import VenueUnreachable
 
 SETTLE_WAIT_SECONDS = 2  # A send takes 5 s at most, and clients give up after 10 s.
 _HOLD_SECONDS = 3  # The longest that an opening waits for the start or a rotation.
 _KEY_IS_UNKNOWN = ("API Wallet", "Must deposit before")  # How the venue refuses a removed key.
 _UNRECORDED = Answer("err", "state-unreadable: the ledger cannot be written, or the disk is slow")
+_UNCOVERED = Answer("err", "stale-data: the stop that must cover this is not placed; try again")
 _OVERTAKEN = Answer("err", "stale-data: the owner's settings changed just now; send a new request")
 
 
@@ -87,6 +88,9 @@ class SigningPipeline:
                 or _permission(self._live.current(recount=False).settings, entry) == judged_by
             )
 
+        # The stop that an opening needs leaves first. Nothing waits for its answer.
+        if any(approved.openings_usd) and not await self.keeper.until_covered():
+            return self._conclude(record, "not-sent", _UNCOVERED)
         if not approved.is_exit and not await self._ledger.synced():
             return self._conclude(record, "not-sent", _UNRECORDED)
         if not is_allowed():
@@ -94,9 +98,10 @@ class SigningPipeline:
         self._recent.add(self._ledger.fact("nonce"), entry.key)  # An exit may have overtaken it.
 
         # 3. Sign the very action that the verdict approved, and 4. send it.
+        sending = Sending(is_allowed, request.on_written)
         recorded = Recorded(approved, entry.nonce, self._settings.mandate.terms.network)
         try:
-            answer = await self._venue.exchange((key := self._key).sign(recorded), is_allowed)
+            answer = await self._venue.exchange((key := self._key).sign(recorded), sending)
             # During a rotation the venue may have dropped that key. Then nothing was done, and
             # nothing that it signed can be done later, so an exit is safe to sign with the new one.
             newest = self._next_key or self._key
@@ -134,7 +139,7 @@ class SigningPipeline:
         if (self._ledger.fact("nonce") or 0) < last < now_ms + DAY_MS:  # The ledger has lost it.
             self._ledger.set_fact("nonce", last)
         for record in (each for each in records if each.request.account == self._live.address):
-            self._live.apply(as_sent(record))
+            self._live.apply(as_sent(record, is_resumed=True))
             if record.answer is None or record.answer.outcome == "unknown":
                 self._settle_later(record)
             else:  # A "settled" outcome is our own inference, so the venue is asked again.

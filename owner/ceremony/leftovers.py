@@ -109,7 +109,9 @@ def _describe(book: Book, where: str) -> Iterator[str]:
         yield from (_describe_exit(order, position) for order in exits)
     if others:
         opens_usd = sum((o.sz * o.limit_px for o in others if not o.reduce_only), Decimal(0))
-        opens = f", and can open {usd(round(opens_usd, 2))} that no limit guards" if opens_usd else ""
+        opens = (
+            f", and can open {usd(round(opens_usd, 2))} that no limit guards" if opens_usd else ""
+        )
         yield f"These orders stay{where}{opens}. Cancel them in Hyperliquid's app if unwanted:"
         yield from map(describe_order, others)
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any, TypeVar
 
 import msgspec
@@ -60,15 +60,13 @@ class RecordingVenue(Venue):
         await self.spend(info_weight(kind))
         return await super().info(kind, shape, **arguments)
 
-    async def exchange(
-        self, body: dict[str, Any], may_resend: Callable[[], bool] = lambda: True
-    ) -> Answer:
+    async def exchange(self, body: dict[str, Any], *sending: Any) -> Answer:
         self.book(1)  # An action never waits, because its price and expiry are already set.
-        return await to_the_end(super().exchange(body, may_resend))
+        return await to_the_end(super().exchange(body, *sending))
 
-    async def post(self, path: str, body: bytes) -> tuple[int, bytes]:
+    async def post(self, path: str, body: bytes, *sending: Any) -> tuple[int, bytes]:
         """Requests are not recorded, since an action's signature would be."""
-        status, data = await super().post(path, body)
+        status, data = await super().post(path, body, *sending)
         request = msgspec.json.decode(body)
         prefix = "" if status == 200 else f"HTTP {status} "
         kind = request.get("action", request)["type"]

@@ -9,7 +9,7 @@ from account.catalog import Perp
 from guardian.front.v1.schemas import OrderRequest, StopsRequest
 from mandate.actions import Action, parse_action
 from mandate.errors import MandateError
-from mandate.rules import LEAST_ORDER_USD, cents
+from mandate.refusal import LEAST_ORDER_USD, cents
 from mandate.situation import order_value
 from mandate.terms import plain
 

@@ -38,8 +38,7 @@ from guardian.request import Record
 from journal.entries import RequestEntry
 from mandate.actions import Action, Place, UpdateLeverage, orders_of, with_orders
 from mandate.errors import MandateError
-from mandate.refusal import Remedy, Rule
-from mandate.rules import LEAST_ORDER_USD, cents
+from mandate.refusal import LEAST_ORDER_USD, Remedy, Rule, cents
 from mandate.terms import plain
 
 _NOT_HELD = "Reduce only order would increase position"

@@ -14,8 +14,7 @@ from guardian.front.v1.schemas import OrderRequest
 from guardian.front.v1.sizing import TooSmall
 from journal.entries import RequestEntry
 from mandate.errors import MandateError
-from mandate.refusal import NOTHING, Remedy, Step, WouldPass
-from mandate.rules import cents
+from mandate.refusal import NOTHING, Remedy, Step, WouldPass, cents
 from mandate.terms import plain
 
 Preview = Callable[[OrderRequest], Awaitable[RequestEntry]]

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import inspect
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -17,6 +17,7 @@ from guardian.service import Options, run_guardian
 from journal.entries import EventEntry
 from journal.reading import entry_of, ledger_path, stored_rows
 from mandate import Network
+from mandate.actions import BACKSTOP_CLOID_PREFIX
 from mandate.terms import DAY_MS, plain
 from mandate.verification import export_document
 from tests.simulation.actors import orders
@@ -88,7 +89,7 @@ class Rig(Host):
 
     @asynccontextmanager
     async def running(self):
-        with self.to_venue.listening(await self.venue.start()):
+        with self.to_venue.listening(await self.venue.start()), ExitStack() as self._patches:
             async with open_session(self.to_venue) as self._direct:
                 self.control(realPace=True, budget=1200)
                 yield self
@@ -152,6 +153,17 @@ class Rig(Host):
 
     def control(self, **settings):
         self.venue.control(settings)
+
+    def disarm_backstops(self):
+        """They rest and never fire, so that the guardian's own close-out has to act."""
+        fire = book._fire_if_reached
+
+        def unless_a_backstop(state, account, order):
+            if not (order.spec.c or "").startswith(BACKSTOP_CLOID_PREFIX):
+                fire(state, account, order)
+
+        book._fire_if_reached = unless_a_backstop
+        self._patches.callback(setattr, book, "_fire_if_reached", fire)
 
     def fail(self, *queries):
         fault = {"path": "/info", "kind": "status", "status": 502, "count": 10**6}

@@ -119,7 +119,7 @@ async def test_a_dropped_market_counts_until_the_agent_has_left_it(rig):
     await rig.rotate(markets="ETH")
     await asyncio.sleep(8)
     assert (await rig.guardian.obey({"command": "status"}))["markets"] == ["BTC", "ETH"]
-    assert not rig.account.open
+    assert [order.follows_position for order in rig.account.open.values()] == [True]
     assert (await rig.guardian.obey({"command": "flatten"}))["remains"] == []
     await asyncio.sleep(80)
     assert (await rig.guardian.obey({"command": "status"}))["markets"] == ["ETH"]
@@ -207,6 +207,7 @@ async def test_a_long_history_of_fills_is_read_once(rig):
 
 @on_virtual_time
 async def test_a_close_out_that_is_called_off_sends_no_further_close(rig):
+    rig.disarm_backstops()
     await hold_900(rig)
     rig.control(postOnlyMs=45_000)
     rig.move("BTC", -8)
@@ -245,6 +246,7 @@ async def test_the_owners_close_freezes_the_home_even_if_its_fill_never_shows(ri
 
 @on_virtual_time
 async def test_a_late_close_from_a_long_stop_may_have_been_at_a_better_price(rig):
+    rig.disarm_backstops()
     await hold_900(rig)
     assert await rig.trade("ETH", 900) == "filled"
     await after_a_move(rig, -4)
@@ -272,7 +274,7 @@ async def test_flatten_spends_no_action_twice_on_orders_that_are_gone(rig):
     rig.control(freezeInfo=False, feeds=False)
     rig.fail("orderStatus")
     assert (await rig.guardian.obey({"command": "flatten"}))["remains"] == []
-    assert rig.account.actions_used - used <= 31
+    assert rig.account.actions_used - used <= 32  # The close, and each order with the backstop.
 
 
 @on_virtual_time

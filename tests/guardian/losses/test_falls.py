@@ -196,6 +196,7 @@ async def hold_btc(rig, case):
 @pytest.mark.parametrize("case", CASES)
 @on_virtual_time
 async def test_a_crash_is_closed_within_seconds(rig, case):
+    rig.disarm_backstops()
     _, lag_seconds = await hold_btc(rig, case)
     rig.move("BTC", -30)
     await rig.until_flat(lag_seconds + 12)
@@ -204,9 +205,21 @@ async def test_a_crash_is_closed_within_seconds(rig, case):
 @pytest.mark.parametrize("case", CASES)
 @on_virtual_time
 async def test_a_steady_fall_costs_a_fifth_more_than_the_limit_at_most(rig, case):
+    """By the close-out alone."""
+    rig.disarm_backstops()
     before_usd, lag_seconds = await hold_btc(rig, case)
     await rig.until_flat(90, -FALL_PERCENT)
     lagged_usd = POSITION_USD * lag_seconds * Decimal(str(FALL_PERCENT)) / 100
     lost_usd = before_usd - rig.equity_usd
     print(f"{case.__name__}: {lost_usd / LIMIT:.3f} times the limit")
     assert LIMIT <= lost_usd <= LIMIT * Decimal("1.2") + lagged_usd
+
+
+@pytest.mark.parametrize("case", CASES)
+@on_virtual_time
+async def test_with_the_backstop_a_steady_fall_costs_the_limit(rig, case):
+    before_usd, _ = await hold_btc(rig, case)
+    await rig.until_flat(120, -0.1)
+    lost_usd = before_usd - rig.equity_usd
+    print(f"{case.__name__}, with the backstop: {lost_usd / LIMIT:.3f} times the limit")
+    assert LIMIT * Decimal("0.85") <= lost_usd <= LIMIT * Decimal("1.02")

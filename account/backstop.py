@@ -1,0 +1,242 @@
+"""The stops that the guardian keeps at the venue, so that the loss limit holds without it.
+
+The wanted stops are worked out afresh each time, and compared with those that the venue has.
+"""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import NamedTuple
+
+from account.at_stake import Key, Stake, stake_of
+from account.catalog import Perp
+from account.clock import NEVER
+from account.counted_order import CountedOrder
+from account.in_flight import InFlight
+from account.losses import LossCount
+from account.settings import STOPPING, Settings
+from account.shapes import Fill, VenueOrder
+from account.state import State
+from mandate.actions import (
+    BACKSTOP_CLOID_PREFIX,
+    Action,
+    BatchModify,
+    Change,
+    Order,
+    OrderType,
+    Place,
+    Trigger,
+)
+from mandate.errors import printable
+from mandate.markets import dex_of
+from mandate.prices import EXIT_BOUND_PERCENT
+from mandate.senders import BACKSTOP
+from mandate.terms import plain
+
+MISSING_SECONDS = 10  # After this long without a stop that is needed, the owner is told.
+_IDLE_SECONDS = 15  # A stop outlasts its side by this long, since a bot may be replacing a quote.
+_START_SECONDS = 10  # The longest wait for the list that shows which stops an earlier run left.
+# A stop is moved outwards once it has only this share of its wanted distance left. Where a bot has
+# quoted lately, that waits longer, because its next quote would move the stop back.
+_LOOSENED_AT, _QUOTED_LOOSENED_AT, _QUOTED_SECONDS = Decimal("0.75"), Decimal("0.33"), 300
+_LEAST_MOVE, _LEAST_DOUBT = Decimal("0.0005"), Decimal("0.01")
+
+
+class KeepStop(NamedTuple):
+    subject: Key
+    perp: Perp
+    trigger: Decimal
+    replaces: int | None  # The oid of the stop to move.
+    is_needed: bool  # Otherwise it only gives the position more room.
+
+    def action(self, tries: int) -> Action:
+        """After a failure the old stop may be gone, so a new one is placed beside it."""
+        is_buy = not self.subject[1]
+        price = self.perp.through(self.trigger, EXIT_BOUND_PERCENT, is_buy)
+        stop = OrderType(trigger=Trigger(True, plain(self.trigger), "sl"))
+        order = Order(self.perp.asset, is_buy, plain(price), "0", True, stop)
+        if self.replaces is None or tries:
+            return Place((order,), "positionTpsl")
+        return BatchModify((Change(self.replaces, order),), always_place=True)
+
+
+class Review(NamedTuple):
+    stops: list[KeepStop]
+    spare: list[CountedOrder]  # Stops that are no longer wanted.
+    has_room: bool = True  # Otherwise no stops can cover the openings, and those must go.
+    is_done: bool = False  # Every stop that is needed has been sent.
+
+
+def key_of(stop: CountedOrder) -> Key:
+    return stop.coin, not stop.is_buy
+
+
+class Backstop:
+    def __init__(self, account: State, losses: LossCount) -> None:
+        self._account, self._losses = account, losses
+        self.review = Review([], [])  # As of the last `update`.
+        self.failures: dict[Key, str] = {}  # Why a stop that is needed is not there.
+        self._needed_since: dict[Key, float] = {}  # Infinite once the owner has been told.
+        self._exposed_at: dict[Key, float] = {}
+        self._in_force = (0, 0)  # The nonce of the mandate, and when this run first went by it.
+        self._quoted_at: dict[str, float] = {}
+        self._sent: set[CountedOrder] = set()  # By this run, and not known to have failed.
+        self._unanswered: set[CountedOrder] = set()
+        self._distrusted: set[CountedOrder] = set()  # The venue may have removed these.
+
+    def orders(self) -> list[CountedOrder]:
+        return [order for order in self._account.orders.unended() if order.client == BACKSTOP]
+
+    def in_place(self) -> dict[Key, CountedOrder]:
+        """For each side, the newest stop that the venue has taken or that is on its way."""
+        known = (o for o in self.orders() if o.oid is not None or o in self._sent)
+        trusted = [order for order in known if order not in self._distrusted]
+        return {key_of(order): order for order in sorted(trusted, key=lambda o: o.since_ms)}
+
+    def prices(self) -> dict[Key, Decimal]:
+        return {key: stop.trade_price for key, stop in self.in_place().items()}
+
+    def stake(self) -> Stake:
+        return stake_of(self._account, self._losses.markets)
+
+    def missing(self) -> list[str]:
+        """The markets in which a stop has been lacking for so long that the owner was told."""
+        return sorted({key[0] for key, since in self._needed_since.items() if since > 10**18})
+
+    def is_one(self, found: VenueOrder) -> bool:
+        """Whether an order that the venue shows is one of these stops, named yet or not."""
+        if known := self._account.orders.named(found.oid):
+            return known.client == BACKSTOP
+        is_marked = (found.cloid or "").startswith(BACKSTOP_CLOID_PREFIX)
+        return is_marked or any(o.oid is None and o.could_be(found) for o in self.orders())
+
+    def take_sent(self, flight: InFlight) -> None:
+        for order in () if flight.sent.is_resumed else flight.orders:
+            if order.client == BACKSTOP:
+                self._sent.add(order)
+                self._unanswered.add(order)
+            elif not order.reduce_only and order.expected_price in (None, order.price):
+                self._quoted_at[order.coin] = self._account.clock.elapsed
+
+    def take_outcome(self, key: Key, error: str | None) -> None:
+        answered = {order for order in self._unanswered if key_of(order) == key}
+        self._unanswered -= answered
+        self.failures.pop(key, None)
+        if error:
+            self._sent -= answered
+            self.failures[key] = printable(error, 200)
+
+    def take_answer(self, flight: InFlight) -> None:
+        """The venue removes a market's stops when its position reaches zero."""
+        account = self._account
+        for order in (order for order in flight.orders if order.only_answered):
+            size = account.likely_size(order.coin) * (-1 if order.is_buy else 1)
+            if size == 0 or 0 < size <= account.unshown_exits(order.coin, order.is_buy):
+                self._distrusted.update(stop for stop in self.orders() if stop.coin == order.coin)
+
+    def take_fills(self, fills: Iterable[Fill]) -> None:
+        for fill in (fill for fill in fills if fill.start_position):
+            before = fill.start_position or 0
+            gone = {before > 0} if before * (before + fill.change) < 0 else set()
+            gone = gone if before + fill.change else {True, False}
+            stops = (o for o in self.orders() if o.coin == fill.coin and o.since_ms <= fill.time)
+            self._distrusted.update(stop for stop in stops if key_of(stop)[1] in gone)
+
+    def take_firing(self, coin: str, price: Decimal, at_ms: int, settings: Settings) -> None:
+        """The limit then counts as reached, until a newer mandate is signed."""
+        account, profit = self._account, self._account.profit
+        if at_ms <= profit.fired_ms:
+            return
+        if settings.terms.nonce > profit.fired_ms:
+            account.note("backstop-fired", f"in {printable(coin, 40)}, at {plain(price)}")
+        # The clock that dated the mandate may be ahead of the venue's.
+        nonce, since_ms = self._in_force
+        profit.fired_ms = max(at_ms, nonce if at_ms >= since_ms else 0)
+        account.is_unsaved = True
+
+    def update(self, settings: Settings) -> None:
+        orders, limit_usd = self.orders(), settings.limits().close_out_usd
+        if self._in_force[0] != settings.terms.nonce:
+            self._in_force = settings.terms.nonce, self._account.clock.now_ms()
+        for known in (self._sent, self._unanswered, self._distrusted):
+            known.intersection_update(orders)
+        self.review = Review([], orders if limit_usd is None else [], is_done=limit_usd is None)
+        if limit_usd is not None and self._is_ready(settings):
+            self.review = self._compare(self.stake(), limit_usd, settings)
+        self._note_missing()
+
+    def _is_ready(self, settings: Settings) -> bool:
+        account = self._account
+        is_listed = account.is_read(settings.markets.dexes())
+        has_waited = account.clock.elapsed - account.started_at > _START_SECONDS
+        is_closing = account.profit.close_out is not None  # Its stops stay as they are.
+        return bool(account.profit.baselines) and (is_listed or has_waited) and not is_closing
+
+    def _compare(self, stake: Stake, limit_usd: Decimal, settings: Settings) -> Review:
+        self._exposed_at |= dict.fromkeys(stake.sides, self._account.clock.elapsed)
+        prices, spare = self.prices(), self._spare(stake, settings)
+        has_room = stake.loss_usd(prices) <= limit_usd or stake.least_loss_usd() <= limit_usd
+        stake = stake if has_room else stake.without_openings()
+        catalog, stops = self._account.catalog, self.in_place()
+        perps = catalog.by_name if catalog else {}
+        wanted = {  # Rounded towards the mark.
+            key: perps[key[0]].on_tick(price, is_buy=not key[1])
+            for key, price in stake.wanted(limit_usd).items()
+            if key[0] in perps
+        }
+        needed, looser, tighter = [], [], []
+        for key, price in wanted.items():
+            side, old = stake.sides[key], prices.get(key)
+            if old is None or side.covered(old) < side.covered(price):
+                needed.append(key)
+            elif side.held.distance(price) < side.held.distance(old):
+                tighter.append(key)
+            elif self._is_too_near(key, side.held.distance(old), side.held.distance(price)):
+                looser.append(key)
+        if self._losses.is_lost() or stake.doubt_usd > limit_usd * _LEAST_DOUBT:
+            looser = []  # The room may be less than it seems.
+        # Room is given to one side only once the venue has taken it from the others.
+        if stake.loss_usd(prices | {key: wanted[key] for key in needed}) > limit_usd:
+            needed, looser = needed + tighter, []
+        elif stake.loss_usd(prices | {key: wanted[key] for key in needed + looser}) > limit_usd:
+            looser = tighter
+        elif needed or self._unanswered:
+            looser = []
+        oids = {key: stop.oid for key, stop in stops.items()}
+        chores = [
+            KeepStop(key, perps[key[0]], wanted[key], oids.get(key), is_needed=key in needed)
+            for key in needed + looser
+        ]
+        return Review(chores, spare, has_room, is_done=has_room and not needed)
+
+    def _is_too_near(self, key: Key, distance: Decimal, wanted: Decimal) -> bool:
+        quiet_seconds = self._account.clock.elapsed - self._quoted_at.get(key[0], NEVER)
+        share = _QUOTED_LOOSENED_AT if quiet_seconds < _QUOTED_SECONDS else _LOOSENED_AT
+        return distance < wanted * share and distance + _LEAST_MOVE < wanted
+
+    def _spare(self, stake: Stake, settings: Settings) -> list[CountedOrder]:
+        account, stops, spare = self._account, self.in_place(), []
+        patience = 0 if settings.problem == STOPPING else _IDLE_SECONDS
+        for order in (order for order in self.orders() if order not in account.orders.doubted):
+            key = key_of(order)
+            if key in stake.sides:
+                is_spare = stops.get(key) not in (None, order, *self._unanswered)
+            else:
+                idle = account.clock.elapsed - self._exposed_at.get(key, account.started_at)
+                is_shown = account.is_read([dex_of(order.coin)]) and not account.misses_fills()
+                is_spare = idle >= patience and is_shown
+            spare += [order] * is_spare
+        return spare
+
+    def _note_missing(self) -> None:
+        account, now, told = self._account, self._account.clock.elapsed, self.missing()
+        needed = {stop.subject for stop in self.review.stops if stop.is_needed}
+        needed |= {key_of(order) for order in self._unanswered} & self._needed_since.keys()
+        self.failures = {key: why for key, why in self.failures.items() if key in needed}
+        self._needed_since = {key: self._needed_since.get(key, now) for key in sorted(needed)}
+        for key, since in self._needed_since.items():
+            if now - since >= MISSING_SECONDS:
+                self._needed_since[key] = float("inf")
+                why = self.failures.get(key, "the venue has not answered")
+                account.note("backstop-missing", f"in {printable(key[0], 40)}: {why}")
+        if told and not self.missing():
+            account.note("backstop-restored", f"in {printable(', '.join(told), 400)}")

@@ -1,0 +1,61 @@
+"""The rules about the stops that the guardian keeps at the venue."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from mandate.actions import BatchModify, Cancel, Order, Place, orders_of
+from mandate.case import Case
+from mandate.cover import NEAREST
+from mandate.prices import entry_price
+from mandate.refusal import Refused, Remedy, Rule, WouldPass, cents, smaller
+from mandate.terms import plain
+
+
+def only_backstops(case: Case) -> Iterator[Refused]:
+    """The backstop's sender places, moves and cancels its stops, and does nothing else."""
+    action = case.action
+    is_placing = isinstance(action, Place) and action.grouping == "positionTpsl"
+    is_known = is_placing or isinstance(action, BatchModify | Cancel)
+    if case.situation.is_backstop and not (is_known and all(map(_is_stop, orders_of(action)))):
+        yield Refused(Rule.NOT_OWN_EXIT, "the backstop may only keep stops for whole positions")
+
+
+def _is_stop(order: Order) -> bool:
+    trigger = order.kind.trigger
+    is_stop = trigger is not None and trigger.is_market and trigger.tpsl == "sl"
+    return is_stop and order.reduce_only and not order.size
+
+
+def loss_limit_too_near(case: Case) -> Iterator[Refused]:
+    """No opening passes unless stops can still hold the loss to the limit."""
+    stops, limit = case.situation.stop_room, case.limits.close_out_usd
+    if stops is None or limit is None:
+        return
+    covers = {(asset, cover.is_long): cover for asset, two in stops.covers.items() for cover in two}
+    spare_usd = stops.room_usd - sum(cover.least_loss_usd() for cover in covers.values())
+    for placed in case.openings:
+        order, side = placed.order, (placed.order.asset, placed.order.is_buy)
+        if side not in covers or placed.value_usd is None:  # `stale_data` refuses it.
+            continue
+        before = covers[side]
+        price, least_usd = entry_price(order, before.mark), before.least_loss_usd()
+        covers[side] = before.with_opening(order.size, price)
+        asked = covers[side].least_loss_usd() - least_usd
+        if asked > spare_usd:
+            size = before.largest_opening(price, spare_usd + least_usd)
+            message = (
+                f"even with every stop only {plain(NEAREST * 100)}% away, this could bring the"
+                f" loss to {cents(limit - spare_usd + asked)} USD; the limit is {plain(limit)} USD"
+            )
+            source = next(by for usd, by in case.limits.each["max_loss_usd"] if usd == limit)
+            used = max(limit - spare_usd, Decimal(0))
+            less = smaller(placed.value_usd * size / order.size)
+            yield Refused(Rule.LOSS_LIMIT_TOO_NEAR, message, source, limit, used, asked, less)
+        spare_usd -= asked
+
+
+def backstop_missing(case: Case) -> Iterator[Refused]:
+    if (stops := case.situation.stop_room) and stops.missing:
+        message = f"the venue does not show the guardian's stop in {', '.join(stops.missing)}"
+        later = WouldPass(Remedy.LATER, "the same request once the venue has taken that stop")
+        yield Refused(Rule.STALE_DATA, message, would_pass=later)

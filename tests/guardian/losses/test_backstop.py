@@ -1,0 +1,249 @@
+"""The stops that the guardian keeps at the venue hold the loss limit without it."""
+
+import asyncio
+from decimal import Decimal
+
+import msgspec
+import pytest
+
+from agentkey.policy import POLICY
+from journal.file import LEDGER
+from tests.guardian.losses.rig import LIMIT, on_virtual_time
+from tests.simulation.actors import orders
+from tests.support.trading import oid_of, outcome
+
+MOST = LIMIT * Decimal("1.02")
+
+
+def stops(rig):
+    """The trigger of each stop for a whole position, by its market and the side that it closes."""
+    found = (order for order in rig.account.open.values() if order.follows_position)
+    return sorted((o.market.name, "short" if o.spec.b else "long", o.trigger_price) for o in found)
+
+
+def note_actions(rig):
+    """A list that gets each action as it is written to the venue."""
+    written = []
+
+    def note(data):
+        if b'"signature"' in data:
+            written.append(msgspec.json.decode(data[data.find(b"{") :])["action"])
+
+    rig.to_venue.on_request = note
+    return written
+
+
+async def slide(rig, percents, steps=400, seconds=0):
+    """Moves each market by its percentage at each step."""
+    for _ in range(steps):
+        for coin, percent in percents.items():
+            rig.move(coin, percent)
+        await asyncio.sleep(seconds)
+
+
+async def standing(rig):
+    return (await rig.guardian.obey({"command": "status"}))["standing"]
+
+
+@pytest.mark.parametrize(
+    "trades",
+    [
+        [("BTC", 1200, 1)],
+        [("BTC", -1200, 1)],
+        [("BTC", 1900, 1), ("BTC", 1900, 1)],
+        [("BTC", 900, 1), ("ETH", -700, 1)],
+        [("BTC", 500, 1), ("BTC", 500, -1), ("BTC", 500, -2)],
+        [("ETH", -900, -3)],
+        [("BTC", 900, 1), ("BTC", 15, -30)],
+    ],
+    ids=["long", "short", "large", "two-markets", "ladder", "flat", "small-far-bid"],
+)
+@pytest.mark.parametrize("keeps_cloid", [True, False])
+@on_virtual_time
+async def test_with_the_guardian_off_the_loss_ends_near_the_limit(rig, trades, keeps_cloid):
+    rig.control(stopFacts={"keepsCloid": keeps_cloid})
+    await rig.begin()
+    before = rig.equity_usd
+    for coin, usd, percent in trades:
+        assert await rig.trade(coin, usd, percent=percent) in ("filled", "resting")
+    await rig.stop()
+    await slide(rig, {coin: -0.1 if usd > 0 else 0.1 for coin, usd, _ in trades})
+    assert LIMIT * Decimal("0.6") < before - rig.equity_usd <= MOST
+    assert rig.held in ({}, {"BTC": "0.00015"})  # The far bid fills after the stop has fired.
+
+
+@on_virtual_time
+async def test_the_stop_leaves_first_and_the_opening_takes_one_round_trip(rig):
+    await rig.begin()
+    for usd, reduces in ((900, False), (-1000, True)):  # The connections are warm after this.
+        assert await rig.trade("BTC", usd, reduces=reduces) == "filled"
+    await asyncio.sleep(6)
+    written, began = note_actions(rig), rig.elapsed()
+    assert await rig.trade("BTC", 900) == "filled"
+    assert rig.elapsed() - began < 0.3
+    assert [action["grouping"] for action in written] == ["positionTpsl", "na"]
+
+
+@pytest.mark.parametrize("keeps_cloid", [True, False])
+@pytest.mark.parametrize("is_running", [True, False])
+@on_virtual_time
+async def test_once_it_fires_the_rest_closes_and_a_newer_mandate_is_needed(
+    rig, is_running, keeps_cloid
+):
+    rig.control(stopFacts={"keepsCloid": keeps_cloid})
+    await rig.begin()
+    assert [await rig.trade("BTC", 900), await rig.trade("ETH", 900)] == ["filled", "filled"]
+    await asyncio.sleep(2)
+    if not is_running:
+        await rig.stop()
+    rig.move("BTC", -4)
+    if not is_running:
+        await rig.start()
+    await rig.until_flat(10, coin="ETH")
+    await asyncio.sleep(10)
+    assert (rig.held, stops(rig), rig.home.is_frozen()) == ({}, [], False)
+    assert await rig.trade("ETH", 20) == "loss-limit-reached"
+    assert (await rig.events()).count("backstop-fired") == 1
+    rig.amend()
+    await asyncio.sleep(1)
+    assert await rig.trade("ETH", 200) == "filled"
+    await rig.until_flat(60, -0.5, "ETH")
+
+
+@on_virtual_time
+async def test_a_hedge_survives_a_fall_of_both_legs(rig):
+    await rig.begin(max_loss_usd="100")
+    assert [await rig.trade("BTC", 900), await rig.trade("ETH", -900)] == ["filled", "filled"]
+    await slide(rig, {"BTC": -1.27, "ETH": -1.27}, steps=10, seconds=3)
+    assert rig.venue.state.marks["BTC"] < 88_100
+    assert set(rig.held) == {"BTC", "ETH"} and len(stops(rig)) == 2
+    assert Decimal((await standing(rig))["backstop_loss_usd"]) <= 100
+
+
+@on_virtual_time
+async def test_an_opening_that_no_stop_could_cover_is_refused_with_what_would_pass(rig):
+    await rig.begin(max_loss_usd="10")
+    refusal = (await rig.send(rig.order("BTC", 1000)))["response"]
+    assert refusal.startswith("loss-limit-too-near") and stops(rig) == []
+    most = Decimal(refusal.split("an order worth ")[1].split()[0])
+    assert 770 < most < 780  # 1% to the stop, and 0.15% each way, at a price 1% over the mark.
+    assert await rig.trade("BTC", most / Decimal("1.01") + 3) == "loss-limit-too-near"
+    assert await rig.trade("BTC", most / Decimal("1.01") - 1) == "filled"
+    await asyncio.sleep(2)
+    [(_, _, trigger)] = stops(rig)
+    assert 98_900 < trigger <= 99_010
+
+
+@on_virtual_time
+async def test_requotes_and_a_still_hour_cost_few_actions(rig):
+    await rig.begin(max_daily_orders=10**5, max_daily_notional_usd="10000000")
+    rig.control(funding={"BTC": "0.0000125"})
+    assert await rig.trade("BTC", 300) == "filled"
+    written = note_actions(rig)
+    for step in range(200):
+        oid = oid_of(await rig.send(rig.order("BTC", 600, percent=-0.3)))
+        await asyncio.sleep(1)
+        await rig.send(orders.cancel("BTC", oid))
+        rig.move("BTC", 0.03 if step % 50 < 30 else -0.03)
+    assert len(written) <= 400 * 1.05
+    await asyncio.sleep(400)
+    written.clear()
+    await asyncio.sleep(3600)
+    assert written == [] and len(stops(rig)) == 1
+
+
+@pytest.mark.parametrize("exits", ["own", "any"])
+@on_virtual_time
+async def test_no_client_can_cancel_or_move_it(rig, exits):
+    await rig.begin()
+    (rig.home.path / POLICY).write_text(f'[clients.bot]\nexits = "{exits}"\n')
+    assert await rig.trade("BTC", 900) == "filled"
+    await asyncio.sleep(2)
+    [stop] = rig.account.open.values()
+    moved = orders.order("BTC", False, "50000", Decimal(0), reduces=True, trigger="55000")
+    for action in (
+        orders.cancel("BTC", stop.oid),
+        orders.cancel_by_cloid("BTC", stop.spec.c),
+        {"type": "modify", "oid": stop.oid, "order": moved, "a": True},
+    ):
+        assert "not-own-exit" in str(await rig.send(action))
+    assert list(rig.account.open.values()) == [stop]
+
+
+@on_virtual_time
+async def test_a_cancelled_stop_comes_back_and_the_owners_twin_is_left_alone(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 900) == "filled"
+    await asyncio.sleep(2)
+    [ours] = rig.account.open.values()
+    twin = msgspec.to_builtins(msgspec.structs.replace(ours.spec, c=None))
+    await rig.directly(orders.place(twin, grouping="positionTpsl"))
+    [owners] = (order for order in rig.account.open.values() if order is not ours)
+    await rig.directly(orders.cancel("BTC", ours.oid))
+    await asyncio.sleep(3)
+    assert len(stops(rig)) == 2
+    assert await rig.trade("BTC", 900) == "filled"
+    await asyncio.sleep(30)
+    assert len(stops(rig)) == 2 and owners.oid in rig.account.open
+
+
+@on_virtual_time
+async def test_while_the_venue_refuses_it_nothing_opens_and_the_owner_is_told(rig):
+    await rig.begin()
+    rig.control(stopFacts={"farthestBps": 1})
+    assert await rig.trade("BTC", 900) == "filled"
+    await asyncio.sleep(1)
+    assert await rig.trade("ETH", 20) == "stale-data"
+    assert await rig.trade("BTC", -100, reduces=True) == "filled"
+    assert "backstop-missing" not in await rig.events()
+    await asyncio.sleep(11)
+    assert (await standing(rig))["backstop_missing"] == ["BTC"]
+    rig.control(stopFacts={})
+    await asyncio.sleep(11)
+    assert (await rig.events())[-2:] == ["backstop-missing", "backstop-restored"]
+    assert await rig.trade("ETH", 20) == "filled"
+
+
+@on_virtual_time
+async def test_an_opening_just_after_a_close_has_a_stop_though_no_feed_tells(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 900) == "filled"
+    await asyncio.sleep(12)
+    rig.control(feeds=False)
+    assert await rig.trade("BTC", -1000, reduces=True) == "filled"
+    assert await rig.trade("BTC", 100) == "filled"
+    await rig.stop()
+    assert [side for _, side, _ in stops(rig)] == ["long"]
+
+
+@on_virtual_time
+async def test_it_outlasts_a_stop_a_rotation_and_a_lost_ledger_and_goes_with_its_side(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 900) == "filled"
+    bid = oid_of(await rig.send(rig.order("ETH", 100, percent=-2)))
+    await rig.send(orders.cancel("ETH", bid))
+    await asyncio.sleep(30)
+    [kept] = stops(rig)
+    assert any("BTC" in line and "stop" in line for line in await rig.guardian.wind_down())
+    await rig.start()
+    await rig.rotate()
+    await asyncio.sleep(20)
+    await rig.stop()
+    rig.home.remove(LEDGER)
+    await rig.start(new_ledger=True)
+    await asyncio.sleep(30)
+    assert stops(rig) == [kept]
+    rig.amend(closes_at_max_loss=False)
+    await asyncio.sleep(3)
+    assert stops(rig) == []
+
+
+@on_virtual_time
+async def test_a_lower_limit_tightens_it_and_cancels_what_it_cannot_cover(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 300) == "filled"
+    assert outcome(await rig.send(rig.order("BTC", 1500, percent=-1))) == "resting"
+    rig.amend(max_loss_usd="10")
+    await asyncio.sleep(3)
+    [stop] = rig.account.open.values()
+    assert 96_700 < stop.trigger_price < 98_000
