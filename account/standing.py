@@ -118,7 +118,6 @@ def standing(account: Account, client: str = ACCOUNT) -> Standing:
             for position in dex.values()
         ],
         orders=orders,
-        orders=[open_order(order) for order in account.orders.unended()],
         backstop_loss_usd=at_stops_usd,
         opening_room_usd=room_usd,
         backstop_missing=account.backstop.missing(),
