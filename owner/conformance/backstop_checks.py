@@ -1,9 +1,9 @@
 """What the backstop rests on: how the venue treats a stop of size 0, for a whole position."""
 
 from decimal import Decimal
-from typing import Any
 
-from account.shapes import Fill, VenueOrder, is_error
+from account.shapes import Fill, VenueOrder
+from account.statuses import Status
 from owner.ceremony.books import read_pushed_book
 from owner.conformance.check import Check
 from owner.conformance.outcome import NotChecked, NotHeld, require
@@ -18,13 +18,13 @@ def _stop(probe: Probe, percent: int, *, is_buy: bool = False) -> Wire:
     return probe.order(is_buy, price, stop_at=probe.price(percent), reduce_only=True) | {"s": "0"}
 
 
-async def _send(probe: Probe, stop: Wire) -> Any:
+async def _send(probe: Probe, stop: Wire) -> Status:
     return status_of(await probe.send(placing(stop, grouping="positionTpsl")))
 
 
-async def _protect(probe: Probe, percent: int, *, is_buy: bool = False) -> Any:
+async def _protect(probe: Probe, percent: int, *, is_buy: bool = False) -> Status:
     status = await _send(probe, _stop(probe, percent, is_buy=is_buy))
-    require(not is_error(status), f"a stop at {percent:+}% got {shown(status)}")
+    require(not status.error, f"a stop at {percent:+}% got {shown(status)}")
     return status
 
 
@@ -134,7 +134,7 @@ async def _farthest(probe: Probe) -> str:
     said = []
     for percent in (-75, -95, 100, 900):
         status = await _send(probe, _stop(probe, percent, is_buy=percent > 0))
-        said.append(f"{percent:+}% is {'refused' if is_error(status) else 'taken'}")
+        said.append(f"{percent:+}% is {'refused' if status.error else 'taken'}")
     return ", ".join(said)
 
 
