@@ -27,7 +27,7 @@ def test_a_guardian_that_trades_refuses_and_stops(live):
 
 def test_a_guardian_that_fails_to_start(live):
     live.password_file.write_text("not the right password")
-    with live.start("guard", "--port", "0", *live.password, **VERBOSE) as terminal:
+    with live.start("guard", "--port", "0", *live.password, real_seal=True, **VERBOSE) as terminal:
         assert terminal.wait() == 1
     assert "error: wrong-password" in terminal.text and "import 'cli.failures'" in terminal.text
     assert FORBIDDEN.findall(terminal.text) == []

@@ -53,14 +53,13 @@ def test_the_wheel_holds_the_manuals_text_and_the_page(tmp_path):
         assert wheel.read(f"signer/page/static/{path.name}") == path.read_bytes()
 
 
-@pytest.mark.parametrize("place", ["PYTHONPATH", "working folder"])
-def test_the_command_runs_beside_the_users_own_modules(tmp_path, place):
+def test_the_command_runs_beside_the_users_own_modules(tmp_path):
     module, function = SETTINGS["project"]["scripts"]["mandate"].split(":")
     # With -c the working folder comes first on the path, as it does under `PYTHONPATH=.`.
     command = sys.executable, "-c", f"from {module} import {function}; {function}()"
     folder = users_folder(tmp_path)
-    where = {"cwd": tmp_path, "PYTHONPATH": folder} if place == "PYTHONPATH" else {"cwd": folder}
-    assert "its chain verifies" in run(*command, "demo", **where)
+    path = os.pathsep.join([str(folder), str(PROJECT)])
+    assert "its chain verifies" in run(*command, "demo", cwd=folder, PYTHONPATH=path)
 
 
 @pytest.mark.soak

@@ -106,6 +106,9 @@ class Cli:
                 mock.patch.multiple(sys, argv=argv, stdin=stdin, stdout=out, stderr=err),
                 mock.patch.dict(os.environ, self.environment),
                 mock.patch.object(seal_new_key, "__defaults__", (UNSAFE_COST_FOR_TESTS,)),
+                mock.patch(
+                    "qrcode.QRCode.best_mask_pattern", return_value=2
+                ),  # Trying all 8 is slow.
                 mock.patch("cli.passwords.harden_process"),  # It would outlast the command.
             ):
                 stack.enter_context(patch)
@@ -185,13 +188,14 @@ class Cli:
         return {path.name: path.read_bytes() for path in paths if path.suffix != ".lock"}
 
     @contextmanager
-    def start(self, *arguments, size=(100, 50), **variables):
+    def start(self, *arguments, size=(100, 50), real_seal=False, **variables):
         """A real process whose controlling terminal has this many columns and rows."""
+        program = [MANDATE] if real_seal else [sys.executable, "-Pc", _WITH_CHEAP_SEAL]
         ours, theirs = os.openpty()
         fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", size[1], size[0], 0, 0))
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SSH_", "SUDO_"))}
         process = subprocess.Popen(
-            [sys.executable, "-Sc", _ON_TERMINAL, MANDATE, *map(str, arguments)],
+            [sys.executable, "-Sc", _ON_TERMINAL, *program, *map(str, arguments)],
             stdin=theirs,
             env=inherited | self.environment | variables,
         )
@@ -204,6 +208,10 @@ class Cli:
             os.close(ours)
 
 
+_WITH_CHEAP_SEAL = (
+    "from agentkey import seal; seal.seal_new_key.__defaults__ = (seal.UNSAFE_COST_FOR_TESTS,);"
+    " import _agent_mandate; _agent_mandate.main()"
+)
 # A test run in the background inherits an ignored Ctrl-C, which a terminal would not.
 _ON_TERMINAL = (
     "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); os.login_tty(0);"

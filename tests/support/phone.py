@@ -10,6 +10,7 @@ OWNER = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266"
 FORMS = ("hdkey", "account", "multi", "legacy", "airgap")  # Only legacy's first is not OWNER.
 OTHER_MNEMONIC = "abandon " * 11 + "about"
 OTHER_OWNER = "0x9858EfFD232B4033E47d90003D41EC34EcaEda94"
+_SYNC_CODES = {}  # They never change, and each start of Node takes half a second.
 
 
 class PhoneRefused(Exception):
@@ -26,7 +27,9 @@ class Phone:
         self.shown = None  # The typed data that the last `sign` put on its screen.
 
     def sync(self, fragment=None):
-        return self._run("sync", "", fragment).stdout.split()
+        if (key := (*self._options, fragment)) not in _SYNC_CODES:
+            _SYNC_CODES[key] = self._run("sync", "", fragment).stdout
+        return _SYNC_CODES[key].split()
 
     def sign(self, parts, fragment=None):
         done = self._run("sign", "\n".join(parts) + "\n", fragment)

@@ -37,7 +37,8 @@ _ONE_PROCESS = {
     # The copy of a request that was sent again may be answered after its session has ended.
     'jsonrpc: "2.0", ...body } })': 'jsonrpc: "2.0", ...body } }).catch(() => {})',
     'kit.on("session_proposal"': (
-        "say({ address: key.address, client: await core.crypto.getClientId() });"
+        "kit.engine.signClient.engine.requestQueueDelay = 0;"  # It waits a second between requests.
+        " say({ address: key.address, client: await core.crypto.getClientId() });"
         ' kit.on("session_proposal"'
     ),
 }

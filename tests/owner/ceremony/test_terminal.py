@@ -40,7 +40,7 @@ def scan_and_sign(terminal, phone, folder):
 def test_a_first_ceremony_asks_for_everything_and_goes_on_after_ctrl_c(cli, listed):
     phone = Phone()
     picture_of(*phone.sync()).save(photo := cli.folder / "sync code.png")
-    with cli.start("new", "--via", "terminal", "--max-slippage", "6") as terminal:
+    with cli.start("new", "--via", "terminal", "--max-slippage", "6", real_seal=True) as terminal:
         terminal.answer("Network", "Testnet")
         terminal.answer("Markets", "btcc")
         terminal.answer("BTC.*Markets", "btc eth")
