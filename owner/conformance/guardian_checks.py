@@ -1,7 +1,9 @@
 """The guardian and the owner's tools themselves, from the ceremony to the audit."""
 
 import asyncio
+from decimal import Decimal
 
+from agentkey.policy import edit_policy
 from mandate.terms import plain
 from owner.audit.run import AuditOptions, run_audit
 from owner.conformance.check import Check
@@ -76,9 +78,10 @@ async def _loss_limit(probe: Probe) -> str:
     async def is_closed() -> bool:
         return not await probe.position_after(opened.status_timestamp)
 
-    # The fee on 90 USD is about 0.04 USD, so the first order takes the loss past the limit.
-    async with mandated(probe, max_loss_usd="0.01") as rig, rig.guarding():
+    async with mandated(probe) as rig, rig.guarding():
         opened = await probe.ended((await rig.must("POST", "/v1/orders", rig.buy(usd="90")))["oid"])
+        # The fee on 90 USD is about 0.04 USD, so the loss is past this limit.
+        edit_policy(rig.context.home, None, {"max_loss_usd": Decimal("0.01")})
         refusal = await probe.until(is_refused, "the guardian still opens")
         await probe.until(is_closed, "the position is still open")
     return f"the position is closed, and an opening gets {shown(refusal)}"

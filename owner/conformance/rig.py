@@ -27,8 +27,8 @@ from signer.request import Ask
 from venue.weights import NO_LIMIT
 
 T = TypeVar("T")
-# All are given, because those that `new` proposes for a tiny loss limit would allow no order.
 _LIMITS = {
+    "max_loss_usd": "20",
     "max_order_usd": "100",
     "max_position_usd": "200",
     "max_position_total_usd": "200",
@@ -143,7 +143,7 @@ class Rig:
 
 
 @asynccontextmanager
-async def mandated(probe: Probe, max_loss_usd: str = "20") -> AsyncIterator[Rig]:
+async def mandated(probe: Probe) -> AsyncIterator[Rig]:
     """The guardian and the owner's tools have their own clients, so they get most of a minute."""
     venue, names = probe.venue, set(probe.agent_names)
     await venue.make_room(most := (venue.weight_per_minute or 0) * 6 // 10)
@@ -151,7 +151,7 @@ async def mandated(probe: Probe, max_loss_usd: str = "20") -> AsyncIterator[Rig]
     with tempfile.TemporaryDirectory() as folder:
         try:
             rig = Rig(probe, Path(folder))
-            await rig.ceremony("new", **_LIMITS, markets=probe.perp.name, max_loss_usd=max_loss_usd)
+            await rig.ceremony("new", **_LIMITS, markets=probe.perp.name)
             yield rig
         finally:
             venue.book(most)
