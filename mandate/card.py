@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
+from mandate.cover import FARTHEST, NEAREST
 from mandate.limits import LIMITS, Limits
 from mandate.terms import DAY_MS, Terms, plain
 
@@ -35,6 +36,12 @@ _MEANINGS = {
     "nonce": "when drafted, unix ms",
     "owner": "the wallet that signs",
 }
+GAPS = (
+    "Stops leave four gaps. A jump of more than 10% passes a stop. Funding goes on. With the"
+    " guardian off, one leg of a hedge can be stopped alone. And Hyperliquid removes a market's"
+    " stops when its position reaches zero, so with the guardian off an opening that still rests"
+    " there can fill with none."
+)
 STOLEN_KEY = (
     "A guardian enforces these limits; Hyperliquid does not. A thief with the unsealed key"
     " cannot withdraw or send funds, but can trade the whole account and its sub-accounts away"
@@ -58,7 +65,7 @@ def consequences(terms: Terms) -> list[str]:
         " cancels each opening that is no longer allowed. A bot cancels only its own orders. No"
         " limit stops an exit, and its price is held to 10% from the mark or its trigger."
     )
-    return [_most_opened(terms), defaults, STOLEN_KEY]
+    return [*_backstop(terms.limits), _most_opened(terms), defaults, STOLEN_KEY]
 
 
 def by_gravity(terms: Terms, notes: Sequence[str] = ()) -> tuple[list[str], list[str]]:
@@ -80,13 +87,23 @@ def _worst_case(terms: Terms) -> str:
         return f"{reached} stops opening. Positions stay open, and their loss is not bounded."
     gap = ""
     if total_usd := limits.max_position_total_usd:
-        gap = (
-            f" With full positions, each 1% of a gap costs about {usd(round(total_usd / 100, 2))}."
-        )
+        each_percent = usd(round(total_usd / 100, 2))
+        gap = f", and with full positions each 1% of a gap costs about {each_percent}"
     return (
-        f"{reached} closes every position in them and opens no more. The loss can be"
-        f" larger: prices can gap, and a guardian that is not running closes nothing.{gap}"
+        f"{reached} closes every position in them and opens no more. It keeps stops at Hyperliquid"
+        f" that do so with this computer off too. Prices can gap past them{gap}."
     )
+
+
+def _backstop(limits: Limits) -> Iterator[str]:
+    if not (limits.closes_at_max_loss and (loss_usd := limits.max_loss_usd)):
+        return
+    text = f"The stops are placed so that all of them together lose about {usd(loss_usd)} at most."
+    total_usd = limits.max_position_total_usd
+    if total_usd and NEAREST <= loss_usd / total_usd <= FARTHEST:
+        percent = plain(round(100 * loss_usd / total_usd, 1))
+        text += f" With {usd(total_usd)} of positions, they lie about {percent}% from the price."
+    yield f"{text} {GAPS}"
 
 
 def _most_opened(terms: Terms) -> str:

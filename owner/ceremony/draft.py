@@ -24,6 +24,7 @@ from owner.ceremony.guide import flagged_limits, guided_limits
 from owner.ceremony.pairing import save_pairing, settled_identity
 from owner.ceremony.sharing import MarketCheck, Sharing
 from owner.ceremony.state import Ceremony, Kind, Step
+from owner.ceremony.succession import has_fired
 from owner.ceremony.wallets import Wallet
 from owner.context import Context, read_at_venue
 from owner.controls import read_limits
@@ -238,7 +239,7 @@ def _amended(context: Context, options: CeremonyOptions, wallet: Wallet, url: st
         message = "an amendment keeps the key's term and account"
         raise MandateError("needs-rotate", message, "use `mandate rotate` for that")
     draft = _settled(_market_check(context, options, wallet, url, terms.account), before, terms)
-    is_needed = draft.sharing.is_asked_for or is_count_lost(home, before)
+    is_needed = draft.sharing.is_asked_for or is_count_lost(home, before) or has_fired(home, before)
     if not (card.changes(before, draft.terms) or is_needed):
         message = "these are the limits that the mandate already has"
         raise MandateError("no-change", message, "give a limit, such as --max-order 50")

@@ -6,7 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from account.shapes import OrderUpdate, Position, VenueOrder
-from mandate.card import usd
+from mandate.actions import BACKSTOP_CLOID_PREFIX
+from mandate.card import GAPS, usd
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address, parse_address
 from mandate.terms import Terms
@@ -22,6 +23,11 @@ from owner.context import at_venue
 from venue.account import read_time
 from venue.catalog import read_dexes
 from venue.client import Venue
+
+_STOPS_STAY = (
+    "The stops stay at Hyperliquid, but nothing moves or replaces them, and nobody has measured"
+    f" whether a revoked key's still fire. {GAPS}"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +55,8 @@ class Leftovers:
                 "" if self.books and book is self.books[0] else f" in sub-account {book.account}"
             )
             lines += _describe(book, where)
+        if any(_is_stop(order, held) for order in self.orders for held in self.positions):
+            lines.append(_STOPS_STAY)
         return [*lines, self.doubt] if self.doubt else lines
 
 
@@ -124,12 +132,19 @@ def _is_exit(order: VenueOrder, position: Position) -> bool:
 
 
 def _is_stop(order: VenueOrder, position: Position) -> bool:
-    level = order.trigger_px if order.is_trigger else None
+    level = order.trigger_px if order.is_trigger and _is_exit(order, position) else None
     return bool(level and (level < position.mark) == (position.szi > 0))
 
 
 def _describe_exit(order: VenueOrder, position: Position) -> str:
-    role = "a take-profit for" if order.is_trigger and order.trigger_px else "closes"
-    if _is_stop(order, position):
-        role = "a stop-loss that protects" + " part of" * (0 < order.sz < abs(position.szi))
-    return f"{describe_order(order)}: {role} the {printable(position.coin)} position"
+    line, what = describe_order(order), f"the {printable(position.coin)} position"
+    if not (order.is_trigger and order.trigger_px):
+        return f"{line}: closes {what}"
+    if not _is_stop(order, position):
+        return f"{line}: a take-profit for {what}"
+    is_backstop = (order.cloid or "").startswith(BACKSTOP_CLOID_PREFIX)
+    kind = "the guardian's stop, which" if is_backstop else "a stop-loss that"
+    if 0 < order.sz < abs(position.szi):
+        return f"{line}: {kind} protects only part of {what}"
+    further_usd = usd(round(position.szi * (position.mark - order.trigger_px), 2))
+    return f"{line}: {kind} protects {what}, at a further loss of {further_usd}"

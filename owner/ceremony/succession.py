@@ -12,7 +12,7 @@ from mandate.errors import MandateError
 from mandate.limits import LIMITS, Limits
 from mandate.loose import plain
 from mandate.markets import Markets
-from mandate.terms import MINUTE_MS, spell_time
+from mandate.terms import MINUTE_MS, Terms, spell_time
 from owner.ceremony.checks import local_ms
 from owner.ceremony.state import Ceremony
 from owner.controls import held_by_policy
@@ -29,6 +29,11 @@ def begins_afresh(home: Home, ceremony: Ceremony) -> bool:
     return ceremony.kind == "new" and any(m.terms.agent in home.identity().revoked for m in last)
 
 
+def has_fired(home: Home, terms: Terms) -> bool:
+    """After a backstop has fired, only a newer mandate opens again, even one with these limits."""
+    return (profit := read_profit(home)) is not None and profit.fired_ms >= terms.nonce
+
+
 def carried_over(home: Home, ceremony: Ceremony) -> list[str]:
     notes: list[str] = []
     with suppress(MandateError):  # A first key, or the way out of a damaged file.
@@ -41,6 +46,10 @@ def carried_over(home: Home, ceremony: Ceremony) -> list[str]:
             notes.append("The loss so far carries over. `mandate status` shows it where it runs.")
         else:
             notes += carried_loss(home, old.limits, new.limits)
+            if has_fired(home, old):
+                notes.append(
+                    "A stop at the venue has fired. This lets the agent lose what is left."
+                )
         if not is_elsewhere:  # Then the policy that counts is on another machine.
             notes += held_by_policy(home, new.limits)
     return notes

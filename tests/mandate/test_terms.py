@@ -252,7 +252,7 @@ def test_going_back_to_format_1_shows_the_limits_that_are_lost():
         (TERMS, "nothing bounds the loss"),
         (second(max_daily_loss_usd="5"), "nothing bounds the loss"),
         (second(max_loss_usd="60"), "Positions stay open, and their loss is not bounded"),
-        (closing(), "a guardian that is not running closes nothing"),
+        (closing(), "keeps stops at Hyperliquid that do so with this computer off"),
         (closing(max_position_total_usd="1500"), "each 1% of a gap costs about 15 USD"),
     ],
 )
@@ -271,3 +271,13 @@ def test_the_card_says_what_the_worst_case_is(terms, words):
 def test_the_card_warns_of_a_limit_that_cannot_work(name, works, cannot):
     assert "Warning" not in card.card(second(**{name: works}))
     assert f"Warning: {LIMITS[name].field} is {cannot}" in card.card(second(**{name: cannot}))
+
+
+def test_the_card_gives_the_stops_in_the_owners_figures_and_names_their_gaps():
+    text = " ".join(card.card(closing(max_position_total_usd="1500")).split())
+    for part in (
+        *("together lose about 60 USD", "With 1,500 USD of positions, they lie about 4% from"),
+        *("more than 10%", "Funding goes on", "one leg of a hedge", "can fill with none"),
+    ):
+        assert part in text
+    assert "four gaps" not in " ".join(card.card(second(max_loss_usd="60")).split())

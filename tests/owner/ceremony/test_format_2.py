@@ -10,10 +10,12 @@ import pytest
 
 from guardian.control import ask_guardian
 from owner.ceremony.state import Ceremony, Step
+from owner.ceremony.succession import has_fired
 from owner.status.counts import read_profit
 from tests.support.cli import FORMAT_2, LIMITS
 from tests.support.guardians import guardian_thread, sdk
 from tests.support.owner import limits
+from tests.support.trading import eventually
 
 
 def marks(result):
@@ -246,3 +248,16 @@ def test_only_new_after_revoke_begins_afresh(cli, owner, venue, secret, command,
     with guardian_thread(cli.home) as url:
         answer = str(sdk(url, secret, owner.address).market_open("BTC", True, 0.0005))
     assert ("filled" if is_fresh else "loss-limit-reached") in answer
+
+
+def test_after_a_backstop_has_fired_the_same_limits_can_be_signed_again(cli, owner, venue):
+    cli.new(owner, *FORMAT_2, "--max-loss", "20")
+    secret = cli.json("client", "add", "bot", *cli.password)["secret"]
+    cli.fails("no-change", "amend", "--via", "terminal")
+    with guardian_thread(cli.home) as url:
+        sdk(url, secret, owner.address).market_open("BTC", True, 0.0009)
+        (stop,) = eventually(lambda: venue.info("frontendOpenOrders", user=owner.address))
+        venue.control(marks={"BTC": stop["triggerPx"]})
+        eventually(lambda: has_fired(cli.home, cli.terms))
+        assert "A stop at the venue has fired" in cli.ceremony("amend", owner).out
+        assert not has_fired(cli.home, cli.terms)

@@ -1,6 +1,10 @@
+import re
+
 import pytest
 
+from mandate.card import GAPS
 from tests.owner.rig import BUILDER, FEE, GTC, answers, fault, kinds, later, rest_an_order
+from tests.support.cli import FORMAT_2
 from tests.support.guardians import guardian_process, guardian_thread, sdk
 from tests.support.owner import Owner
 
@@ -95,6 +99,17 @@ def test_it_says_what_the_freeze_cancelled_and_the_guardian_then_ends(live, owne
         assert guardian.wait(30) == 0
     assert f"already cancelled:\n  BTC buy 0.0002 at 90000 (oid {oid})" in said
     assert "Nothing is open in the account." in said
+
+
+def test_it_names_the_guardians_stop_with_its_loss_and_the_gaps(cli, owner):
+    cli.new(owner, *FORMAT_2, "--max-loss", "20")
+    secret = cli.json("client", "add", "bot", *cli.password)["secret"]
+    with guardian_thread(cli.home) as url:
+        assert "filled" in str(sdk(url, secret, owner.address).market_open("BTC", True, 0.0009))
+    for text in cli.ceremony("revoke", owner).out.split("Signature 1 of"):
+        stop = re.search(r"the guardian's stop, .* further loss of ([\d.]+) USD", text)
+        assert 15 < float(stop[1]) <= 20
+        assert GAPS in text and "NO stop-loss" not in text
 
 
 def test_another_computer_finds_a_sub_accounts_position_on_the_last_of_300_dexes(
