@@ -115,8 +115,8 @@ def build_report(
         add_loss_floors(report, list(mandates), fresh_ms)
     if fired := [fill.time_ms for fill in report.fills if fill.cause == "backstop"]:
         report.notes["backstop"] = (
-            f"A stop that the guardian kept at the venue fired at {spell_time(fired[-1])},"
-            " because the loss had come to its limit."
+            "A stop that the guardian kept at the venue to hold the loss limit fired at"
+            f" {spell_time(fired[-1])}."
         )
     report.notes["loss-limits"] = about_loss_limits(report, list(mandates))
     if report.crowded_ms:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import pytest
 
@@ -28,8 +29,10 @@ def exported(live, owner, venue):
     secret = add_client(live.home, "bot")
     with guardian_thread(live.home) as url:
         sdk(url, secret, owner.address).order(
-            "BTC", True, 0.009, 100_000, {"limit": {"tif": "Ioc"}}
+            "BTC", True, 0.009, 100_100, {"limit": {"tif": "Ioc"}}
         )
+        stops = partial(venue.info, "frontendOpenOrders", user=owner.address)
+        eventually(lambda: [stop for stop in stops() if float(stop["triggerPx"]) < 94_000])
         venue.control(marks={"BTC": "94000"})
         eventually(lambda: room(url, secret) == "5.595")
     live.ok("export", "--with-key", "--out", path := live.folder / "mandate.json")

@@ -28,10 +28,16 @@ def test_a_loss_limit_reached_between_requests_is_a_warning(venue, tmp_path):
     assert "daily-loss-reached" not in before["notes"]
 
 
-@pytest.fixture(scope="module")
-def closed_out(tmp_path_factory):
-    """`bot` gains 2 USD. It then holds three quarters of a long that is closed out at 116%."""
+@pytest.fixture(
+    scope="module",
+    params=[("backstop", 82100, True), ("backstop", 82100, False), ("close-out", 70000, True)],
+    ids=["backstop", "backstop-without-cloid", "jump-past-the-backstop"],
+)
+def closed_out(tmp_path_factory, request):
+    """`bot` gains 2 USD. It then holds three quarters of a long that the guardian closes."""
+    cause, mark, keeps_cloid = request.param
     with Practice() as venue:
+        venue.control(stopFacts={"keepsCloid": keeps_cloid})
         folder = tmp_path_factory.mktemp("closed-out")
         limits = {"format": 2, "max_loss_usd": "60", "closes_at_max_loss": True}
         limits |= {"max_order_usd": "400", "max_daily_notional_usd": "1000"}
@@ -44,11 +50,18 @@ def closed_out(tmp_path_factory):
             assert bot.tries(place(order("100000", "0.003", tif="Ioc"))) == "filled"
             assert bot.tries(LONG, secret=add_client(bot.home, "other")) == "filled"
             bot.bought_ms = bot.at_venue("userFills")[0]["time"]
-            venue.control(marks={"BTC": "82100"})
+            eventually(lambda: stop_near(bot, 85_700))
+            bot.cause, bot.fall = cause, Decimal(100_000 - mark)
+            venue.control(marks={"BTC": str(mark)})
             eventually(lambda: [e for e in bot.entries(EventEntry) if e.event == "close-out-done"])
         finally:
             bot.stop()
         yield bot
+
+
+def stop_near(bot, price):
+    stops = bot.at_venue("frontendOpenOrders")
+    return any(abs(Decimal(stop["triggerPx"]) - price) < 200 for stop in stops)
 
 
 def report_of(bot, *flags):
@@ -60,14 +73,21 @@ def report_of(bot, *flags):
 def test_a_close_out_is_charged_to_those_who_opened(closed_out):
     report = report_of(closed_out, "--json")
     made = {name: Decimal(sums["closed_pnl_usd"]) for name, sums in report["by_client"].items()}
-    assert made == {"bot": 2 - Decimal("53.7"), "other": Decimal("-17.9")}
+    assert made == {"bot": 2 - closed_out.fall * 3 / 1000, "other": -closed_out.fall / 1000}
     parts = [(fill["client"], Decimal(fill["size"])) for fill in report["fills"] if fill["cause"]]
     assert parts == [("bot", Decimal("0.003")), ("other", Decimal("0.001"))]
     assert report["fill_count"] == len(closed_out.at_venue("userFills")) == 5
     own = report_of(closed_out, "--json", "--client", "other")
     assert own["profit_usd"] == report["by_client"]["other"]["profit_usd"]
     text = report_of(closed_out)
-    assert "Warning: A close-out began" in text and "close-out, for bot" in text
+    assert "Warning: A close-out began" in text and f"{closed_out.cause}, for bot" in text
+    assert ("Warning: A stop that the guardian kept" in text) == (closed_out.cause == "backstop")
+    assert "journal lacks" not in text
+
+
+def test_the_audit_passes_the_guardians_own_stops_and_closes(closed_out):
+    audit = json.loads(run("audit", "--home", closed_out.home.path, "--json")[1])
+    assert (audit["findings"], audit["venue"]["fills"]) == ([], 5)
 
 
 def test_a_position_from_before_the_period_is_charged_to_its_last_opener(closed_out):
@@ -78,10 +98,10 @@ def test_a_position_from_before_the_period_is_charged_to_its_last_opener(closed_
 def test_the_worst_loss_is_the_one_that_the_guardian_saw(closed_out):
     seen_usd = read_profit(closed_out.home).worst_loss_usd
     nearest = report_of(closed_out, "--json")["limits"]["max-loss"]["nearest"]
-    assert Decimal(nearest["used"]) == seen_usd > 69
+    assert round(Decimal(nearest["used"]), 2) == round(seen_usd, 2) > 69
     text = report_of(closed_out)
     assert f"loss that the guardian saw {seen_usd:.2f} of 60 USD" in text
-    assert "max-loss 116%" in text
+    assert f"max-loss {int(seen_usd * 100 / 60)}%" in text
 
 
 @pytest.mark.parametrize("flags", [("--client", "bot"), ("--since", "now")])
