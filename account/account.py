@@ -166,7 +166,8 @@ class Account(State):
             case e.VenueTime():
                 self.take_time(event.venue_ms)
             case e.Agents():
-                self.agents = set(event.addresses)
+                agent = self.settings.terms.agent
+                self.unlisted_key = None if agent.lower() in event.addresses else agent
                 self.stamp(Kind.AGENTS, "", event.at)
             case e.Balance():
                 self.unified_usd = event.unified_usd

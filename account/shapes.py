@@ -1,11 +1,13 @@
 """The parts of the venue's answers that we read. Other fields are ignored."""
 
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 UnixMs = Annotated[int, msgspec.Meta(ge=0, lt=10**14)]
+_ARRIVALS = ("deposit", "rewardsClaim", "spotGenesis", "vaultLeaderCommission")
 
 
 class _Shape(msgspec.Struct, frozen=True, rename="camel"):
@@ -233,6 +235,14 @@ class LedgerUpdate(_Shape, frozen=True):
     time: UnixMs
     hash: str
     delta: dict[str, Any]
+
+    def is_from_outside(self, accounts: Collection[str]) -> bool:
+        """Whether it is a payment that someone else made to one of these accounts."""
+        kind, sender, receiver = (str(self.delta.get(n)) for n in ("type", "user", "destination"))
+        if kind == "subAccountTransfer":  # An agent key can sign it, in either direction.
+            return False
+        is_paid_in = receiver.lower() in accounts and sender.lower() not in accounts
+        return kind in _ARRIVALS or is_paid_in
 
 
 class Answer(_Shape, frozen=True):

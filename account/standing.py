@@ -62,11 +62,14 @@ class OpenOrder(msgspec.Struct, frozen=True, kw_only=True):
 
 class Standing(msgspec.Struct, frozen=True, kw_only=True):
     at_ms: int
+    expires_ms: int
     uses: dict[str, Use]  # By the name of each limit that is in force and can be measured.
     # While this is False, the profit and the losses are those of the last reading that counted.
     is_loss_known: bool
+    is_count_lost: bool  # Then the loss limit counts as reached.
     profit_usd: Decimal
     day_profit_usd: Decimal
+    closes_out: bool  # Whether the loss limit closes the positions.
     close_out: Literal["under-way", "done"] | None
     counted_markets: list[str]
     positions: list[HeldPosition]
@@ -74,6 +77,7 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     # These are None unless a limit closes out. The first is also None while a position has no stop.
     backstop_loss_usd: Decimal | None  # The loss that the limit would count if every stop fired.
     opening_room_usd: Decimal | None  # The largest opening at the mark that stops could cover.
+    has_backstop_fired: bool  # Under the mandate in force.
     backstop_missing: list[str]  # The markets in which a stop has been lacking for 10 s.
     stoppages: dict[str, str]  # Each reason why no opening could pass now, by its code.
     equity_usd: dict[str, Decimal] = {}  # By dex. A unified account has the same in each.
@@ -106,10 +110,13 @@ def standing(account: Account, client: str = ACCOUNT) -> Standing:
         room_usd = Cover(is_long=False, mark=at_mark).largest_opening(at_mark, spare_usd)
     return Standing(
         at_ms=now.now_ms,
+        expires_ms=account.settings.terms.expires_ms,
         uses=used,
         is_loss_known=is_loss_known and profit_usd is not None,
+        is_count_lost=now.count_is_lost,
         profit_usd=profit.profit_usd if profit_usd is None else profit_usd,
         day_profit_usd=profit.day_profit_usd if is_today else ZERO,
+        closes_out=limits.close_out_usd is not None,
         close_out=profit.close_out,
         counted_markets=counted.items(),
         positions=[
@@ -120,6 +127,7 @@ def standing(account: Account, client: str = ACCOUNT) -> Standing:
         orders=orders,
         backstop_loss_usd=at_stops_usd,
         opening_room_usd=room_usd,
+        has_backstop_fired=account.settings.terms.nonce <= profit.fired_ms,
         backstop_missing=account.backstop.missing(),
         stoppages=_stoppages(account, now, used, is_loss_known),
         equity_usd={dex: account.balance_usd(dex) for dex in account.equity_usd},
@@ -208,7 +216,7 @@ def _stoppages(
 ) -> dict[str, str]:
     mandate, fresh = account.settings.mandate, account.is_fresh
     spent = {name for name, use in used.items() if not use.left}
-    is_unlisted = fresh(Kind.AGENTS) and mandate.terms.agent.lower() not in account.agents
+    is_unlisted = account.unlisted_key == mandate.terms.agent
     is_stale = not (is_loss_known and fresh(Kind.POSITIONS) and fresh(Kind.CATALOG))
     found = {
         Rule.MANDATE_EXPIRED: not mandate.in_force(now.now_ms) and "the mandate is not in force",

@@ -58,7 +58,7 @@ class State:
         self.last_fills: dict[str, Fill] = {}  # By market.
         self.equity_usd: dict[str, Decimal] = {}  # By dex.
         self.unified_usd: Decimal | None = None  # If set, it takes the place of them all.
-        self.agents: set[str] = set()
+        self.unlisted_key: str | None = None  # Ours, if the venue's last list of agents lacked it.
         # For whoever keeps the account: what to journal, and whether to store it without delay.
         self.notes: list[Note] = []
         self.is_unsaved = False

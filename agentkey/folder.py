@@ -167,5 +167,5 @@ class Folder:
             os.close(descriptor)
 
     def damaged(self, name: str, reason: str) -> MandateError:
-        hint = "restore it from a backup, or move it aside and run `mandate doctor`"
+        hint = "restore it from a backup, or move it aside and run `mandate status`"
         return MandateError("damaged-file", f"{self.path / name} is damaged: {reason}", hint)

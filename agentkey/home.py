@@ -22,6 +22,7 @@ from mandate.verification import Mandate, load_document, verify_document
 
 IDENTITY, CURRENT, PENDING, FROZEN = "home.json", "current.json", "pending.json", "frozen"
 ARCHIVE = "mandates"
+DESTINATIONS = "alerts.json"
 _DISCARDED = "discarded-{}.json"
 
 

@@ -29,7 +29,7 @@ SECTIONS = {
         "unfreeze": ("controls", "Allow openings again."),
         "policy": ("controls", "Show or narrow the limits in force."),
         "service": ("helpers", "Print a systemd unit and how to install it."),
-        "doctor": ("status", "Name what needs attention, and how to mend it."),
+        "doctor": ("status", "The same as `status --check`."),
         "audit": ("audit", "Compare the journal with the venue's own history."),
         "journal": ("journal", "Read, follow, verify or export the journal."),
         "rehearse": ("rehearse", "Try limits on the account's past trading."),

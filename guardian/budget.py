@@ -37,7 +37,7 @@ class Use(Enum):
 
     OWN_READS = "the guardian's reads"
     CLIENT_READS = "clients' reads"  # They are unsigned, so all of them are one party.
-    ALERT_READS = "the reads of the alerts process"
+    ALERT_READS = "the reads for alerts"
     OWNER_READS = "the reads of the owner's commands"
     KEEPING_WARM = "keeping a connection open for exits"
     RESENDS = "resends"

@@ -1,22 +1,26 @@
 """What the owner can ask of a running guardian over its control socket."""
 
+import asyncio
 import os
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from guardian.budget import Budget
-from guardian.companions import answer_alerts, answer_weight
+from account.events import Kind
 from guardian.live import LiveAccount
+from guardian.readings.sync import AccountSync
 from guardian.settings import OwnerSettings
 from guardian.signing.rotation import KeyRotation
 from guardian.stopping import Stopping
 from guardian.supervisor import Supervisor
+from journal.entries import read_heading
 from journal.writer import Ledger
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.refusal import Rule
+
+_UNSTORED_ENTRIES = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,14 +33,14 @@ class Commands:
     rotation: KeyRotation
     stopping: Stopping
     supervisor: Supervisor
-    budget: Budget
+    sync: AccountSync
 
     async def obey(self, request: dict[str, Any]) -> dict[str, Any]:
         """Every reply to the owner holds the guardian's status."""
         if request.get("command") == "alerts":  # This comes every 2 s, so it syncs nothing.
-            return answer_alerts(request, self.live, self.ledger, self.budget)
+            return self._for_alerts()
         if request.get("command") == "weight":
-            return answer_weight(request, self.budget)
+            return self._weigh(request)
         result = {}
         with self.supervisor.watching("an owner's command", expected=(MandateError, OSError)):
             if request.get("command") == "swap":
@@ -45,6 +49,8 @@ class Commands:
                 result = await self._flatten(request.get("markets"))
             elif request.get("command") == "client":
                 result = await self._about_client(str(request.get("name")))
+            elif request.get("command") == "survey":
+                result = await self._survey(offline=bool(request.get("offline")))
         standing, settings = self.live.standing(), self.settings.value
         self.live.save()  # The caller may read the counts from the ledger next.
         await self.ledger.synced()
@@ -60,6 +66,33 @@ class Commands:
             "stoppages": standing.stoppages,
             "standing": msgspec.to_builtins(standing),
         }
+
+    def _for_alerts(self) -> dict[str, Any]:
+        standing, ledger = self.live.standing(), self.ledger
+        # While the ledger cannot be written, what happens is known only here.
+        newest = reversed(ledger.newest(_UNSTORED_ENTRIES) if ledger.problem() else [])
+        return {
+            "standing": msgspec.to_builtins(standing),
+            "hearsVenue": self.live.account.is_fresh(Kind.AGENTS),
+            "ledgerId": ledger.fact("id") or "",
+            "unstored": [(n, e.decode()) for n, e in newest if read_heading(e).kind == "event"],
+        }
+
+    def _weigh(self, request: dict[str, Any]) -> dict[str, Any]:
+        """An owner's command pays for a read, or gives back what its answer did not use."""
+        budget = self.sync.reader.budget
+        if "giveBack" in request:
+            budget.give_back_for_owner(request["giveBack"], request["paidAt"])
+            return {}
+        return {"paidAt": budget.elapsed(), "isPaid": budget.take_for_owner(request["take"])}
+
+    async def _survey(self, *, offline: bool) -> dict[str, Any]:
+        """For `status`: fresh positions, and the use of each client's own limits."""
+        account, now = self.live.current(), self.live.elapsed()
+        dexes = account.listed(account.dexes_in_use() | account.orders.moved_at.keys())
+        await asyncio.gather(*(self.sync.fetch_positions(dex, now) for dex in dexes if not offline))
+        uses = {name: self.live.standing(name).uses for name in self.settings.value.policy.clients}
+        return {"clientUses": msgspec.to_builtins(uses)}
 
     async def _about_client(self, name: str) -> dict[str, Any]:
         result: dict[str, Any] = {"clientStoppages": self.live.standing(name).stoppages}

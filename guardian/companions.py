@@ -1,4 +1,4 @@
-"""The processes beside the guardian: the alerts process, the owner's commands and systemd."""
+"""The processes beside the guardian: the alerts process and systemd."""
 
 import asyncio
 import logging
@@ -9,31 +9,26 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
 
-from agentkey.home import Home
-from guardian.budget import Budget, Use
-from guardian.live import LiveAccount
+from agentkey.home import DESTINATIONS, Home
 from guardian.supervisor import Supervisor
-from journal.writer import Ledger
 
 log = logging.getLogger(__name__)
-DESTINATIONS, ALERT_STATE, GOODBYE = "alerts.json", "alerts/state.json", b"stop"
+ALERT_STATE, GOODBYE = "alerts/state.json", b"stop"
 # The child looks for modules where we do, so our own packages come first for it too.
-_START = """import sys; sys.path[:0] = sys.argv[3:]
-from owner.alerts.process import main; main(*sys.argv[1:3])"""
+_START = """import sys; sys.path[:0] = sys.argv[2:]
+from owner.alerts.process import main; main(sys.argv[1])"""
 _PASSED_ON = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
     *("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"),
 )
-_COUNTED = ("max_daily_orders", "max_daily_notional_usd", "max_daily_loss_usd", "max_loss_usd")
 
 
 @asynccontextmanager
-async def watched(home: Home, venue_url: str) -> AsyncIterator[None]:
+async def watched(home: Home) -> AsyncIterator[None]:
     """These tasks have a supervisor of their own, because their failure must not stop trading."""
     supervisor = Supervisor(consequence="it starts again shortly")
-    supervisor.start("running the alerts process", partial(_run_alerts, home, venue_url))
+    supervisor.start("running the alerts process", partial(_run_alerts, home))
     supervisor.start("notifying systemd", _feed_watchdog)
     try:
         yield
@@ -41,33 +36,8 @@ async def watched(home: Home, venue_url: str) -> AsyncIterator[None]:
         await supervisor.stop()
 
 
-def answer_alerts(
-    request: dict[str, Any], live: LiveAccount, ledger: Ledger, budget: Budget
-) -> dict[str, Any]:
-    """The guardian's status. The request may also ask for `weight` or the `newest` entries."""
-    standing, weight = live.standing(), request.get("weight")
-    uses = standing.uses.items()
-    return {
-        "nowMs": standing.at_ms,
-        "expiresMs": live.account.settings.terms.expires_ms,
-        "stoppages": standing.stoppages,
-        "room": {n: (str(use.left), str(use.limit)) for n, use in uses if n in _COUNTED},
-        "isPaid": bool(weight and budget.take(Use.ALERT_READS, weight)),
-        "ledgerId": ledger.fact("id"),
-        "newest": [(seq, body.decode()) for seq, body in ledger.newest(request.get("newest", 0))],
-    }
-
-
-def answer_weight(request: dict[str, Any], budget: Budget) -> dict[str, Any]:
-    """One of the owner's commands pays for a read, or gives back what its answer did not use."""
-    if "giveBack" in request:
-        budget.give_back_for_owner(request["giveBack"], request["paidAt"])
-        return {}
-    return {"paidAt": budget.elapsed(), "isPaid": budget.take_for_owner(request["take"])}
-
-
-async def _run_alerts(home: Home, venue_url: str) -> None:
-    command = [sys.executable, "-I", "-c", _START, str(home.path), venue_url, *sys.path]
+async def _run_alerts(home: Home) -> None:
+    command = [sys.executable, "-I", "-c", _START, str(home.path), *sys.path]
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     while True:
         try:

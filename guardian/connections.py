@@ -25,6 +25,7 @@ class Connections:
     urgent: Venue  # For a rotation or an exit. Its reads are charged, but never refused.
     reads: Venue  # The guardian's own.
     clients: Venue  # Look-ups and feeds for clients, paid from their share.
+    alerts: Venue  # What is read only so that the owner can be told. It has a client's standing.
     queries: Venue  # Clients' `/info` queries, which the proxy charges itself.
 
 
@@ -46,6 +47,7 @@ async def connect(
             urgent=await prompt(before_read=charge),
             reads=await prompt(before_read=partial(budget.pay_for_read, Use.OWN_READS)),
             clients=await venue(before_read=partial(budget.pay_for_read, Use.CLIENT_READS)),
+            alerts=await prompt(before_read=partial(budget.pay_for_read, Use.ALERT_READS)),
             queries=await venue(),
         )
 

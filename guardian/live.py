@@ -16,7 +16,7 @@ from account.events import Event, Sent, Time
 from account.fills import GAP_MS
 from account.holdings import Holdings
 from account.settings import Journaled
-from account.shapes import Fill, VenueOrder
+from account.shapes import Fill, OrderUpdate, VenueOrder
 from account.standing import Standing, standing
 from guardian.host import Host
 from guardian.settings import OwnerSettings
@@ -51,6 +51,7 @@ class LiveAccount:
         self.address = settings.mandate.terms.account.lower()
         self.outside_trade: str | None = None
         self.on_new_fills: Callable[[list[Fill]], None] = lambda fills: None
+        self.on_order: Callable[[OrderUpdate], None] = lambda update: None
         self.has_news = asyncio.Event()
         if handed:
             for day, by_client in handed.usage.items():
@@ -104,6 +105,8 @@ class LiveAccount:
         if new:
             self.on_new_fills(new)
             self.has_news.set()
+        if isinstance(event, events.OrderChanged):
+            self.on_order(event.update)
         self._keep()
 
     def placed_by(self, oid: int | None, cloid: str | None) -> str | None:

@@ -29,6 +29,7 @@ from guardian.front.websockets import Websockets
 from guardian.host import THIS_COMPUTER, Host
 from guardian.live import LiveAccount
 from guardian.outside import record as outside_record
+from guardian.outside.polls import Polls
 from guardian.outside.watch import OutsideTrades
 from guardian.readings.reader import Reader
 from guardian.readings.sync import AccountSync
@@ -150,6 +151,8 @@ async def run_guardian(
         supervisor.start("acting unasked", pipeline.keeper.run)
         supervisor.start("finishing a flatten", stopping.resume_flatten)
         supervisor.start("watching for outside trades", outside.run)
+        polls = Polls(home, venue.alerts, sync, ledger, outside.take_update)
+        supervisor.start("watching for transfers and agents", polls.run)
         supervisor.start("saving the account", live.keep_saving)
         supervisor.start("writing the ledger", ledger.keep_flushing)
         supervisor.start("watching the term", partial(_warn_of_the_term, live))
@@ -194,7 +197,7 @@ async def run_guardian(
         )
 
         obey = Commands(
-            url, options.venue_url, live, settings, ledger, rotation, stopping, supervisor, budget
+            url, options.venue_url, live, settings, ledger, rotation, stopping, supervisor, sync
         ).obey
         await enter(control.serving(host, home, obey))
         # From here on the owner's commands ask for room. What they spent until now is in the home.

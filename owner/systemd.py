@@ -115,5 +115,5 @@ def install_steps(home: Path, port: int, *, unattended: bool) -> dict[str, list[
         ],
         f"{password}, and start": [store, start],
         "Manage it as its user: status, freeze, rotate and the rest": [f"{MANAGE} status"],
-        "As the bot's user, check the wall": [f"{CODE}/bin/mandate doctor --home {STATE}"],
+        "As the bot's user, check the wall": [f"{CODE}/bin/mandate status --check --home {STATE}"],
     }

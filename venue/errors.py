@@ -17,7 +17,7 @@ _HINTS = {
     "require different signature": "the venue URL belongs to the other network",
     "Builder has insufficient balance": "the fee's recipient needs 100 USDC in perps first",
     "Builder fee has not been approved": "approve the fee with `mandate amend`",
-    "API Wallet": "the venue does not know the key; run `mandate doctor`",
+    "API Wallet": "the venue does not know the key; run `mandate status`",
 }
 
 

@@ -39,7 +39,13 @@ def alerts() -> None:
 @click.option("--heartbeat", is_flag=True, help="Ping it each minute while an exit could pass.")
 @with_context
 def add(context: Context, heartbeat: bool) -> None:
-    """Add an Apprise URL. It is a secret, so it is read from a prompt or standard input."""
+    """Add an Apprise URL. It is a secret, so it is read from a prompt or standard input.
+
+    \b
+    ntfy://A_LONG_RANDOM_TOPIC    tgram://BOT_TOKEN/CHAT_ID
+    ntfys://HOST/TOPIC            discord://WEBHOOK_ID/WEBHOOK_TOKEN
+    jsons://HOST/PATH             mailtos://USER:PASSWORD@example.com
+    """
     if click.get_current_context().args:
         raise click.UsageError("a URL is a secret: give it at the prompt or on standard input")
     context.home.identity()

@@ -96,7 +96,7 @@ def guard(
     async def serve() -> None:
         async with (
             run_guardian(context.home, password, settings) as running,
-            watched(context.home, url),
+            watched(context.home),
         ):
             why, agent = running.exits_only, running.agent
             note = f"\nExits only: {why}" if why else ""

@@ -1,81 +1,100 @@
-"""status and doctor."""
+"""The `status` command."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import click
+from tabulate import tabulate
 
+from account.attention import describe_held, held, openings
+from account.conditions import usd
+from account.standing import Standing
 from cli.context import Context, with_context
 from mandate.errors import printable
-from owner.status.findings import Level
-from owner.status.survey import Survey, diagnose, take_survey
+from owner.status.survey import Survey, take_survey
 
-_offline = click.option("--offline", is_flag=True, help="Do not ask the venue.")
+_SAME_USER = "a bot that runs as this user can get round the guardian; see `mandate service`"
 
 
 @click.command()
 @click.option("--check", is_flag=True, help="Exit 1 on a warning or a problem, for monitors.")
-@_offline
+@click.option("--offline", is_flag=True, help="Do not ask the venue.")
 @with_context
 def status(context: Context, check: bool, offline: bool) -> int:
-    """Show the key, the term, today's use of each limit, and what needs attention."""
-    survey = take_survey(context, offline=offline)
-    _print(context, survey, _table(survey.facts) if survey.facts else [], offline=offline)
-    return _exit_status(survey, ("problem", "warning") if check else ())
-
-
-@click.command()
-@_offline
-@with_context
-def doctor(context: Context, offline: bool) -> int:
-    """Name what needs attention, each with the command that mends it.
+    """Show the key, the positions, the use of each limit, and what needs attention.
 
     Run as the bot's user, it says whether that user can get round the guardian.
     """
-    survey = diagnose(context, offline=offline)
-    _print(context, survey, [], offline=offline)
-    return _exit_status(survey, ("problem",))
-
-
-def _exit_status(survey: Survey, failing: tuple[Level, ...]) -> int:
-    return 3 if survey.venue_error else int(survey.findings.any(*failing))
-
-
-def _print(context: Context, survey: Survey, lines: list[str], *, offline: bool) -> None:
-    findings, ok = survey.findings.worst_first(), not survey.findings.any("problem", "warning")
-    for finding in findings:
-        lines.append(printable(f"{finding.level}: {finding.code}: {finding.message}", 2000))
-        if finding.fix:
-            lines.append(printable(f"    -> {finding.fix}", 5000))
-    if ok:
+    survey = take_survey(context, offline=offline)
+    findings, ok = survey.findings.worst_first(), not survey.findings.needs_attention()
+    lines = _table(survey, survey.standing) if survey.standing else []
+    for found in findings:
+        lines.append(printable(f"{found.level}: {found.code}: {found.message}", 2000))
+        if found.fix:
+            lines.append(printable(f"    -> {found.fix}", 5000))
+    if ok and "access" in survey.facts:
+        lines.append("This user cannot read the sealed key, or write the guardian's state or code.")
+    elif ok:
         lines.append("No fault found, but the venue was not asked." if offline else "All is well.")
-    result = {"ok": ok, "home": str(context.home.path), **survey.facts, "findings": findings}
+    listed = [
+        {"level": each.level, "code": each.code, "message": each.message, "fix": each.fix}
+        for each in findings
+    ]
+    result = {"ok": ok, "home": str(context.home.path), **survey.facts, "findings": listed}
     if error := survey.venue_error:
         result["error"] = {"code": error.code, "message": error.message, "hint": error.hint}
     context.done(result, "\n".join(lines))
+    return 3 if error else int(check and not ok)
 
 
-def _table(facts: dict[str, Any]) -> list[str]:
-    guardian = "on the other machine" if facts["handedOver"] else "not running"
-    if facts["guardianSilent"]:
-        guardian = "running, but not answering"
-    rows = {"Owner": f"{facts['owner']} on {facts['terms']['network']} ({facts['venueUrl']})"}
+doctor = click.Command(
+    "doctor",
+    context_settings={"default_map": {"check": True}},
+    callback=status.callback,
+    params=status.params,
+    help="The same as `mandate status --check`.",
+)
+
+
+def _table(survey: Survey, standing: Standing) -> list[str]:
+    facts, guardian = survey.facts, "not running"
+    if facts["guardian"]:
+        guardian = f"running at {facts['guardian']}"
+    elif facts["guardianSilent"] or facts["handedOver"]:
+        guardian = "on the other machine" if facts["handedOver"] else "running, but not answering"
+    rows = [("Owner", f"{facts['owner']} on {facts['terms']['network']} ({facts['venueUrl']})")]
     if facts["account"] != facts["owner"]:
-        rows["Sub-account"] = facts["account"]
-    rows |= {
-        "Key": f"{facts['agent']} '{facts['agentName']}'",
-        "At the venue": facts["key"].replace("unknown", "not asked").replace("-", " "),
-        "Term": f"until {facts['terms']['expires']}, {facts['daysLeft']} days left",
-        "Guardian": f"running at {facts['guardian']}" if facts["guardian"] else guardian,
-    }
-    if (positions := facts["positions"]) is not None:
-        sizes = (f"{each['size']:+f} {each['market']}" for each in positions)
-        rows["Positions"] = ", ".join(sizes) or "none in this key's markets"
+        rows.append(("Sub-account", facts["account"]))
+    rows += [
+        ("Key", f"{facts['agent']} '{facts['agentName']}'"),
+        ("At the venue", facts["key"].replace("unknown", "not asked").replace("-", " ")),
+        ("Term", f"until {facts['terms']['expires']}, {facts['daysLeft']} days left"),
+        ("Guardian", guardian),
+        ("Isolation", _SAME_USER),
+    ]
+    if shared := ", ".join(facts["sharedMarkets"]):
+        rows.append(("Shared", f"{shared}: your trades there count; `mandate policy stop-sharing`"))
+    for client, walls in facts["walls"].items():
+        if shown := ", ".join(f"{key} = {value}" for key, value in walls.items()):
+            rows.append(("Walls", f"client {client} has {shown}"))
+    if facts["positions"] is not None:
+        positions = [
+            describe_held(p) + ", NO backstop" * (standing.closes_out and not p.backstop_price)
+            for p in held(standing)
+        ]
+        rows += [("Position", each) for each in positions or ["none in this key's markets"]]
+        rows.append(("Openings", f"{len(openings(standing))} resting"))
+    if facts["backstopLossUsd"] is not None:
+        rows.append(("Backstops", f"if all fire, the loss is {usd(facts['backstopLossUsd'])}"))
     if facts["profitUsd"] is not None:
-        rows["Profit"] = f"{facts['profitUsd']} USD, at the guardian's last reading"
-    lines = [printable(f"{name:<13} {value}") for name, value in rows.items()] + [""]
+        rows.append(("Profit", usd(standing.profit_usd) + ", last seen" * bool(facts["lastSeen"])))
+    limits = []
     for flag, limit in facts["limits"].items():
-        value = limit["value"] + (" (policy)" if limit["source"] != "mandate" else "")
+        value = limit["value"] + " (policy)" * (limit["source"] != "mandate")
         when = "last seen" if flag in facts["lastSeen"] else "now"
-        use = f"{when} {limit['used']}" if limit["used"] else ""
-        lines.append(f"  {flag:<20} {value:<24} {use}".rstrip())
-    return [*lines, ""]
+        limits.append((flag, value, limit["used"] and f"{when} {limit['used']}"))
+    return [_aligned(rows), "", _aligned(limits), ""]
+
+
+def _aligned(rows: Iterable[Iterable[str | None]]) -> str:
+    cells = [[printable(cell or "") for cell in row] for row in rows]
+    return tabulate(cells, tablefmt="plain", disable_numparse=True)

@@ -1,1 +1,1 @@
-"""Trades in the counted markets that the guardian did not send, which freeze the home."""
+"""What others do with the account. It is journaled, and a trade in a counted market freezes."""

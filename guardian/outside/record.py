@@ -14,6 +14,12 @@ from mandate.terms import iso_time, plain
 FACT = "outside/1"
 TRADE_EVENT = "outside-trade"
 KNOWN_EVENT = "outside-trades-known"  # It covers every outside trade before it.
+# These freeze nothing.
+ORDER_EVENT = "outside-order"  # An exit, an order that came and went, or a trade in another market.
+UNCHECKED_EVENT = "unchecked-order"  # It passes for ours, since its entry may have been lost.
+LIQUIDATED_EVENT, SETTLED_EVENT = "liquidated", "settled"
+MONEY_EVENT = "money-moved"
+NEW_AGENT_EVENT, OLD_AGENT_EVENT = "unknown-agent", "other-agent"
 
 
 class Span(msgspec.Struct):
@@ -35,6 +41,7 @@ class Suspect(msgspec.Struct):
     cloid: str | None
     seen_ms: int
     fills: list[Fill] = []
+    is_watched: bool = True  # Whether its market was the agent's alone. Only then can it freeze.
 
 
 class Unknown(msgspec.Struct):
@@ -80,9 +87,10 @@ def describe_position(held: Position) -> str:
     return f"the orders for a {what} {worth}, which was open before that market was the agent's"
 
 
-def describe_opening(order: VenueOrder) -> str:
+def describe_order(order: VenueOrder) -> str:
     size, side = order.orig_sz or order.sz, "buy" if order.side == "B" else "sell"
     what = f"{side} {plain(size)} {printable(order.coin, 40)} for {size * order.limit_px:.2f} USD"
+    what = what if size else f"{side} the whole position in {printable(order.coin, 40)}"
     return f"order {order.oid} (placed at {iso_time(order.timestamp)} to {what})"
 
 

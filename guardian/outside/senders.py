@@ -9,7 +9,7 @@ from account.account import Account
 from account.clock import MAX_LAG_MS
 from account.counted_order import CountedOrder
 from account.shapes import VenueOrder
-from guardian.outside.record import Record, Suspect
+from guardian.outside.record import UNCHECKED_EVENT, Record, Suspect, describe_order
 from journal.writer import Ledger
 
 _OIDS_KEPT = 5000  # The most orders that the venue lets an account have open.
@@ -59,6 +59,8 @@ class Senders:
                 del self._record.unshown[place]
                 return self._decide(oid, Sender.GUARDIAN)
         if row and self.may_be_unrecorded(cloid, row.timestamp, is_exit=row.reduce_only):
+            now_ms = self._account.clock.now_ms()
+            self._ledger.append_event(now_ms, UNCHECKED_EVENT, describe_order(row))
             return self._decide(oid, Sender.GUARDIAN)
         return self._decide(oid, Sender.OTHER) if row or not cloid or is_overdue else None
 
@@ -66,6 +68,16 @@ class Senders:
         """Notes an order from before the record while it rests. Firing rewrites a stop's time."""
         if self.may_be_unrecorded(order.cloid, order.since_ms, is_exit=order.reduce_only):
             self._decide(oid, Sender.GUARDIAN)
+
+    def is_surely_others(self, order: VenueOrder) -> bool:
+        """For an order that is gone without a fill. It did no harm, so any doubt clears it."""
+        if self.known(order.oid) or order.oid in self._record.suspects:
+            return False
+        if not order.cloid:  # The venue may drop the cloid of a stop for the whole position.
+            return bool(order.orig_sz or order.sz)
+        is_recorded = self._ledger.is_lost or self._ledger.sender_of(order.cloid)
+        is_doubtful = self.may_be_unrecorded(order.cloid, order.timestamp, is_exit=True)
+        return not (is_recorded or is_doubtful)
 
     def may_be_unrecorded(self, cloid: str | None, placed_ms: int, *, is_exit: bool) -> bool:
         """Whether a guardian may have sent it at a time for which this ledger has no entries."""

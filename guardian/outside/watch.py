@@ -1,4 +1,7 @@
-"""Freezes the home for each fill or new opening order that the guardian did not send."""
+"""Journals each order and fill that the guardian did not send.
+
+A fill or a new opening in a market that is the agent's alone also freezes the home.
+"""
 
 import asyncio
 import logging
@@ -10,19 +13,22 @@ from account.account import Account
 from account.clock import MAX_LAG_MS, NEVER
 from account.counted_order import CountedOrder
 from account.events import Kind, OrderChanged
-from account.shapes import Fill, VenueOrder
+from account.shapes import Fill, OrderUpdate, VenueOrder
 from agentkey.home import Home
 from agentkey.known_trades import known_through
 from guardian.outside.record import (
     FACT,
     KNOWN_EVENT,
+    LIQUIDATED_EVENT,
+    ORDER_EVENT,
+    SETTLED_EVENT,
     TRADE_EVENT,
     Record,
     Span,
     Suspect,
     Unknown,
     describe_fills,
-    describe_opening,
+    describe_order,
     describe_position,
 )
 from guardian.outside.senders import Sender, Senders
@@ -41,6 +47,10 @@ _LOOK_UPS_PER_MINUTE = 10  # These are apart from the look-ups that a client can
 _LOOK_UP_PAUSE_SECONDS = 5
 _SPANS_KEPT = 20
 _UNEXPLAINED_SECONDS = 120
+# The owner may run another bot beside the agent, which must not flood the record or the journal.
+_MOST_SUSPECTS, _MARKET_PAUSE_SECONDS = 50, 10
+_FORCED = ("Liquidat", "Auto-Deleverag")
+_ROUTINE = ("Settlement", "Spot Dust Conversion")
 
 
 class OutsideTrades:
@@ -76,7 +86,8 @@ class OutsideTrades:
         self._alone_since: dict[str, float] = {}  # By market.
         self._asked_at: dict[int, float] = {}
         self._look_ups = reader.budget.quota(_LOOK_UPS_PER_MINUTE)
-        self._live.on_new_fills = self._take_fills
+        self._noted_at: dict[tuple[str, str], float] = {}  # By event and market.
+        self._live.on_new_fills, self._live.on_order = self._take_fills, self.take_update
         self._follow_settings()
         self._save()
 
@@ -99,7 +110,9 @@ class OutsideTrades:
         self._check_new_markets()
         if record.unknown:  # The freeze could not be written, or has just been lifted.
             return not self._settings.value.frozen
-        suspects = (s for oid, s in record.suspects.items() if not self._is_ours(oid))
+        suspects = (
+            s for oid, s in record.suspects.items() if s.is_watched and not self._is_ours(oid)
+        )
         has_suspect = any(s.fills and not self._senders.is_awaited(s) for s in suspects)
         fills = self._account.fills
         coins = {coin for coin in fills.markets if not fills.explains(coin)}
@@ -133,6 +146,14 @@ class OutsideTrades:
         self._save()
         if record.unknown and not self._settings.value.frozen:
             self._settings.freeze()  # If that fails, openings are held instead.
+
+    def take_update(self, update: OrderUpdate) -> None:
+        """Takes the orders that `review` never meets: they came and went, or the ledger is lost."""
+        order = update.order
+        is_unfilled = not update.is_live and update.status != "filled" and order.sz == order.orig_sz
+        is_missed = self._ledger.is_lost or (is_unfilled and self._has_begun(order.timestamp))
+        if is_missed and self._senders.is_surely_others(order):
+            self._note(ORDER_EVENT, order.coin, describe_order(order))
 
     def _follow_settings(self) -> None:
         record, now_ms = self._record, self._account.clock.now_ms()
@@ -189,6 +210,9 @@ class OutsideTrades:
         spans = [span for span in self._record.spans if span.since_ms < at_ms]
         return bool(spans) and spans[-1].watches(coin) and self._record.spans[-1].watches(coin)
 
+    def _has_begun(self, at_ms: int) -> bool:
+        return any(span.since_ms < at_ms for span in self._record.spans)
+
     def _is_ours(self, oid: int) -> bool:
         return self._senders.known(oid) is Sender.GUARDIAN
 
@@ -210,22 +234,36 @@ class OutsideTrades:
     def _take_fills(self, fills: list[Fill]) -> None:
         if foreign := [fill for fill in fills if not self._is_ours(fill.oid)]:
             self._follow_settings()
-            for fill in foreign:
-                if self._is_watched(fill.coin, fill.time):
-                    new = Suspect(
-                        fill.coin, fill.side == "B", fill.cloid, self._account.clock.now_ms()
-                    )
-                    known = self._record.suspects.setdefault(fill.oid, new).fills
-                    known += [fill] * (fill not in known)  # A crash can bring it again.
+            for fill in (fill for fill in foreign if self._has_begun(fill.time)):
+                self._take_foreign_fill(fill, [each for each in foreign if each.oid == fill.oid])
             self._save()  # The checkpoint may be saved next, and then they never come again.
+
+    def _take_foreign_fill(self, fill: Fill, of_its_order: list[Fill]) -> None:
+        is_forced = fill.liquidated(self._account.address) or fill.dir.startswith(_FORCED)
+        if is_forced or fill.dir in _ROUTINE:
+            event = LIQUIDATED_EVENT if is_forced else SETTLED_EVENT
+            self._note(event, fill.coin, describe_fills(fill.oid, of_its_order))
+            if not self._is_watched(fill.coin, fill.time):
+                return
+        if suspect := self._suspect(fill.oid, fill.coin, fill.side == "B", fill.cloid, fill.time):
+            suspect.fills += [fill] * (fill not in suspect.fills)  # A crash can bring it again.
 
     def _take_resting_orders(self) -> None:
         for oid, order in self._account.orders.live.items():
             if self._senders.known(oid) is None:
                 self._senders.find_resting(oid, order)
-            if self._senders.known(oid) is None and self._is_watched(order.coin, order.since_ms):
-                new = Suspect(order.coin, order.is_buy, order.cloid, self._account.clock.now_ms())
-                self._record.suspects.setdefault(oid, new)
+            if self._senders.known(oid) is None and self._has_begun(order.since_ms):
+                self._suspect(oid, order.coin, order.is_buy, order.cloid, order.since_ms)
+
+    def _suspect(
+        self, oid: int, coin: str, is_buy: bool, cloid: str | None, at_ms: int
+    ) -> Suspect | None:
+        suspects, is_watched = self._record.suspects, self._is_watched(coin, at_ms)
+        if not is_watched and (len(suspects) >= _MOST_SUSPECTS or self._senders.known(oid)):
+            return None
+        new = Suspect(coin, is_buy, cloid, self._account.clock.now_ms(), is_watched=False)
+        suspects.setdefault(oid, new).is_watched |= is_watched
+        return suspects[oid]
 
     def _judge(self, oid: int) -> str | None:
         """Drops the suspect once it is understood, and returns its outside trade, if any."""
@@ -244,11 +282,15 @@ class OutsideTrades:
         del self._record.suspects[oid]
         self._rows.pop(oid, None)
         self._asked_at.pop(oid, None)
-        if sender is Sender.GUARDIAN or suspect.coin in self._settings.value.shared_markets:
+        if sender is Sender.GUARDIAN:
             return None
-        if suspect.fills:
-            return describe_fills(oid, suspect.fills)
-        return describe_opening(row) if row and not is_exit else None
+        what = describe_order(row) if row else f"order {oid} (in {printable(suspect.coin, 40)})"
+        what = describe_fills(oid, suspect.fills) if suspect.fills else what
+        is_watched = suspect.is_watched and suspect.coin not in self._settings.value.shared_markets
+        if is_watched and (suspect.fills or (row and not is_exit)):
+            return what
+        self._note(ORDER_EVENT, suspect.coin, what)
+        return None
 
     def _start_look_up(self, oid: int) -> None:
         async def look_up() -> None:
@@ -261,9 +303,15 @@ class OutsideTrades:
 
         now = self._live.elapsed()
         is_due = now - self._asked_at.get(oid, NEVER) >= _LOOK_UP_PAUSE_SECONDS
-        if is_due and self._look_ups.take():
+        if is_due and self._look_ups.take(1 if self._record.suspects[oid].is_watched else 0.5):
             self._asked_at[oid] = now
             self._supervisor.start("looking up an outside order", look_up, once=True)
+
+    def _note(self, event: str, coin: str, detail: str) -> None:
+        now = self._live.elapsed()
+        if now - self._noted_at.get((event, coin), NEVER) >= _MARKET_PAUSE_SECONDS:
+            self._noted_at[event, coin] = now
+            self._ledger.append_event(self._account.clock.now_ms(), event, detail)
 
     def _journal(self, trade: str) -> None:
         log.warning("the guardian did not send %s, so the home is frozen", trade)

@@ -1,5 +1,7 @@
 """Turns what the venue's websocket pushes about the account into events."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from account import events
@@ -10,6 +12,7 @@ from account.shapes import (
     AssetContext,
     AssetData,
     Fill,
+    LedgerUpdate,
     OrderUpdate,
     TwapSlice,
     VenueOrder,
@@ -22,16 +25,19 @@ _PUSH_PAUSE_SECONDS = 6  # The venue pushes the positions about every 5 s.
 # A pushed list may be older than an order, which then has to be looked up. So few are taken.
 _LIST_SECONDS = 30
 _EVENTS = ("orderUpdates", "userFills", "userTwapSliceFills", "allDexsClearinghouseState")
+TRANSFERS = "userNonFundingLedgerUpdates"
 
 
 class _Push(msgspec.Struct, rename="camel"):
     coin: str = ""
     dex: str = ""
+    user: str = ""
     ctx: AssetContext | None = None
     fills: list[Fill] = []
     twap_slice_fills: list[TwapSlice] = []
     clearinghouse_states: list[tuple[str, AccountState]] = []
     orders: list[VenueOrder] | None = None
+    non_funding_ledger_updates: list[LedgerUpdate] = []
 
 
 class AccountFeeds(Feed):
@@ -39,16 +45,17 @@ class AccountFeeds(Feed):
         super().__init__(venue, self._take_push, self._reconnected)
         self._live = live
         self._pushed_ms: int | None = None  # The venue's time on the newest push that has one.
-        self._was_connected = False
+        self.connections = 0
+        self.on_transfers: Callable[[str, list[LedgerUpdate]], None] = lambda user, rows: None
         for kind in _EVENTS:
             self.subscribe(kind, user=live.address)
 
     def _reconnected(self) -> None:
         """The venue does not replay missed order updates, so the open orders are read again."""
-        if self._was_connected:
+        if self.connections:
             for dex in self._live.account.positions:
                 self._live.apply(events.Dated(Kind.ORDERS, dex, NEVER))
-        self._was_connected = True
+        self.connections += 1
 
     def _take_push(self, channel: str, data: msgspec.Raw) -> None:
         apply, at = self._live.apply, self._live.elapsed() - self._lag_seconds()
@@ -57,6 +64,9 @@ class AccountFeeds(Feed):
                 apply(events.OrderChanged(update))
         elif channel == "activeAssetData":
             apply(events.LeverageRead(msgspec.json.decode(data, type=AssetData), at))
+        elif channel == TRANSFERS:
+            push = msgspec.json.decode(data, type=_Push)
+            self.on_transfers(push.user.lower(), push.non_funding_ledger_updates)
         elif channel in (*_EVENTS, "activeAssetCtx", "openOrders"):
             push = msgspec.json.decode(data, type=_Push)
             if push.ctx:

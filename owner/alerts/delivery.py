@@ -24,7 +24,11 @@ class Transport:
 
 
 class Delivery:
-    def __init__(self, state: State, outbox: Outbox, transport: Transport) -> None:
+    def __init__(
+        self, state: State, outbox: Outbox, transport: Transport, complete: Callable[[Alert], Alert]
+    ) -> None:
+        """`complete` adds the account's name and its present figures to an alert."""
+        self._complete = complete
         self._state, self._outbox, self._transport = state, outbox, transport
         self._tasks: dict[Destination, asyncio.Task[None]] = {}
 
@@ -56,7 +60,8 @@ class Delivery:
     async def _send_waiting(self, to: Destination) -> None:
         pause = _FIRST_RETRY_SECONDS
         while waiting := self._outbox.next_for(to.id):
-            self._note(to, worked := await self._transport.send(to, waiting.alert))
+            alert = waiting.alert if to in self._state.removed else self._complete(waiting.alert)
+            self._note(to, worked := await self._transport.send(to, alert))
             if worked:
                 self._outbox.mark_sent(waiting, to.id)
                 pause = _FIRST_RETRY_SECONDS

@@ -5,8 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from agentkey.home import Home
-from guardian.companions import DESTINATIONS
+from agentkey.home import DESTINATIONS, Home
 from mandate.errors import MandateError
 
 MAX_DESTINATIONS = 8

@@ -1,214 +1,194 @@
-"""Follows the journal, and tells of its events, refusals, failed exits and unknown outcomes."""
+"""Follows the journal. It tells of events and refusals, and keeps which exits have failed."""
 
-from collections import OrderedDict
-from contextlib import suppress
+import re
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from account.shapes import is_error, itemise
+from account.conditions import Code, Condition, condition
+from account.statuses import statuses_of
 from agentkey.home import Home
-from guardian.outside.record import KNOWN_EVENT, TRADE_EVENT
-from journal.entries import (
-    AnswerEntry,
-    Entry,
-    EventEntry,
-    MandateEntry,
-    RequestEntry,
-    UnjudgedEntry,
-)
+from guardian.outside.record import KNOWN_EVENT, LIQUIDATED_EVENT, TRADE_EVENT
+from journal.entries import Entry, EventEntry, MandateEntry, UnjudgedEntry, heading_of
+from journal.file import LEDGER
+from journal.reader import Journal, open_journal
+from journal.records import Record
 from mandate.actions import orders_of
 from mandate.errors import MandateError
-from mandate.refusal import Rule
-from mandate.terms import DAY_MS, MINUTE_MS, iso_time
-from owner.alerts import journal_file
-from owner.alerts.alert import Alert, Level
-from owner.alerts.journal_file import JournalFile
+from mandate.senders import BACKSTOP, GUARDIAN
+from mandate.terms import MINUTE_MS, iso_time
+from owner.alerts import events
+from owner.alerts.changes import mandate_change, policy_change
 from owner.alerts.outbox import Outbox
-from owner.alerts.sent_orders import SentOrders
-from owner.alerts.settings_watch import SettingsWatch
 from owner.alerts.state import State
 
-STATUS, FLATTEN = "mandate status", "mandate flatten"
-EVENTS: dict[str, tuple[Level, str, str]] = {
-    "started": ("quiet", "The guardian has started", STATUS),
-    "frozen": ("warning", "Trading is frozen", STATUS),
-    "unfrozen": ("warning", "Trading is no longer frozen", STATUS),
-    "client-frozen": ("warning", "A client is frozen", STATUS),
-    "client-froze-itself": ("urgent", "A client has frozen itself", STATUS),
-    "client-unfrozen": ("warning", "A client is no longer frozen", STATUS),
-    "clients": ("warning", "The list of clients has changed", "mandate client list"),
-    "new-ledger": ("warning", "The guardian has begun a new ledger", "mandate audit"),
-    "fills-missing": ("warning", "The venue's fills do not explain a position", "mandate audit"),
-    "loss-unknown": ("warning", "The guardian cannot work out the loss", STATUS),
-    "count-began": ("quiet", "The count of the loss has begun in a market", STATUS),
-    "count-narrowed": ("quiet", "A market is no longer counted", STATUS),
-    "daily-loss-reached": ("urgent", "The daily loss limit is reached", STATUS),
-    "loss-limit-reached": ("urgent", "The loss limit is reached", STATUS),
-    "close-out-began": ("urgent", "The guardian is closing the positions", STATUS),
-    "close-out-stuck": ("urgent", "The guardian cannot close the positions", FLATTEN),
-    "close-out-done": ("warning", "The guardian has closed the positions", "mandate report"),
-    "close-out-stopped": ("warning", "The guardian has stopped closing the positions", STATUS),
-    "flatten-began": ("warning", "Flattening has begun", STATUS),
-    "flatten-stuck": ("urgent", "Flattening cannot finish", FLATTEN),
-    "flatten-done": ("warning", "Flattening is done", STATUS),
-}
-LOSS_RULES = (Rule.DAILY_LOSS_REACHED, Rule.LOSS_LIMIT_REACHED)
-_PAGE = 2000
-_EXIT_RETRY_MS = 8000  # A failed exit is told unless another in its market passes this soon.
 _UNKNOWN_MS = 3 * MINUTE_MS  # While the venue answers, the guardian settles a request sooner.
 _FIRST_START_MS = 1000  # A new journal begins by listing the settings, which is no change.
+_MOST_REMEMBERED = 1000
 # The venue's reasons that leave no position behind, or that the order itself asked for.
 _HARMLESS = ("would increase position", "reduceOnly", "Post only", "badAloPx")
-
-
-def event_alert(event: str, detail: str | None) -> Alert:
-    level, title, command = EVENTS[event]
-    return Alert(level, event, title, f"{title}: {detail}" if detail else f"{title}.", command)
-
-
-def _freeze_for(trade: str) -> Alert:
-    text = (
-        f"Nothing opens, because the guardian did not send {trade}. If that was you or the venue,"
-        " unfreeze, and add --share-markets to go on trading there yourself. If not, the key may"
-        " be stolen."
-    )
-    command = "mandate unfreeze, or mandate revoke if it was not you"
-    return Alert("urgent", "frozen", "An outside trade has frozen trading", text, command)
-
-
-def _about_event(entry: EventEntry, now_ms: int) -> Alert:
-    return _dated(event_alert(entry.event, entry.detail), entry, now_ms)
-
-
-def _dated(alert: Alert, entry: EventEntry, now_ms: int) -> Alert:
-    """An event from a time with no alerts process must not read as news."""
-    if now_ms - entry.at_ms < MINUTE_MS:
-        return alert
-    return replace(alert, text=f"This happened earlier, at {iso_time(entry.at_ms)}. {alert.text}")
+# In a request that was turned away before it became an action.
+_ASKS_TO_EXIT = re.compile(r'"route":"POST /v1/(close|stops)"|"(r|reduce_only)":true')
 
 
 class JournalWatch:
-    def __init__(self, home: Home, state: State, outbox: Outbox, sent: SentOrders) -> None:
-        self._home, self._state, self._outbox, self._sent = home, state, outbox, sent
-        self._settings = SettingsWatch(home)
-        self._exits: OrderedDict[int, RequestEntry] = OrderedDict()  # Those not answered yet.
-        self._failed_exits: dict[str, tuple[int, Alert]] = {}  # By market, with the time.
-        self._outside_trade: str | None = None  # The newest that the owner does not know of.
-        self.began_ms = 0
-        self.is_readable, self.replaces_a_lost_one = True, False
+    def __init__(self, home: Home, state: State, outbox: Outbox) -> None:
+        self._home, self._state, self._outbox = home, state, outbox
+        self._began_ms = self._now_ms = 0
+        self._trades: list[Condition] = []  # The outside trades that are not known to the owner.
+        self.faults: list[Condition] = []  # What the last read found to hold.
+        self.has_started = False  # Set at a guardian's start, and cleared by whoever tells of it.
+        self.head = ""
 
-    def read(self, now_ms: int) -> None:
+    def read(
+        self, now_ms: int, since_ms: int, ledger_id: str, unstored: list[tuple[int, Entry]]
+    ) -> None:
+        """A journal that is new to us is read from `since_ms`. The guardian gave `unstored`."""
+        state, self._now_ms = self._state, now_ms
         try:
-            with journal_file.opened(self._home) as journal:
-                self._read_new(journal, now_ms)
-                self._check_unsettled(journal, now_ms)
-                self._summarise(journal, now_ms)
-            self.is_readable = True
+            with open_journal(self._home.path / LEDGER) as journal:
+                self._read_new(journal, since_ms)
+                self.faults = list(_unknown_outcome(journal, now_ms))
         except MandateError as error:
-            self.is_readable, title = False, "The journal cannot be read"
-            alert = Alert("urgent", "journal-unreadable", title, error.message, "mandate doctor")
-            self._outbox.tell_once(f"{alert.code} {now_ms // DAY_MS}", alert)
-        for market, (at_ms, alert) in list(self._failed_exits.items()):
-            if now_ms - at_ms >= _EXIT_RETRY_MS:
-                del self._failed_exits[market]
-                self._outbox.tell(alert)
+            title = "the journal cannot be read"
+            self.faults = [condition(Code.STATE_UNREADABLE, error.message, title=title)]
+        for seq, entry in unstored:
+            is_read = ledger_id == state.journal_id and seq <= state.journal_seq
+            if not is_read and isinstance(entry, EventEntry) and self._take_event(entry):
+                state.told = [*state.told[-_MOST_REMEMBERED:], _key(entry)]
+        while self._trades:
+            self._outbox.tell(self._trades.pop(0))
 
-    def recall(self, cloid: str) -> None:
-        """Loads the orders that had this cloid, however long ago they were sent."""
-        with suppress(MandateError), journal_file.opened(self._home) as journal:
-            for seq, entry in journal.about_cloid(cloid):
-                self._sent.take(self._state.journal_id or "", seq, entry)
+    def _read_new(self, journal: Journal, since_ms: int) -> None:
+        state, (seq, digest) = self._state, journal.head()
+        self.head = f"entry {seq} has the hash {digest.hex()}"
+        self._began_ms = next((heading_of(row).at_ms for row in journal.rows()), 0)
+        if state.journal_id != journal.fact("id") or seq < state.journal_seq:
+            state.journal_id = journal.fact("id")
+            state.journal_seq = journal.last_seq_before(since_ms)
+        for seq, entry, record in journal.follow(state.journal_seq):
+            state.journal_seq = seq
+            if record:
+                self._take_record(record)
+            elif isinstance(entry, UnjudgedEntry):
+                self._take_unjudged(entry)
+            elif isinstance(entry, EventEntry):
+                self._take_event(entry)
+            elif isinstance(entry, MandateEntry) and self._is_change(entry):
+                self._outbox.tell_each(self._dated(mandate_change(self._home, entry.nonce), entry))
+        state.policy = journal.fact("last_policy")
 
-    def _read_new(self, journal: JournalFile, now_ms: int) -> None:
-        state, beginning = self._state, journal.beginning()
-        if state.journal_id != beginning.ledger_id or journal.head()[0] < state.journal_seq:
-            state.journal_id = beginning.ledger_id
-            state.journal_seq = journal.last_seq_before(state.venue_checked_ms)
-        seq = state.journal_seq
-        if not self.began_ms:  # The venue will show again some orders from before this start.
-            seq = min(seq, journal.last_seq_before(state.venue_checked_ms - MINUTE_MS))
-        self.began_ms, self.replaces_a_lost_one = beginning.at_ms, journal.replaces_a_lost_one()
-        while page := journal.after(seq, _PAGE):
-            for seq, entry in page:
-                self._sent.take(beginning.ledger_id, seq, entry)
-                self._sent.outside.take(entry)
-                if seq > state.journal_seq:
-                    state.journal_seq = seq
-                    self._take(seq, entry, now_ms)
-
-    def _take(self, seq: int, entry: Entry, now_ms: int) -> None:
-        is_change = entry.at_ms > self.began_ms + _FIRST_START_MS
-        match entry:
-            case MandateEntry() | EventEntry(event="policy"):
-                alert = self._settings.change(is_mandate=isinstance(entry, MandateEntry))
-                if is_change:
-                    self._outbox.tell(alert)
-            case EventEntry(event=event) if event == TRADE_EVENT:
-                self._outside_trade = entry.detail
-            case EventEntry(event="frozen") if self._outside_trade:
-                self._outbox.tell(_dated(_freeze_for(self._outside_trade), entry, now_ms))
-            case EventEntry(event=event) if event == KNOWN_EVENT:
-                self._outside_trade = None
-            case EventEntry(event=event) if event in LOSS_RULES:
-                key = f"{event} {entry.at_ms // DAY_MS}"
-                self._outbox.tell_once(key, _about_event(entry, now_ms))
-            case EventEntry(event=event) if event in EVENTS and (is_change or event != "clients"):
-                self._outbox.tell(_about_event(entry, now_ms))
-            case UnjudgedEntry():
-                self._tell_refusal(entry.client, entry.code, entry.message)
-            case RequestEntry(refused=refused) if refused:
-                self._tell_refusal(entry.client, refused.rule, refused.message)
-            case RequestEntry(approved=approved) if approved:
-                self._state.approved += 1
-                if approved.is_exit:
-                    self._exits[seq] = entry
-                    if len(self._exits) > _PAGE:
-                        self._exits.popitem(last=False)
-            case AnswerEntry() if entry.outcome != "unknown" and entry.request_seq in self._exits:
-                self._take_exit(self._exits.pop(entry.request_seq), entry)
-
-    def _tell_refusal(self, client: str, rule: str, message: str) -> None:
-        self._state.refused += 1
-        text = f"Client {client} was refused by the rule {rule}: {message[:300]}"
-        title, command = "The guardian refused a request", "mandate journal --refused"
-        self._outbox.tell(Alert("warning", "refused", title, text, command, f"{client} {rule}"))
-
-    def _take_exit(self, request: RequestEntry, entry: AnswerEntry) -> None:
-        orders, answer = orders_of(request.action), entry.answer
-        if not orders:  # The error of a single cancel only says that its order has already ended.
-            refusal = {"error": answer.response} if answer.status == "err" else None
-            self._note_exit(entry, "", refusal)
-        for order, status in zip(orders, itemise(answer, len(orders)), strict=True):
-            market = request.situation.markets.get(order.asset)
-            self._note_exit(entry, market.name if market else "", status)
-
-    def _note_exit(self, entry: AnswerEntry, market: str, status: dict[str, str] | None) -> None:
-        reason = str(status["error"]) if status and is_error(status) else None
-        if reason is None or any(words in reason for words in _HARMLESS):
-            self._failed_exits.pop(market, None)
-            return
-        what = f"An exit in {market}" if market else "A cancel or another exit"
-        text = f"{what} by client {entry.client} failed, and none has passed since: {reason[:300]}"
-        alert = Alert("urgent", "exit-failed", "An exit has failed", text, STATUS, market)
-        self._failed_exits.setdefault(market, (entry.at_ms, alert))
-
-    def _check_unsettled(self, journal: JournalFile, now_ms: int) -> None:
-        for seq, entry in journal.unsettled():
-            if isinstance(entry, RequestEntry) and now_ms - entry.at_ms > _UNKNOWN_MS:
-                text = f"The venue has not said what became of entry {seq}, from {entry.client}."
-                title = "A request's outcome is still unknown"
-                alert = Alert("urgent", "outcome-unknown", title, text, "mandate journal")
-                self._outbox.tell_once(f"{alert.code} {seq}", alert)
-
-    def _summarise(self, journal: JournalFile, now_ms: int) -> None:
-        state, day = self._state, now_ms // DAY_MS
-        if state.summary_day and day > state.summary_day:
-            seq, head = journal.head()
-            text = (
-                f"Since the last summary the guardian approved {state.approved} requests and"
-                f" refused {state.refused}. The journal's entry {seq} has the hash {head.hex()}."
-                " Keep this message: it shows if the journal is rewritten later."
+    def _take_event(self, entry: EventEntry) -> bool:
+        """Whether it is new. One that a full disk held back has been taken before."""
+        event, detail, outbox, state = entry.event, entry.detail or "", self._outbox, self._state
+        if _key(entry) in state.told:
+            return False
+        if event == "started":
+            self.has_started = True
+        elif event == KNOWN_EVENT:
+            self._trades.clear()
+        elif event == "policy" and self._is_change(entry):
+            outbox.tell_each(self._dated(policy_change(state.policy, detail), entry))
+            state.policy = detail
+        elif event == "clients" and self._is_change(entry):
+            text, title = f"the clients are now: {detail or 'none'}", "the clients have changed"
+            outbox.tell_each(
+                self._dated(condition(Code.SETTINGS_CHANGED, text, title=title), entry)
             )
-            self._outbox.tell(Alert("quiet", "summary", "Daily summary", text, "mandate report"))
-            state.approved = state.refused = 0
-        state.summary_day = day
+        elif event in events.HAPPENINGS:
+            self._take_happening(entry)
+        elif event == "frozen" and self._trades:
+            pass  # The trade's own alert says so.
+        elif found := events.switch(event, detail):
+            outbox.tell_latest(self._dated(found, entry))
+        return True
+
+    def _take_happening(self, entry: EventEntry) -> None:
+        state, detail = self._state, entry.detail or ""
+        found, order = (
+            self._dated(events.happening(entry.event, detail), entry),
+            detail.split(" (")[0],
+        )
+        if entry.event == LIQUIDATED_EVENT:  # It then freezes the home, but it is no theft.
+            state.told = [*state.told[-_MOST_REMEMBERED:], f"liquidation by {order}"]
+        if entry.event != TRADE_EVENT:
+            self._outbox.tell(found)
+        elif f"liquidation by {order}" not in state.told:
+            self._trades.append(found)
+
+    def _take_record(self, record: Record) -> None:
+        request, orders = record.request, orders_of(record.request.action)
+        markets = [getattr(request.situation.markets.get(o.asset), "name", "") for o in orders]
+        if request.client == BACKSTOP:  # A backstop that fails is a condition of its own.
+            return
+        if (refused := request.refused) and orders and all(o.reduce_only for o in orders):
+            self._state.refused += 1
+            for market in markets:
+                self._note_exit(request.client, market, f"the guardian refused it: {refused}")
+        elif refused:
+            self._tell_refusal(request.client, refused.rule, refused.message, is_slip=False)
+        elif record.answer is None:
+            self._state.approved += 1
+        elif request.approved and request.approved.is_exit and not record.is_unsettled():
+            answer = record.answer.answer
+            if not orders:  # The error of a single cancel only says that its order has ended.
+                error = str(answer.response) if answer.status == "err" else None
+                self._note_exit(request.client, "", error)
+            for market, status in zip(markets, statuses_of(answer, len(orders)), strict=True):
+                self._note_exit(request.client, market, status.error)
+
+    def _take_unjudged(self, entry: UnjudgedEntry) -> None:
+        if _ASKS_TO_EXIT.search(entry.request) and '"r":false' not in entry.request:
+            self._state.refused += 1
+            named = re.search(r'"market":"([^"]{1,40})"', entry.request)
+            why = f"the guardian refused it: {entry.code}: {entry.message}"
+            self._note_exit(entry.client, named[1] if named else "", why)
+        else:
+            self._tell_refusal(entry.client, entry.code, entry.message, is_slip=True)
+
+    def _note_exit(self, client: str, market: str, error: str | None) -> None:
+        failed = self._state.failed_exits
+        if error is None or any(words in error for words in _HARMLESS):
+            failed.pop(market.lower(), None)
+            failed.pop("", None)
+            return
+        what = f"an exit in {market}" if market else "a cancel or another exit"
+        who = "the guardian" if client == GUARDIAN else f"client {client}"
+        text = f"{what} by {who} failed, and none has passed since: {error[:300]}"
+        failed[market.lower()] = self._now_ms, text
+
+    def _tell_refusal(self, client: str, rule: str, message: str, *, is_slip: bool) -> None:
+        self._state.refused += 1
+        if rule not in set(Code):  # Otherwise the owner is told of the cause instead.
+            text = f"client {client} was refused by the rule {rule}: {message[:300]}"
+            subject = f"{client} {rule}"
+            self._outbox.tell(
+                condition(Code.REFUSED, text, level="note" if is_slip else None, subject=subject)
+            )
+
+    def _is_change(self, entry: Entry) -> bool:
+        return entry.at_ms > self._began_ms + _FIRST_START_MS
+
+    def _dated(self, found: Condition, entry: Entry) -> Condition:
+        """An event from a time with no alerts process must not read as news."""
+        if self._now_ms - entry.at_ms < MINUTE_MS:
+            return found
+        return replace(found, message=f"earlier, at {iso_time(entry.at_ms)}: {found.message}")
+
+
+def _key(entry: EventEntry) -> str:
+    return f"{entry.at_ms} {entry.event} {(entry.detail or '')[:60]}"
+
+
+def _unknown_outcome(journal: Journal, now_ms: int) -> Iterator[Condition]:
+    for record in journal.unsettled()[:1]:
+        if now_ms - record.request.at_ms > _UNKNOWN_MS:
+            what = f"request {record.seq}, from {record.request.client}"
+            yield condition(
+                Code.RECORD_INCOMPLETE,
+                f"the venue has not said what became of {what}",
+                "mandate journal",
+                level="problem",
+                title="a request's outcome is unknown",
+                subject="outcome",
+            )

@@ -1,27 +1,26 @@
-"""Decides what is sent and when: the first alert of a kind at once, and its repeats as a count."""
+"""Decides what is sent and when. A newer word on a condition replaces one that still waits."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from account.conditions import Code, Condition
 from mandate.terms import DAY_MS, MINUTE_MS
-from owner.alerts.alert import Alert, addition_of, removal_of
+from owner.alerts.alert import Alert, change_of
 from owner.alerts.destinations import Destinations
-from owner.alerts.state import Repeats, State, Waiting
+from owner.alerts.state import Repeats, State, Told, Waiting
 
 # The pause before a count is sent doubles from the first value to the second while repeats go on.
 _URGENT_PAUSE_MS, _OTHER_PAUSE_MS = (10_000, 10 * MINUTE_MS), (MINUTE_MS, 360 * MINUTE_MS)
 MAX_WAITING = 100
-_MAX_SUBJECTS, _MAX_TOLD = 20, 2000
-# A count would hide which came last, or what was widened. No client can repeat these at will.
-_NEVER_COUNTED = (
-    "frozen",
-    "unfrozen",
-    "limit-widened",
-    "client-frozen",
-    "client-froze-itself",
-    "client-unfrozen",
-)
+_MAX_SUBJECTS = 20
+# While a condition comes and goes, its ends wait, so the owner's last word on it is the worse one.
+_ENDS_PER_HOUR = 3
+_HOVERING = (Code.LIMIT_NEAR, Code.DAILY_ORDERS_SPENT, Code.DAILY_NOTIONAL_SPENT)
+
+
+def key_of(about: Condition | Alert | Code) -> str:
+    return f"{about} " if isinstance(about, Code) else f"{about.code} {about.subject}"
 
 
 class Outbox:
@@ -29,14 +28,12 @@ class Outbox:
         self._state, self._now_ms = state, now_ms
         self.has_changed = False  # Whether the state should be saved at once.
 
-    def tell(self, alert: Alert) -> None:
-        alert = replace(alert, at_ms=self._now_ms(), text=alert.text[:1000])
-        if alert.code in _NEVER_COUNTED:
-            self._queue(alert)
-            return
-        if (repeats := self._state.repeats.get(alert.code)) is None:
+    def tell(self, found: Condition) -> None:
+        """For what can happen often. The first goes at once, and its repeats go as a count."""
+        alert, kind = Alert.of(found, self._now_ms()), f"{found.code} {found.level}"
+        if (repeats := self._state.repeats.get(kind)) is None:
             first = Repeats(alert, alert.at_ms, _pauses_ms(alert)[0], [alert.subject])
-            self._state.repeats[alert.code] = first
+            self._state.repeats[kind] = first
             self._queue(alert)
             return
         has_room = alert.subject in repeats.counts or len(repeats.counts) < _MAX_SUBJECTS
@@ -44,42 +41,59 @@ class Outbox:
         repeats.latest, repeats.counts[subject] = alert, repeats.counts.get(subject, 0) + 1
         self.has_changed |= alert.level == "urgent"
 
-    def tell_once(self, key: str, alert: Alert) -> None:
-        if key not in self._state.told:
-            self._state.told = [*self._state.told[-_MAX_TOLD:], key]
-            self.tell(alert)
+    def tell_each(self, found: Condition) -> None:
+        """For what no client can repeat at will."""
+        self._queue(Alert.of(found, self._now_ms()))
 
-    def forget(self, key: str) -> bool:
-        """Lets `key` be told again. Returns whether it had been told."""
-        if was_told := key in self._state.told:
-            self._state.told.remove(key)
-        return was_told
+    def tell_latest(self, found: Condition) -> None:
+        self._withdraw(key_of(found))
+        self.tell_each(found)
 
-    def is_holding(self, code: str) -> bool:
-        """Whether an alert with this code has been counted and not yet sent."""
-        return code in self._state.repeats and bool(self._state.repeats[code].counts)
+    def told_keys(self) -> set[str]:
+        """Those of the conditions that were told, and are not known to have ended."""
+        conditions = self._state.conditions.items()
+        return {key for key, told in conditions if told.stage is not None and not told.end}
 
-    def release_early(self, but: Container[str]) -> None:
-        for code, repeats in self._state.repeats.items():
-            if repeats.counts and code not in but:
-                self._queue(_as_count(repeats))
-                repeats.sent_ms, repeats.counts = self._now_ms(), {}
+    def is_new(self, found: Condition) -> bool:
+        return self._state.conditions.get(key_of(found), Told()).stage != found.stage
 
-    def release_counts(self) -> None:
+    def begin(self, found: Condition) -> None:
+        """Tells of a condition once for each of its stages."""
+        if self.is_new(found):
+            self.tell_latest(found)
+        told = self._state.conditions.setdefault(key_of(found), Told())
+        told.stage, told.end = found.stage, None
+
+    def end(self, found: Condition, *, is_news: bool) -> None:
+        told = self._state.conditions.setdefault(key_of(found), Told())
+        if is_news:
+            if self._withdraw(key_of(found)):  # Someone never heard of it, so a return is news.
+                told.stage = None
+            told.end = Alert.of(found, self._now_ms())
+            self._release_ends()
+        else:
+            self._withdraw(key_of(found))
+            # A use that hovers at a threshold is told once in its stage, which is a day.
+            told.stage = told.stage if found.code in _HOVERING else None
+
+    def release(self, *, at_once: bool = False) -> None:
+        """Queues what has waited long enough. Counts of refusals never go `at_once`."""
+        self._release_ends()
         now_ms = self._now_ms()
-        for code, repeats in list(self._state.repeats.items()):
+        for kind, repeats in list(self._state.repeats.items()):
             shortest_ms, longest_ms = _pauses_ms(repeats.latest)
             news = [subject for subject in repeats.counts if subject not in repeats.told_subjects]
             # If the clock was set back, the count goes at once.
-            if 0 <= now_ms - repeats.sent_ms < (shortest_ms if news else repeats.pause_ms):
+            is_early = 0 <= now_ms - repeats.sent_ms < (shortest_ms if news else repeats.pause_ms)
+            if is_early and not (at_once and repeats.latest.code != Code.REFUSED):
                 continue
             if not repeats.counts:
-                del self._state.repeats[code]
+                del self._state.repeats[kind]
                 continue
             self._queue(_as_count(repeats))
             pause_ms = min(2 * repeats.pause_ms, longest_ms)
             told = (repeats.told_subjects + news)[-10 * _MAX_SUBJECTS :]
-            self._state.repeats[code] = Repeats(repeats.latest, now_ms, pause_ms, told)
+            self._state.repeats[kind] = Repeats(repeats.latest, now_ms, pause_ms, told)
 
     def set_destinations(self, stored: Destinations) -> None:
         state = self._state
@@ -88,14 +102,15 @@ class Outbox:
         self.has_changed |= state.destinations != stored.destinations
         earlier, state.destinations = state.destinations, stored.destinations
         for destination in new if earlier else ():  # The first ones are no news to anybody.
-            self._queue(addition_of(destination, self._now_ms()))
+            self._queue(change_of(destination, "added", self._now_ms()))
         for destination in gone:
             for waiting in state.waiting:
                 waiting.to = [name for name in waiting.to if name != destination.id]
             if destination.id not in stored.announced:
                 also = [] if destination.is_heartbeat else [destination]
                 state.removed += also
-                self._queue(removal_of(destination, self._now_ms()), *(each.id for each in also))
+                removal = change_of(destination, "removed", self._now_ms())
+                self._queue(removal, *(each.id for each in also))
         self._drop_finished()
 
     def next_for(self, destination_id: str) -> Waiting | None:
@@ -115,6 +130,20 @@ class Outbox:
             failing.pop(destination_id, None)
         else:
             failing.setdefault(destination_id, self._now_ms())
+
+    def _release_ends(self) -> None:
+        now_ms = self._now_ms()
+        for told in self._state.conditions.values():
+            told.ends_ms = [at_ms for at_ms in told.ends_ms if 0 <= now_ms - at_ms < 60 * MINUTE_MS]
+            if told.end and len(told.ends_ms) < _ENDS_PER_HOUR:
+                self._queue(told.end)
+                told.stage, told.end, told.ends_ms = None, None, [*told.ends_ms, now_ms]
+
+    def _withdraw(self, key: str) -> bool:
+        """Whether any alert about this was still waiting."""
+        before = self._state.waiting
+        self._state.waiting = [each for each in before if key_of(each.alert) != key]
+        return len(self._state.waiting) < len(before)
 
     def _queue(self, alert: Alert, *also_to: str) -> None:
         state, self.has_changed = self._state, True

@@ -30,7 +30,7 @@ def sole_process(home: Home, patience_seconds: float) -> AbstractContextManager[
     return home.lock("alerts", busy, patience_seconds)
 
 
-def main(home_path: str, venue_url: str) -> None:
+def main(home_path: str) -> None:
     harden_process()  # The URLs are secrets.
     # systemd sends this to the whole service. The guardian's end is what ends this process.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -39,15 +39,15 @@ def main(home_path: str, venue_url: str) -> None:
     logging.basicConfig(format=form, datefmt="%Y-%m-%dT%H:%M:%SZ")
     try:
         with sole_process(home := Home(Path(home_path)), 10):
-            asyncio.run(_watch(home, venue_url))
+            asyncio.run(_watch(home))
     except MandateError as error:
         log.error("%s", error)
         sys.exit(1)
 
 
-async def _watch(home: Home, venue_url: str) -> None:
+async def _watch(home: Home) -> None:
     transport = Transport(sending.send, sending.ping)
-    watcher = Watcher(home, venue_url, THIS_COMPUTER, partial(_ask, home), transport)
+    watcher = Watcher(home, THIS_COMPUTER, partial(_ask, home), transport)
     watching, loop = asyncio.create_task(watcher.run()), asyncio.get_running_loop()
 
     def on_guardians_end() -> None:

@@ -1,5 +1,6 @@
 """What the alerts process remembers across a restart. Only that process writes it."""
 
+from decimal import Decimal
 from typing import Literal
 
 import msgspec
@@ -27,19 +28,37 @@ class Repeats(msgspec.Struct, rename="camel"):
     counts: dict[str, int] = {}  # By subject.
 
 
+class Told(msgspec.Struct, rename="camel"):
+    """What the owner last heard of a condition."""
+
+    stage: str | None = None  # None if that was its end.
+    end: Alert | None = None  # Held back, because the condition keeps coming and going.
+    ends_ms: list[int] = []  # When its last ends were told.
+
+
+class Seen(msgspec.Struct, rename="camel"):
+    """The account when the guardian last answered."""
+
+    at_ms: int
+    profit_usd: Decimal
+    open: str
+
+
 class State(msgspec.Struct, kw_only=True, rename="camel"):
     format: Literal["agent-mandate-alert-state/1"] = "agent-mandate-alert-state/1"
     destinations: list[Destination] = []  # As last read, so that a removal is noticed.
     removed: list[Destination] = []  # These are still to be told of their own removal.
     failing_since_ms: dict[str, int] = {}  # By a destination's id.
     waiting: list[Waiting] = []
-    repeats: dict[str, Repeats] = {}  # By code.
-    told: list[str] = []  # The keys of what is told only once, oldest first.
+    repeats: dict[str, Repeats] = {}  # By code and level.
+    conditions: dict[str, Told] = {}  # By code and subject.
+    told: list[str] = []  # What must not be told when the journal brings it, oldest first.
     journal_id: str | None = None
     journal_seq: int = 0  # The last entry that was read.
-    venue_checked_ms: int = 0  # What the venue did before this time has been looked at.
-    ledger_failed_ms: int = 0  # When the guardian last said that it takes exits only.
-    other_agents: list[str] | None = None  # None until the venue's list has been read once.
+    seen: Seen | None = None
+    policy: str | None = None  # Its text, as of that entry.
+    failed_exits: dict[str, tuple[int, str]] = {}  # By market: when, and the text.
+    summary_profit_usd: Decimal | None = None
     summary_day: int = 0
     approved: int = 0  # Requests since the last summary, like `refused`.
     refused: int = 0

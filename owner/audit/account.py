@@ -1,7 +1,6 @@
 """Finds what no guardian does, and so needs explaining: moved money and unknown agents."""
 
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import msgspec
 
@@ -9,7 +8,6 @@ from account.shapes import Agent, Fill, LedgerUpdate
 from mandate.terms import iso_time
 from owner.audit.report import Code, Period, Report
 
-_ARRIVALS = ("deposit", "rewardsClaim", "spotGenesis", "vaultLeaderCommission")
 _ONLY_THE_WALLET = ("withdraw", "internalTransfer", "spotTransfer")
 
 
@@ -22,7 +20,7 @@ def check_money(updates: dict[str, list[LedgerUpdate]], period: Period, report: 
             if update.time not in period or (key := msgspec.json.encode(update)) in seen:
                 continue
             seen.add(key)
-            if is_from_outside(update.delta, updates):
+            if update.is_from_outside(updates):
                 arrivals += 1
             else:
                 report.find(Code.MONEY_MOVED, _describe(update, account))
@@ -41,13 +39,6 @@ def note_other_accounts(fills: dict[str, list[Fill]], period: Period, report: Re
             " period. If that was not you, run `mandate revoke`."
         )
     report.note("other-accounts", text)
-
-
-def is_from_outside(delta: dict[str, Any], accounts: Collection[str]) -> bool:
-    kind, sender, receiver = (str(delta.get(name)) for name in ("type", "user", "destination"))
-    if kind == "subAccountTransfer":  # An agent key can sign it, in either direction.
-        return False
-    return kind in _ARRIVALS or (receiver.lower() in accounts and sender.lower() not in accounts)
 
 
 def _describe(update: LedgerUpdate, account: str) -> str:

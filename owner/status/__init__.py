@@ -1,1 +1,1 @@
-"""What `status` and `doctor` find."""
+"""What `status` finds."""

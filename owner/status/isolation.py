@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from stat import S_ISVTX
 
+from account.conditions import Code, Condition, condition
 from agentkey.home import CURRENT, PENDING, Home
-from owner.status.findings import Finding
 from owner.systemd import CODE, UNIT_FILE
 
 
@@ -32,18 +32,16 @@ def access(home: Home) -> dict[str, str | None]:
     }
 
 
-def about_access(found: dict[str, str | None]) -> Iterator[Finding]:
+def about_access(found: dict[str, str | None]) -> Iterator[Condition]:
     dangers = {
-        "readKey": ("key-readable", "read the sealed key"),
-        "writeState": ("state-writable", "write the guardian's state"),
-        "writeCode": ("code-writable", "write the guardian's code"),
+        "readKey": "read the sealed key",
+        "writeState": "write the guardian's state",
+        "writeCode": "write the guardian's code",
     }
-    for name, (code, what) in dangers.items():
+    for name, what in dangers.items():
         if found[name]:
             message = f"this user can {what} ({found[name]})"
-            yield Finding("problem", code, message, "mandate service")
-        else:
-            yield Finding("note", f"not-{code}", f"this user cannot {what}")
+            yield condition(Code.COMPUTER_UNSAFE, message, "mandate service")
 
 
 def _code() -> Iterator[Path]:

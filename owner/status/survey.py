@@ -1,32 +1,39 @@
-"""Where a home stands, for `status` and `doctor`: its files, its guardian and the venue."""
+"""Where a home stands, for `status`: its files, its guardian and the venue."""
 
+import shlex
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any
 
-from account.profit import Profit
+import msgspec
+from msgspec.structs import replace
+
+from account.account import Account
+from account.attention import COUNTED, conditions, held, reached, unprotected, what_protects
+from account.conditions import Code, Condition, Level, condition
+from account.settings import Settings
+from account.standing import HeldPosition, Standing, standing
+from agentkey.frozen_clients import read_frozen_clients
 from agentkey.home import Grant, Home, Identity
 from agentkey.policy import POLICY, read_policy
+from agentkey.sharing import read_shared_markets
 from guardian.control import ask_guardian
-from journal import file as ledger_file
-from journal.entries import NO_USAGE
-from journal.usage import read_today
+from journal.counts import HANDED_OVER
+from journal.file import check_own
 from mandate.errors import MandateError
 from mandate.limits import LIMITS
-from mandate.narrowing import Layers, describe_limits
+from mandate.markets import Markets
+from mandate.narrowing import Source, describe_limits
 from mandate.policy import Policy
-from mandate.terms import DAY_MS, Terms
-from owner.ceremony.checks import local_ms
+from mandate.terms import DAY_MS, Terms, plain
+from mandate.use import Use
 from owner.context import Context, read_at_venue, summary
 from owner.controls import require_sound_policy
 from owner.status import findings as find
 from owner.status import isolation
-from owner.status.alerts import about_alerts
-from owner.status.counts import read_saved, saved_use, use_by_client
-from owner.status.findings import Finding, Findings, VenueView
-from owner.status.limits import about_clients, about_close_out, about_limits, why_not_counting
-from owner.status.use_at_venue import read_use
+from owner.status.findings import Findings, VenueView
+from owner.status.stored_account import catch_up, new_account, stored_account
 from venue.account import read_agents, read_builder_fee, read_state
 from venue.choice import url_to_look_at
 from venue.client import Venue
@@ -36,137 +43,193 @@ from venue.client import Venue
 class Survey:
     findings: Findings = field(default_factory=Findings)
     facts: dict[str, Any] = field(default_factory=dict)  # Empty if there is no mandate to describe.
+    standing: Standing | None = None
     venue_error: MandateError | None = None
 
 
 def take_survey(context: Context, *, offline: bool) -> Survey:
+    """For another user's home, it says only what this user can reach there."""
     home, survey = context.home, Survey()
-    findings, identity = survey.findings, home.find_identity()
-    grant = seen = None
+    findings, grant, seen = survey.findings, None, None
+    if isolation.is_foreign(home):
+        survey.facts["access"] = isolation.access(home)
+        findings.extend(isolation.about_access(survey.facts["access"]))
+        return survey
+    identity = home.find_identity()
     with findings.noting("mandate rotate"):
         grant = home.current()
     if identity and grant and not offline:
-        url = url_to_look_at(context.named_url, identity, identity.network)
-        try:
-            seen = read_at_venue(context, url, _ask, grant.mandate.terms)
-        except MandateError as error:
-            survey.venue_error = error
-            fix = "mandate status --offline"
-            findings.append(Finding("problem", error.code, error.message, fix))
+        seen = _read(context, identity, survey, _ask, grant.mandate.terms)
     with findings.noting("mandate rotate --restart" if grant else "mandate new --restart"):
         findings.extend(find.about_ceremonies(home, seen))
     if identity:
         findings.extend(find.about_files(home))
     if identity and grant:
-        survey.facts = _describe(context, identity, _in_use(home, grant, seen), seen, findings)
-    elif not findings.any("problem", "warning"):
+        _describe(context, identity, _in_use(home, grant, seen), seen, survey)
+    elif not findings.needs_attention():
         fix = "mandate rotate" if home.newest_nonce() else "mandate new"
-        findings.append(Finding("problem", "no-mandate", f"{home.path} has no key", fix))
+        message = f"{home.path} has no key"
+        findings.append(condition(Code.SETUP_NEEDED, message, fix, level="problem"))
     return survey
 
 
-def diagnose(context: Context, *, offline: bool) -> Survey:
-    """The survey with slower checks. For another user's home, what this user can reach in it."""
-    home = context.home
-    if isolation.is_foreign(home):
-        survey = Survey(facts={"access": isolation.access(home)})
-        survey.findings.extend(isolation.about_access(survey.facts["access"]))
-    elif (survey := take_survey(context, offline=offline)).facts:
-        with survey.findings.noting():
-            home.archive()
-        with survey.findings.noting("mandate guard --new-ledger"):
-            if home.identity().ledger_id:
-                ledger_file.check_own(home)
-        message = "a bot that runs as this user can read the sealed key and write the state"
-        survey.findings.append(Finding("note", "same-user", message, "mandate service"))
-    return survey
+def _read(context: Context, identity: Identity, survey: Survey, work: Any, *args: Any) -> Any:
+    try:
+        url = url_to_look_at(context.named_url, identity, identity.network)
+        return read_at_venue(context, url, work, *args)
+    except MandateError as error:
+        survey.venue_error, fix = error, "mandate status --offline"
+        survey.findings.append(condition(Code.STALE_DATA, error.message, fix, level="problem"))
+        return None
 
 
 async def _ask(venue: Venue, terms: Terms) -> VenueView:
     _, now_ms = await read_state(venue, terms.account)
     fee = await read_builder_fee(venue, terms.owner, terms.fee.builder) if terms.fee else None
-    agents = await read_agents(venue, terms.owner)
-    use, positions = await read_use(venue, terms, now_ms)
-    return VenueView(now_ms=now_ms, agents=agents, approved_fee=fee, use=use, positions=positions)
+    return VenueView(now_ms=now_ms, agents=await read_agents(venue, terms.owner), approved_fee=fee)
 
 
 def _in_use(home: Home, current: Grant, seen: VenueView | None) -> Grant:
     """After a handover, the other machine may have activated the pending key."""
-    try:
+    with suppress(MandateError):
         newest = home.newest_grant()
-    except MandateError:
-        return current
-    return newest if seen and seen.lists(newest.mandate.terms.agent) else current
+        return newest if seen and seen.lists(newest.mandate.terms.agent) else current
+    return current
 
 
 def _describe(
-    context: Context, identity: Identity, grant: Grant, seen: VenueView | None, findings: Findings
-) -> dict[str, Any]:
-    home, terms = context.home, grant.mandate.terms
-    now_ms, used = (seen.now_ms, dict(seen.use)) if seen else (local_ms(), {})
-    with findings.noting("mandate rotate"):
-        home.require_newest(grant.mandate)
-    findings.extend(find.about_key(home, grant, seen, now_ms))
-    if seen:  # A client's approval outlives the home's own key.
-        with findings.noting(find.reset_clients(home)):
-            findings.extend(find.about_client_keys(home, seen))
-    policy, running, is_silent = Policy(), None, False
-    with findings.noting(find.edit_policy(home) if home.has(POLICY) else None, code="bad-policy"):
-        policy = read_policy(home)
-        url = url_to_look_at(context.named_url, identity, identity.network)
-        require_sound_policy(home, policy, url if seen else None)
+    context: Context, identity: Identity, grant: Grant, seen: VenueView | None, survey: Survey
+) -> None:
+    home, terms, findings = context.home, grant.mandate.terms, survey.findings
+    url = url_to_look_at(context.named_url, identity, identity.network)
+    settings = _read_settings(home, grant, url if seen else None, findings)
+    running, is_silent = None, False
     try:
-        running = ask_guardian(home, {"command": "status"})
+        running = ask_guardian(home, {"command": "survey", "offline": not seen})
     except MandateError:
         is_silent = True
-    saved, lost_ms = None, 0
-    with findings.noting("mandate guard --new-ledger"):
-        today = NO_USAGE
-        if identity.ledger_id:
-            today = read_today(home.path / ledger_file.LEDGER, terms, now_ms)
-            findings.extend(find.about_fills(home, now_ms))
-        if not identity.handed_over:  # After a hand-over, the other machine does the counting.
-            used |= {"max_daily_orders": today.orders, "max_daily_notional_usd": today.notional_usd}
-            saved, lost_ms = read_saved(home, terms.account)
-            is_spent = terms.format >= 2 and lost_ms // DAY_MS >= now_ms // DAY_MS
-            used |= saved_use(saved, terms, now_ms) | (
-                {"max_daily_notional_usd": today.notional_usd} if is_spent else {}
-            )
-    layers = Layers(terms, policy.account, policy.of_client(None))
-    profit = saved.profit if saved else None
-    markets = terms.limits.markets | (profit or Profit()).markets
-    held = [each for each in seen.positions if each.coin in markets] if seen else None
-    has_counted = bool(identity.ledger_id) and not identity.handed_over
+    if running:
+        now = msgspec.convert(running["standing"], Standing)
+        by_client = msgspec.convert(running["clientUses"], dict[str, dict[str, Use]])
+    else:
+        account = _stand_in(home, identity, settings, findings)
+        if seen:
+            _read(context, identity, survey, catch_up, account, home)
+        now = standing(account)
+        by_client = {name: standing(account, name).uses for name in settings.policy.clients}
+    key = find.key_state(home, grant, seen)
+    survey.standing = now = _as_seen(now, key, is_elsewhere=identity.handed_over)
+    findings.extend(find.about_key(home, grant, seen, now))
     if grant.key:
-        findings.extend(about_limits(layers, used, profit, held, is_lost=terms.nonce <= lost_ms))
-        if has_counted:
-            findings.extend(about_close_out(layers, running, held))
-            with suppress(MandateError):  # A damaged ledger is reported above.
-                by_client = use_by_client(home, saved, terms, now_ms)
-                findings.extend(about_clients(policy, used, by_client))
+        found = conditions(now, is_guarded=bool(running))
+        findings.extend(find.about_standing(home, found, is_key_judged=seen is not None))
+        findings.extend(_about_clients(by_client))
         with findings.noting(find.reset_clients(home)):
-            findings.extend(find.about_guardian(home, running, is_silent=is_silent))
+            findings.extend(find.about_clients(home))
+        if not running and not identity.handed_over:
+            findings.append(_about_absence(now, is_silent, has_run=bool(identity.ledger_id)))
+    with findings.noting(find.reset_clients(home)):  # A client's approval outlives the home's key.
+        findings.extend(find.about_other_keys(home, seen) if seen else ())
+    with findings.noting("mandate guard --new-ledger"):
+        findings.extend(find.about_fills(home, now.at_ms) if identity.ledger_id else ())
     with findings.noting():
-        findings.extend(about_alerts(home, is_guarded=bool(running)))
-    return summary(terms) | {
-        "venueUrl": url_to_look_at(context.named_url, identity, identity.network),
+        findings.extend(find.about_alerts(home, is_guarded=bool(running)))
+    used = {LIMITS[n].flag: LIMITS[n].show(round(use.used, 2)) for n, use in now.uses.items()}
+    has_count = bool(identity.ledger_id or settings.has_imported_count)
+    has_counted = has_count and not identity.handed_over
+    positions, at_stops = [_position(each) for each in held(now)], now.backstop_loss_usd
+    survey.facts = summary(terms) | {
+        "venueUrl": url,
         "agentName": grant.mandate.agent_name,
-        "key": find.key_state(home, grant, seen),
-        "daysLeft": max(terms.expires_ms - now_ms, 0) // DAY_MS,
+        "key": key,
+        "daysLeft": max(terms.expires_ms - now.at_ms, 0) // DAY_MS,
         "frozen": home.is_frozen(),
         "handedOver": identity.handed_over,
         "guardian": running and running["url"],
         "guardianSilent": is_silent,
-        "positions": None if held is None else [{"market": p.coin, "size": p.szi} for p in held],
-        "profitUsd": round(profit.profit_usd, 2) if profit and profit.agent else None,
-        "limits": _limits(layers, used),
-        "lastSeen": [LIMITS[name].flag for name in saved_use(saved, terms, now_ms)]
-        if has_counted and why_not_counting(running)
+        "positions": positions if now.equity_usd else None,  # None if they were not read.
+        "backstopLossUsd": round(at_stops, 2) if has_counted and positions and at_stops else None,
+        "profitUsd": round(now.profit_usd, 2) if has_counted else None,
+        "limits": {
+            flag: {**limit, "used": used.get(flag)}
+            for flag, limit in describe_limits(settings.limits()).items()
+        },
+        "lastSeen": [LIMITS[name].flag for name in COUNTED if name != "max_daily_orders"]
+        if has_counted and not now.is_loss_known
         else [],
+        "sharedMarkets": settings.shared_markets.items(),
+        "walls": {name: walls.shown() for name, walls in settings.policy.walls.items()},
     }
 
 
-def _limits(layers: Layers, used: dict[str, Decimal | int]) -> dict[str, Any]:
-    described = describe_limits(layers)
-    use = {LIMITS[name].flag: LIMITS[name].show(round(value, 2)) for name, value in used.items()}
-    return {flag: {**limit, "used": use.get(flag)} for flag, limit in described.items()}
+def _position(each: HeldPosition) -> dict[str, Any]:
+    stop = plain(each.backstop_price) if each.backstop_price else None
+    return {"market": each.market, "size": each.size, "backstopPrice": stop}
+
+
+def _read_settings(home: Home, grant: Grant, url: str | None, findings: Findings) -> Settings:
+    policy, shared, frozen_clients, identity = Policy(), Markets(), {}, home.identity()
+    with findings.noting("mandate rotate"):
+        home.require_newest(grant.mandate)
+    with findings.noting():
+        home.archive()
+    with findings.noting(find.edit_policy(home) if home.has(POLICY) else None):
+        policy = read_policy(home)
+        require_sound_policy(home, policy, url)
+    with findings.noting("mandate policy stop-sharing"):
+        shared = read_shared_markets(home)
+    with findings.noting():
+        frozen_clients = read_frozen_clients(home)
+    markets = grant.mandate.terms.limits.markets
+    return Settings(
+        mandate=grant.mandate,
+        policy=policy,
+        exit_markets=markets,
+        key_markets=markets,
+        shared_markets=shared,
+        frozen=home.is_frozen(),
+        frozen_clients=frozenset(frozen_clients),
+        fresh_nonce=identity.fresh_nonce,
+        imported_since_ms=identity.imported_since_ms,
+        has_imported_count=home.has(HANDED_OVER),
+    )
+
+
+def _stand_in(home: Home, identity: Identity, settings: Settings, findings: Findings) -> Account:
+    if not identity.handed_over:  # After a hand-over, the other machine does the counting.
+        with findings.noting("mandate guard --new-ledger"):
+            if identity.ledger_id:
+                check_own(home)
+            return stored_account(home, settings)
+    return new_account(settings)
+
+
+def _as_seen(now: Standing, key: find.KeyState, *, is_elsewhere: bool) -> Standing:
+    """The list of agents that `status` has just read is newer than a guardian's."""
+    stoppages = dict(now.stoppages)
+    if key == "listed":
+        stoppages.pop(Code.KEY_NOT_LISTED, None)
+    elif key != "unknown":
+        stoppages[Code.KEY_NOT_LISTED] = key
+    uses = {name: use for name, use in now.uses.items() if not (is_elsewhere and name in COUNTED)}
+    return replace(now, stoppages=stoppages, uses=uses)
+
+
+def _about_absence(now: Standing, is_silent: bool, *, has_run: bool) -> Condition:
+    message = "the guardian is not running"
+    if is_silent:
+        message = "the guardian is running but does not answer; end its process, then start it"
+    is_exposed = has_run and now.closes_out and unprotected(now)
+    if has_run and held(now):
+        message += f". {what_protects(now)}"
+    level: Level = "problem" if is_silent or is_exposed else "warning" if has_run else "note"
+    return condition(Code.NO_GUARDIAN, message, "mandate guard", level=level)
+
+
+def _about_clients(by_client: Mapping[str, Mapping[str, Use]]) -> Iterator[Condition]:
+    for client, uses in by_client.items():
+        for name, use in uses.items():
+            if name in COUNTED and use.source is Source.CLIENT and not use.left:
+                message = f"{client} can open nothing under its own limit: {reached(name, use)}"
+                fix = f"--client {shlex.quote(client)} --{LIMITS[name].flag} AMOUNT"
+                yield condition(Code.CLIENT_STOPPED, message, f"mandate policy set {fix}")

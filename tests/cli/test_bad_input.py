@@ -133,7 +133,7 @@ def test_rotate_is_the_way_out_of_a_damaged_key_file(live, owner, refuses, liste
     (live.home.path / "current.json").write_bytes(content)
     code = "malformed" if content == b"{" else "damaged-file"
     assert "current.json" in refuses(code, "export")
-    assert live.findings() == {code: "mandate rotate"}
+    assert live.findings() == {"state-unreadable": "mandate rotate"}
     live.ceremony("rotate", owner)
     assert listed() == [live.terms.agent]
 

@@ -64,7 +64,7 @@ def test_a_slip_in_the_policy_is_damage(account, saved, cause, way_out, is_runni
         bot.stop()
     bot.home.write(POLICY, saved) if saved else bot.home.remove(POLICY)
     if not is_running:
-        found = findings(bot)["bad-policy"]
+        found = findings(bot)["state-unreadable"]
         assert cause in found and ("$EDITOR" if saved else "mandate policy clear") in found
         bot.start()
     refusal = bot.send(in_eth)["response"]

@@ -29,7 +29,7 @@ def breaking(monkeypatch):
 def assert_exits_only(bot, task):
     [reason] = eventually(lambda: bot.api("/health")["reasons"])
     assert reason["code"] == "state-unreadable" and reason["message"].startswith(task)
-    assert "exits-only" in bot.command("status", "--check").stdout
+    assert "state-unreadable" in bot.command("status", "--check").stdout
     assert [bot.tries(place()), bot.tries(CLOSE)] == ["state-unreadable", "filled"]
     with pytest.raises(AssertionError, match="failed inside"):
         bot.stop()

@@ -167,7 +167,7 @@ def test_a_gap_in_the_fills_is_booked_and_told_until_the_fills_turn_up(account, 
     assert loss_read(bot) == Decimal("81.40")  # As if it was sold at 91,000, for no fee.
     [told] = (e.detail for e in bot.entries(EventEntry) if e.event == "fills-missing")
     assert "a change of -0.009 is booked as a loss of 81.00 USD" in told
-    assert "fills-missing" in bot.command("status", "--json").stdout
+    assert "record-incomplete" in bot.command("status", "--json").stdout
 
     bot.venue.control(feedFaults=[], readLagMs={})
     eventually(lambda: bot.tries(SMALL) == "resting")

@@ -12,7 +12,7 @@ from agentkey.policy import POLICY, parse_policy
 from journal.entries import EventEntry
 from journal.reading import ledger_path
 from mandate import Walls
-from owner.alerts.settings_watch import SettingsWatch
+from owner.alerts.changes import policy_change
 from tests.guardian.front.test_posts import Poster, errors
 from tests.owner.audit.rig import entries_of, write_chain
 from tests.support.cli import Cli
@@ -122,13 +122,12 @@ def test_the_audit_finds_a_wall_that_was_not_kept(two, cli, tmp_path):
     assert "as if its client was frozen" in frozen
 
 
-def test_taking_a_wall_down_is_alerted_as_a_widening(account):
-    home = account().home
-    home.write(POLICY, b'[clients.bot]\nexits = "own"\nstop-within = 5')
-    watch = SettingsWatch(home)
-    home.write(POLICY, b'[clients.bot]\nexits = "any"\nstop-within = 6')
-    text = watch.change(is_mandate=False).text
-    assert "exits from own to any for bot" in text and "stop-within from 5% to 6% for bot" in text
+def test_the_alert_for_a_policy_says_which_wall_was_taken_down():
+    old, new = (
+        f'[clients.bot]\nexits = "{e}"\nstop-within = {n}' for e, n in (("own", 5), ("any", 6))
+    )
+    text = policy_change(old, new).message
+    assert "exits for bot from own to any" in text and "stop-within for bot from 5% to 6%" in text
 
 
 def test_the_walls_stand_over_the_websocket(two, cli):

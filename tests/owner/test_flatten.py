@@ -146,6 +146,6 @@ def test_a_silent_guardian_leaves_the_home_frozen(bot, cli, monkeypatch):
         silent.listen()
         error = cli.run("flatten", "--yes", "--json").json["error"]
         assert "not answering" in cli.run("status").out
-        assert "no-guardian" not in cli.findings()
+        assert "problem: no-guardian: the guardian is running but" in cli.run("status").out
     assert error["code"] == "guardian-silent" and "may remain" in error["message"]
     assert bot.home.is_frozen()

@@ -70,16 +70,17 @@ def test_sharing_begins_and_ends(bot, cli):
     bot.directly(LONG)
     eventually(bot.home.is_frozen)
     assert "You now share BTC, ETH" in cli.ok("unfreeze", "--share-markets", *cli.password).out
-    assert "you share BTC, ETH" in findings(cli, "status")["shared-markets"]["message"]
+    assert "BTC, ETH: your trades there count" in cli.ok("status").out
     bot.directly(CLOSE)
     assert bot.start().tries(LONG) == "filled"
     assert cli.run("unfreeze", "--share-markets", "--client", "bot", *cli.password).status == 2
 
     bot.home.write(SHARED_MARKETS, b'{"format": "agent-mandate-shared-markets/1", "markets": [""]}')
-    damaged = findings(cli, "status")["damaged-file"]
-    assert "no market is shared" in damaged["message"]
+    damaged = findings(cli, "status")["state-unreadable"]
+    assert SHARED_MARKETS in damaged["message"] and cli.json("status")["sharedMarkets"] == []
     cli.ok(*damaged["fix"].split()[1:])
-    assert not {"damaged-file", "shared-markets"} & findings(cli, "status").keys()
+    assert "state-unreadable" not in findings(cli, "status")
+    assert cli.json("status")["sharedMarkets"] == []
 
 
 @pytest.mark.parametrize("owner_trades", [False, True])

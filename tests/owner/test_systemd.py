@@ -152,7 +152,7 @@ def test_the_guardian_as_a_second_user_and_the_bot_as_a_third(live, owner, machi
                 bot = machine.start(BOT, "-c", ORDER)
                 return bot.communicate(f"{url} {secret} {owner.address}")[0]
 
-            report, status = machine.mandate(BOT, "doctor")
+            report, status = machine.mandate(BOT, "status", "--check")
             assert (set(report["access"].values()), status) == ({None}, 0)
             assert machine.mandate(BOT, "export", "--with-key")[0]["error"]["code"] == "unreadable"
             assert machine.mandate(0, "freeze")[0]["error"]["code"] == "wrong-user"
@@ -172,12 +172,12 @@ def test_the_guardian_as_a_second_user_and_the_bot_as_a_third(live, owner, machi
     assert guardian.returncode == 0
 
 
-def test_doctor_tells_the_bots_user_of_each_gap_in_the_wall(live, machine):
+def test_status_tells_the_bots_user_of_each_gap_in_the_wall(live, machine):
     shutil.move(live.home.path, machine.state)
     machine.state.chmod(0o777)
     (machine.state / "current.json").chmod(0o644)
     (machine.code / "guardian/signing/pipeline.py").chmod(0o666)
-    report, status = machine.mandate(BOT, "doctor")
+    report, status = machine.mandate(BOT, "status", "--check")
     assert status == 1
     assert report["access"] == {
         "readKey": str(machine.state / "current.json"),

@@ -99,7 +99,7 @@ def test_a_guardian_goes_on_with_the_same_loss_orders_walls_and_repeats(cli, ven
         # The release could not send this alert to one destination, and had sent it to the other.
         (told,) = eventually(lambda: hook.told("client-froze-itself"))
         assert told["path"] == "/mended"
-    assert hook.told("unrecorded-order") == []
+    assert hook.told("outside-activity") == []
     assert not cli.json("policy", "show")["frozen"]
     audit = cli.json("audit")  # Old and new entries now share one chain.
     assert audit["passed"]

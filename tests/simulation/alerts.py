@@ -10,7 +10,7 @@ import os
 import random
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -18,6 +18,7 @@ from unittest import mock
 
 import aiohttp
 
+from agentkey.home import CURRENT
 from guardian.host import Host
 from journal.file import LEDGER
 from mandate.approvals import AGENT_SCHEMA, Signed
@@ -26,9 +27,7 @@ from owner.alerts.destinations import add_destination
 from owner.alerts.watcher import Watcher
 from tests.simulation.actors import orders
 from tests.simulation.actors.faults import FAULTS
-from tests.simulation.machine.computer import VENUE_URL
 from tests.simulation.machine.loop import VirtualLoop
-from tests.simulation.machine.network import Connector, Route
 from tests.simulation.one_seed import LogWatcher
 from tests.simulation.plan import FORMAT_1
 from tests.simulation.world import World
@@ -45,6 +44,9 @@ WIDE = {
     "max_daily_notional_usd": Decimal(10**8),
     "max_daily_loss_usd": None,
 }
+CLOSING = WIDE | {"format": 2, "max_loss_usd": Decimal(60), "closes_at_max_loss": True}
+CLOSING["max_position_total_usd"] = Decimal(2000)
+AT_THE_LIMIT = ("phone_day", "closing_out", "lost_key", "lost_backstop")
 
 
 class Alerts(Host):
@@ -52,7 +54,6 @@ class Alerts(Host):
 
     def __init__(self, world):
         self.world, self.computer, self.now = world, world.computer, world.record.now
-        self.route = Route(world.random_for("alerts"), 0.02)
         self.sent, self.pings, self.is_hung, self.is_down = [], [], False, False
 
     def elapsed(self):
@@ -61,12 +62,9 @@ class Alerts(Host):
     def wall_ms(self):
         return self.computer.wall_ms()
 
-    def connector(self):
-        return Connector(self.route)
-
     def start(self):
         transport = Transport(self._send, self._ping)
-        self._watcher = Watcher(self.computer.home, VENUE_URL, self, self._ask, transport)
+        self._watcher = Watcher(self.computer.home, self, self._ask, transport)
         self._task = self.world.spawn(self._watcher.run())
 
     async def stop(self, *, was_stopped=True):
@@ -74,12 +72,20 @@ class Alerts(Host):
         await asyncio.wait([self._task])
         await self._watcher.finish(was_stopped=was_stopped)
 
-    async def restart_both(self):
-        await self.stop()
+    @asynccontextmanager
+    async def both_stopped(self, *, crash=False):
+        if crash:
+            self.computer.kill()
+        await self.stop(was_stopped=not crash)
         await self.computer.stop()
+        yield
         self.computer.start()
         await asyncio.sleep(3)
         self.start()
+
+    async def restart_both(self):
+        async with self.both_stopped():
+            pass
 
     async def urgent_after(self, happening, seconds=15):
         """The codes of the urgent alerts that follow within `seconds`."""
@@ -87,7 +93,7 @@ class Alerts(Host):
         await happening
         await asyncio.sleep(seconds)
         codes = [alert.code for alert in self.sent[known:] if alert.level == "urgent"]
-        await asyncio.sleep(40)  # So that the next alert is not folded as a repeat.
+        await asyncio.sleep(60)  # So that the next alert is not folded as a repeat.
         return sorted(set(codes))
 
     async def _ask(self, request):
@@ -170,10 +176,17 @@ async def theft(world, alerts):
         await owner._post(Signed.parse(AGENT_SCHEMA, approval).exchange_body())
 
     async def trade_while_stopped():
-        await alerts.stop()
-        await owner.trade("ETH", True, 50, -3)
-        await asyncio.sleep(600)
-        alerts.start()
+        async with alerts.both_stopped():
+            await owner.trade("ETH", True, 50, -3)
+            await asyncio.sleep(600)
+
+    async def come_and_go():
+        await owner.trade("ETH", True, 50, -3, tif="Ioc")
+
+    async def while_stopped(happening):
+        async with alerts.both_stopped():
+            await happening
+            await asyncio.sleep(200)
 
     async def trade_while_the_destination_is_down():
         alerts.is_down = True
@@ -184,11 +197,15 @@ async def theft(world, alerts):
         alerts.start()
 
     vault = {"type": "vaultTransfer", "vaultAddress": "0x" + "1" * 40, "isDeposit": True}
+    vault["usd"] = 5_000_000
     return {
         "a fill elsewhere": await urgent_after(owner.trade("SOL", True, 50, 1, tif="Ioc")),
         "a resting order": await urgent_after(owner.trade("BTC", True, 50, -3)),
         "a copied cloid": await urgent_after(copy_a_cloid()),
-        "a transfer": await urgent_after(owner.act(vault | {"usd": 5_000_000})),
+        "an order that is gone": await urgent_after(come_and_go()),
+        "a transfer": await urgent_after(owner.act(vault)),
+        "a transfer while stopped": await urgent_after(while_stopped(owner.act(vault))),
+        "gone while stopped": await urgent_after(while_stopped(come_and_go())),
         "an agent": await urgent_after(add_an_agent()),
         "while stopped": await urgent_after(trade_while_stopped()),
         "across a restart": await urgent_after(trade_while_the_destination_is_down()),
@@ -239,7 +256,7 @@ async def mishaps(world, alerts):
 
 
 async def lost_ledger(world, alerts):
-    """After a new ledger has begun, the alerts see fills whose orders they cannot look up."""
+    """After a new ledger has begun, the venue shows fills whose orders it lacks."""
     computer, urgent_after = world.computer, alerts.urgent_after
 
     async def an_old_order_fills():
@@ -251,12 +268,9 @@ async def lost_ledger(world, alerts):
         await world.owner.act(orders.place(order | {"c": "0x" + "7" * 32}))
 
     async def a_thief_trades_while_stopped():
-        await alerts.stop()
-        await a_thief_trades()
-        alerts.start()
-
-    async def reads_are_paid_again():
-        alerts.is_hung = False
+        async with alerts.both_stopped():
+            await asyncio.sleep(5)
+            await a_thief_trades()
 
     await bot_order(world, percent=-4, tif="Gtc")
     await asyncio.sleep(600)
@@ -267,13 +281,11 @@ async def lost_ledger(world, alerts):
     computer.start(new_ledger=True)
     await asyncio.sleep(3)
     alerts.start()
-    await asyncio.sleep(10)
-    alerts.is_hung = True  # No read can be paid for, so only the feed speaks.
+    await asyncio.sleep(70)
     return {
         "an old order fills": await urgent_after(an_old_order_fills()),
         "a thief trades": await urgent_after(a_thief_trades()),
-        "only the thief's fill is seen": await urgent_after(a_thief_trades_while_stopped()),
-        "its order is seen too": await urgent_after(reads_are_paid_again()),
+        "while stopped": await urgent_after(a_thief_trades_while_stopped()),
     }
 
 
@@ -296,26 +308,106 @@ async def heartbeat(world, alerts):
     return counts | {"key replaced": await pings_in_three_minutes()}
 
 
-async def bot_order(world, *, percent, is_buy=True, **more):
+async def phone_day(world, alerts):
+    """Trading, a crash, a backstop that fires, a new limit, midnight and a revocation."""
+    owner, day = world.owner, 24 * HOUR
+
+    async def slide(percent, steps):
+        for _ in range(steps):
+            mark = round(world.mark("BTC") * (1 + Decimal(percent) / 100))
+            world.venue.control({"marks": {"BTC": str(mark)}})
+            await asyncio.sleep(1)
+
+    await bot_order(world, percent=1, tif="Ioc", usd=5000)  # It is refused.
+    for _ in range(2):
+        await bot_order(world, percent=1, tif="Ioc", usd=450)
+    await slide("-0.1", 10)
+    await asyncio.sleep(60)
+    async with alerts.both_stopped(crash=True):
+        await slide("-0.1", 150)
+        await asyncio.sleep(HOUR)
+    await asyncio.sleep(120)
+    lost_usd = -sum(Decimal(f["closedPnl"]) - Decimal(f["fee"]) for f in world.record.account.fills)
+    owner.amend(max_loss_usd=Decimal(150))
+    await asyncio.sleep(20)
+    await bot_order(world, percent=1, tif="Ioc", usd=450)
+    await asyncio.sleep(20)
+    async with alerts.both_stopped():
+        await asyncio.sleep(day - world.record.unix_ms() / 1000 % day + 60)
+    await asyncio.sleep(60)
+    await revoke(world)
+    await alerts.stop()
+    return {"lost": f"{lost_usd:.2f}", "held": str(world.record.size_held("BTC"))}
+
+
+async def closing_out(world, alerts):
+    """The owner shares the markets, and leaves a bid there."""
+    await bot_order(world, percent=1, tif="Ioc", usd=450)
+    await world.owner.trade("BTC", True, 300, -25)
+    await asyncio.sleep(30)
+    known = len(alerts.sent)
+    for percent in (-20, -10):  # The first jump passes the backstop.
+        mark = round(world.mark("BTC") * (100 + percent) / 100)
+        world.venue.control({"marks": {"BTC": str(mark)}})
+        await asyncio.sleep(40)
+    return [[a.title, a.text, a.advice] for a in alerts.sent[known:]]
+
+
+async def lost_key(world, alerts):
+    await bot_order(world, percent=1, tif="Ioc", usd=450)
+    await asyncio.sleep(30)
+    known, agent = len(alerts.sent), world.owner.home.require_current().mandate.terms.agent
+    world.venue.control({"stopFacts": {"outlivesAgent": False}, "pruneAgents": [agent]})
+    world.venue.control({"marks": {"BTC": str(round(world.mark("BTC") * Decimal("0.8")))}})
+    await asyncio.sleep(180)
+    return [[a.code, a.body()] for a in alerts.sent[known:] if a.level == "urgent"]
+
+
+async def lost_backstop(world, alerts):
+    await bot_order(world, percent=1, tif="Ioc", usd=450)
+    await asyncio.sleep(30)
+    known = len(alerts.sent)
+    world.venue.control({"stopFacts": {"farthestBps": 1}})
+    await world.owner.cancel(world.record.account.open.values())
+    await asyncio.sleep(15)
+    told = [[a.level, a.code] for a in alerts.sent[known:]]
+    world.venue.control({"stopFacts": {}})
+    await asyncio.sleep(60)
+    return told, [[a.level, a.title] for a in alerts.sent[known + len(told) :]]
+
+
+async def revoke(world):
+    """As `mandate revoke` leaves the venue and the home."""
+    home = world.owner.home
+    home.freeze()
+    await asyncio.sleep(10)
+    grant = home.require_current()
+    world.venue.control({"pruneAgents": [grant.mandate.terms.agent]})
+    home.write(CURRENT, json.dumps(grant.to_json(with_key=False)).encode())
+
+
+async def bot_order(world, *, percent, is_buy=True, usd=100, **more):
     mark = world.mark("BTC")
     price = orders.price_near("BTC", mark, percent if is_buy else -percent)
-    size = orders.size_worth("BTC", mark, 110 if more.get("reduces") else 100)
+    size = orders.size_worth("BTC", mark, 110 if more.get("reduces") else usd)
     await world.trend.send(orders.place(orders.order("BTC", is_buy, price, size, **more)))
 
 
 async def run(folder, seed, story, *arguments):
     world = World(int(seed), folder)
-    world.plan = replace(world.plan, limits=WIDE, term_seconds=30 * 24 * HOUR, dexes=3)
+    limits = CLOSING if story in AT_THE_LIMIT else WIDE
+    world.plan = replace(world.plan, limits=limits, term_seconds=30 * 24 * HOUR, dexes=3)
     world.plan = replace(world.plan, spare_actions=10**6, is_unified=False, walls={})
-    # These two stories would otherwise spend their time frozen.
-    world.plan = replace(world.plan, shares_markets=story in ("theft", "stormy"))
-    world.owner.limits, alerts = WIDE, Alerts(world)
+    # These stories would otherwise spend their time frozen.
+    world.plan = replace(world.plan, shares_markets=story in ("theft", "stormy", "closing_out"))
+    world.owner.limits, alerts = limits, Alerts(world)
     aiohttp.connector.monotonic = asyncio.get_running_loop().time
     logging.basicConfig(level=logging.INFO, handlers=[LogWatcher(world.record)])
     serve = await world.venue.start()
-    routes = (world.computer.to_venue, world.owners_route, alerts.route)
-    with routes[0].listening(serve), routes[1].listening(serve), routes[2].listening(serve):
+    with world.computer.to_venue.listening(serve), world.owners_route.listening(serve):
         await world._set_up()
+        if story in AT_THE_LIMIT:
+            world.venue.control({"pricePath": None, "funding": {"BTC": "0"}})
         for url in ("json://127.0.0.1:1", "http://127.0.0.1:1"):
             add_destination(world.owner.home, url, alerts.wall_ms(), is_heartbeat=url[0] == "h")
         world.computer.start()
@@ -324,7 +416,7 @@ async def run(folder, seed, story, *arguments):
         await asyncio.sleep(10)
         result = await globals()[story](world, alerts, *arguments)
     failure = world.record.violation
-    sent = [[alert.level, alert.code, alert.text] for alert in alerts.sent]
+    sent = [[alert.level, alert.code, alert.heading(), alert.body()] for alert in alerts.sent]
     print(json.dumps({"result": result, "sent": sent, "failure": failure and str(failure)}))
     sys.stdout.flush()
 

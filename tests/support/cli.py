@@ -176,8 +176,10 @@ class Cli:
         waiting = self.json(command, "--out", self.folder / "requests", *password, *flags)
         return [self.folder / "requests" / name for name in waiting["missing"]]
 
-    def findings(self, command="status"):
-        return {f["code"]: f["fix"] for f in self.run(command, "--json").json["findings"]}
+    def findings(self):
+        """The fix for the gravest finding with each code."""
+        found = self.run("status", "--json").json["findings"]
+        return {each["code"]: each["fix"] for each in reversed(found)}
 
     @property
     def terms(self):

@@ -6,12 +6,15 @@ import pytest
 
 
 class Hook(BaseHTTPRequestHandler):
-    """The path says how it behaves: `/hang` never answers, and `/fail` answers 500."""
+    """The path says how it behaves: `/hang` never answers, `/fail` is a 500 and `/moved` a 301."""
 
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if "hang" in self.path:
             self.server.closing.wait()
+            return
+        if "moved" in self.path:
+            self._answer(301, Location="/elsewhere")
             return
         if "fail" not in self.path:
             self.server.messages.append(message | {"path": self.path})
@@ -21,8 +24,10 @@ class Hook(BaseHTTPRequestHandler):
         self.server.pings.append(self.path)
         self._answer()
 
-    def _answer(self):
-        self.send_response(500 if "fail" in self.path else 200)
+    def _answer(self, status=200, **headers):
+        self.send_response(500 if "fail" in self.path else status)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.send_header("Content-Length", "0")
         self.end_headers()
 

@@ -2,6 +2,9 @@ import sys
 
 import pytest
 
+from mandate.errors import MandateError
+from owner.alerts.sending import parse_url
+
 SECRET = "s3cr3t"
 
 
@@ -17,9 +20,11 @@ def test_add_list_test_and_remove(live, hook):
     assert (live.home.path / "alerts.json").stat().st_mode & 0o777 == 0o600
     assert live.json("alerts", "test") == {"accepted": [first, second, beat]}
     assert (len(hook.told("test")), hook.pings) == (2, [f"/{SECRET}"])
+    account = live.terms.account
+    assert hook.messages[0]["title"].endswith(f"({account[:6]}..{account[-4:]} on Testnet)")
     shown = live.ok("alerts", "list").text + live.ok("alerts", "remove", first).text
     assert first in shown and SECRET not in shown and "127.0.0.1" not in shown
-    assert {m["path"] for m in hook.told(f"removed-{first}")} == {f"/{SECRET}", "/other"}
+    assert {m["path"] for m in hook.told("settings-changed")} == {f"/{SECRET}", "/other"}
     assert [each["id"] for each in live.json("alerts", "list")["destinations"]] == [second, beat]
 
 
@@ -56,10 +61,42 @@ def test_a_usage_error_does_not_repeat_a_url(cli, words):
     assert result.status == 2 and SECRET not in result.text and "alerts add" in result.text
 
 
-def test_a_failing_destination_fails_the_test(live, hook):
-    name = add(live, hook.url("fail"))
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        *((f"ntfy://bob:ab{sign}cd@host.test/topic", "password") for sign in "/@#?"),
+        ("json://bob:12/cd@host.test/hook", "password"),
+        ("json://host.test/a,json://other.test/b", "two URLs"),
+        ("json://host.test/a?k=v,json://other.test/b", "two URLs"),
+        ("json://host.test:99999/hook", "port"),
+        ("ntfy://host.test:8080", "public server"),
+        ("ntfy://bob:secret@topic", "public server"),
+    ],
+)
+def test_a_url_that_would_deliver_elsewhere_is_refused(url, cause):
+    with pytest.raises(MandateError, match=cause):
+        parse_url(url, is_heartbeat=False)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "ntfy://a-long_topic",
+        "ntfys://bob:ab%2Fc%40d@host.test:8443/topic?priority=high",
+        "tgram://123456789:abcdefg_hijklmnop/@channel",
+        "mailtos://user:secret@example.com?to=me@example.org",
+    ],
+)
+def test_the_usual_urls_are_taken(url):
+    assert parse_url(url, is_heartbeat=False) == url
+
+
+@pytest.mark.parametrize("path", ["fail", "moved", "moved?redirect=yes"])
+def test_a_destination_that_does_not_take_the_message_fails_the_test(live, hook, path):
+    name = add(live, hook.url(path))
     result = live.run("alerts", "test")
     assert result.status == 1 and f"the test failed for destination {name}" in result.err
+    assert hook.pings == []
 
 
 def test_without_apprise_one_line_says_how_to_get_it(live, hook, monkeypatch):

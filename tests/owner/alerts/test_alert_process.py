@@ -14,6 +14,7 @@ import pytest
 from owner.alerts.destinations import add_destination
 from owner.outside_trades import unfreeze_home
 from tests.support.guardians import guardian_process
+from tests.support.outside import PROJECT
 from tests.support.trading import ETH, LONG, SOL, Trading, eventually, order, place
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -36,7 +37,11 @@ def test_the_owner_is_told_until_the_guardian_is_killed(venue, tmp_path, hook):
     added = [add_destination(bot.home, url, 0, is_heartbeat="beat" in url) for url in urls]
     (shadow := tmp_path / "bot").mkdir()
     (shadow / "owner.py").write_text("raise SystemExit('the bot has its own owner.py')")
-    variables = {"PYTHONVERBOSE": "1", "PYTHONPATH": str(shadow), "BOT_TOKEN": "inherited"}
+    variables = {
+        "PYTHONVERBOSE": "1",
+        "PYTHONPATH": f"{shadow}:{PROJECT}",
+        "BOT_TOKEN": "inherited",
+    }
     with (
         (log := tmp_path / "log").open("w") as err,
         guardian_process(
@@ -49,8 +54,8 @@ def test_the_owner_is_told_until_the_guardian_is_killed(venue, tmp_path, hook):
         eventually(lambda: hook.pings)
         venue.control(marks={"BTC": "97000"})
         bot.directly(place(order("100", "1", asset=SOL)))
-        eventually(lambda: hook.told("daily-loss-reached") and hook.told("unrecorded-order"), 15)
-        assert "mandate revoke" in hook.told("unrecorded-order")[0]["message"]
+        eventually(lambda: hook.told("daily-loss-reached") and hook.told("outside-activity"), 15)
+        assert "First remove the agent" in hook.told("outside-activity")[0]["message"]
         assert len(hook.told("refused")) == 1
 
         findings = json.loads(bot.command("--json", "status").stdout)["findings"]
@@ -67,7 +72,8 @@ def test_the_owner_is_told_until_the_guardian_is_killed(venue, tmp_path, hook):
 
         guardian.kill()
         eventually(lambda: has_ended(child), 10)  # Nothing is left that could ping.
-    assert hook.told("guardian-died")
+    title = hook.messages[-1]["title"]
+    assert title.startswith("URGENT: 97.00 USD open: the guardian has died")
     assert "import 'guardian.companions'" in log.read_text()
     for word in ("import 'apprise", "import 'owner", "s3cr3t", "Traceback"):
         assert word not in log.read_text()
@@ -89,9 +95,9 @@ def test_a_child_that_dies_is_replaced_and_a_hung_guardian_gets_no_heartbeat(ven
                 eventually(lambda: len(hook.pings) > 2, 70)
         finally:
             guardian.send_signal(signal.SIGCONT)
-        assert hook.told("guardian-silent")
+        assert "is stuck" in hook.messages[-1]["title"]
         eventually(lambda: len(hook.pings) == 3)
-    assert hook.told("stopped") and not hook.told("guardian-died")
+    assert "has stopped" in hook.messages[-1]["title"]
 
 
 def test_the_guardian_feeds_systemds_watchdog(venue, tmp_path):
@@ -115,8 +121,19 @@ def test_the_alert_says_which_trade_froze_the_home_and_a_known_one_is_not_raised
     bot.stop()
     bot.directly(place(order("4100", "0.01", asset=ETH, tif="Ioc")))
     with guardian_process(bot.home):
-        eventually(lambda: hook.told("unrecorded-order") and hook.told(" frozen")[1:])
-    freeze = hook.told(" frozen")[-1]
-    assert freeze["type"] == "failure" and "bought 0.01 ETH for 40.00 USD" in freeze["message"]
-    assert "Run: mandate unfreeze" in freeze["message"]
-    assert [" ETH " in each["message"] for each in hook.told("unrecorded-order")] == [True]
+        eventually(lambda: hook.told("outside-activity"))
+    (freeze,) = hook.told("outside-activity")
+    assert freeze["type"] == "failure" and freeze["title"].startswith("URGENT: 40.00 USD: ")
+    assert "bought 0.01 ETH for 40.00 USD" in freeze["message"]
+    assert "so it froze trading" in freeze["message"] and "mandate unfreeze" in freeze["message"]
+
+
+def test_a_revocation_is_the_last_word_and_no_theft(live, owner, hook):
+    add_destination(live.home, hook.url("owner"), 0, is_heartbeat=False)
+    with guardian_process(live.home) as guardian:
+        eventually(lambda: hook.messages)
+        assert live.ceremony("revoke", owner).status == 0
+        assert guardian.wait(20) == 0
+    assert hook.messages[-1]["title"].startswith("You revoked the key")
+    assert [each["title"] for each in hook.messages if each["type"] == "failure"] == []
+    assert "its life is over" in live.ok("status").out

@@ -1,98 +1,175 @@
-"""What the owner last heard must still be true, also once no process is left to correct it."""
+"""What the owner hears, from a real guardian and a watcher whose clock is moved by hand."""
 
 import asyncio
-from decimal import Decimal
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
-from journal.entries import EventEntry
-from owner.alerts.alert import Alert
+from account.attention import conditions
+from account.conditions import TABLE, Code
+from account.standing import Standing
+from agentkey.home import FROZEN
+from agentkey.policy import POLICY
+from guardian.control import ask_guardian
+from mandate.terms import DAY_MS
 from owner.alerts.delivery import Transport
 from owner.alerts.destinations import add_destination
-from owner.alerts.guardian_watch import Standing
-from owner.alerts.journal_watch import event_alert
 from owner.alerts.watcher import Watcher
-from tests.support.trading import Trading
+from tests.support.trading import CLOSE, ETH, LONG, SOL, Trading, eventually, order, place, stop
+
+
+class Phone:
+    def __init__(self, bot):
+        self.bot, self.seconds, self.sent = bot, 0, []
+        add_destination(bot.home, "json://127.0.0.1:1/unused", 0, is_heartbeat=False)
+        bot.start()
+        eventually(lambda: bot.api("/health")["can_trade"])
+        self.start()
+        assert self.titles_after(0) == ["The guardian has started"]
+
+    def start(self):
+        host = SimpleNamespace(elapsed=lambda: self.seconds, wall_ms=self._wall_ms)
+        self.watcher = Watcher(self.bot.home, host, self._ask, Transport(self._send, None))
+
+    def after(self, seconds):
+        """What is sent now, and when this much more time has passed."""
+
+        async def check():
+            for step in (0, seconds):
+                self.seconds += step
+                await self.watcher.check()
+                await asyncio.sleep(0)  # The destination's task sends it.
+
+        self.sent = []
+        ask_guardian(self.bot.home, {"command": "status"})  # It stores its journal first.
+        asyncio.run(check())
+        return self.sent
+
+    def titles_after(self, seconds):
+        return [alert.title for alert in self.after(seconds)]
+
+    def _wall_ms(self):
+        return self.bot.now_ms() + self.seconds * 1000
+
+    async def _ask(self, request):
+        return ask_guardian(self.bot.home, request)
+
+    async def _send(self, _, alert):
+        self.sent.append(alert)
+        return True
 
 
 @pytest.fixture
-def rig(venue, tmp_path):
-    home = Trading(venue, tmp_path).home
-    add_destination(home, "json://127.0.0.1/unused", 0, is_heartbeat=False)
-    rig = SimpleNamespace(seconds=0, sent=[])
-    host = SimpleNamespace(
-        elapsed=lambda: rig.seconds, wall_ms=lambda: rig.seconds * 1000, connector=None
-    )
-
-    async def send(_, alert):
-        rig.sent.append(alert)
-        return True
-
-    def start(at):
-        rig.seconds = at
-        rig.watcher = Watcher(home, venue.url, host, None, Transport(send, None))
-        rig.watcher._read_destinations()
-        rig.outbox = rig.watcher._outbox
-        rig.outbox.tell(event_alert("started", None))
-        rig.outbox.release_counts()
-
-    def end(at, was_stopped=True):
-        rig.seconds = at
-        asyncio.run(rig.watcher.finish(was_stopped=was_stopped))
-        return [alert.code for alert in rig.sent]
-
-    rig.start, rig.end = start, end
-    start(0)
-    return rig
+def phone(venue, tmp_path):
+    bot = Trading(venue, tmp_path)
+    yield Phone(bot)
+    bot.stop()
 
 
-def test_a_counted_theft_is_sent_when_the_guardian_dies(rig):
-    for market in ("SOL", "ETH"):
-        rig.outbox.tell(Alert("urgent", "unrecorded-order", "Title", market, "run", market))
-    rig.end(2, was_stopped=False)
-    assert [alert.text for alert in rig.sent if alert.code == "unrecorded-order"] == ["SOL", "ETH"]
+def test_a_refused_exit_is_urgent_until_one_passes_and_a_slip_is_quiet(phone):
+    bot = phone.bot
+    assert bot.tries(LONG) == "filled"
+    ask_guardian(bot.home, {"command": "survey"})  # It reads the position.
+    assert bot.tries(CLOSE, expires=bot.now_ms() - 60_000) == "request-expired"
+    assert phone.after(7) == []
+    (failed,) = phone.after(1)
+    assert (failed.level, failed.title) == ("urgent", "100.00 USD open: an exit has failed")
+    assert bot.tries(CLOSE) == "filled"
+    assert phone.titles_after(0) == ["Exits pass again, or nothing is left to close"]
+
+    bot.api("/v1/orders", {"market": "BTC", "side": "buy", "usd": "0.01"}, key="slip")
+    assert bot.tries(place(order(size="1"))) == "order-too-large"
+    assert [(each.level, each.code) for each in phone.after(0)] == [
+        ("quiet", "refused"),
+        ("warning", "refused"),
+    ]
 
 
-def test_a_stop_soon_after_another_is_told_if_the_start_was(rig):
-    rig.end(100)
-    rig.start(110)
-    assert rig.end(120) == ["started", "stopped"] * 2
+def test_a_stop_that_closes_only_a_part_is_urgent(phone):
+    bot = phone.bot
+    assert bot.tries(LONG) == "filled"
+    bot.send(place(stop("99000", "95000", "0.0004")))
+    bot.venue.control(marks={"BTC": "98900"})
+    (told,) = eventually(lambda: phone.after(8))
+    assert told.level == "urgent" and "0.0006 BTC is still open" in told.text
 
 
-def test_a_stop_is_told_at_once_and_not_during_a_later_run(rig):
-    rig.end(5)
-    rig.start(10)
-    assert rig.end(15) == ["started", "stopped", "stopped"]
-    rig.start(100)
-    assert [waiting.alert.code for waiting in rig.watcher._state.waiting] == ["started"]
+def test_each_change_says_what_changed_and_a_clients_reason_is_passed_on(phone):
+    bot = phone.bot
+    bot.advance(2000)
+    ask_guardian(bot.home, {"command": "survey"})  # It learns the venue's time.
+    texts = []
+    for usd in (60, 70, 80):
+        bot.home.write(POLICY, f"max-order = {usd}".encode())
+        texts += [alert.text.partition(": ")[2] for alert in phone.after(0)]
+    changes = ("none to 60 USD", "60 USD to 70 USD", "70 USD to 80 USD")
+    assert texts == [f"max-order from {each}." for each in changes]
+
+    bot.api("/v1/freeze", {"reason": "the data <b>looks</b> wrong, @owner"})
+    (frozen,) = phone.after(0)
+    assert frozen.level == "urgent" and "looks\u2039/b\u203a wrong, \uff20owner" in frozen.body()
 
 
-def test_a_guardian_that_keeps_crashing_sends_few_messages(rig):
-    for second in range(8, 800, 8):
-        rig.end(second - 5, was_stopped=False)
-        rig.start(second)
-    assert len(rig.sent) < 20
+def test_a_freeze_that_is_over_never_arrives_and_an_old_event_says_when_it_was(phone):
+    home = phone.bot.home
+    home.freeze()
+    ask_guardian(home, {"command": "status"})
+    home.remove(FROZEN)
+    ask_guardian(home, {"command": "status"})
+    phone.bot.advance(90_000)
+    eventually(lambda: phone.bot.api("/v1/state").get("can_trade"))
+    (told,) = phone.after(0)
+    assert told.title == "Trading is no longer frozen" and told.text.startswith("Earlier, at 20")
 
 
-def test_each_freeze_and_widening_is_told_in_order(rig):
-    codes = ["frozen", "unfrozen", "limit-widened"] * 3
-    for code in codes:
-        rig.outbox.tell(Alert("warning", code, "Title", "text", "run"))
-    assert rig.end(1) == ["started", *codes, "stopped"]
+def test_a_sleep_is_one_alert(phone):
+    assert phone.bot.tries(LONG) == "filled"
+    eventually(lambda: phone.bot.api("/v1/state")["positions"])
+    assert phone.after(0) == []
+    phone.bot.advance(3 * 3_600_000)
+    phone.bot.venue.control(marks={"BTC": "95000"})
+    eventually(lambda: phone.bot.api("/v1/state").get("profit_usd") == "-5.045")
+    (told,) = (alert for alert in phone.after(4) if alert.code != "summary")
+    assert told.title == "95.00 USD open: the guardian is back after 3 h 0 min"
+    assert "to -5.04 USD" in told.text
 
 
-def test_an_old_event_says_when_it_happened(rig):
-    rig.watcher._journal._take(9, EventEntry(at_ms=1000, event="frozen"), 3_600_000)
-    rig.end(3600)
-    assert "earlier, at 1970-01-01T00:00:01Z" in rig.sent[1].text
+def test_a_counted_theft_is_sent_when_the_guardian_dies(phone):
+    bot = phone.bot
+    for asset, price, size in ((SOL, "100", "1"), (ETH, "3900", "0.01")):
+        bot.directly(place(order(price, size, asset=asset)))
+    eventually(lambda: sum("outside" in getattr(e, "event", "") for e in bot.entries()) == 2)
+    asyncio.run(phone.watcher.finish(was_stopped=False))
+    thefts = [alert.text for alert in phone.sent if alert.code == "outside-activity"]
+    assert sorted(" SOL " in text for text in thefts) == [False, True]
+    assert phone.sent[-1].title == "The guardian has died"
 
 
-@pytest.mark.parametrize(("stoppages", "count"), [({}, 1), ({"daily-loss-reached": ""}, 0)])
-def test_a_loss_limit_that_is_reached_is_not_called_near(rig, stoppages, count):
-    room = {"max_daily_loss_usd": (Decimal(0), Decimal(2))}
-    fields = {"now_ms": 0, "expires_ms": 10**12, "is_paid": False, "ledger_id": "", "newest": []}
-    rig.watcher._guardian.standing = Standing(stoppages=stoppages, room=room, **fields)
-    for rig.seconds in (0, 6):
-        rig.watcher._guardian.check(0)
-    assert rig.end(7).count("limit-near") == count
+def test_the_term_and_the_limits_by_the_standing(phone):
+    assert phone.bot.tries(LONG) == "filled"
+    reply = ask_guardian(phone.bot.home, {"command": "survey"})
+    now = msgspec.convert(reply["standing"], Standing)
+
+    def holding(**changes):
+        return list(conditions(msgspec.structs.replace(now, **changes), is_guarded=True))
+
+    stages = {}
+    for days in range(30, -2, -1):
+        for found in holding(expires_ms=now.at_ms + days * DAY_MS):
+            stages.setdefault((found.code, found.stage.split()[-1]), (days, found.message))
+    assert [days for days, _ in stages.values()] == [14, 3, 1, 0]
+    assert ["No backstop" in text for _, text in stages.values()] == [False, False, True, True]
+
+    spent = now.uses["max_daily_orders"]._replace(limit=1)
+    near = {"uses": {"max_daily_orders": spent._replace(used=1)}}
+    assert [found.code for found in holding(**near)] == ["limit-near"]
+    stopped = holding(**near, stoppages={"daily-orders-spent": "spent"})
+    assert [found.code for found in stopped] == ["daily-orders-spent"]
+
+
+def test_every_urgent_condition_of_the_account_can_be_acted_on_without_a_shell():
+    assert list(TABLE) == list(Code)
+    for code, row in TABLE.items():
+        assert "mandate " not in row.remedy
+        assert row.remedy or row.level != "problem" or code is Code.COMPUTER_UNSAFE

@@ -87,7 +87,7 @@ def test_revoke(tmp_path, venue, listed):
         assert venue.info("maxBuilderFee", user=owner.address, builder=BUILDER) == 0
         assert not any(b"ciphertext" in data for data in cli.files().values())
         assert cli.home.is_frozen()
-        assert cli.findings() == {"key-revoked": "mandate rotate"}
+        assert cli.findings() == {"key-not-listed": "mandate rotate"}
 
     assert at_each_step(tmp_path, venue, story) >= 10
 

@@ -97,7 +97,7 @@ def test_after_ctrl_c_only_the_missing_signature_is_asked_for(cli, owner, flags,
     flags = (*flags, "--markets", "sol kpepe")  # These sort otherwise once the venue spells them.
     stopped = cli.ceremony("new", owner, *flags, patience=1)
     assert stopped.status == 130
-    assert cli.findings() == {"ceremony-under-way": "mandate new"}
+    assert cli.findings() == {"setup-needed": "mandate new"}
     resumed = cli.ceremony("new", owner, *flags)
     assert kinds(resumed) == ["ApproveAgent"], resumed.text
     assert "1 already in" in resumed.out
@@ -149,7 +149,7 @@ def test_answers_come_in_any_order_and_twice(cli, owner, flags, listed):
 def test_offline_touches_no_venue_until_submit(cli, owner, venue, listed):
     assert cli.new(owner, "--offline", "--json").json["status"] == "signed"
     assert venue.requests() == []
-    assert cli.findings()["key-unsent"] == "mandate submit"
+    assert cli.findings()["key-not-listed"] == "mandate submit"
     assert cli.json("submit")["status"] == cli.json("submit")["status"] == "active"
     assert listed() == [cli.terms.agent]
     assert [r["type"] for r in venue.requests() if r["path"] == "/exchange"] == ["approveAgent"]
@@ -168,7 +168,7 @@ def test_signatures_outlast_a_venue_that_is_down(cli, owner, venue, flags, liste
     fault(venue, "/exchange", "drop-reply", count=1)
     cli.ok("submit")
     assert listed() == [cli.terms.agent]
-    assert "ceremony-under-way" not in cli.findings()
+    assert "is under way" not in cli.ok("status").out
 
 
 def test_an_approval_older_than_two_days_says_how_to_go_on(live, owner, venue, listed):

@@ -25,7 +25,7 @@ def test_it_freezes_at_once_and_says_revoked_only_when_the_venue_does(live, owne
         assert "Revoked." in live.ceremony("revoke", owner).out
     assert listed() == []
     assert not any(b"ciphertext" in data for data in live.files().values())
-    assert live.findings() == {"key-revoked": "mandate rotate"}
+    assert live.findings() == {"key-not-listed": "mandate rotate"}
 
 
 def test_a_rotation_starts_afresh_after_it_and_stays_frozen(live, owner, listed):
@@ -56,7 +56,7 @@ def test_a_clean_computer_lists_the_agents_and_ends_the_one_chosen(
     }
     assert listed() == [agent for agent in both if agent != live.terms.agent]
     assert other.files() == {}
-    assert live.findings()["key-pruned"] == "mandate rotate"
+    assert live.findings()["key-not-listed"] == "mandate rotate"
 
 
 def test_a_clean_computer_can_answer_through_scan(live, other, owner, elsewhere, listed):
@@ -207,4 +207,4 @@ def test_by_replacing_gives_the_name_to_a_key_that_nobody_holds(live, owner, lis
     assert len(listed()) == 1
     assert listed() != [live.terms.agent]
     assert "no longer lists" in result.out
-    assert live.findings() == {"key-revoked": "mandate rotate"}
+    assert live.findings() == {"key-not-listed": "mandate rotate"}

@@ -28,9 +28,9 @@ def test_an_approval_sent_after_a_revocation_is_warned_of_and_found(live, other,
     live.ok("export", "--with-key", "--out", file)
     other.ok("import", file)
     assert "can start that key until" in live.ceremony("revoke", owner).text
-    assert other.findings()["pending"] == "mandate rotate --restart"
+    assert other.findings()["setup-needed"] == "mandate rotate --restart"
     other.ok("submit", *other.password)
-    assert live.findings()["key-revived"] == "mandate revoke"
+    assert live.findings()["unknown-agent"] == "mandate revoke"
     live.ceremony("revoke", owner)
     assert listed() == []
 
@@ -52,7 +52,7 @@ def test_a_key_discarded_while_the_venue_lagged_can_be_taken_back(live, owner, l
         live.fails("file-error", "scan", *signatures, *live.password)
     live.ceremony("rotate", owner, "--restart", "--offline", patience=0)
     (name,) = live.home.discarded()
-    assert name in live.findings()["key-discarded"]
+    assert name in live.findings()["unknown-agent"]
     live.ok("import", live.home.path / name)
     live.ok("submit", *live.password)
     assert (listed(), live.home.discarded()) == ([live.terms.agent], {})

@@ -107,7 +107,7 @@ def test_declined_terms_leave_no_ceremony(cli, owner):
     with cli.start("new", "--via", "terminal") as terminal:
         terminal.answer("Go on", "n")
         assert terminal.wait() == 1
-    assert cli.findings() == {"no-mandate": "mandate new"}
+    assert cli.findings() == {"setup-needed": "mandate new"}
 
 
 def sign_in_a_small_terminal(terminal, owner):

@@ -103,7 +103,7 @@ def test_a_refusal_or_a_hang_up_leaves_the_ceremony_saved(cli, app, new, listed,
     with app.scanning(mode):
         cli.fails(code, *new)
     assert app.relay.log.count(request) - asked == (mode != "reject-session")
-    assert cli.findings() == {"ceremony-under-way": "mandate new"}
+    assert cli.findings() == {"setup-needed": "mandate new"}
     assert listed(app.address) == []
 
 
@@ -174,7 +174,7 @@ def test_a_relay_that_refuses_us_points_to_the_project_id(cli, app, new, way, mo
     with app.answering_us(answer):
         line = cli.fails("relay-refused", *new)
     assert way in line and "--project-id" in line
-    assert cli.findings() == {"ceremony-under-way": "mandate new"}
+    assert cli.findings() == {"setup-needed": "mandate new"}
 
 
 def delivery(**data):
@@ -199,7 +199,7 @@ def test_a_bad_relay_message_is_a_clear_error(cli, app, new, frame, cause):
 
     with app.answering_us(answer):
         assert cause in cli.fails("bad-relay-message", *new)
-    assert cli.findings() == {"ceremony-under-way": "mandate new"}
+    assert cli.findings() == {"setup-needed": "mandate new"}
 
 
 def test_a_code_that_nobody_scans_expires(cli, new):

@@ -15,7 +15,7 @@ from tests.support.trading import eventually
 
 
 def test_an_empty_home_points_to_new_and_stays_empty(cli):
-    assert cli.findings() == cli.findings("doctor") == {"no-mandate": "mandate new"}
+    assert cli.findings() == {"setup-needed": "mandate new"}
     assert [cli.run(*c.split()).status for c in ("status", "status --check", "doctor")] == [0, 1, 1]
     assert not cli.home.path.exists()
 
@@ -23,7 +23,7 @@ def test_an_empty_home_points_to_new_and_stays_empty(cli):
 def test_it_shows_the_guardian_and_todays_use_of_each_limit(live, owner):
     assert live.findings() == {
         "no-guardian": "mandate guard",
-        "no-client": "mandate client add NAME",
+        "setup-needed": "mandate client add NAME",
     }
     secret = live.json("client", "add", "bot", *live.password)["secret"]
     live.ok("policy", "set", "--max-order", "60")
@@ -32,22 +32,24 @@ def test_it_shows_the_guardian_and_todays_use_of_each_limit(live, owner):
         rest_an_order(bot)
         bot.order("BTC", True, 0.0005, 100_000, {"limit": {"tif": "Ioc"}})
         await_counted(live, 2)
-        eventually(lambda: live.json("status")["limits"]["max-loss"]["used"] != "0 USD")
+        eventually(lambda: live.json("status")["profitUsd"] == "-0.02")
         status, text = live.json("status", "--check"), live.ok("status").out
-        assert live.findings("doctor") == {"same-user": "mandate service"}
         assert "but the venue was not asked" in live.ok("status", "--offline").out
     assert (status["ok"], status["key"], status["guardian"]) == (True, "listed", url)
     assert (status["daysLeft"], status["findings"]) == (89, [])
     assert {flag: row["used"] for flag, row in status["limits"].items() if row["used"]} == {
         "max-daily-orders": "2",
         "max-daily-notional": "68 USD",
-        "max-position": "50 USD",
+        "max-position": "68 USD",
         "max-leverage": "3x",
-        "max-position-total": "50 USD",
-        "max-daily-loss": "0.02 USD",
-        "max-loss": "0.02 USD",
     }
-    for part in (f"running at {url}", "60 USD (policy)", "now 68 USD", "All is well."):
+    for part in (
+        f"running at {url}",
+        "60 USD (policy)",
+        "now 68 USD",
+        "`mandate service`",
+        "All is well.",
+    ):
         assert part in text
     assert live.run("status", "--check").status == 1  # It has run here before, so it is missed.
 
@@ -59,9 +61,9 @@ def replace_key(cli, venue, owner):
 @pytest.mark.parametrize(
     ("code", "mishap"),
     [
-        ("key-replaced", replace_key),
-        ("key-pruned", lambda cli, venue, _: venue.control(pruneAgents=[cli.terms.agent])),
-        ("no-mandate", lambda cli, *_: (cli.home.path / "current.json").unlink()),
+        ("key-not-listed", replace_key),
+        ("key-not-listed", lambda cli, venue, _: venue.control(pruneAgents=[cli.terms.agent])),
+        ("setup-needed", lambda cli, *_: (cli.home.path / "current.json").unlink()),
     ],
 )
 def test_a_key_that_is_gone_is_mended_by_rotate(live, venue, owner, code, mishap):
@@ -75,7 +77,7 @@ def test_a_key_that_is_gone_is_mended_by_rotate(live, venue, owner, code, mishap
 def test_a_withdrawn_fee_is_mended_by_rotate(cli, venue, owner):
     cli.new(owner, *FEE)
     venue.sdk(owner.secret).approve_builder_fee(BUILDER, "0%")
-    assert cli.findings()["fee-not-approved"] == "mandate rotate"
+    assert cli.findings()["setup-needed"] == "mandate rotate"
     cli.ceremony("rotate", owner)
     cli.ok("status", "--check")
 
@@ -86,12 +88,12 @@ def test_the_term_warns_from_14_days_and_then_prompts_a_revocation(live, venue, 
     venue.control(advanceMs=-int(75.9 * 86_400_000))
     with later(venue, 76.1):
         assert live.findings()["term-ending"] == "mandate rotate"
-        assert (live.run("status", "--check").status, live.run("doctor").status) == (1, 0)
+        assert (live.run("status", "--check").status, live.run("doctor").status) == (1, 1)
     venue.control(advanceMs=-int(76.1 * 86_400_000))
     with later(venue, 91):
-        assert live.findings()["term-ended"] == "mandate revoke"
+        assert live.findings()["mandate-expired"] == "mandate revoke"
         live.ceremony("revoke", owner)
-        assert live.findings() == {"key-revoked": "mandate rotate"}
+        assert live.findings() == {"key-not-listed": "mandate rotate"}
 
 
 def test_the_guardian_logs_the_terms_end_once_a_day(cli, venue, owner, caplog):
@@ -110,9 +112,9 @@ def test_the_guardian_logs_the_terms_end_once_a_day(cli, venue, owner, caplog):
 def test_submit_is_offered_only_while_the_venue_would_take_it(cli, venue, owner):
     cli.new(owner, "--offline")
     cli.ceremony("rotate", owner, "--offline")
-    assert cli.findings()["key-unsent"] == cli.findings()["pending"] == "mandate submit"
+    assert cli.findings()["key-not-listed"] == cli.findings()["setup-needed"] == "mandate submit"
     with later(venue, 2.1):
-        assert cli.findings()["pending"] == "mandate rotate --restart"
+        assert cli.findings()["setup-needed"] == "mandate rotate --restart"
         assert "mandate submit" not in cli.findings().values()
         cli.ceremony("rotate", owner, "--restart")
         cli.ok("status", "--check")
@@ -120,7 +122,7 @@ def test_submit_is_offered_only_while_the_venue_would_take_it(cli, venue, owner)
 
 def test_a_wrong_clock_is_found(live, venue):
     venue.control(advanceMs=10 * 60_000)
-    assert "timedatectl" in live.findings()["wrong-clock"]
+    assert "timedatectl" in live.findings()["computer-unsafe"]
 
 
 def test_a_freeze_is_not_called_revoked(live):
@@ -131,7 +133,7 @@ def test_a_freeze_is_not_called_revoked(live):
 
 def test_loose_file_modes_are_mended_by_the_command_given(live):
     (live.home.path / "current.json").chmod(0o644)
-    subprocess.run(live.findings()["file-modes"], shell=True, check=True)
+    subprocess.run(live.findings()["computer-unsafe"], shell=True, check=True)
     live.ok("status", "--check")
 
 
@@ -139,7 +141,7 @@ def test_an_older_mandate_put_back_is_found(live, owner):
     old = live.files()["current.json"]
     live.ceremony("amend", owner, "--max-order", "50")
     live.home.write("current.json", old)
-    assert live.findings()["superseded"] == "mandate rotate"
+    assert live.findings()["state-unreadable"] == "mandate rotate"
     live.ceremony("rotate", owner)
     assert live.terms.limits.max_order_usd == 50
 
@@ -161,7 +163,7 @@ def test_a_damaged_file_is_one_finding_and_hides_no_other(live, name, fix):
     for stale in live.home.path.glob(f"{name}-*"):
         stale.unlink()
     live.home.write(name, b"{ [" * 400)
-    report = live.run("doctor", "--json").json
+    report = live.run("status", "--json").json
     [problem] = [finding for finding in report["findings"] if finding["level"] == "problem"]
     assert problem["fix"].startswith(fix)
     assert "frozen" in live.findings()
@@ -185,8 +187,8 @@ def test_a_gap_in_the_fills_is_a_warning_for_a_day(live, venue):
     ledger.append_event(now_ms, "fills-missing", "a newer gap\x1b")
     ledger.append_event(now_ms, "started")
     ledger.close()
-    [found] = (f for f in live.json("status")["findings"] if f["code"] == "fills-missing")
+    [found] = (f for f in live.json("status")["findings"] if f["code"] == "record-incomplete")
     assert (found["level"], found["message"]) == ("warning", "a newer gap\\x1b")
     assert "an older gap" in live.ok(*found["fix"].split()[1:]).out
     venue.control(advanceMs=DAY_MS + 1000)
-    assert "fills-missing" not in live.findings()
+    assert "record-incomplete" not in live.findings()

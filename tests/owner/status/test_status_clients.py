@@ -28,7 +28,7 @@ def test_it_is_a_problem_whose_fix_leaves_the_homes_key(live, owner, approved, l
         checked = live.run("status", "--check", "--json")
         (finding,) = checked.json["findings"]
         assert (checked.status, live.run("doctor").status) == (1, 1)
-        assert (finding["level"], finding["code"]) == ("problem", "client-approved")
+        assert (finding["level"], finding["code"]) == ("problem", "unknown-agent")
         assert "client 'bot'" in finding["message"]
         assert finding["fix"] == f"mandate revoke --agent {approved}"
         assert live.ceremony("revoke", owner, *finding["fix"].split()[2:]).status == 0
@@ -38,7 +38,7 @@ def test_it_is_a_problem_whose_fix_leaves_the_homes_key(live, owner, approved, l
 
 def test_it_is_still_reported_when_the_homes_own_key_is_revoked(live, owner, approved):
     live.ceremony("revoke", owner)
-    assert live.findings().keys() >= {"key-revoked", "client-approved"}
+    assert live.findings().keys() >= {"key-not-listed", "unknown-agent"}
 
 
 def test_a_damaged_list_of_clients_is_reported_once(live, approved):

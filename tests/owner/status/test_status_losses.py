@@ -1,10 +1,12 @@
 """What the owner is told about a loss limit is what the venue and the guardian show."""
 
+from decimal import Decimal
+
 import pytest
 
 from owner.controls import held_by_policy
 from tests.support.cli import Cli
-from tests.support.trading import LONG, Trading, eventually
+from tests.support.trading import LONG, Trading, cancel, eventually, oid_of, place
 
 
 @pytest.fixture
@@ -24,13 +26,45 @@ def cli(bot, tmp_path):
     return Cli(tmp_path, bot.venue.url)
 
 
-def test_positions_with_no_guardian_are_a_problem_and_the_loss_is_only_last_seen(bot, cli):
-    assert "now 4.04 USD" in cli.ok("status").out and "unguarded" not in cli.findings()
+def test_with_no_guardian_the_figures_are_the_same_and_follow_the_venue(bot, cli):
+    def figures():
+        found = cli.json("status")
+        return {key: found[key] for key in ("limits", "positions", "profitUsd", "backstopLossUsd")}
+
+    running = figures()
     bot.stop()
-    bot.venue.control(marks={"BTC": "50000"})
+    assert figures() == running and running["limits"]["max-loss"]["used"] == "4.04 USD"
+    (stop,) = bot.at_venue("frontendOpenOrders")
+    assert Decimal(running["positions"][0]["backstopPrice"]) == Decimal(stop["triggerPx"])
+    assert 0 < Decimal(running["backstopLossUsd"]) - (100 - Decimal(stop["triggerPx"]) / 1000) < 1
+    bot.venue.control(marks={"BTC": "90000"})
     text = cli.ok("status").out
-    assert "last seen 4.04 USD" in text and "now 4.04" not in text and "+0.001 BTC" in text
-    assert (cli.findings()["unguarded"], cli.run("doctor").status) == ("mandate guard", 1)
+    assert "now 10.04 USD" in text and "long 0.001 BTC worth 90.00 USD, backstop at" in text
+    assert "warning: no-guardian" in text
+    assert "last seen 4.04 USD" in cli.ok("status", "--offline").out
+
+    bot.directly(cancel(stop["oid"]))
+    text = cli.ok("status").out
+    assert "NO backstop" in text and "problem: no-guardian" in text
+
+
+def test_a_backstop_that_fired_with_no_guardian_shows(bot, cli):
+    bot.stop()
+    (stop,) = bot.at_venue("frontendOpenOrders")
+    bot.venue.control(marks={"BTC": str(Decimal(stop["triggerPx"]) - 10)})
+    report = cli.json("status")
+    assert report["positions"] == [] and 15 < -Decimal(report["profitUsd"]) <= 20
+    assert any("a backstop has fired" in each["message"] for each in report["findings"])
+
+
+def test_a_resting_bid_counts_as_the_guardian_counts_it(venue, tmp_path):
+    bot, cli = Trading(venue, tmp_path, format=2).start(), Cli(tmp_path, venue.url)
+    oid = oid_of(bot.send(place()))
+    assert cli.json("status")["limits"]["max-position"]["used"] == "99 USD"
+    bot.stop()
+    assert cli.json("status")["limits"]["max-position"]["used"] == "99 USD"
+    bot.directly(cancel(oid))
+    assert cli.json("status")["limits"]["max-position"]["used"] == "0 USD"
 
 
 def test_a_guardian_without_fresh_readings_fails_the_check(bot, cli):
