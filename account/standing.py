@@ -56,6 +56,7 @@ class OpenOrder(msgspec.Struct, frozen=True, kw_only=True):
     filled_usd: Decimal | None = None  # None until all its fills have arrived.
     since_ms: int = 0
     place: tuple[int, int] | None = None  # Its journal entry, and its index there.
+    whole_position: bool = False
     awaits_fill: bool = False  # The venue holds it back until its opening has filled in full.
     is_described: bool = True  # The feed does not say whether another's order is a stop.
 
@@ -157,6 +158,7 @@ def open_order(account: Account, order: CountedOrder, awaits_fill: bool = False)
         filled_usd=order.heard_usd if order.heard == order.filled else None,
         since_ms=order.since_ms,
         place=order.place,
+        whole_position=order.reduce_only and not order.size,
         awaits_fill=awaits_fill,
         is_described=account.orders.is_described(order),
     )

@@ -7,6 +7,7 @@ An example of a bounded loop, with no claim of profit. It keeps no state: what h
 is in the guardian's journal. It needs Python 3.11 and nothing else.
 """
 
+# ruff: noqa: RUF009
 import argparse
 import http.client
 import json
@@ -17,8 +18,9 @@ import signal
 import sys
 import time
 import tomllib
+from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields
 from datetime import datetime
 from decimal import Context, Decimal
 from itertools import pairwise
@@ -50,75 +52,57 @@ class Stop(Exception):
     """The run ends here, and nothing more is placed."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Charter:
-    version: int
-    model: list[str]
-    markets: list[str]
-    brief: str = ""
-    at: str = "00:30"
-    attempts: int = 3
-    model_seconds: int = 300
-    stake_percent: Decimal = Decimal("2.78")
-    leverage: int = 3
-    ladder: tuple[int, ...] = (1, 1, 2, 3, 5)
-    step_atr: Decimal = Decimal("0.5")
-    stop_atr: Decimal | None = None
-    target_percent: Decimal = Decimal(10)
-    fee_percent: Decimal
-    slippage_percent: Decimal
-    funding_percent_per_hour: Decimal
-    wait_hours: Decimal
-
-
 def is_number(value: Any, least: Any, most: Any) -> bool:
     return type(value) in (int, Decimal) and Decimal(value).is_finite() and least <= value <= most
-
-
-def between(least: str, most: str, *, whole: bool = False) -> tuple[str, Any]:
-    def test(value: Any) -> bool:
-        return is_number(value, Decimal(least), Decimal(most)) and (type(value) is int or not whole)
-
-    return f"a {'whole ' * whole}number from {least} to {most}, without quotes", test
 
 
 def is_list(value: Any, kind: type) -> bool:
     return type(value) is list and bool(value) and all(type(item) is kind for item in value)
 
 
-CHARTER_KEYS = {
-    "version": ("1, without quotes", lambda v: type(v) is int and v == 1),
-    "model": (
+def setting(expected: str, test: Callable[[Any], Any], default: Any = MISSING) -> Any:
+    return field(default=default, metadata={"expected": expected, "test": test})
+
+
+def between(least: str, most: str, default: Any = MISSING, *, whole: bool = False) -> Any:
+    def test(value: Any) -> bool:
+        return is_number(value, Decimal(least), Decimal(most)) and (type(value) is int or not whole)
+
+    return setting(
+        f"a {'whole ' * whole}number from {least} to {most}, without quotes", test, default
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Charter:
+    version: int = setting("1, without quotes", lambda v: type(v) is int and v == 1)
+    model: list[str] = setting(
         'a command as a list, such as ["llm", "-m", "NAME"]',
         lambda v: is_list(v, str) and "\0" not in "".join(v),
-    ),
-    "markets": ('a list such as ["BTC"]', lambda v: is_list(v, str)),
-    "brief": ("text", lambda v: type(v) is str),
-    "at": (
+    )
+    markets: list[str] = setting('a list such as ["BTC"]', lambda v: is_list(v, str))
+    brief: str = setting("text", lambda v: type(v) is str, "")
+    at: str = setting(
         'a UTC time in quotes, such as "00:30"',
         lambda v: type(v) is str and re.fullmatch(r"([01][0-9]|2[0-3]):[0-5][0-9]", v),
-    ),
-    "attempts": between("1", "10", whole=True),
-    "model_seconds": between("1", "3600", whole=True),
-    "stake_percent": between("0.0001", "100"),
-    "leverage": between("1", "50", whole=True),
-    "ladder": (
+        "00:30",
+    )
+    attempts: int = between("1", "10", 3, whole=True)
+    model_seconds: int = between("1", "3600", 300, whole=True)
+    stake_percent: Decimal = between("0.0001", "100", Decimal("2.78"))
+    leverage: int = between("1", "50", 3, whole=True)
+    ladder: tuple[int, ...] = setting(
         "a list of up to 20 whole numbers from 1 to 1000",
         lambda v: is_list(v, int) and len(v) <= 20 and 1 <= min(v) <= max(v) <= 1000,
-    ),
-    "step_atr": between("0.01", "10"),
-    "stop_atr": between("0.01", "100"),
-    "target_percent": between("0.01", "100"),
-    "fee_percent": between("0", "100"),
-    "slippage_percent": between("0", "100"),
-    "funding_percent_per_hour": between("0", "100"),
-    "wait_hours": between("0", "8760"),
-}
-
-
-def read_decimal(text: str) -> Decimal:
-    """An exponent too large to hold gives NaN, which is then refused by the name of its key."""
-    return Decimal(text, Context(traps=[]))
+        (1, 1, 2, 3, 5),
+    )
+    step_atr: Decimal = between("0.01", "10", Decimal("0.5"))
+    stop_atr: Decimal | None = between("0.01", "100", None)
+    target_percent: Decimal = between("0.01", "100", Decimal(10))
+    fee_percent: Decimal = between("0", "100")
+    slippage_percent: Decimal = between("0", "100")
+    funding_percent_per_hour: Decimal = between("0", "100")
+    wait_hours: Decimal = between("0", "8760")
 
 
 def read_charter(path: Path) -> Charter:
@@ -127,25 +111,23 @@ def read_charter(path: Path) -> Charter:
             text = file.read(MAX_CHARTER_CHARACTERS + 1)
         if len(text) > MAX_CHARTER_CHARACTERS:
             raise Stop(f"{path}: it is longer than {MAX_CHARTER_CHARACTERS} characters")
-        table = tomllib.loads(text, parse_float=read_decimal)
+        # An exponent too large to hold gives NaN, which is then refused by the name of its key.
+        table = tomllib.loads(text, parse_float=lambda text: Decimal(text, Context(traps=[])))
     except UnicodeError:
         raise Stop(f"{path}: save it as UTF-8") from None
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise Stop(f"{path}: {error}") from None
     except (ValueError, RecursionError):
         raise Stop(f"{path}: a number has too many digits, or lists are nested too deep") from None
+    known = {each.name: each for each in fields(Charter)}
     for key, value in table.items():
-        if key not in CHARTER_KEYS:  # A misspelt key would leave its default in force.
-            raise Stop(f"{path}: {key} is not one of {', '.join(CHARTER_KEYS)}")
-        expected, test = CHARTER_KEYS[key]
-        if not test(value):
-            raise Stop(f"{path}: {key} must be {expected}")
-    if missing := [key for key in CHARTER_KEYS if key not in table and not hasattr(Charter, key)]:
+        if key not in known:  # A misspelt key would leave its default in force.
+            raise Stop(f"{path}: {key} is not one of {', '.join(known)}")
+        if not known[key].metadata["test"](value):
+            raise Stop(f"{path}: {key} must be {known[key].metadata['expected']}")
+        table[key] = Decimal(value) if known[key].type in (Decimal, Decimal | None) else value
+    if missing := [key for key in known if key not in table and known[key].default is MISSING]:
         raise Stop(f"{path}: it lacks {', '.join(missing)}")
-    for key in table.keys() & {
-        f.name for f in fields(Charter) if f.type in (Decimal, Decimal | None)
-    }:
-        table[key] = Decimal(table[key])
     return Charter(**table)
 
 
@@ -285,22 +267,10 @@ def as_reason(thesis: str) -> str:
     return text if len(text) <= MAX_REASON_CHARACTERS else text[: MAX_REASON_CHARACTERS - 3] + "..."
 
 
-def loss_at_stop(orders: list[dict[str, str]]) -> Decimal:
-    """In USD before costs, if every rung fills and the stop then fills at its own price."""
-    rungs = [{name: Decimal(o[name]) for name in ("usd", "price", "stop_loss")} for o in orders]
-    return round(
-        sum((r["usd"] * abs(1 - r["stop_loss"] / r["price"]) for r in rungs), Decimal(0)), 2
-    )
-
-
 def ladder(charter: Charter, trade: Any, stake: Decimal, atr: Decimal) -> list[dict[str, str]]:
     """Each rung carries a take-profit at which it gains the target, and the ladder's stop-loss."""
     orders, sign = [], 1 if trade["side"] == "buy" else -1
-    shared = {
-        "market": trade["market"],
-        "side": trade["side"],
-        "reason": as_reason(trade["thesis"]),
-    }
+    shared = {name: trade[name] for name in ("market", "side")}
     last = trade["entry"] - sign * (len(charter.ladder) - 1) * charter.step_atr * atr
     stop = {"stop_loss": last - sign * charter.stop_atr * atr} if charter.stop_atr else {}
     for step, stakes in enumerate(charter.ladder):
@@ -311,30 +281,20 @@ def ladder(charter: Charter, trade: Any, stake: Decimal, atr: Decimal) -> list[d
         amounts = {"usd": stake * stakes * charter.leverage, "price": price}
         amounts |= {"take_profit": take_profit, **stop}
         spelled = {name: f"{amount:.8f}" for name, amount in amounts.items()}
-        orders.append(shared | spelled)
+        orders.append(shared | spelled | {"reason": as_reason(trade["thesis"])})
     return orders
 
 
-def require_room(guardian: Guardian, orders: list[dict[str, str]]) -> None:
+def require_room(guardian: Guardian, previews: list[Any]) -> None:
     """A preview judges one rung alone, so the whole ladder is added up here."""
-    previews = [guardian.call("/v1/orders?preview=true", order) for order in orders]
     total = sum(Decimal(preview["counted_usd"]) for preview in previews)
     state = guardian.call("/v1/state")
     position = state["limits"]["max-position"]["value"].removesuffix(" USD")
-    count, usd = state["headroom"]["orders"], state["headroom"]["notional_usd"]
-    room = min(Decimal(usd), Decimal(position))
-    if len(orders) > count or total > room:
-        needs = f"{len(orders)} orders and {total} USD"
+    count = state["headroom"]["orders"]
+    room = min(Decimal(state["headroom"]["notional_usd"]), Decimal(position))
+    if len(previews) > count or total > room:
+        needs = f"{len(previews)} orders and {total} USD"
         raise Stop(f"the ladder needs {needs}; there is room for {count} and {room} USD")
-
-
-def claim_day(guardian: Guardian, key: str, market: str, view: Any) -> None:
-    """Journals today's key before the model is asked, so that no later run today asks again.
-
-    It does so by repeating a market's present leverage, which is journaled and changes nothing.
-    """
-    unchanged = {"market": market, "leverage": view["leverage"], "mode": view["mode"]}
-    guardian.call("/v1/leverage", unchanged, key)
 
 
 def withdraw_ladder(guardian: Guardian, order: dict[str, str], key: str) -> str:
@@ -375,22 +335,25 @@ def fly(charter: Charter, guardian: Guardian, report: dict[str, Any]) -> str:
     markets = {market: read_market(guardian, market, now) for market in free}
     fills = guardian.call("/v1/fills?hours=168&limit=20")["fills"]
 
-    claim_day(guardian, key, free[0], state["markets"][free[0]])
+    # Repeating a market's leverage changes nothing, but journals the key, so no later run asks.
+    unchanged = {name: state["markets"][free[0]][name] for name in ("leverage", "mode")}
+    guardian.call("/v1/leverage", {"market": free[0], **unchanged}, key)
     trade = report["answer"] = deliberate(charter, state, markets, fills)
     if trade["side"] == "none":
         return "no-trade"
 
-    stake = Decimal(state["equity_usd"]) * charter.stake_percent / 100
+    stake = Decimal(state["markets"][trade["market"]]["equity_usd"]) * charter.stake_percent / 100
     cost, target = cost_and_target(charter, stake)
     report |= {"stake_usd": stake, "cost_usd": cost, "target_usd": target}
     if cost >= target:
         raise Stop(f"costs of {cost:.2f} USD eat the target of {target:.2f} USD")
     orders = ladder(charter, trade, stake, markets[trade["market"]]["atr"])
-    if charter.stop_atr:
-        report["loss_at_stop_usd"] = loss_at_stop(orders)
     leverage = {"market": trade["market"], "leverage": charter.leverage}
     guardian.call("/v1/leverage", leverage, f"{key}-leverage")
-    require_room(guardian, orders)
+    previews = [guardian.call("/v1/orders?preview=true", order) for order in orders]
+    if charter.stop_atr:
+        report["loss_at_stop_usd"] = sum(Decimal(each["loss_at_stop_usd"]) for each in previews)
+    require_room(guardian, previews)
     for rung, order in enumerate(orders, 1):
         placed = guardian.call("/v1/orders", order, f"{key}-{rung}")
         report["orders"].append(placed)
@@ -419,7 +382,7 @@ def main(arguments: list[str] | None = None) -> int:
     report: dict[str, Any] = {"outcome": "stopped", "orders": []}
     try:
         charter = read_charter(asked.charter)
-        # Check now: a failure after `claim_day` would block every other run today.
+        # Check now: once the day's key is journaled, a failure blocks every other run today.
         if not shutil.which(charter.model[0]):
             raise Stop(f"{asked.charter}: the model, {charter.model[0]}, is not a command here")
         if asked.check:

@@ -16,16 +16,8 @@ from guardian.budget import Budget, Use
 from guardian.commands import Commands
 from guardian.connections import connect, keep_warm
 from guardian.front import server
-from guardian.front.access import Access
+from guardian.front.access import Access, Turns
 from guardian.front.address import LOOPBACK, Address
-from guardian.front.client_feeds import ClientFeeds
-from guardian.front.exit_reads import ExitReads
-from guardian.front.local_answers import LocalAnswers
-from guardian.front.posts import Posts
-from guardian.front.proxy import Proxy
-from guardian.front.signers import Signers
-from guardian.front.turns import Turns
-from guardian.front.websockets import Websockets
 from guardian.host import THIS_COMPUTER, Host
 from guardian.live import LiveAccount
 from guardian.outside import record as outside_record
@@ -38,6 +30,7 @@ from guardian.signing.pipeline import SigningPipeline
 from guardian.signing.rotation import KeyRotation, unseal_newest
 from guardian.stopping import Stopping
 from guardian.supervisor import Supervisor
+from guardian.view import View
 from journal.counts import LAST_ACCOUNT, read_handover, stored_facts
 from journal.opening import open_ledger
 from journal.recent import RecentSends
@@ -165,36 +158,31 @@ async def run_guardian(
             submit=Turns(pipeline.submit).submit,
             preview=pipeline.preview,
             freeze_self=settings.freeze_self,
+            view=View(lambda: live.account),
             standing=live.standing,
             placed_by=live.placed_by,
             record_of=ledger.record_of,
+            record_sending=lambda cloid: ledger.record_at((ledger.sender_of(cloid) or [0])[0]),
             newest_entries=ledger.newest,
-            get_account=lambda: live.account,
+            last_nonce=lambda: ledger.fact("nonce") or 0,
+            exit_dexes=settings.exit_dexes,
             fetch=sync.fetch,
             fetch_positions=sync.fetch_positions,
             fetch_positions_for_exit=sync.fetch_positions_for_exit,
             refresh_missing=sync.refresh_missing,
         )
-        exit_reads = ExitReads(venue.reads, budget, access, settings.exit_dexes, supervisor)
-        signers = Signers(address, settings.client_with_address)
-        feeds = ClientFeeds(venue.clients, access, host.elapsed, supervisor)
-        local = LocalAnswers(feeds, access, last_nonce=lambda: ledger.fact("nonce") or 0)
-        proxy = Proxy(
-            venue.queries, budget, exit_reads, signers, local if options.local_answers else None
+        app = server.application(
+            access,
+            budget,
+            supervisor,
+            queries=venue.queries,
+            exit_queries=venue.reads,
+            sockets=venue.clients,
+            answers_locally=options.local_answers,
+            requests_per_minute=options.requests_per_minute,
         )
-        posts = Posts(access, proxy, supervisor)
-        websockets = Websockets(feeds, posts, signers)
-        url = await enter(
-            server.serving(
-                host.listen,
-                access,
-                proxy,
-                websockets,
-                venue.clients,
-                Address(options.listen, options.port, options.allowed_hosts),
-                options.requests_per_minute,
-            )
-        )
+        listening = Address(options.listen, options.port, options.allowed_hosts)
+        url = await enter(server.serving(host.listen, app, listening))
 
         obey = Commands(
             url, options.venue_url, live, settings, ledger, rotation, stopping, supervisor, sync

@@ -1,5 +1,7 @@
 """What would pass instead of a refused request, given every rule that it breaks."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from mandate.actions import orders_of, with_orders
@@ -31,8 +33,19 @@ def way_out(case: Case) -> WouldPass:
     if NOTHING in (first, *more):
         return NOTHING
     more += [_FRESH_READINGS] if is_stale else []
-    text = ", and ".join(step.text for step in (first, *more))
-    return replace(first, text=text, also=tuple(Step(s.remedy, s.text, s.value) for s in more))
+    return joined([first, *more])
+
+
+def joined(steps: Sequence[Step]) -> WouldPass:
+    first, *more = (Step(step.remedy, step.text, step.value) for step in steps)
+    text = ", and ".join(step.text for step in steps)
+    return WouldPass(first.remedy, text, first.value, tuple(more))
+
+
+def steps_of(way: WouldPass) -> list[Step]:
+    """Undoes `joined`. The journal stores the first step's text only as a part of the whole."""
+    text = way.text.removesuffix("".join(f", and {step.text}" for step in way.also))
+    return [Step(way.remedy, text, way.value), *way.also]
 
 
 def _narrowest(steps: list[WouldPass]) -> list[WouldPass]:

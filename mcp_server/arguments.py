@@ -1,5 +1,6 @@
 """A tool's input schema, made from the API's request types, and the check of argument names."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -37,12 +38,25 @@ def checked(arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]
         message = f"this tool has no argument {' or '.join(unknown[:5])}, so nothing was done"
         hint = f"call it again; its arguments are {', '.join(known)}"
         raise MandateError("malformed", message, hint if known else "call it with no argument")
-    # Some models fill in every argument, with null or "" for those that they do not mean.
-    given = {name: value for name, value in arguments.items() if value not in (None, "")}
+    given = {
+        name: value
+        for name, value in arguments.items()
+        if value not in (None, "") and (name in schema["required"] or not _is_filler(name, value))
+    }
     if missing := [name for name in schema["required"] if name not in given]:
         hint = "call preview_order first" if "ticket" in missing else "call it again with them all"
         raise MandateError("malformed", f"the arguments lack `{'`, `'.join(missing)}`", hint)
     return {name: _as_declared(value, known[name]["type"]) for name, value in given.items()}
+
+
+def _is_filler(name: str, value: Any) -> bool:
+    """Some hosts make a model fill in every argument, also those that it does not mean.
+
+    A `percent` of 0 is no filler: left out, it would close everything.
+    """
+    text = str(value).strip().lower()
+    is_zero = re.fullmatch(r"0+(\.0*)?", text) is not None and name != "percent"
+    return is_zero or text in ("", "null", "none", "undefined")
 
 
 def _as_declared(value: Any, kind: str) -> Any:

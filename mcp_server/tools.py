@@ -33,10 +33,14 @@ closes all or a percent of it. These and cancel_orders are exits, which pass eve
 openings do not.
 - Positions and orders are the whole account's. Some may be the owner's or another client's, so \
 leave alone what you did not open.
-- A `price` in an answer is the worst that the order may fill at, so a stop's is 10% past its \
-trigger. All under `headroom` is what is still allowed. `profit_usd` is the running result, \
-after fees and funding. What a refusal says would pass fits every limit, not only the one it names.
-- Amounts are decimal strings, such as "50". Market names are exact: BTC, kPEPE, xyz:TSLA."""
+- `average_price` is what was paid. `price` is only the worst that an order may fill at, so a \
+stop's is 10% past its trigger. All under `headroom` is what is still allowed. `profit_usd` is the \
+running result, after fees and funding. What a refusal says would pass fits every limit.
+- `loss_at_stop_usd` is what you lose from the entry if your stop-loss fills at its price, before \
+fees. A fast market can lose more. Null means that no stop-loss covers all of it. Read every \
+`warnings`.
+- Amounts are decimal strings, such as "50". Stops are prices, never percentages. Leave out, or \
+send "" for, an argument that you do not mean. Market names are exact: BTC, kPEPE, xyz:TSLA."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +87,10 @@ TOOLS = (
         "get_state",
         "Read all that a decision needs: whether you can trade and why not, your limits and what"
         " is left of them today, equity, profit, positions, open orders with their stops, and each"
-        " allowed market's mark and leverage. Call it first. Pass any `warning` on to the owner. A"
-        " stop with `awaits_fill` protects nothing until its opening has filled in full.",
+        " allowed market's mark, leverage, own balance and largest order (`max_buy_usd`,"
+        " `max_sell_usd`). Call it first. Pass any `warning` on to the owner. A stop with"
+        " `awaits_fill` protects nothing until its opening has filled in full. If a position is"
+        " gone, `closed_positions` says what closed it, and get_fills says what it made or lost.",
         flat_schema(),
         _get("/v1/state", schemas.NoQuery),
         reads_only=True,
@@ -103,7 +109,8 @@ TOOLS = (
         " either `usd` or `size`, not both. Without `price` the order trades at the market, and the"
         " answer's `price` is the worst that it may fill at. `usd` is sized at that price, and"
         " `counted_usd` is the most that the order takes from today's headroom. Give `stop_loss`"
-        " to protect the position from the start. Read the answer's `warnings`. To shrink or close"
+        " to protect the position from the start: `loss_at_stop_usd` is then this order's loss,"
+        " from the mark or from its limit price. Read the answer's `warnings`. To shrink or close"
         " a position, use close_position instead: an order on the other side counts as an opening"
         " unless it is `reduce_only`.",
         flat_schema(schemas.OrderRequest),
@@ -114,7 +121,7 @@ TOOLS = (
         "place_order",
         "Place an order that you have previewed. Send the `ticket` and the same arguments that you"
         " gave preview_order, not the rounded values in its answer. One ticket places one order: a"
-        " repeat is harmless and returns the first answer. Check `filled_size`, since a market"
+        " repeat is harmless and returns the first answer. Check `filled_size`, since any"
         " order may fill in part. An `error` under `attached` means that the order was placed but"
         " that stop was not, so call set_stops.",
         flat_schema(_Ticket, schemas.OrderRequest),
@@ -150,8 +157,9 @@ TOOLS = (
         "Close a position at the market, or with `percent` a part of it. In a market that the owner"
         " shares, the owner's part stays. No ticket is needed. Each call closes that percent of"
         " what is then left, so call get_state before you repeat one."
-        " The answer lists the orders that still rest, and an opening among them could reopen the"
-        " position. Stops from set_stops follow what is left.",
+        " `closed_pnl_usd` is what it made, before fees. The answer lists the orders that still"
+        " rest, and an opening among them could reopen the position."
+        " Stops from set_stops follow what is left.",
         flat_schema(schemas.CloseRequest),
         _post("/v1/close", schemas.CloseRequest),
         is_idempotent=False,
@@ -166,7 +174,8 @@ TOOLS = (
     ),
     Tool(
         "get_fills",
-        "List your own recent fills, with their fees and closed PnL.",
+        "List your recent fills, and any other that closed a position of yours. Each has its"
+        " `cause`, its fee and its closed PnL. A trade made its closed PnL less all its fees.",
         flat_schema(schemas.FillsQuery),
         _get("/v1/fills", schemas.FillsQuery),
         reads_only=True,

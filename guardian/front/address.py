@@ -23,10 +23,9 @@ class Address:
     def is_loopback(self) -> bool:
         return ip_address(self.ip).is_loopback
 
-    def answers_to(self, host_header: str) -> bool:
-        name, _, port = host_header.rpartition(":")
-        name = (name if port.isdigit() else host_header).lower()
-        return name in _LOCAL_NAMES or name in self.names or name == self._own_name()
+    def host_names(self) -> frozenset[str]:
+        """Those that it answers to."""
+        return frozenset((*_LOCAL_NAMES, *self.names, self._own_name()))
 
     def url(self, port: int) -> str:
         """What a client should be set to."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from guardian.front.access import Access
+from guardian.front.backstops import without_backstops
 from guardian.front.shared_feed import Json, Listener, SharedFeed, key_of
 from guardian.shares import Pace, Window
 from guardian.supervisor import Supervisor
@@ -65,7 +66,7 @@ class ClientFeeds:
         client's subscription, which unsubscribing would then end.
         """
         kind, coin, _, dex = key_of(subscription)
-        known = self._access.account.catalog.by_name if self._access.account.catalog else {}
+        known = self._access.view.perps()
         shape = {name for name in _NAMING if subscription.get(name)}
         is_known = (not coin or coin in known) and (not dex or dex in map(dex_of, known))
         return is_known and shape in _SHAPES.get(kind, [{"user"}])
@@ -76,8 +77,8 @@ class ClientFeeds:
             key: value for key, value in subscription.items() if value and key not in _NAMING
         }
         options.pop("type", None)
-        user = str(subscription.get("user") or self._access.account.address).lower()
-        is_main = is_familiar and user == self._access.account.address and not options
+        user = str(subscription.get("user") or self._access.view.address).lower()
+        is_main = is_familiar and user == self._access.view.address and not options
         return _MAIN if is_main else repr((is_familiar, user, sorted(options.items())))
 
     def _open_feed(self, name: str) -> None:
@@ -88,7 +89,8 @@ class ClientFeeds:
         if not self._take_new_socket(is_main):
             raise MandateError("rate-limited", "too many new sockets to the venue; wait a minute")
         size = MAIN_FEED_SUBSCRIPTIONS if is_main else OTHER_FEED_SUBSCRIPTIONS
-        feed = SharedFeed(self._venue, self._pace, size, ends_when_idle=not is_main)
+        shown = partial(without_backstops, self._access)
+        feed = SharedFeed(self._venue, self._pace, size, shown, ends_when_idle=not is_main)
         self._feeds[name] = feed
         self._supervisor.start("relaying a feed to clients", partial(self._relay, name, feed))
 

@@ -6,7 +6,6 @@ query share one request, so a flood of these queries costs no more and fills no 
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,42 +27,36 @@ Reply = tuple[int, bytes]
 
 class ExitReads:
     def __init__(
-        self,
-        venue: Venue,
-        budget: Budget,
-        access: Access,
-        exit_dexes: Callable[[], frozenset[str]],
-        supervisor: Supervisor,
+        self, venue: Venue, budget: Budget, access: Access, supervisor: Supervisor
     ) -> None:
         self._venue, self._budget, self._access = venue, budget, access
-        self._exit_dexes, self._supervisor = exit_dexes, supervisor
+        self._supervisor = supervisor
         self._lanes: dict[str, dict[bytes, asyncio.Future[Reply | None]]] = {}  # In turn order.
         self._callers: Counter[str] = Counter()
         self._recent: dict[bytes, tuple[float, Reply]] = {}
 
     def recognise(self, query: dict[str, Any]) -> tuple[str, bytes] | None:
         """The lane and the canonical form of `query`, if an exit may need it."""
-        account, kind = self._access.account, query["type"]
-        held = [coin for positions in account.positions.values() for coin in positions]
-        user = {"user": account.address}
-        is_ours = str(query.get("user")).lower() == account.address
+        view, kind = self._access.view, query["type"]
+        held = tuple(view.held_markets())
+        user = {"user": view.address}
+        is_ours = str(query.get("user")).lower() == view.address
         if kind == "allMids" or (kind == "clearinghouseState" and is_ours):
             dex = query.get("dex", "")
             if dex in ("", *map(dex_of, held)):
                 lane = kind
-            elif isinstance(dex, str) and dex in self._exit_dexes():
+            elif isinstance(dex, str) and dex in self._access.exit_dexes():
                 lane = "no position"
             else:
                 return None
             return lane, _spell(kind, dex=dex, **({} if kind == "allMids" else user))
         if kind == "l2Book" and query.get("nSigFigs") is None:
             coin = query.get("coin")
-            # An order or a fill may stand for a position that the readings do not show yet.
-            if coin in (*held, *account.fills.markets, *(o.coin for o in account.orders.counted)):
+            if coin in held or view.is_traded(coin):
                 return kind if coin in held else "no position", _spell(kind, coin=coin)
         if kind == "orderStatus" and is_ours and isinstance(name := query.get("oid"), int | str):
             name = name.lower() if isinstance(name, str) else name
-            if client := account.orders.client_of(name):
+            if client := view.client_of(name):
                 return f"orders of {client}", _spell(kind, oid=name, **user)
         return None
 

@@ -1,5 +1,7 @@
 """`/exchange` in the venue's own format, with requests signed by a client's secret."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Annotated, Any
 
 import msgspec
@@ -9,7 +11,7 @@ from account.shapes import Answer
 from guardian.front.access import Access
 from guardian.request import Request, refusal
 from mandate.action_hash import agent_digest, connection_id
-from mandate.actions import parse_action
+from mandate.actions import Action, parse_action
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Signature, recover
 from mandate.strict_json import load_json
@@ -46,7 +48,8 @@ def signed_request(access: Access, sent: object) -> Request:
     """Finds the client who signed what was `sent`, by HTTP or over a websocket."""
     try:
         envelope = msgspec.convert(sent, _Envelope)
-        encodings = _encodings(envelope.action)
+        build = cache(partial(parse_action, envelope.action))
+        encodings = _encodings(envelope.action, build)
     except (msgspec.ValidationError, OverflowError) as error:
         raise MandateError("malformed", printable(str(error), 200)) from None
     vault = envelope.vault_address and "0x" + envelope.vault_address[-40:].lower()
@@ -55,7 +58,7 @@ def signed_request(access: Access, sent: object) -> Request:
     ]
     client = next(filter(None, (_caller(access, h, envelope.signature) for h in hashes)), None)
     if client is None:
-        parse_action(envelope.action)  # ccxt's unasked builder approval is signed another way.
+        build()  # ccxt's unasked builder approval is signed another way.
         hint = "sign with the secret from `mandate client add`"
         raise MandateError("unknown-client", "the signer is no client of this guardian", hint)
 
@@ -66,7 +69,7 @@ def signed_request(access: Access, sent: object) -> Request:
     return Request(
         client=client,
         asked=asked,
-        build=lambda: parse_action(envelope.action),
+        build=build,
         vault_address=vault,
         idempotency_key=key,
         nonce=envelope.nonce,
@@ -74,14 +77,14 @@ def signed_request(access: Access, sent: object) -> Request:
     )
 
 
-def _encodings(action: dict[str, Any]) -> list[bytes]:
+def _encodings(action: dict[str, Any], build: Callable[[], Action]) -> list[bytes]:
     """What a client may have hashed: the venue's canonical form, or the action as it was sent.
 
     The Rust SDK hashes the first, and then sends its keys sorted.
     """
     as_sent = msgspec.msgpack.encode(action)
     try:
-        canonical = msgspec.msgpack.encode(parse_action(action))
+        canonical = msgspec.msgpack.encode(build())
     except MandateError:  # It is refused whoever signed it.
         return [as_sent]
     return [canonical] if canonical == as_sent else [canonical, as_sent]

@@ -3,7 +3,6 @@
 This only spares a client a round trip. No verdict reads it, and in any doubt the venue is asked.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -55,9 +54,8 @@ class _Push(msgspec.Struct):
 class LocalAnswers:
     """Listens on the clients' main feed, to each topic from the first time that it is asked for."""
 
-    def __init__(self, feeds: ClientFeeds, access: Access, last_nonce: Callable[[], int]) -> None:
-        """`last_nonce` is the newest approved action's, and no earlier than its approval."""
-        self._feeds, self._access, self._last_nonce = feeds, access, last_nonce
+    def __init__(self, feeds: ClientFeeds, access: Access) -> None:
+        self._feeds, self._view, self._last_nonce = feeds, access.view, access.last_nonce
         self._joined: set[Topic] = set()
         self._held: dict[Topic, tuple[_Date, bytes]] = {}
         self._pulse: _Date | None = None
@@ -73,8 +71,8 @@ class LocalAnswers:
         if topic not in self._held:
             return None
         (kind, _), (date, body) = topic, self._held[topic]
-        waited_ms = int((self._access.account.clock.elapsed - date.heard_at) * 1000)
-        age_ms = max(self._access.account.clock.now_ms() - date.venue_ms, waited_ms)
+        now = self._view.now()
+        age_ms = max(now.ms - date.venue_ms, int((now.elapsed - date.heard_at) * 1000))
         if age_ms > MAX_AGE_MS[kind] or (kind == POSITIONS and self._may_have_changed(date)):
             return None
         return LocalAnswer(body, age_ms)
@@ -84,7 +82,7 @@ class LocalAnswers:
         if self._is_joining:  # What a feed replays to a newcomer is out of order.
             return
         with suppress(msgspec.DecodeError, RecursionError):
-            push, now = msgspec.json.decode(text, type=_Push), self._access.account.clock.elapsed
+            push, now = msgspec.json.decode(text, type=_Push), self._view.now().elapsed
             data, topic = push.data, (push.channel, push.data.dex or "")
             if push.channel == _PULSE["type"]:
                 self._pulse = _Date(data.time, now)
@@ -98,12 +96,12 @@ class LocalAnswers:
         """The feed has ended, or has made room for others."""
         self._joined.clear()
         self._held.clear()
-        self._pulse, self._dropped_at = None, self._access.account.clock.elapsed
+        self._pulse, self._dropped_at = None, self._view.now().elapsed
 
     def _topic_of(self, query: Json) -> Topic | None:
         """Only the plain forms. Any other field may change what the venue would say."""
         kind, dex, more = query["type"], query.get("dex", ""), query.keys() - {"type", "dex"}
-        is_ours = more == {"user"} and str(query["user"]).lower() == self._access.account.address
+        is_ours = more == {"user"} and str(query["user"]).lower() == self._view.address
         is_plain = (kind == MIDS and not more) or (kind == POSITIONS and is_ours)
         return (kind, dex) if is_plain and isinstance(dex, str) else None
 
@@ -114,26 +112,23 @@ class LocalAnswers:
         no time, but the action cannot outlive its expiry, whatever lags. An exit from before the
         venue's time was known has no expiry, so the first subscription counts as an action too.
         """
-        account, last_ms = self._access.account, max(self._last_nonce(), self._first_joined_ms)
-        return (
-            date.venue_ms <= last_ms + ACTION_LIFE_MS + (self._access.account.clock.error_ms() or 0)
-            or date.venue_ms <= max(account.fills.counted.values(), default=0)
-            # A bot that learned elsewhere that its entry had filled would find nothing to close.
-            or not all(order.reduce_only for order in account.orders.counted)
+        last_ms, still_ms = (
+            max(self._last_nonce(), self._first_joined_ms),
+            self._view.still_since_ms(),
         )
+        acted_by_ms = last_ms + ACTION_LIFE_MS + (self._view.now().error_ms or 0)
+        # A bot that learned elsewhere that its entry had filled would find nothing to close.
+        return still_ms is None or date.venue_ms <= max(acted_by_ms, still_ms)
 
     def _join(self, kind: str, dex: str) -> None:
-        catalog, clock = self._access.account.catalog, self._access.account.clock
-        if clock.reported_ms is None or clock.elapsed - self._dropped_at < REJOIN_SECONDS:
+        now, known = self._view.now(), self._view.perps()
+        if now.error_ms is None or now.elapsed - self._dropped_at < REJOIN_SECONDS:
             return
-        known = catalog.by_name if catalog else {}
         if _PULSE["coin"] not in known or dex not in map(dex_of, known):
             return
         named: Json = {"type": kind, **({"dex": dex} if dex else {})}
-        wanted = (
-            [_PULSE, named] if kind == MIDS else [named | {"user": self._access.account.address}]
-        )
-        self._first_joined_ms = self._first_joined_ms or clock.now_ms()
+        wanted = [_PULSE, named] if kind == MIDS else [named | {"user": self._view.address}]
+        self._first_joined_ms = self._first_joined_ms or now.ms
         self._joined.add((kind, dex))
         self._is_joining = True
         try:

@@ -4,7 +4,6 @@ import asyncio
 import resource
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from guardian.shares import middle
 
@@ -26,15 +25,7 @@ def claim_descriptors() -> None:
 
 class Port:
     def __init__(self) -> None:
-        self._requests: dict[object, web.Request] = {}  # Those in flight, by connection.
-
-    @web.middleware
-    async def track(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        self._requests[request.protocol] = request
-        try:
-            return await handler(request)
-        finally:
-            del self._requests[request.protocol]
+        self.requests: dict[object, web.Request] = {}  # Those in flight, by connection.
 
     def accept(self, server: web.Server) -> asyncio.Protocol:
         if len(server.connections) >= MAX_CONNECTIONS:
@@ -46,7 +37,7 @@ class Port:
         groups: dict[str, list[asyncio.Transport]] = {}
         for connection in server.connections:
             if (transport := connection.transport) and not transport.is_closing():
-                groups.setdefault(_group(self._requests.get(connection)), []).append(transport)
+                groups.setdefault(_group(self.requests.get(connection)), []).append(transport)
         for _ in range(sum(map(len, groups.values())) + 1 - MAX_CONNECTIONS):
             largest = max(groups.values(), key=len)
             largest.remove(transport := middle(largest))

@@ -9,12 +9,14 @@ import msgspec
 from aiohttp import web
 
 from guardian.budget import Budget, Use
+from guardian.front.access import Access
+from guardian.front.backstops import LISTING, without_backstops
 from guardian.front.exit_reads import ExitReads, Reply
 from guardian.front.local_answers import LocalAnswers
 from guardian.front.market_lists import MarketLists, topic_of
 from guardian.front.port import GROUP
 from guardian.front.shared_feed import Json
-from guardian.front.signers import Signers
+from guardian.front.signers import about_account
 from mandate.errors import MandateError
 from mandate.strict_json import load_json
 from venue.client import Venue, why_not_connected
@@ -41,13 +43,13 @@ class Proxy:
         self,
         venue: Venue,
         budget: Budget,
+        access: Access,
         exit_reads: ExitReads,
-        signers: Signers,
         local: LocalAnswers | None,
     ) -> None:
         """`venue` has connections of its own, so a flood here cannot keep an exit waiting."""
-        self._venue, self._budget, self._exit_reads = venue, budget, exit_reads
-        self._signers, self._local = signers, local
+        self._venue, self._budget, self._access = venue, budget, access
+        self._exit_reads, self._local = exit_reads, local
         self._lists = MarketLists(budget.elapsed) if local else None
         self._waiting = 0
         self._paused_until = 0.0
@@ -67,7 +69,7 @@ class Proxy:
             return refusal(422, error.code, error.message)
         if not isinstance(query, dict) or not isinstance(query.get("type"), str):
             return refusal(422, "malformed", "a query is an object with a type")
-        query = self._signers.about_account(query)
+        query = about_account(self._access, query)
         if self._local and (local := self._local.answer(query)):
             if request is not None:
                 request[_AGE_MS] = local.age_ms
@@ -107,4 +109,9 @@ class Proxy:
             with suppress(msgspec.DecodeError):
                 rows = len(msgspec.json.decode(data, type=list[msgspec.Raw]))
                 self._budget.charge(Use.CLIENT_READS, rows // ROWS_PER_WEIGHT[kind])
+        if kind in LISTING and status == 200:
+            with suppress(msgspec.DecodeError, RecursionError):
+                listed = msgspec.json.decode(data)
+                if (shown := without_backstops(self._access, listed)) is not listed:
+                    data = msgspec.json.encode(shown)
         return status, data

@@ -7,18 +7,26 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 
+import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
+from guardian.budget import Budget
 from guardian.front.access import Access
 from guardian.front.address import Address
+from guardian.front.client_feeds import ClientFeeds
+from guardian.front.exit_reads import ExitReads
 from guardian.front.hyperliquid import MAX_REQUEST_BYTES, exchange
+from guardian.front.local_answers import LocalAnswers
 from guardian.front.port import Port, claim_descriptors
+from guardian.front.posts import Posts
 from guardian.front.proxy import Proxy
+from guardian.front.v1.call import Api
 from guardian.front.v1.routes import add_routes, error_response, json_response
 from guardian.front.websockets import Websockets
 from guardian.request import refusal
+from guardian.supervisor import Supervisor
 from mandate.errors import MandateError, printable
 from venue.client import Venue
 
@@ -28,20 +36,23 @@ log.addFilter(lambda line: not isinstance((line.exc_info or [0, 0])[1], HttpProc
 Listen = Callable[
     [Callable[[], asyncio.Protocol], tuple[str, int]], AbstractAsyncContextManager[int]
 ]
-_ADDRESS = web.AppKey("address", Address)
+_LISTINGS_PER_MINUTE = 4
+_NAMES, _PORT = web.AppKey("names", frozenset[str]), web.AppKey("port", Port)
 
 
 @web.middleware
-async def _not_from_a_page(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Any web page can post to loopback, or rebind its own name to it."""
+async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Refuses web pages, since any page can post to loopback or rebind its own name to it."""
     host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
-    if not request.app[_ADDRESS].answers_to(host):
+    name, _, port = host.rpartition(":")
+    if (name if port.isdigit() else host).lower() not in request.app[_NAMES]:
         message = f"the guardian does not answer to the host name '{printable(host)}'"
         hint = "if that is your own name for it, start it with --allow-host"
         return error_response(MandateError("foreign-origin", message, hint))
     # The official SDK's websocket sends our own address as its Origin. We serve no page there.
     if origin not in (None, f"http://{host}"):
         return error_response(MandateError("foreign-origin", "requests from web pages are refused"))
+    request.app[_PORT].requests[request.protocol] = request
     try:
         return await handler(request)
     except web.HTTPNotFound:
@@ -55,33 +66,48 @@ async def _not_from_a_page(request: web.Request, handler: Handler) -> web.Stream
         return (
             json_response(refusal(error)) if request.path == "/exchange" else error_response(error)
         )
+    finally:
+        del request.app[_PORT].requests[request.protocol]
 
 
-@asynccontextmanager
-async def serving(
-    listen: Listen,
+def application(
     access: Access,
-    proxy: Proxy,
-    websockets: Websockets,
-    lookups: Venue,
-    address: Address,
+    budget: Budget,
+    supervisor: Supervisor,
+    *,
+    queries: Venue,
+    exit_queries: Venue,
+    sockets: Venue,
+    answers_locally: bool,
     requests_per_minute: int | None,
-) -> AsyncIterator[str]:
-    """Yields the URL. On the way out, requests in flight get time to finish."""
+) -> web.Application:
+    """Each `Venue` has connections of its own, so that a flood through one stalls no other."""
 
     async def post_exchange(request: web.Request) -> web.Response:
-        return json_response(await exchange(access, await request.read()))
+        answer = await exchange(access, await request.read())
+        return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 
-    claim_descriptors()
-    connections = Port()
-    middlewares = [_not_from_a_page, connections.track]
-    app = web.Application(middlewares=middlewares, client_max_size=MAX_REQUEST_BYTES)
-    app[_ADDRESS] = address
+    feeds = ClientFeeds(sockets, access, budget.elapsed, supervisor)
+    local = LocalAnswers(feeds, access) if answers_locally else None
+    proxy = Proxy(
+        queries, budget, access, ExitReads(exit_queries, budget, access, supervisor), local
+    )
+    websockets = Websockets(feeds, Posts(access, proxy, supervisor), access)
+    app = web.Application(middlewares=[_admit], client_max_size=MAX_REQUEST_BYTES)
     app.router.add_post("/exchange", post_exchange)
     app.router.add_post("/info", proxy.info)
     app.router.add_get("/ws", websockets.serve)
-    add_routes(app, access, lookups, proxy.answer, requests_per_minute)
+    listings = budget.quota(_LISTINGS_PER_MINUTE)
+    add_routes(app, Api(access, proxy.answer, listings, requests_per_minute))
     app.on_shutdown.append(websockets.close_all)
+    return app
+
+
+@asynccontextmanager
+async def serving(listen: Listen, app: web.Application, address: Address) -> AsyncIterator[str]:
+    """Yields the URL. On the way out, requests in flight get time to finish."""
+    claim_descriptors()
+    app[_NAMES], app[_PORT] = address.host_names(), Port()
     runner = web.AppRunner(
         app, access_log=None, logger=log, shutdown_timeout=10, auto_decompress=False
     )
@@ -90,7 +116,7 @@ async def serving(
         stack.push_async_callback(runner.cleanup)
         assert runner.server
         try:
-            accept = partial(connections.accept, runner.server)
+            accept = partial(app[_PORT].accept, runner.server)
             port = await stack.enter_async_context(listen(accept, (address.ip, address.port)))
         except OSError as error:
             raise _cannot_listen(address, error) from None

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import aiohttp
 import msgspec
 
+from guardian.front.backstops import LISTING
 from guardian.shares import Pace, middle
 from venue.client import Venue
 from venue.feed import PING_SECONDS, open_socket
@@ -52,8 +53,17 @@ class _Topic:
 
 
 class SharedFeed:
-    def __init__(self, venue: Venue, pace: Pace, size: int, *, ends_when_idle: bool) -> None:
-        self._venue, self._pace, self._size = venue, pace, size
+    def __init__(
+        self,
+        venue: Venue,
+        pace: Pace,
+        size: int,
+        shown: Callable[[Any], Any],
+        *,
+        ends_when_idle: bool,
+    ) -> None:
+        """`shown` gives what listeners may see of a message that lists orders."""
+        self._venue, self._pace, self._size, self._shown = venue, pace, size, shown
         self._ends_when_idle = ends_when_idle
         self._topics: dict[Key, _Topic] = {}
         self._unanswered: list[Key] = []  # In the order sent, which is the order of the answers.
@@ -168,6 +178,10 @@ class SharedFeed:
         else:
             key = _source(channel, data)
             topic = self._confirm(key)
+            if channel in LISTING and (shown := self._shown(data)) is not data:
+                if shown in ([], {"nonUserCancel": []}):
+                    return
+                text, data = frame(channel, shown), shown
             for listener in topic.listeners:
                 listener.send(text)
             if key[0] not in _EVENTS:

@@ -1,11 +1,11 @@
 """A bot that asks about its own signer is told about the account, which is what it trades."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 
+from guardian.front.access import Access
 from guardian.front.shared_feed import Json, Listener, frame
 from mandate.errors import MandateError
 from mandate.ethereum import parse_address
@@ -15,22 +15,15 @@ _ABOUT_THE_KEY = ("userRole", "extraAgents")
 _Members = dict[str, msgspec.Raw]
 
 
-@dataclass(frozen=True, slots=True)
-class Signers:
-    account: str
-    client_with_address: Callable[[str], str | None]
-
-    def about_account(self, asked: Json) -> Json:
-        """A query or subscription with the account in place of a client. Otherwise `asked`."""
-        user = asked.get("user")
-        if not isinstance(user, str) or asked["type"] in _ABOUT_THE_KEY:
-            return asked
-        with suppress(MandateError):  # The venue answers whatever is no address.
-            if user.lower() != self.account and self.client_with_address(
-                parse_address(user.lower())
-            ):
-                return {**asked, "user": self.account}
+def about_account(access: Access, asked: Json) -> Json:
+    """A query or subscription with the account in place of a client. Otherwise `asked`."""
+    user, account = asked.get("user"), access.view.address
+    if not isinstance(user, str) or asked["type"] in _ABOUT_THE_KEY:
         return asked
+    with suppress(MandateError):  # The venue answers whatever is no address.
+        if user.lower() != account and access.client_with_address(parse_address(user.lower())):
+            return {**asked, "user": account}
+    return asked
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,13 @@ from contextlib import suppress
 import msgspec
 from aiohttp import WSMsgType, web
 
+from guardian.front.access import Access
 from guardian.front.client_feeds import ClientFeeds
 from guardian.front.hyperliquid import MAX_REQUEST_BYTES
 from guardian.front.posts import Poster, Posts
 from guardian.front.proxy import MAX_QUERY_BYTES, refusal, response
 from guardian.front.shared_feed import Json, Listener, confirmation, frame
-from guardian.front.signers import Renamed, Signers
+from guardian.front.signers import Renamed, about_account
 from mandate.errors import MandateError
 from mandate.strict_json import load_json
 
@@ -61,8 +62,8 @@ class _LocalSocket:
 
 
 class Websockets:
-    def __init__(self, feeds: ClientFeeds, posts: Posts, signers: Signers) -> None:
-        self._feeds, self._posts, self._signers = feeds, posts, signers
+    def __init__(self, feeds: ClientFeeds, posts: Posts, access: Access) -> None:
+        self._feeds, self._posts, self._access = feeds, posts, access
         self._locals: list[_LocalSocket] = []
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
@@ -131,7 +132,7 @@ class Websockets:
                 raise MandateError("malformed", "a method is ping, post, subscribe or unsubscribe")
 
     def _resolve(self, local: _LocalSocket, asked: Json) -> tuple[Listener, Json]:
-        subscription = self._signers.about_account(asked)
+        subscription = about_account(self._access, asked)
         is_same = subscription is asked
         return local if is_same else Renamed(local, asked["user"].lower()), subscription
 

@@ -48,6 +48,10 @@ def test_in_the_guardian_only_the_pipeline_takes_each_step(step):
     assert files_with(step, ["guardian"]) == {PIPELINE}
 
 
+def test_no_handler_looks_inside_the_view_or_a_callable():
+    assert files_with(r"_View__|__self__|__closure__", ["guardian/front"]) == set()
+
+
 def test_only_the_guardian_gets_an_unsealed_key():
     assert files_with(r"\bunseal\b[(,]") == {
         "agentkey/home.py",

@@ -77,7 +77,7 @@ async def test_a_wrong_value_is_named_with_what_it_may_be(shared_rig):
         for tool, arguments, said in (
             ("preview_order", BUY | {"side": "long"}, '`side` must be one of "buy", "sell"'),
             ("preview_order", BUY | {"size": "1"}, "either `size` or `usd`"),
-            ("preview_order", BUY | {"stop_loss": "none"}, "`stop_loss` must be"),
+            ("preview_order", BUY | {"stop_loss": "n/a"}, "leave `stop_loss` out"),
             ("preview_order", BUY | {"reduce_only": "maybe"}, "`reduce_only` must be"),
             ("set_leverage", {"market": "BTC", "leverage": "2.5"}, "`leverage` must be a whole"),
             ("close_position", {"market": None}, "lack `market`"),
@@ -106,6 +106,28 @@ async def test_quotes_and_unset_arguments_as_models_send_them(shared_rig):
         assert clean | {"ticket": ""} == typed | {"ticket": ""}
         assert len((await host.ok("get_market", market="BTC", candles="2"))["candles"]) == 2
         assert "no argument `stoploss`" in await host.refused("preview_order", **BUY, stoploss=None)
+
+
+@pytest.mark.parametrize("filler", ["null", "None", 0, "0.0"])
+async def test_a_host_that_fills_every_optional_argument_can_open_and_exit(rig, filler):
+    async with in_process(rig) as host:
+
+        def filled(tool, **meant):
+            return dict.fromkeys(host.tools[tool]["inputSchema"]["properties"], filler) | meant
+
+        ticket = await host.ticket(**filled("preview_order", **BUY))
+        placed = await host.ok("place_order", **filled("place_order", **BUY, ticket=ticket))
+        assert (placed["filled_size"], placed["attached"]) == ("0.00089", [])
+        stops = await host.ok("set_stops", **filled("set_stops", market="BTC", stop_loss="99000"))
+        assert [stop["kind"] for stop in stops["stops"]] == ["stop_loss"]
+        assert len((await host.ok("get_fills", **filled("get_fills")))["fills"]) == 1
+        assert (await host.ok("cancel_orders", **filled("cancel_orders")))["cancelled"] == []
+        close = filled("close_position", market="BTC")
+        if filler in (0, "0.0"):  # It could mean all of it or none of it.
+            text = await host.refused("close_position", **close)
+            assert "leave `percent` out" in text and 'send ""' in text
+            close["percent"] = ""
+        assert (await host.ok("close_position", **close))["filled_size"] == "0.00089"
 
 
 async def test_with_the_guardian_down_it_starts_and_each_tool_says_so(shared_rig):

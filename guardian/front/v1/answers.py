@@ -10,9 +10,30 @@ from guardian.front.v1.schemas import Mode, Side
 from mandate.narrowing import Source
 from mandate.refusal import Rule, WouldPass
 
-OrderKind = Literal["limit", "stop_loss", "take_profit", "trigger"]
+OrderKind = Literal["limit", "stop_loss", "take_profit", "trigger", "unknown"]
+Cause = Literal[
+    "order",
+    "stop_loss",
+    "take_profit",
+    "backstop",
+    "close_out",
+    "flatten",
+    "liquidation",
+    "other_client",
+    "outside",
+]
+LossAtStop = Annotated[
+    Decimal | None,
+    Meta(
+        description="From the entry to the stop-loss, before fees and slippage. It is negative if"
+        " the stop keeps a gain, and null unless a stop-loss covers all of it."
+    ),
+]
 Warnings = Annotated[list[str], Meta(description="Read these before you go on.")]
 Outcome = Annotated[Literal["done", "partial"], Meta(description="If partial, see `warnings`.")]
+AwaitsFill = Annotated[
+    bool, Meta(description="Whether it is a stop that cannot fire until its opening is filled.")
+]
 Cancelled = Annotated[list[int | str], Meta(description="The oid or cloid of each.")]
 
 
@@ -50,9 +71,10 @@ class LimitInForce(msgspec.Struct):
     source: Source
 
 
-class Headroom(msgspec.Struct):
+class Headroom(msgspec.Struct, kw_only=True):
     orders: int
     notional_usd: Decimal
+    position_usd: Annotated[Decimal, Meta(description="What the largest position may grow by.")]
     loss_usd: Annotated[Decimal | None, Meta(description="Null with no limit or no reading.")]
     resets_at: str
     term_loss_usd: Annotated[
@@ -61,37 +83,50 @@ class Headroom(msgspec.Struct):
     ]
 
 
-class MarketView(msgspec.Struct):
+class MarketView(msgspec.Struct, kw_only=True):
     """A reading that is not fresh is null."""
 
     mark: Decimal | None
     leverage: int | None
     mode: Mode | None
     size_decimals: int
+    equity_usd: Annotated[Decimal, Meta(description="The balance that backs an order here.")]
+    max_buy_usd: Annotated[Decimal, Meta(description="The largest market buy within every limit.")]
+    max_sell_usd: Decimal
 
 
-class PositionView(msgspec.Struct):
+class PositionView(msgspec.Struct, kw_only=True):
     market: str
     side: Literal["long", "short"]
     size: Decimal
     entry_price: Decimal | None
     unrealized_pnl_usd: Decimal
     liquidation_price: Decimal | None
+    stop_price: Annotated[Decimal | None, Meta(description="Of the stop-loss that fires first.")]
+    loss_at_stop_usd: LossAtStop
+    warnings: Warnings
+
+
+class ClosedPosition(msgspec.Struct, kw_only=True):
+    market: str
+    side: Literal["long", "short"]
+    at: str
+    price: Annotated[Decimal, Meta(description="Of its last fill.")]
+    cause: Cause
+    closed_by: Annotated[str, Meta(description="The cause in words.")]
 
 
 class OpenOrder(msgspec.Struct, kw_only=True):
     status: Annotated[str, Meta(description="The venue's word: open, filled, canceled, ...")]
     market: str
-    kind: Annotated[OrderKind, Meta(description="`trigger` is a stop whose kind is not known yet.")]
+    kind: Annotated[OrderKind, Meta(description="`trigger` and `unknown` may be stop-losses.")]
     client: Annotated[str | None, Meta(description="Null unless it went through this guardian.")]
     side: Side
-    price: Decimal
+    trigger_price: Decimal | None
+    price: Annotated[Decimal, Meta(description="The worst price at which it may fill.")]
     size: Annotated[Decimal, Meta(description="What is left of it.")]
     whole_position: Annotated[bool, Meta(description="Whether its size follows the position's.")]
-    trigger_price: Decimal | None
-    awaits_fill: Annotated[
-        bool, Meta(description="Whether it is a stop that cannot fire until its opening is filled.")
-    ]
+    awaits_fill: AwaitsFill
     reduce_only: bool
     oid: int
     cloid: str | None
@@ -118,19 +153,22 @@ class State(msgspec.Struct, kw_only=True):
     limits: dict[str, LimitInForce]
     headroom: Headroom
     requests_per_minute: int | None
-    equity_usd: Decimal
+    equity_usd: Annotated[Decimal, Meta(description="On the first dex of the caller's markets.")]
     profit_usd: Annotated[
         Decimal | None,
         Meta(description="What `max-loss` counts, over the counted markets. Null with no reading."),
     ]
     positions: list[PositionView]
+    closed_positions: Annotated[list[ClosedPosition], Meta(description="The last in each market.")]
     open_orders: list[OpenOrder]
     markets: dict[str, MarketView]
 
 
-class Attached(msgspec.Struct):
+class Attached(msgspec.Struct, kw_only=True):
     kind: Literal["take_profit", "stop_loss"]
     trigger_price: Decimal | None
+    size: Annotated[Decimal | None, Meta(description="Null for the whole position.")]
+    awaits_fill: AwaitsFill = False
     cloid: str | None
     error: Annotated[str | None, Meta(description="Set if this one was not placed.")]
 
@@ -140,18 +178,22 @@ class OrderResult(msgspec.Struct, kw_only=True):
     sent: bool
     market: str
     side: Side
-    price: Annotated[Decimal, Meta(description="The limit price, after rounding.")]
+    filled_size: str | None = None
+    average_price: Annotated[str | None, Meta(description="The price that was paid.")] = None
+    loss_at_stop_usd: LossAtStop = None
     size: Decimal
+    price: Annotated[Decimal, Meta(description="The worst price at which it may fill.")]
     counted_usd: Annotated[Decimal, Meta(description="What it takes from today's headroom.")]
     oid: int | None
     cloid: str | None
-    filled_size: str | None
-    average_price: str | None
     attached: list[Attached]
     warnings: Warnings = []
 
 
 class CloseResult(OrderResult, kw_only=True):
+    closed_pnl_usd: Annotated[
+        Decimal | None, Meta(description="What it made, before fees. If null, the fills say.")
+    ]
     resting: Resting
 
 
@@ -160,6 +202,7 @@ class StopsResult(msgspec.Struct, kw_only=True):
     sent: bool = True
     market: str
     stops: list[Attached]
+    loss_at_stop_usd: LossAtStop
     cancelled: Cancelled
     resting: Resting
     warnings: Warnings
@@ -175,6 +218,7 @@ class CancelResult(msgspec.Struct, kw_only=True):
 class Frozen(msgspec.Struct):
     status: Literal["frozen"]
     client: str
+    warnings: Warnings
 
 
 class Candle(msgspec.Struct):
@@ -205,6 +249,7 @@ class Market(msgspec.Struct, kw_only=True):
 class FillView(msgspec.Struct, kw_only=True):
     at: str
     market: str
+    cause: Cause
     side: Side
     size: Decimal
     price: Decimal

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from account.shapes import is_error, itemise
+from account.statuses import statuses_of
 from guardian.front.v1.call import Call
-from journal.entries import RequestEntry, decode_entry, read_heading
+from journal.entries import RequestEntry
+from journal.records import Record, requests_of
 from mandate.actions import Order, Place, orders_of
+from mandate.markets import dex_of
+from mandate.refusal import cents
 from mandate.terms import MINUTE_MS, iso_time, plain
 
 _RECENT_MS = 5 * MINUTE_MS
@@ -22,7 +25,7 @@ def cautions(call: Call, entry: RequestEntry) -> Iterator[str]:
     if market is None or market.mark is None:
         return
     side = 1 if order.is_buy else -1
-    opposes = side * call.access.account.likely_size(market.name) < 0
+    opposes = side * call.view.holding(market.name).size < 0
     if order.reduce_only and not opposes:
         held = "short" if order.is_buy else "long"
         yield f"there is no {held} position to reduce, so the venue will reject this"
@@ -33,23 +36,30 @@ def cautions(call: Call, entry: RequestEntry) -> Iterator[str]:
             "the venue may reject it as post-only" if call.body.post_only else "it may fill at once"
         )
         yield f"the price is at or through the mark, {plain(market.mark)}, so {then}"
+    if market.leverage and not (opposes or order.reduce_only):
+        margin_usd = order.size * market.mark / market.leverage.value
+        if margin_usd > (balance_usd := call.view.balance_usd(market.name)):
+            yield (
+                f"this needs {cents(margin_usd)} USD of margin, and the balance on the"
+                f" {dex_of(market.name) or 'main'} dex is {cents(balance_usd)} USD, so the venue"
+                " may reject it; only the owner can move funds there"
+            )
 
 
 def _earlier_like(call: Call, order: Order, now_ms: int) -> str | None:
-    for _, body in call.access.newest_entries(_REACH):
-        heading = read_heading(body)
-        if heading.at_ms < now_ms - _RECENT_MS:
-            break
-        entry = decode_entry(body) if heading.client == call.client and heading.nonce else None
-        if not isinstance(entry, RequestEntry) or not isinstance(entry.action, Place):
+    for _, record in requests_of(call.client, call.access.newest_entries(_REACH)):
+        if not isinstance(record, Record):
             continue
-        earlier, record = entry.action.orders[0], entry.key and call.access.record_of(entry.key)
-        if not record or _direction(earlier) != _direction(order):
+        if (entry := record.request).at_ms < now_ms - _RECENT_MS:
+            break
+        if not (entry.approved and isinstance(entry.action, Place)):
+            continue
+        if _direction(earlier := entry.action.orders[0]) != _direction(order):
             continue
         what = f"{call.body.side} of {earlier.size_text} at {iso_time(entry.at_ms)}"
         if record.is_unsettled():
             return f"the outcome of your {what} is not known yet, and this would be a second order"
-        is_placed = not is_error(itemise(record.reply(), len(entry.action.orders))[0])
+        is_placed = not statuses_of(record.reply())[0].error
         same_price = earlier.price == order.price or not (order.may_rest or earlier.may_rest)
         if is_placed and same_price and abs(earlier.size - order.size) <= order.size * _ALIKE:
             return f"you placed a like {what}, and this would be a second order"

@@ -20,27 +20,27 @@ _MINUTES = {"1m": 1, "5m": 5, "15m": 15, "1h": 60, "4h": 240, "1d": 1440}
 
 
 async def market(call: Call) -> Market:
-    access, account, perp = call.access, call.access.account, call.perp(call.path.market)
+    view, perp = call.view, call.perp(call.path.market)
     name, warnings = perp.name, []
-    is_known = account.context(name) and account.mark(name)
+    is_known = view.is_fresh(Kind.CONTEXT, name) and view.is_fresh(Kind.MARK, name)
     _, book, candles = await asyncio.gather(
-        access.fetch([] if is_known else [(Kind.MARK, dex_of(name))], FETCH_SECONDS),
+        call.access.fetch([] if is_known else [(Kind.MARK, dex_of(name))], FETCH_SECONDS),
         _book(call, name),
         _candles(call, name, call.query),
     )
-    if (mark := account.mark(name)) is None:
+    if (mark := (quote := view.quote(name)).mark) is None:
         raise MandateError(Rule.STALE_DATA, f"no fresh mark for {name}", "try again later")
     if book is None:
         warnings.append("the order book could not be read, so `bid` and `ask` are null")
     bid, ask = (side[0].px if side else None for side in (book.levels if book else ([], [])))
-    context, limits = account.context(name), access.limits(call.client)
+    context, limits = quote.context, view.limits(call.client)
     rate, day_ago = (context.funding, context.prev_day_px) if context else (None, None)
     slippage, _ = limits.narrowest["max_slippage_percent"]
     orders = (OrderRequest(name, "buy", usd="1"), OrderRequest(name, "sell", usd="1"))
     leasts = [least_order(order, perp, mark, slippage) for order in orders]
     return Market(
         market=name,
-        now=iso_time(account.clock.now_ms()),
+        now=iso_time(view.now().ms),
         allowed=not perp.delisted and all(name in names for names, _ in limits.each["markets"]),
         mark=tidy(mark),
         bid=tidy(bid),
@@ -57,16 +57,15 @@ async def market(call: Call) -> Market:
 
 async def _book(call: Call, name: str) -> Book | None:
     try:
-        async with asyncio.timeout(FETCH_SECONDS):
-            return await call.lookups.info("l2Book", Book, coin=name)
-    except (MandateError, TimeoutError):
+        return await call.ask("l2Book", Book, FETCH_SECONDS, coin=name)
+    except MandateError:
         return None
 
 
 async def _candles(call: Call, name: str, query: MarketQuery) -> list[Candle]:
     if not query.candles:
         return []
-    now_ms, span_ms = call.access.account.clock.now_ms(), _MINUTES[query.interval] * MINUTE_MS
+    now_ms, span_ms = call.view.now().ms, _MINUTES[query.interval] * MINUTE_MS
     start_ms = (now_ms // span_ms - query.candles + 1) * span_ms
     asked = {"coin": name, "interval": query.interval, "startTime": start_ms, "endTime": now_ms}
     rows = await call.ask("candleSnapshot", list[VenueCandle], req=asked)

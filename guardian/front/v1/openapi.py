@@ -8,7 +8,7 @@ import msgspec
 
 from guardian.front.v1.answers import Failure
 from guardian.front.v1.call import REPLAYED
-from guardian.front.v1.results import STATUSES
+from guardian.front.v1.results import HTTP_STATUS
 from guardian.front.v1.schemas import IdempotencyKey
 from guardian.front.v1.table import ROUTES, Route
 
@@ -33,7 +33,7 @@ def openapi_document() -> dict[str, Any]:
     for route in ROUTES:
         failures: dict[str, Any] = {
             str(status): {"description": HTTPStatus(status).phrase, "content": content(Failure)}
-            for status in STATUSES
+            for status in sorted({*HTTP_STATUS.values(), 409})
         }
         # The HTTP parser itself answers a line over 8 KiB, or a request that is not HTTP.
         failures["400"]["content"]["text/plain"] = {"schema": {"type": "string"}}

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from account.events import Kind
-from guardian.front.v1.call import Call
-from guardian.front.v1.submitting import EXIT_FETCH_SECONDS
+from guardian.front.v1.call import EXIT_FETCH_SECONDS, Call
+from guardian.front.v1.cancelling import own_openings
+from guardian.front.v1.fills import closed_positions
 from mandate.errors import MandateError
 from mandate.markets import dex_of
 from mandate.refusal import Rule
@@ -29,33 +30,33 @@ class Held:
 
     def size(self) -> Decimal:
         """Negative if short. Raises if there is no position."""
-        account, market = self.call.access.account, self.call.perp(self.market).name
-        if held := account.likely_size(market):
+        market = self.call.perp(self.market).name
+        if held := self.call.view.holding(market).size:
             return held
         # A caller that is told "no position" stops trying to exit, so that answer needs a fresh
         # reading.
         if not self.is_answered or self.is_old or self._unseen_sizes():
             hint = "try again, or send a reduce-only order with a size"
             raise MandateError(Rule.STALE_DATA, "no fresh reading of the position", hint)
-        hint = "nothing to do"
-        own = (order for order in account.orders.unended() if order.client == self.call.client)
-        if any(order.coin == market and not order.reduce_only for order in own):
+        message, hint = f"there is no position in {market}", "nothing to do"
+        for last in (each for each in closed_positions(self.call) if each.market == market):
+            message += f"; the last was closed at {last.at}, at {last.price}, by {last.closed_by}"
+        if own_openings(self.call, market):
             hint = "an opening of yours still rests there; cancel it if it is unwanted"
-        raise MandateError("no-position", f"there is no position in {market}", hint)
+        raise MandateError("no-position", message, hint)
 
     def agents_part(self) -> Decimal | None:
         """None unless a part of the position is the owner's. Raises if all of it is."""
-        account = self.call.access.account
-        if not (owners := self.call.access.owners_size(self.market)):
+        view = self.call.view
+        if not (owners := (held := view.holding(self.market)).owners_size):
             return None
         # Reduce-only does not keep a second close from taking the owner's part. Another client's
         # exit, or one that may be lost, must not hold this one back.
-        own = (o for o in account.orders.unended() if o.client == self.call.client)
-        since_ms = account.clock.now_ms() - _OLD_SECONDS * 1000
+        own = (o for o in view.orders() if (o.client, o.market) == (self.call.client, self.market))
+        since_ms = view.now().ms - _OLD_SECONDS * 1000
         sent = (o for o in own if o.oid is None and not o.trigger_price and o.since_ms > since_ms)
-        closing = sum(o.left for o in sent if o.reduce_only and o.coin == self.market)
-        closing += account.unshown_exits(self.market, owners < 0)
-        if (part := abs(self.size() - owners) - closing) > 0:
+        closing = sum(order.size for order in sent if order.reduce_only) + held.closed_unshown
+        if (part := abs(held.size - owners) - closing) > 0:
             return part.copy_sign(owners)
         if closing or self.is_old:
             message = "it is not known yet whether any of the position is left to you"
@@ -68,22 +69,19 @@ class Held:
         return self._unseen_sizes() or [self.size()]
 
     def _unseen_sizes(self) -> list[Decimal]:
-        account = self.call.access.account
-        most_held, is_late = account.most_held, account.clock.lag_ms() > _OLD_SECONDS * 1000
-        sizes = (most_held(self.market, is_long=True), -most_held(self.market, is_long=False))
-        return [size for size in sizes if size and (self.is_old or is_late)]
+        view = self.call.view
+        may_lack = self.is_old or view.now().lag_ms > _OLD_SECONDS * 1000
+        return [size for size in view.holding(self.market).most_sizes if size and may_lack]
 
 
 async def read_position(call: Call, market: str) -> Held:
     is_answered, dex = False, dex_of(market)
-    if call.find_perp(market):
+    if market in call.view.perps():
         is_answered, _ = await asyncio.gather(
             call.access.fetch_positions_for_exit(dex, EXIT_FETCH_SECONDS),
             call.fetch_mark(market, EXIT_FETCH_SECONDS),
         )
         # Only the fills say which part of a shared position is the owner's.
-        is_shared = call.access.owners_size(market) is not None
-        if is_shared and not call.access.account.fills.explains(market):
+        if (held := call.view.holding(market)).owners_size is not None and not held.is_explained:
             await call.access.fetch([(Kind.FILLS, "")], _FILLS_SECONDS)
-    is_old = call.access.account.age(Kind.POSITIONS, dex) > _OLD_SECONDS
-    return Held(call, market, is_answered, is_old)
+    return Held(call, market, is_answered, call.view.age(Kind.POSITIONS, dex) > _OLD_SECONDS)

@@ -1,68 +1,84 @@
 """Shows open orders, and reads back from the venue which of them still rest."""
 
-import asyncio
 from collections.abc import Iterable
-from dataclasses import replace
 
-from account.counted_order import CountedOrder
+from msgspec.structs import replace
+
 from account.events import Kind
-from account.shapes import VenueOrder
-from guardian.front.v1.answers import OpenOrder, OrderKind
-from guardian.front.v1.call import Call
+from account.shapes import OrderLookup, OrderUpdate, VenueOrder
+from account.standing import OpenOrder
+from guardian.front.v1 import answers
+from guardian.front.v1.call import EXIT_FETCH_SECONDS, Call
 from guardian.front.v1.results import tidy
-from guardian.front.v1.submitting import EXIT_FETCH_SECONDS
 from mandate.errors import MandateError
 from mandate.markets import dex_of
+from mandate.senders import BACKSTOP
 
 UNREAD = "the venue's open orders could not be read back, so `resting` is as last known"
-_KINDS: dict[str | None, OrderKind] = {"sl": "stop_loss", "tp": "take_profit", None: "trigger"}
 
 
-def order_views(
-    call: Call, orders: Iterable[CountedOrder], status: str = "open"
-) -> list[OpenOrder]:
-    waiting = call.access.account.orders.waiting_stops()
-    return [_view(call, order, status, order.cloid in waiting) for order in orders]
+def visible(orders: Iterable[OpenOrder]) -> list[OpenOrder]:
+    """Those that the venue has named, without the backstop."""
+    return [order for order in orders if order.oid is not None and order.client != BACKSTOP]
 
 
-def _view(call: Call, order: CountedOrder, status: str, awaits_fill: bool) -> OpenOrder:
-    is_whole = order.reduce_only and not order.size
-    left = order.left
+def order_view(call: Call, order: OpenOrder, status: str = "open") -> answers.OpenOrder:
+    is_whole, left = order.whole_position, order.size
     if is_whole and status == "open":
-        left = abs(call.access.account.likely_size(order.coin))
-    return OpenOrder(
+        left = abs(call.view.holding(order.market).size)
+    return answers.OpenOrder(
         status=status,
-        market=order.coin,
-        kind=_KINDS[order.tpsl] if order.tpsl or order.trigger_price else "limit",
-        client=call.access.placed_by(order.oid, order.cloid),
+        market=order.market,
+        kind=_kind(order),
+        client=order.client,
         side="buy" if order.is_buy else "sell",
+        trigger_price=tidy(order.trigger_price),
         price=tidy(order.price),
         size=tidy(left),
         whole_position=is_whole,
-        trigger_price=tidy(order.trigger_price),
-        awaits_fill=awaits_fill,
+        awaits_fill=order.awaits_fill,
         reduce_only=order.reduce_only,
         oid=order.oid or 0,
         cloid=order.cloid,
     )
 
 
-def as_counted(order: VenueOrder) -> CountedOrder:
-    return replace(CountedOrder.seen(order), left=order.sz, oid=order.oid)
+def _kind(order: OpenOrder) -> answers.OrderKind:
+    if order.tpsl:
+        return "stop_loss" if order.tpsl == "sl" else "take_profit"
+    return "trigger" if order.trigger_price else "limit" if order.is_described else "unknown"
+
+
+def as_listed(call: Call, rows: list[VenueOrder]) -> list[OpenOrder]:
+    return [
+        replace(order, client=call.access.placed_by(order.oid, order.cloid), is_described=True)
+        for order in call.view.as_listed(rows)
+    ]
 
 
 async def read_resting(call: Call, market: str) -> tuple[list[OpenOrder], list[str]]:
     """Everyone's orders in this market, and a warning if the venue did not list them in time."""
-    account = call.access.account
-    is_known = account.is_fresh(Kind.ORDERS, dex_of(market))
-    if is_known and all(order.coin != market for order in account.orders.unended()):
+    view, dex = call.view, dex_of(market)
+    known = (order for order in view.orders() if order.client != BACKSTOP)
+    if view.is_fresh(Kind.ORDERS, dex) and all(order.market != market for order in known):
         return [], []
     try:
-        async with asyncio.timeout(EXIT_FETCH_SECONDS):
-            listed = await call.lookups.info(
-                "frontendOpenOrders", list[VenueOrder], user=account.address, dex=dex_of(market)
-            )
-        orders, warnings = list(map(as_counted, listed)), []
-    except (MandateError, TimeoutError):
-        orders, warnings = list(account.orders.live.values()), [UNREAD]
-    return order_views(call, (order for order in orders if order.coin == market)), warnings
+        rows = await call.ask(
+            "frontendOpenOrders", list[VenueOrder], EXIT_FETCH_SECONDS, user=view.address, dex=dex
+        )
+        orders, warnings = as_listed(call, rows), []
+    except MandateError:
+        orders, warnings = visible(view.orders()), [UNREAD]
+    return [order for order in orders if order.market == market], warnings
+
+
+def order_name(call: Call) -> int | str:
+    name: str = call.path.id
+    return name.lower() if name.startswith("0x") else int(name)
+
+
+async def look_up(call: Call) -> OrderUpdate:
+    found = await call.ask("orderStatus", OrderLookup, user=call.view.address, oid=order_name(call))
+    if found.order is None:
+        raise MandateError("not-found", "the venue knows no such order", "check the oid or cloid")
+    return found.order

@@ -1,21 +1,24 @@
 """Turns a recorded request into the API's answer, so that a retry gets the same answer."""
 
-from decimal import Decimal
+from decimal import ROUND_CEILING, Decimal
 from typing import Any
 
 from msgspec.structs import replace
 
-from account.shapes import is_error, itemise
+from account.protection import loss_usd
+from account.statuses import Status, statuses_of
 from guardian.front.v1.answers import Attached, OrderResult, Problem
-from guardian.request import NEVER_ARRIVED, Record
+from guardian.request import NEVER_ARRIVED
 from journal.entries import RequestEntry
+from journal.records import Record
 from mandate.actions import Order, assets_of, orders_of
 from mandate.errors import MandateError, printable
+from mandate.prices import entry_price
 from mandate.refusal import Refused, Remedy, Rule, WouldPass
 from mandate.terms import plain
 from venue.errors import VenueUnreachable
 
-_STATUS = {
+HTTP_STATUS = {  # Any other code has 409.
     **{rule.value: 403 for rule in Rule},
     "malformed": 400,
     "unauthorized": 401,
@@ -27,76 +30,79 @@ _STATUS = {
     "venue-unreachable": 502,
     "outcome-unknown": 504,
 }
-STATUSES = sorted({*_STATUS.values(), 409})
-_NEEDS_A_FULL_FILL = "the order filled only in part, so this was not placed; set it on the position"
+NOT_HELD = "Reduce only order would increase position"
+_AFTER_REJECTION = {  # By a part of the venue's words.
+    NOT_HELD: "there is no position on that side; read the state",
+    "Insufficient margin": "nothing changed; only this market's own `equity_usd` backs an order",
+}
 
 
-class ApiError(Exception):
+class ApiError(MandateError):
+    """An error that says more than its code, message and hint."""
+
     def __init__(self, problem: Problem) -> None:
-        super().__init__(f"{problem.code}: {problem.message}")
+        super().__init__(problem.code, f"{problem.code}: {problem.message}", problem.hint)
         self.problem = problem
-        self.status = _STATUS.get(problem.code, 409)
 
 
-def from_error(error: MandateError, *, sent: bool = False) -> ApiError:
-    rule = Rule(error.code) if error.code in set(Rule) else None
-    hint = "try again later" if isinstance(error, VenueUnreachable) else error.hint
-    sent = sent or error.code == "outcome-unknown"
-    return ApiError(
-        Problem(code=error.code, message=error.message, hint=hint, sent=sent, rule=rule)
-    )
-
-
-def from_refusal(refused: Refused) -> ApiError:
-    way = refused.would_pass
-    # A retry with the same Idempotency-Key would always get this same refusal.
-    again = "" if way.remedy is Remedy.NOTHING else ", with a new Idempotency-Key"
+def from_error(
+    error: MandateError, *, sent: bool = False, way: WouldPass | None = None
+) -> ApiError:
     problem = Problem(
-        code=refused.rule.value,
-        message=refused.message,
-        hint=f"what would pass: {way.text}{again}",
-        sent=False,
-        rule=refused.rule,
-        limit=tidy(refused.limit),
-        source=refused.source,
-        used=tidy(refused.used),
-        asked=tidy(refused.asked),
-        would_pass=_tidy_way(way),
+        code=error.code,
+        message=error.message,
+        hint="try again later" if isinstance(error, VenueUnreachable) else error.hint,
+        sent=sent or error.code == "outcome-unknown",
+        rule=Rule(error.code) if error.code in set(Rule) else None,
     )
+    if way:
+        also = tuple(replace(step, value=tidy(step.value)) for step in way.also)
+        problem.would_pass = replace(way, value=tidy(way.value), also=also)
+        problem.hint = f"what would pass: {way.text}"
     return ApiError(problem)
 
 
-def with_way_out(error: ApiError, way: WouldPass) -> ApiError:
-    error.problem.hint, error.problem.would_pass = f"what would pass: {way.text}", _tidy_way(way)
+def from_refusal(refused: Refused) -> ApiError:
+    error = from_error(MandateError(refused.rule.value, refused.message), way=refused.would_pass)
+    problem = error.problem
+    problem.limit, problem.source = tidy(refused.limit), refused.source
+    problem.used, problem.asked = tidy(refused.used), tidy(refused.asked)
+    if refused.would_pass.remedy is not Remedy.NOTHING:  # The same key would get this refusal.
+        problem.hint += ", with a new Idempotency-Key"
     return error
 
 
-def rejection(status: Any, hint: str = "nothing changed; read the state again") -> ApiError:
+def rejection(status: Status, hint: str = "nothing changed; read the state again") -> ApiError:
+    hint = next((then for said, then in _AFTER_REJECTION.items() if said in status.text), hint)
     message = f"the venue says: {error_text(status)}"
     return from_error(MandateError("venue-rejected", message, hint), sent=True)
 
 
-def error_text(status: Any) -> str | None:
-    return printable(str(status["error"])) if is_error(status) else None
-
-
-def _tidy_way(way: WouldPass) -> WouldPass:
-    also = tuple(replace(step, value=tidy(step.value)) for step in way.also)
-    return replace(way, value=tidy(way.value), also=also)
+def error_text(status: Status | None) -> str | None:
+    return printable(status.error) if status and status.error else None
 
 
 def tidy(number: Any) -> Any:
     return None if number is None else Decimal(plain(Decimal(number)))
 
 
-def statuses_of(record: Record) -> list[Any]:
-    """The venue's status for each item. Raises unless the first was accepted."""
-    if is_error((statuses := each_status(record))[0]):
-        raise rejection(statuses[0])
-    return statuses
+def in_cents(usd: Decimal | None, rounding: str | None = None) -> Any:
+    return None if usd is None else tidy(usd.quantize(Decimal("0.01"), rounding) + 0)
 
 
-def each_status(record: Record) -> list[Any]:
+def as_loss(usd: Decimal | None) -> Any:
+    """Rounded up, so that no loss reads as smaller than it is."""
+    return in_cents(usd, ROUND_CEILING)
+
+
+def accepted(record: Record) -> Status:
+    """The venue's status for the first item. Raises unless that was accepted."""
+    if (status := each_status(record)[0]).error:
+        raise rejection(status)
+    return status
+
+
+def each_status(record: Record) -> list[Status]:
     """The venue's status for each item. Raises if the venue is not known to have answered."""
     if record.request.refused:
         raise from_refusal(record.request.refused)
@@ -105,54 +111,71 @@ def each_status(record: Record) -> list[Any]:
         hint = "send the same request with the same Idempotency-Key; never a new key"
         if record.request.approved and record.request.approved.is_exit:
             hint = "this opens nothing: read the state, and if needed send it with a new key"
-        error = MandateError("outcome-unknown", "the venue's answer was lost", hint)
-        raise from_error(error)
+        raise from_error(MandateError("outcome-unknown", "the venue's answer was lost", hint))
     if (outcome == "not-sent" and answer.status == "err") or answer.response == NEVER_ARRIVED:
         code, _, message = str(answer.response).partition(": ")
-        error = MandateError(code, message, "try again later, with a new Idempotency-Key")
+        error = MandateError(code, message, "try again later, as a new request")
         raise from_error(error, sent=outcome != "not-sent")
-    return itemise(answer, len(assets_of(record.request.action)))
+    return statuses_of(answer, len(assets_of(record.request.action)))
 
 
-def order_result(entry: RequestEntry, statuses: list[Any] | None) -> OrderResult:
-    """Without `statuses`, a preview."""
+def order_result(entry: RequestEntry, statuses: list[Status] | None) -> OrderResult:
+    """Without `statuses`, a preview. Raises if the venue rejected the order."""
     order, *exits = orders_of(entry.action)
-    market = entry.situation.markets[order.asset]
+    market, first = entry.situation.markets[order.asset], statuses[0] if statuses else None
+    if first and first.error:
+        if "minimum value" in first.error and order.reduce_only:
+            raise rejection(first, "nothing changed; close a larger part, or all of it")
+        raise rejection(first)
     result = OrderResult(
-        status="accepted" if statuses else "preview",
-        sent=bool(statuses),
+        status="accepted" if first else "preview",
+        sent=bool(first),
         market=market.name if market else "",
         side="buy" if order.is_buy else "sell",
-        price=order.price,
         size=order.size,
+        price=order.price,
         counted_usd=tidy(entry.usage().notional_usd),
-        oid=None,
-        cloid=order.cloid if statuses else None,
-        filled_size=None,
-        average_price=None,
-        attached=[],
+        oid=first.oid if first else None,
+        cloid=order.cloid if first else None,
+        attached=[stop_view(o, statuses[i] if statuses else None) for i, o in enumerate(exits, 1)],
     )
-    match statuses:
-        case [{"resting": {"oid": int(oid)}}, *_]:
-            result.status, result.oid = "resting", oid
-        case [{"filled": {"oid": int(oid), "totalSz": str(size), "avgPx": str(price)}}, *_]:
-            result.status, result.oid = "filled", oid
-            result.filled_size, result.average_price = size, price
-    for index, child in enumerate(exits, 1):
-        stop = stop_view(child, statuses[index] if statuses else None)
-        result.attached.append(stop if statuses else replace(stop, cloid=None))
-    if (filled := Decimal(result.filled_size or order.size)) < order.size:
-        result.warnings.append(f"only {plain(filled)} of {order.size} filled; read the state")
+    if first and first.kind == "resting":
+        result.status = "resting"
         for stop in result.attached:
-            stop.error = stop.error or _NEEDS_A_FULL_FILL
+            stop.awaits_fill = not stop.error
+    elif first and first.kind == "filled":
+        result.status, result.filled_size = "filled", f"{first.size:f}"
+        result.average_price = f"{first.price:f}" if first.price else None
+        if first.size < order.size:
+            filled = plain(first.size)
+            result.warnings.append(f"only {filled} of {order.size} filled; read the state")
     return result
 
 
-def stop_view(order: Order, status: Any) -> Attached:
+def entry_price_of(entry: RequestEntry, result: OrderResult) -> Decimal:
+    """What was paid, or else where the mark will be when the order fills."""
+    order = orders_of(entry.action)[0]
+    market = entry.situation.markets[order.asset]
+    mark = (market and market.mark) or order.price
+    return Decimal(result.average_price or entry_price(order, mark))
+
+
+def loss_at_stop(entry: RequestEntry, result: OrderResult) -> Any:
+    stops = (each for each in result.attached if each.kind == "stop_loss" and not each.error)
+    if (trigger := next((each.trigger_price for each in stops), None)) is None:
+        return None
+    size = Decimal(result.filled_size or 0) if result.status == "filled" else result.size
+    size *= 1 if result.side == "buy" else -1
+    return as_loss(loss_usd(size, entry_price_of(entry, result), trigger))
+
+
+def stop_view(order: Order, status: Status | None) -> Attached:
+    """Without a `status`, it is only previewed."""
     takes_profit = order.kind.trigger and order.kind.trigger.tpsl == "tp"
     return Attached(
-        "take_profit" if takes_profit else "stop_loss",
-        order.trigger_price,
-        order.cloid,
-        error_text(status),
+        kind="take_profit" if takes_profit else "stop_loss",
+        trigger_price=order.trigger_price,
+        size=order.size or None,
+        cloid=order.cloid if status else None,
+        error=error_text(status),
     )

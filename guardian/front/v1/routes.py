@@ -12,15 +12,13 @@ from aiohttp import web
 from account.events import Kind
 from guardian.front.access import FETCH_SECONDS, Access
 from guardian.front.v1.answers import Failure
-from guardian.front.v1.call import Call, Info
-from guardian.front.v1.openapi import openapi_document
-from guardian.front.v1.results import ApiError, from_error
+from guardian.front.v1.call import Api, Call
+from guardian.front.v1.results import HTTP_STATUS, ApiError, from_error
 from guardian.front.v1.schemas import KeyHeader, convert
 from guardian.front.v1.table import ROUTES, Route
 from guardian.shares import Window
 from mandate.errors import MandateError
 from mandate.strict_json import load_json
-from venue.client import Venue
 
 MAX_BODY_BYTES = 4 * 1024
 _encode = msgspec.json.Encoder().encode
@@ -30,37 +28,30 @@ def json_response(value: object, status: int = 200) -> web.Response:
     return web.Response(status=status, body=_encode(value), content_type="application/json")
 
 
-def error_response(error: MandateError | ApiError) -> web.Response:
-    error = from_error(error) if isinstance(error, MandateError) else error
-    response = json_response(Failure(error.problem), error.status)
-    if error.status == 401:
+def error_response(error: MandateError) -> web.Response:
+    problem = (error if isinstance(error, ApiError) else from_error(error)).problem
+    response = json_response(Failure(problem), HTTP_STATUS.get(problem.code, 409))
+    if response.status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-def add_routes(
-    app: web.Application,
-    access: Access,
-    lookups: Venue,
-    info: Info,
-    requests_per_minute: int | None,
-) -> None:
-    windows: defaultdict[str, Window] = defaultdict(
-        partial(Window, lambda: access.account.clock.elapsed)
-    )
+def add_routes(app: web.Application, api: Api) -> None:
+    access, requests_per_minute = api.access, api.requests_per_minute
+    windows = defaultdict[str, Window](partial(Window, lambda: access.view.now().elapsed))
 
     async def serve(route: Route, request: web.Request) -> web.Response:
         call = None
         try:
-            call = await _read_call(route, request, access, lookups, info, requests_per_minute)
+            call = await _read_call(route, request, api)
             if requests_per_minute and not route.is_exit(call):
                 if (window := windows[call.client]).total() >= requests_per_minute:
                     return _too_often(requests_per_minute, window.seconds_until_room())
                 window.add(1)
-            if access.account.catalog is None and route.is_exit(call):  # Just after a first start.
+            if not access.view.perps() and route.is_exit(call):  # Just after a first start.
                 await access.fetch([(Kind.CATALOG, "")], FETCH_SECONDS)
             response = json_response(await route.handler(call))
-        except (MandateError, ApiError) as error:
+        except MandateError as error:
             response = error_response(error)
         response.headers.update(call.reply_headers if call else {})
         return response
@@ -70,6 +61,8 @@ def add_routes(
         return web.Response(text=text, content_type="text/markdown")
 
     async def openapi(_: web.Request) -> web.Response:
+        from guardian.front.v1.openapi import openapi_document  # No order needs it.
+
         return json_response(openapi_document())
 
     for route in ROUTES:
@@ -85,10 +78,8 @@ def _too_often(limit: int, wait_seconds: int) -> web.Response:
     return response
 
 
-async def _read_call(
-    route: Route, request: web.Request, access: Access, lookups: Venue, info: Info, rate: int | None
-) -> Call:
-    data = await _read_body(request)
+async def _read_call(route: Route, request: web.Request, api: Api) -> Call:
+    data, access = await _read_body(request), api.access
     client = _client(route, request, access)
     query = _read_query(route, request) if request.query_string else route.query()
     key = request.headers.get("Idempotency-Key") if route.key else None
@@ -104,16 +95,13 @@ async def _read_call(
     if client:
         access.require_no_secret(_encode([request.path, key, body]))
     return Call(
-        access=access,
-        lookups=lookups,
-        info=info,
+        api=api,
         client=client,
         route=f"{request.method} {request.path}",
         body=body,
         query=query,
         path=convert(dict(named), route.path_type, "the path") if named else None,
         key=key,
-        requests_per_minute=rate,
     )
 
 

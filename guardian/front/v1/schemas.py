@@ -207,13 +207,16 @@ def convert(value: object, kind: type[T], what: str, *, strict: bool = True) -> 
         return msgspec.convert(value, kind, strict=strict)
     except (msgspec.ValidationError, UnicodeError) as error:
         fault = str(error)
-    fields = msgspec.json.schema(kind)["$defs"][kind.__name__]["properties"]
-    at = re.search(r" - at `\$\.([\w-]+)`$", fault)
+    schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
+    fields, at = schema["properties"], re.search(r" - at `\$\.([\w-]+)`$", fault)
     if fault.startswith("Object contains unknown field"):
         hint = f"the fields are {', '.join(fields)}" if fields else "it takes no field"
         raise MandateError("malformed", f"{what}: {printable(fault, 240)}", hint)
     fault = f"`{at[1]}` must be {_in_words(fields[at[1]])}" if at else printable(fault, 240)
-    raise MandateError("malformed", f"{what}: {fault}", "/openapi.json lists every field")
+    hint = "correct that"
+    if at and at[1] not in schema["required"]:
+        hint = f"correct it, or leave `{at[1]}` out if you do not mean it; never invent a value"
+    raise MandateError("malformed", f"{what}: {fault}", hint)
 
 
 def _in_words(schema: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ from msgspec import UNSET
 
 from account.catalog import Perp
 from guardian.front.v1.schemas import OrderRequest, StopsRequest
+from guardian.front.v1.slips import is_absurd, probably_meant
 from mandate.actions import Action, parse_action
 from mandate.errors import MandateError
 from mandate.refusal import LEAST_ORDER_USD, cents
@@ -119,6 +120,11 @@ def _stop_prices(
     """The trigger and the limit price. A stop-loss is rounded towards the market, never away."""
     trigger, above = perp.on_tick(asked, is_buy), (name == "stop_loss") == is_buy
     price = perp.through(trigger, TRIGGER_EXIT_PERCENT, is_buy)
+    if is_absurd(name, asked, reference):
+        message = (
+            f"`{name}` is {plain(asked)[:20]}, which is nowhere near the {what}, {plain(reference)}"
+        )
+        raise MandateError("bad-trigger", message, probably_meant(perp, asked, reference, above))
     if trigger <= reference if above else trigger >= reference:
         rounded = "" if trigger == asked else f" (it rounds to {plain(trigger)})"
         message = (

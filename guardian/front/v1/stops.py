@@ -5,21 +5,22 @@ the whole position. The newest is therefore never cancelled, however calls overl
 and no lock keeps an exit waiting.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 
 from msgspec.structs import replace
 
-from account.counted_order import CountedOrder
-from guardian.front.v1.answers import OpenOrder, StopsResult
+from account.protection import protection
+from account.standing import OpenOrder, stop_losses
+from guardian.front.v1.answers import StopsResult
 from guardian.front.v1.call import Call
 from guardian.front.v1.cancelling import cancel_each
 from guardian.front.v1.position import read_position
-from guardian.front.v1.resting import read_resting
-from guardian.front.v1.results import ApiError, each_status, rejection, stop_view
+from guardian.front.v1.resting import order_view, read_resting
+from guardian.front.v1.results import ApiError, as_loss, each_status, rejection, stop_view
+from guardian.front.v1.risks import Risk, about_stop, about_uncovered
 from guardian.front.v1.schemas import StopsRequest
 from guardian.front.v1.sizing import build_stops
-from guardian.front.v1.submitting import mark_for_sizing, submit
 from mandate.actions import Action, orders_of
 from mandate.errors import MandateError
 
@@ -31,12 +32,13 @@ async def set_stops(call: Call) -> StopsResult:
     position = await read_position(call, asked.market)
 
     def build() -> Action:
-        sizes, mark = position.largest_sizes(), mark_for_sizing(call, asked.market)
+        sizes, mark = position.largest_sizes(), call.mark(asked.market)
         # If it can be on either side, the prices decide. A stop on the wrong one closes nothing.
         is_long = sizes[0] > 0 if len(sizes) == 1 else _suits_a_long(asked, mark)
         return build_stops(asked, call.perp(asked.market), mark, is_long)
 
-    record = await submit(call, build)
+    before, _ = _assess(call, call.view.orders())
+    record = await call.submit(build)
     try:
         statuses = each_status(record)
     except ApiError as error:
@@ -47,7 +49,7 @@ async def set_stops(call: Call) -> StopsResult:
         raise rejection(statuses[0], f"{_OLD_STOPS_STAY}; read the state again")
     warnings = [f"the {s.kind} was rejected, so your earlier one stays" for s in stops if s.error]
     warnings += position.warnings
-    placed = {s.cloid for s, status in zip(stops, statuses, strict=True) if status and not s.error}
+    placed = {s.cloid for s, said in zip(stops, statuses, strict=True) if said.raw and not s.error}
     rests = await _confirmation(call, placed)
     cancelled: list[int | str] = []
     try:
@@ -55,7 +57,7 @@ async def set_stops(call: Call) -> StopsResult:
             replace(call, key=None, reply_headers={}), lambda: _superseded(call, rests)
         )
         cancelled, doubts = done.cancelled, done.warnings
-    except (MandateError, ApiError) as error:
+    except MandateError as error:
         doubts = [f"the new stops were placed, but the earlier ones may still rest: {error}"]
     resting, unread = await read_resting(call, asked.market)
     if unread:
@@ -66,14 +68,32 @@ async def set_stops(call: Call) -> StopsResult:
         warnings += [f"your earlier stop {cloid} still rests; send this again" for cloid in stale]
         missing = (stop for stop in stops if not stop.error and stop.cloid not in listed)
         warnings += [_not_listed(stop.kind, resting) for stop in missing]
+    loss_usd, risks = _assess(call, resting)
+    if before is not None and loss_usd is not None and loss_usd > max(before, Decimal(0)):
+        risks.append(f"the stop-loss is wider now: it would lose {loss_usd} USD, and not {before}")
     return StopsResult(
         status="partial" if warnings else "done",
         market=asked.market,
         stops=stops,
+        loss_at_stop_usd=loss_usd,
         cancelled=cancelled,
-        resting=resting,
-        warnings=warnings + unread,
+        resting=[order_view(call, order) for order in resting],
+        warnings=warnings + unread + risks,
     )
+
+
+def _assess(call: Call, orders: Iterable[OpenOrder]) -> tuple[Decimal | None, list[str]]:
+    """What the position loses at the stop-losses among these orders, and what is amiss in that."""
+    market = call.body.market
+    held, mark = call.view.holding(market), call.view.quote(market).last_mark
+    if not (held.size and mark):
+        return None, []
+    stops = protection(held.size, held.entry_price, stop_losses(orders, market, held.size > 0))
+    found = [about_uncovered(market, held.size, stops.uncovered, mark)] if stops.uncovered else []
+    if stops.stop_price and held.entry_price:
+        risk = Risk(market, held.size, held.entry_price, mark, held.liquidation_price)
+        found += about_stop(call, risk, stops.stop_price)
+    return as_loss(stops.loss_usd), found
 
 
 def _suits_a_long(asked: StopsRequest, mark: Decimal) -> bool:
@@ -82,7 +102,7 @@ def _suits_a_long(asked: StopsRequest, mark: Decimal) -> bool:
     return Decimal(asked.take_profit or 0) > mark
 
 
-async def _confirmation(call: Call, placed: set[str | None]) -> Callable[[CountedOrder], bool]:
+async def _confirmation(call: Call, placed: set[str | None]) -> Callable[[OpenOrder], bool]:
     """A test of whether the venue has taken a stop."""
     if not call.is_replay:
         return lambda stop: stop.cloid in placed or stop.oid is not None
@@ -91,9 +111,8 @@ async def _confirmation(call: Call, placed: set[str | None]) -> Callable[[Counte
     return lambda stop: not unread and any(order.cloid == stop.cloid for order in resting)
 
 
-def _superseded(call: Call, rests: Callable[[CountedOrder], bool]) -> list[CountedOrder]:
-    orders = call.access.account.orders.unended()
-    own = [o for o in orders if (o.client, o.coin) == (call.client, call.body.market)]
+def _superseded(call: Call, rests: Callable[[OpenOrder], bool]) -> list[OpenOrder]:
+    own = [o for o in call.view.orders() if (o.client, o.market) == (call.client, call.body.market)]
     # The stops of an opening that still rests are for its fill, and not for this position.
     unfilled = {order.place[0] for order in own if order.place and not order.reduce_only}
     stops = [o for o in own if o.reduce_only and o.tpsl and (o.place or (0, 0))[0] not in unfilled]
@@ -103,7 +122,7 @@ def _superseded(call: Call, rests: Callable[[CountedOrder], bool]) -> list[Count
     covers = [
         (stop.place, stop)
         for stop in stops
-        if stop.place and not stop.size and stop.status != "triggered" and rests(stop)
+        if stop.place and stop.whole_position and stop.status != "triggered" and rests(stop)
     ]
     return [
         old
@@ -121,7 +140,7 @@ def _superseded(call: Call, rests: Callable[[CountedOrder], bool]) -> list[Count
 def _not_listed(kind: str, resting: list[OpenOrder]) -> str:
     why = (
         "a later call may have replaced it"
-        if any(o.kind == kind for o in resting)
+        if any(order.tpsl == ("sl" if kind == "stop_loss" else "tp") for order in resting)
         else "it may have fired, or the list may be old"
     )
     return f"the venue does not list the new {kind}: {why}; read the state"

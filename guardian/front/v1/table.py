@@ -122,7 +122,7 @@ ROUTES = (
     Route(
         "GET",
         "/v1/fills",
-        "The caller's own fills, with fees and closed PnL",
+        "The caller's own fills and whatever closed its positions, with fees and closed PnL",
         fills.fills,
         answers.FillsPage,
         query=schemas.FillsQuery,

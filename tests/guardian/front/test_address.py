@@ -76,4 +76,4 @@ def test_each_spelling_gives_a_url_that_the_guardian_answers_to():
     for (listen, *names), name in urls.items():
         address = Address(parse_listen_address(listen), 0, tuple(map(parse_host_name, names)))
         assert address.url(80) == f"http://{name}:80"
-        assert address.answers_to(f"{name}:80") and address.answers_to(name.upper())
+        assert name in address.host_names()

@@ -55,18 +55,18 @@ def heard(bot, ms):
     """Moves the venue's time on, and waits until the guardian's own feed has told it so."""
     bot.advance(ms)
     now_ms = bot.venue.control()["time"]
-    eventually(lambda: bot.clock.now_ms() >= now_ms - 200)
+    eventually(lambda: bot.view.now().ms >= now_ms - 200)
 
 
 @pytest.fixture
 def bot(account, monkeypatch):
     bot, make = account(markets="BTC, ETH, xyz:TSLA"), local_answers.LocalAnswers
 
-    def noting_the_clock(feeds, account, last_nonce):
-        bot.clock = account.account.clock
-        return make(feeds, account, last_nonce)
+    def noting_the_clock(feeds, access):
+        bot.view = access.view
+        return make(feeds, access)
 
-    monkeypatch.setattr("guardian.service.LocalAnswers", noting_the_clock)
+    monkeypatch.setattr("guardian.front.server.LocalAnswers", noting_the_clock)
     return bot.start()
 
 

@@ -20,6 +20,7 @@ class Arrivals:
     def __init__(self, record, asks, coins):
         self._record, self._asks, self._coins = record, asks, coins  # The last is by asset.
         self.days, self._chosen = DailyTotals(), ChosenCancels(record, asks)
+        self._stopped_in_part = set()
         self.acted = []  # When, the nonce and whether it opens, for each action of the guardian's.
 
     def take_departure(self, action):
@@ -170,6 +171,10 @@ class Arrivals:
             return waiting[-1]
         if record.closings.explains_order(order):
             return None
+        if opening := self._partly_filled_behind(order):
+            record.count("reached", "a stop for the part of an opening that has filled")
+            self._stopped_in_part.add(opening.oid)
+            return record.own_orders[opening.oid]
         if not asks and wire["r"] and wire["t"] == _AT_ONCE:
             loss = f"the loss has never passed {record.loss.worst_ever.latest:.2f} USD"
             record.violate("close-out/early", f"nothing calls for close {order.oid}: {loss}")
@@ -178,6 +183,16 @@ class Arrivals:
         elif not wire["r"] or not may_be_unrecorded(record, asks[-1].placed_at[name]):
             record.violate("doubled", f"order {order.oid} repeats one that was placed: {name}")
         return asks[-1] if asks else None
+
+    def _partly_filled_behind(self, stop):
+        """The API gives what has filled the stop-loss that was attached to it, and only once."""
+        record, wanted = self._record, (stop.spec.a, stop.spec.b, stop.spec.r, stop.spec.t)
+        for oid in record.own_orders.keys() - self._stopped_in_part:
+            opening = record.account.orders[oid]
+            attached = [(c.spec.a, c.spec.b, c.spec.r, c.spec.t) for c in opening.children]
+            if wanted in attached and 0 < stop.asked_size <= opening.filled:
+                return opening if stop.asked_size < opening.asked_size else None
+        return None
 
     def _check_opening(self, opening):
         self.days.add(opening)

@@ -15,3 +15,11 @@ def shared_rig(tmp_path_factory):
     with running(tmp_path_factory.mktemp("shared")) as rig:
         yield rig
         assert rig.sent() == 0
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """For a test whose request stays in doubt, or whose reads all fail, however long it waits."""
+    monkeypatch.setattr("guardian.signing.pipeline.SETTLE_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("guardian.service._START_SECONDS", 0.3)
+    monkeypatch.setattr("guardian.signing.pipeline._HOLD_SECONDS", 0.3)

@@ -56,15 +56,6 @@ def test_a_close_lists_what_rests_and_cancel_takes_only_the_callers_openings(rig
     assert closed["status"] == "filled" and "could not be read back" in closed["warnings"][0]
 
 
-def test_a_market_order_that_fills_in_part_says_that_it_has_no_stop(rig):
-    rig.venue.control(depth={"BTC": "0.0002"})
-    placed = rig.placed(BUY | {"stop_loss": "90000"}, key="k")
-    assert (placed["filled_size"], rig.at_venue()) == ("0.0002", [])
-    assert placed["warnings"] == ["only 0.0002 of 0.00049 filled; read the state"]
-    assert "was not placed" in placed["attached"][0]["error"]
-    assert rig.placed(BUY | {"stop_loss": "90000"}, key="k") == placed
-
-
 @pytest.mark.parametrize("by_id", [False, True])
 def test_the_stop_of_a_partly_filled_opening_is_not_shown_as_cover(rig, by_id):
     def stops():

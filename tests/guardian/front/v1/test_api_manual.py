@@ -26,7 +26,7 @@ def agrees(shown, real, name=""):
 def test_every_command_in_the_manual_gets_the_answer_shown(tmp_path):
     program("curl")
     (_, setup), *blocks = re.findall(r"```(\w*)\n(.*?)```", MANUAL, re.DOTALL)
-    assert [kind for kind, _ in blocks] == ["sh", "json"] * 16
+    assert [kind for kind, _ in blocks] == ["sh", "json"] * 13
     oid = "7001"
     with running(tmp_path) as rig:
         environment = {"PATH": os.environ["PATH"], "GUARDIAN": rig.url, "SECRET": rig.secret}

@@ -76,6 +76,7 @@ def test_the_old_stop_stays_if_the_new_one_is_rejected(long):
     assert (triggers(long), triggers(long, "Take Profit Market")) == ([95000], [120000])
 
 
+@pytest.mark.usefixtures("impatient")
 def test_the_old_stop_stays_while_the_new_ones_outcome_is_unknown(long):
     long.fault("drop-request", type="order", count=4)
     assert failure(move(long, stop_loss="95000")) == (504, "outcome-unknown", True)
@@ -102,6 +103,7 @@ def test_an_old_call_repeated_after_a_restart_cancels_nothing(long):
     assert triggers(long) == [97000]
 
 
+@pytest.mark.usefixtures("impatient")
 def test_an_old_stop_that_could_not_be_cancelled_is_reported(long):
     eventually(lambda: len(long.state()["open_orders"]) == 2)
     long.fault("drop-request", type="cancel", count=4)

@@ -8,6 +8,7 @@ import pytest
 from tests.guardian.front.v1.rig import BUY, failure, running
 from tests.support.guardians import sdk
 from tests.support.owner import Owner
+from tests.support.trading import eventually
 
 RESTING = {"market": "BTC", "side": "buy", "size": "0.0005", "price": "90000"}
 
@@ -118,6 +119,7 @@ def test_each_client_has_its_own_keys(rig):
     assert rig.placed(key="k")["oid"] != rig.placed(key="k", secret=rig.other)["oid"]
 
 
+@pytest.mark.usefixtures("impatient")
 def test_a_lost_answer_says_sent_and_the_retry_learns_the_outcome(rig):
     rig.venue.control(
         feeds=False,
@@ -128,11 +130,12 @@ def test_a_lost_answer_says_sent_and_the_retry_learns_the_outcome(rig):
     )
     assert failure(rig.order(key="k")) == (504, "outcome-unknown", True)
     rig.venue.control(faults=[])
-    replies = (rig.order(key="k") for _ in range(10))
-    assert next(answer for status, answer in replies if status != 504)["status"] == "filled"
+    eventually(lambda: rig.order(key="k")[0] != 504)
+    assert rig.placed(key="k")["status"] == "filled"
     assert len(rig.venue.info("userFills", user=rig.owner.address)) == 1
 
 
+@pytest.mark.usefixtures("impatient")
 def test_a_429_leaves_an_order_in_doubt_and_counted(rig):
     rig.lower_leverage()
     fault(rig, "status", status=429)
@@ -142,6 +145,7 @@ def test_a_429_leaves_an_order_in_doubt_and_counted(rig):
     assert rig.state()["headroom"]["orders"] == 19
 
 
+@pytest.mark.usefixtures("impatient")
 def test_an_exit_in_doubt_may_be_sent_again_at_once(rig):
     rig.placed()
     fault(rig, "status", status=429)

@@ -1,5 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from agentkey.clients import remove_client
 from tests.guardian.front.v1.rig import BUY, failure, running
 
@@ -20,6 +22,7 @@ def test_the_state_holds_all_that_a_decision_needs(rig):
     assert state["headroom"] == {
         "orders": 19,
         "notional_usd": "450.51",
+        "position_usd": "451",
         "loss_usd": None,
         "term_loss_usd": None,
     }
@@ -29,6 +32,7 @@ def test_the_state_holds_all_that_a_decision_needs(rig):
     assert state["limits"]["max-position"] == {"value": "500 USD", "source": "mandate"}
     assert state["equity_usd"] == "99999.97795"  # Less 0.045% of 49 USD.
     btc = {"mark": "100000", "leverage": 3, "mode": "cross", "size_decimals": 5}
+    btc |= {"equity_usd": "99999.97795", "max_buy_usd": "80", "max_sell_usd": "80"}
     assert state["markets"] == {"BTC": btc}
 
 
@@ -63,6 +67,7 @@ def test_health_warns_that_the_term_is_ending_and_then_says_that_it_has(tmp_path
         assert "mandate-expired" in reasons(rig)
 
 
+@pytest.mark.usefixtures("impatient")
 def test_health_fails_while_the_venue_does_not_answer(rig):
     rig.venue.control(feeds=False, faults=[{"path": "/info", "kind": "status", "status": 500}])
     rig.restart()

@@ -132,7 +132,7 @@ def test_the_ladder_matches_figures_worked_out_here(pilot, known_candles, side, 
 # 8340 x 6600 / 99000 + 8340 x 5500 / 97900 + 16680 x 4400 / 96800 + ... for the buy.
 @pytest.mark.parametrize(
     ("side", "entry", "stop", "loss"),
-    [("buy", 99_000, "92400", "3615.25"), ("sell", 101_000, "107600", "3367.44")],
+    [("buy", 99_000, "92400", "3615.17"), ("sell", 101_000, "107600", "3367.34")],
 )
 def test_the_stop_loss_closes_the_whole_ladder(pilot, known_candles, side, entry, stop, loss):
     def account():
@@ -311,7 +311,9 @@ def test_a_second_run_on_the_same_day_asks_and_places_nothing(pilot, first, outc
     assert (pilot.run(other)["outcome"], pilot.rig.sent()) == ("placed", orders + 5)
 
 
-def test_a_ladder_that_was_cut_short_is_not_finished_or_repeated(pilot):
+@pytest.mark.usefixtures("impatient")
+def test_a_ladder_that_was_cut_short_is_not_finished_or_repeated(pilot, monkeypatch):
+    monkeypatch.setattr(daily_pilot, "BACKOFF_SECONDS", (0, 0, 0))
     passes = {"path": "/exchange", "type": "order", "kind": "delay", "ms": 1, "count": 2}
     refuses = {"path": "/exchange", "type": "order", "kind": "status", "status": 429}
     pilot.rig.venue.control(faults=[passes, refuses])
