@@ -13,15 +13,16 @@ def position_room_usd(now: Standing, market: str | None = None, is_buy: bool = T
         return ZERO
     used = each.used if market is None else now.sides_usd.get(market, (ZERO, ZERO))[is_buy]
     total = now.uses.get("max_position_total_usd")
-    return _in_cents(min(each.limit - used, total.left if total else each.limit))
+    return in_whole_cents(min(each.limit - used, total.left if total else each.limit))
 
 
 def largest_opening_usd(now: Standing, limits: Layers, market: str, is_buy: bool) -> Decimal:
     if now.stoppages or (daily := now.uses.get("max_daily_notional_usd")) is None:
         return ZERO
     most, _ = limits.narrowest["max_order_usd"]
-    return _in_cents(min(most, daily.left, position_room_usd(now, market, is_buy)))
+    stoppable = most if now.opening_room_usd is None else now.opening_room_usd
+    return in_whole_cents(min(most, daily.left, stoppable, position_room_usd(now, market, is_buy)))
 
 
-def _in_cents(usd: Decimal) -> Decimal:
+def in_whole_cents(usd: Decimal) -> Decimal:
     return max(usd, ZERO).quantize(Decimal("0.01"), ROUND_DOWN)

@@ -14,6 +14,7 @@ from account.shapes import AssetContext, Fill, VenueOrder
 from account.standing import OpenOrder, open_order, open_orders
 from mandate.markets import dex_of
 from mandate.narrowing import Layers
+from mandate.senders import BACKSTOP
 from mandate.situation import Leverage
 from mandate.terms import Terms
 
@@ -136,6 +137,11 @@ class View:
     def client_of(self, name: int | str) -> str | None:
         """Who placed this open or recent order, if it went through this guardian."""
         return self.__account().orders.client_of(name)
+
+    def is_backstop(self, row: VenueOrder) -> bool:
+        """An old one without a cloid is known only by its oid."""
+        account = self.__account()
+        return account.backstop.is_one(row) or account.orders.client_of(row.oid) == BACKSTOP
 
     def as_listed(self, rows: list[VenueOrder]) -> tuple[OpenOrder, ...]:
         """Orders as the venue has just given them, whatever the account knows of them."""

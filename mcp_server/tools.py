@@ -90,7 +90,9 @@ TOOLS = (
         " allowed market's mark, leverage, own balance and largest order (`max_buy_usd`,"
         " `max_sell_usd`). Call it first. Pass any `warning` on to the owner. A stop with"
         " `awaits_fill` protects nothing until its opening has filled in full. If a position is"
-        " gone, `closed_positions` says what closed it, and get_fills says what it made or lost.",
+        " gone, `closed_positions` says what closed it, and get_fills says what it made or lost. A"
+        " position's `backstop_price` is where the owner's loss limit closes it, after which"
+        " nothing opens, so keep your own stop-loss nearer.",
         flat_schema(),
         _get("/v1/state", schemas.NoQuery),
         reads_only=True,

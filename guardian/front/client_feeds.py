@@ -89,7 +89,7 @@ class ClientFeeds:
         if not self._take_new_socket(is_main):
             raise MandateError("rate-limited", "too many new sockets to the venue; wait a minute")
         size = MAIN_FEED_SUBSCRIPTIONS if is_main else OTHER_FEED_SUBSCRIPTIONS
-        shown = partial(without_backstops, self._access)
+        shown = partial(without_backstops, self._access.view)
         feed = SharedFeed(self._venue, self._pace, size, shown, ends_when_idle=not is_main)
         self._feeds[name] = feed
         self._supervisor.start("relaying a feed to clients", partial(self._relay, name, feed))

@@ -112,6 +112,6 @@ class Proxy:
         if kind in LISTING and status == 200:
             with suppress(msgspec.DecodeError, RecursionError):
                 listed = msgspec.json.decode(data)
-                if (shown := without_backstops(self._access, listed)) is not listed:
+                if (shown := without_backstops(self._access.view, listed)) is not listed:
                     data = msgspec.json.encode(shown)
         return status, data

@@ -15,6 +15,10 @@ class StepsConfig(StrategyV2ConfigBase):
         return markets.add_or_update(VENUE, PAIR)
 
 
+class Flat:
+    pass
+
+
 class Steps(StrategyV2Base):
     steps = awaited = None
 
@@ -22,6 +26,9 @@ class Steps(StrategyV2Base):
         if self.steps is None:
             self.steps = self.story()
             self.awaited = next(self.steps)
+        connector = self.connectors[VENUE]
+        if connector.get_mid_price(PAIR) < 99000 and not connector.account_positions:
+            self.hear(Flat())
 
     def story(self):
         self.connectors[VENUE].set_leverage(PAIR, 2)
@@ -41,6 +48,11 @@ class Steps(StrategyV2Base):
             VENUE, PAIR, Decimal("0.0005"), OrderType.MARKET, position_action=PositionAction.CLOSE
         )
         yield "OrderFilledEvent"
+        self.buy(VENUE, PAIR, Decimal("0.0005"), OrderType.MARKET)
+        yield "OrderFilledEvent"
+        yield "Flat"  # The backstop has fired. Hummingbot has no event for another's fill.
+        self.buy(VENUE, PAIR, Decimal("0.0005"), OrderType.LIMIT, Decimal(90000))
+        yield "MarketOrderFailureEvent"
 
     def hear(self, event):
         if (name := type(event).__name__) == self.awaited:

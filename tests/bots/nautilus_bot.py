@@ -11,6 +11,8 @@ size, price = nt.Quantity.from_str, nt.Price.from_str
 
 
 class Steps(nt.Strategy):
+    awaits_fall, quotes_since_fall = False, 0
+
     def on_start(self):
         self.steps, self.awaited = self.story(), "QuoteTick"
         self.subscribe_quotes(BTC)
@@ -35,6 +37,12 @@ class Steps(nt.Strategy):
         yield "OrderCanceled"
         self.submit_order(make.market(BTC, SELL, size("0.00050"), reduce_only=True))
         yield "OrderFilled"
+        self.submit_order(make.market(BTC, BUY, size("0.00050")))
+        yield "OrderFilled"
+        self.awaits_fall = True  # The backstop fires in it.
+        yield "QuoteTick"
+        self.submit_order(make.limit(BTC, BUY, size("0.00050"), price("90000.0")))
+        yield "OrderRejected"
         self.shutdown_system()
 
     def on_order_event(self, event):
@@ -42,7 +50,10 @@ class Steps(nt.Strategy):
             print("REPORT", json.dumps([name, getattr(event, "reason", None)]), flush=True)
             self.awaited = next(self.steps, None)
 
-    on_quote = on_order_event
+    def on_quote(self, quote):
+        self.quotes_since_fall += quote.bid_price < price("99000.0")
+        if not self.awaits_fall or self.quotes_since_fall > 1:
+            self.on_order_event(quote)
 
 
 trader = nt.TraderId("BOT-001")

@@ -6,8 +6,12 @@ import json
 import os
 import subprocess
 import tempfile
+from decimal import Decimal
 from pathlib import Path
 
+from journal.entries import RequestEntry
+from mandate.actions import targets_of
+from mandate.senders import BACKSTOP, GUARDIAN
 from owner.setup.bots import bot_lines
 from tests.support.outside import absent, program
 from tests.support.trading import eventually, oid_of, place, signed, stop
@@ -89,17 +93,64 @@ def owners_stop(trading):
 
 
 def endings(trading):
-    """What became of each order, oldest first."""
-    oids = sorted(trading.placed())
+    """What became of each order but the backstops, oldest first."""
+    oids = [oid for oid, _ in _placed(trading)]
     return [trading.at_venue("orderStatus", oid=oid)["order"]["status"] for oid in oids]
 
 
 def assert_not_frozen(trading):
     """Also after a restart, which reads again all that the account has done."""
+
+    def is_settled():
+        reasons = trading.api("/v1/state").get("reasons", [{"code": "unanswered"}])
+        return {reason["code"] for reason in reasons} <= {"loss-limit-reached"}
+
     trading.start()
-    eventually(lambda: trading.home.is_frozen() or trading.api("/v1/state")["can_trade"])
+    eventually(lambda: trading.home.is_frozen() or is_settled())
     assert not trading.home.is_frozen()
 
 
 def prices_placed(trading):
-    return [order["limitPx"] for _, order in sorted(trading.placed().items())]
+    return [order["limitPx"] for _, order in _placed(trading)]
+
+
+def _placed(trading):
+    return sorted(each for each in trading.placed().items() if not each[1]["isPositionTpsl"])
+
+
+def resting(trading):
+    """The oids of the open orders but the backstops."""
+    return [o["oid"] for o in trading.at_venue("frontendOpenOrders") if not o["isPositionTpsl"]]
+
+
+def assert_no_client_named_a_backstop(trading):
+    stops = [order for order in trading.placed().values() if order["isPositionTpsl"]]
+    asked = [
+        entry for entry in trading.entries(RequestEntry) if entry.client not in (BACKSTOP, GUARDIAN)
+    ]
+    named = {name for entry in asked for name in targets_of(entry.original or entry.action)}
+    assert stops and not any({stop["oid"], stop["cloid"]} & named for stop in stops)
+
+
+def backstops(trading):
+    """No bot here places a stop for a whole position."""
+    return [o for o in trading.at_venue("frontendOpenOrders") if o["isPositionTpsl"]]
+
+
+def lower_the_loss_limit(trading):
+    """So that the backstop of a position of 50 to 100 USD lies a few percent from the mark."""
+    trading.home.write("policy.toml", b'max-loss = "3 USD"')
+
+
+def fire_backstop(trading):
+    """Moves BTC just past the backstop of a long. Returns its oid."""
+    (stop,) = eventually(lambda: [o for o in backstops(trading) if float(o["triggerPx"]) > 9e4])
+    trading.venue.control(marks={"BTC": str(Decimal(stop["triggerPx"]) - 1)})
+    eventually(lambda: "loss-limit-reached" in str(trading.api("/health")["reasons"]))
+    return stop["oid"]
+
+
+def fire_backstop_after(trading, fills):
+    eventually(lambda: len(trading.at_venue("userFills")) == fills, 90)
+    lower_the_loss_limit(trading)
+    return fire_backstop(trading)

@@ -1,7 +1,9 @@
 """Freqtrade itself, live, with the example configuration. Needs `python3.12` and `uv`."""
 
+import sqlite3
 import subprocess
 import time
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -33,8 +35,9 @@ class Always(IStrategy):
 """
 
 
-@pytest.mark.soak
-def test_freqtrade_enters_places_its_stop_loss_exits_and_cancels_all(trading, venue, tmp_path):
+@contextmanager
+def trading_live(trading, tmp_path):
+    """Yields its log, and a way to wait for something while it runs."""
     python, log = rig.python_with(["freqtrade==2026.9", "ccxt==4.5.98"]), tmp_path / "log"
     freqtrade = [python, "-m", "freqtrade"]
 
@@ -45,12 +48,6 @@ def test_freqtrade_enters_places_its_stop_loss_exits_and_cancels_all(trading, ve
                 return result
             time.sleep(0.25)
         pytest.fail("it never happened")
-
-    def fills():
-        return [direction for direction, _ in rig.fills(trading)]
-
-    def its_orders():
-        return [each for each in trading.at_venue("frontendOpenOrders") if each["oid"] != owners]
 
     config = (PROJECT / "examples/freqtrade.json").read_text()
     assert config.count("://") == config.count("://127.0.0.1:8751") == 6
@@ -63,11 +60,28 @@ def test_freqtrade_enters_places_its_stop_loss_exits_and_cancels_all(trading, ve
     )
     rig.run([*freqtrade, "create-userdir", "--userdir", "user_data"], environment, cwd=tmp_path)
     (tmp_path / "user_data/strategies/always.py").write_text(STRATEGY)
-    owners = rig.owners_stop(trading)
     command = [*freqtrade, "trade", "--config", "config.json", "--strategy", "Always"]
     with log.open("w") as output:
         bot = subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=output)
     try:
+        yield log, until
+    finally:
+        bot.terminate()
+        bot.wait()
+        print(log.read_text())
+
+
+@pytest.mark.soak
+def test_freqtrade_enters_places_its_stop_loss_exits_and_cancels_all(trading, venue, tmp_path):
+    def fills():
+        return [direction for direction, _ in rig.fills(trading)]
+
+    def its_orders():
+        listed = trading.at_venue("frontendOpenOrders")
+        return [each for each in listed if each["oid"] != owners and not each["isPositionTpsl"]]
+
+    owners = rig.owners_stop(trading)
+    with trading_live(trading, tmp_path) as (log, until):
         (stop,) = until(lambda: [order for order in its_orders() if order["isTrigger"]])
         assert (stop["reduceOnly"], stop["side"]) == (True, "A")
         assert 94_900 < float(stop["triggerPx"]) < 95_100  # 10% of the stake, at 2x.
@@ -88,11 +102,26 @@ def test_freqtrade_enters_places_its_stop_loss_exits_and_cancels_all(trading, ve
         owners = rig.owners_stop(trading)
         (trading.home.path / "frozen-clients/bot.owner").unlink()
         until(its_orders)
-    finally:
-        bot.terminate()
-        bot.wait()
-        print(log.read_text())
-    assert [each["oid"] for each in trading.at_venue()] == [owners]
+    assert rig.resting(trading) == [owners]
     assert len(fills()) == 4
+    rig.assert_no_client_named_a_backstop(trading)
     assert trading.secret not in log.read_text()
+    rig.assert_not_frozen(trading)
+
+
+@pytest.mark.soak
+def test_freqtrade_closes_its_trade_when_the_backstop_fires(trading, tmp_path):
+    def trades():
+        with closing(sqlite3.connect(tmp_path / "tradesv3.sqlite")) as database:
+            return database.execute("select is_open, exit_reason from trades").fetchall()
+
+    trading.home.write("policy.toml", b'max-loss = "1 USD"')  # Nearer than its own stop-loss.
+    with trading_live(trading, tmp_path) as (log, until):
+        until(lambda: len(rig.resting(trading)) == 1 and rig.fills(trading))
+        rig.fire_backstop(trading)
+        until(lambda: trades() == [(0, "sold_on_exchange")])
+        until(lambda: "loss-limit-reached" in log.read_text())
+    assert [direction for direction, _ in rig.fills(trading)] == ["Open Long", "Close Long"]
+    assert rig.resting(trading) == []
+    rig.assert_no_client_named_a_backstop(trading)
     rig.assert_not_frozen(trading)

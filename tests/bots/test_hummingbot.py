@@ -115,7 +115,8 @@ def test_hummingbot_places_cancels_is_refused_and_sees_its_fills(connect, tradin
     with log.open("w") as file:
         bot = subprocess.Popen(start, cwd=root, env=environment, stdout=file, stderr=file)
     try:
-        eventually(lambda: len(rig.reports(log.read_text())) == 7 or bot.poll() is not None, 90)
+        rig.fire_backstop_after(trading, fills=3)
+        eventually(lambda: len(rig.reports(log.read_text())) == 10 or bot.poll() is not None, 150)
     finally:
         bot.kill()
         bot.wait()
@@ -130,11 +131,16 @@ def test_hummingbot_places_cancels_is_refused_and_sees_its_fills(connect, tradin
         "BuyOrderCreatedEvent",
         "OrderCancelledEvent",
         "OrderFilledEvent",
+        "OrderFilledEvent",
+        "Flat",
+        "MarketOrderFailureEvent",
     ]
+    assert "loss-limit-reached: " in heard[-1][1]
+    rig.assert_no_client_named_a_backstop(trading)
     assert "order-too-large: " in heard[2][1]
     # The owner's stop outlived the cancel-all. The venue ended it when the position closed.
-    assert rig.endings(trading) == ["reduceOnlyCanceled", *["canceled", "filled"] * 2]
-    assert rig.fills(trading) == [("Open Long", "0.0005"), ("Close Long", "0.0005")]
+    assert rig.endings(trading)[:5] == ["reduceOnlyCanceled", *["canceled", "filled"] * 2]
+    assert rig.fills(trading) == [("Open Long", "0.0005"), ("Close Long", "0.0005")] * 2
     assert trading.at_venue("activeAssetData", coin="BTC")["leverage"]["value"] == 2
     for unwanted in (
         "OUTSIDE",

@@ -81,6 +81,9 @@ class Headroom(msgspec.Struct, kw_only=True):
         Decimal | None,
         Meta(description="What is left of `max-loss`, which never resets. Null likewise."),
     ]
+    loss_limit_opening_usd: Annotated[
+        Decimal | None, Meta(description="A larger opening is refused as `loss-limit-too-near`.")
+    ]
 
 
 class MarketView(msgspec.Struct, kw_only=True):
@@ -104,6 +107,11 @@ class PositionView(msgspec.Struct, kw_only=True):
     liquidation_price: Decimal | None
     stop_price: Annotated[Decimal | None, Meta(description="Of the stop-loss that fires first.")]
     loss_at_stop_usd: LossAtStop
+    backstop_price: Annotated[
+        Decimal | None,
+        Meta(description="Where the owner's loss limit closes it. You cannot move it."),
+    ]
+    loss_at_backstop_usd: Decimal | None
     warnings: Warnings
 
 

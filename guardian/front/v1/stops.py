@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from account.protection import protection
 from account.standing import OpenOrder, stop_losses
-from guardian.front.v1.answers import StopsResult
+from guardian.front.v1.answers import Attached, StopsResult
 from guardian.front.v1.call import Call
 from guardian.front.v1.cancelling import cancel_each
 from guardian.front.v1.position import read_position
@@ -63,10 +63,9 @@ async def set_stops(call: Call) -> StopsResult:
     if unread:
         warnings += doubts
     else:  # The venue's list settles what a failed cancel left in doubt.
-        listed = {order.cloid for order in resting}
-        stale = [o.cloid for o in _superseded(call, rests) if o.cloid in listed]
+        stale = [old.cloid for old in _superseded(call, rests) if _is_among(old, resting)]
         warnings += [f"your earlier stop {cloid} still rests; send this again" for cloid in stale]
-        missing = (stop for stop in stops if not stop.error and stop.cloid not in listed)
+        missing = (stop for stop in stops if not stop.error and not _is_among(stop, resting))
         warnings += [_not_listed(stop.kind, resting) for stop in missing]
     loss_usd, risks = _assess(call, resting)
     if before is not None and loss_usd is not None and loss_usd > max(before, Decimal(0)):
@@ -96,6 +95,13 @@ def _assess(call: Call, orders: Iterable[OpenOrder]) -> tuple[Decimal | None, li
     return as_loss(stops.loss_usd), found
 
 
+def _is_among(stop: OpenOrder | Attached, resting: list[OpenOrder]) -> bool:
+    """The venue may drop the cloid of a stop for a whole position."""
+    unnamed = (order for order in resting if order.whole_position and order.cloid is None)
+    by_price = stop.trigger_price in (order.trigger_price for order in unnamed)
+    return by_price or stop.cloid in (order.cloid for order in resting)
+
+
 def _suits_a_long(asked: StopsRequest, mark: Decimal) -> bool:
     if asked.stop_loss:
         return Decimal(asked.stop_loss) < mark
@@ -108,7 +114,7 @@ async def _confirmation(call: Call, placed: set[str | None]) -> Callable[[OpenOr
         return lambda stop: stop.cloid in placed or stop.oid is not None
     # The first answer may be old, and the stop gone since.
     resting, unread = await read_resting(call, call.body.market)
-    return lambda stop: not unread and any(order.cloid == stop.cloid for order in resting)
+    return lambda stop: not unread and _is_among(stop, resting)
 
 
 def _superseded(call: Call, rests: Callable[[OpenOrder], bool]) -> list[OpenOrder]:

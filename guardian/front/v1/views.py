@@ -8,7 +8,8 @@ import msgspec
 
 from account.catalog import Perp
 from account.events import Kind
-from account.room import largest_opening_usd, position_room_usd
+from account.protection import loss_usd
+from account.room import in_whole_cents, largest_opening_usd, position_room_usd
 from account.standing import HeldPosition, Standing
 from guardian.front.access import FETCH_SECONDS
 from guardian.front.v1 import answers
@@ -131,11 +132,14 @@ def _headroom(now: Standing) -> answers.Headroom:
         loss_usd=tidy(room.get("max_daily_loss_usd")),
         resets_at=iso_time((now.at_ms // DAY_MS + 1) * DAY_MS),
         term_loss_usd=tidy(room.get("max_loss_usd")),
+        loss_limit_opening_usd=now.opening_room_usd and tidy(in_whole_cents(now.opening_room_usd)),
     )
 
 
 def _position_view(call: Call, held: HeldPosition) -> answers.PositionView:
-    warnings = []
+    warnings, at_backstop_usd = [], None
+    if held.backstop_price and held.entry_price:
+        at_backstop_usd = loss_usd(held.size, held.entry_price, held.backstop_price)
     if held.uncovered_size:
         warnings.append(about_uncovered(held.market, held.size, held.uncovered_size, held.mark))
     if held.stop_price and held.entry_price:
@@ -150,6 +154,8 @@ def _position_view(call: Call, held: HeldPosition) -> answers.PositionView:
         liquidation_price=tidy(held.liquidation_price),
         stop_price=tidy(held.stop_price),
         loss_at_stop_usd=as_loss(held.loss_at_stop_usd),
+        backstop_price=tidy(held.backstop_price),
+        loss_at_backstop_usd=as_loss(at_backstop_usd),
         warnings=warnings,
     )
 

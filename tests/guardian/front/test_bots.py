@@ -2,6 +2,7 @@
 
 import queue
 import re
+from functools import partial
 
 import ccxt
 import pytest
@@ -37,10 +38,11 @@ def pasted(bot, heading):
 
 def test_the_official_sdk(bot):
     exchange, cloid = pasted(bot, "The official Python SDK"), Cloid.from_int(7)
+    listed = partial(exchange.info.open_orders, bot.terms.account)
     assert outcome(exchange.update_leverage(2, "BTC")) == "ok"
     oid = oid_of(exchange.order("BTC", True, 0.0005, 99000, GTC))
     oid = oid_of(exchange.modify_order(oid, "BTC", True, 0.001, 98000, GTC))
-    assert [(each["sz"], each["oid"]) for each in bot.at_venue()] == [("0.001", oid)]
+    assert [(each["sz"], each["oid"]) for each in listed()] == [("0.001", oid)]
     assert outcome(exchange.cancel("BTC", oid)) == "success"
     assert outcome(exchange.order("BTC", True, 0.001, 99000, GTC, cloid=cloid)) == "resting"
     assert outcome(exchange.cancel_by_cloid("BTC", cloid)) == "success"
@@ -55,15 +57,14 @@ def test_the_official_sdk(bot):
         for price, tpsl in ((120000, "tp"), (70000, "sl"))
     ]
     assert outcome(exchange.bulk_orders(legs, grouping="normalTpsl")) == "filled"
-    assert len(bot.at_venue()) == 2
+    assert len(rig.resting(bot)) == 2
 
     owners = rig.owners_stop(bot)
     assert outcome(exchange.order("BTC", True, 0.001, 97000, GTC)) == "resting"
-    listed = exchange.info.open_orders(bot.terms.account)
-    statuses = exchange.bulk_cancel(listed)["response"]["data"]["statuses"]
+    statuses = exchange.bulk_cancel(every := listed())["response"]["data"]["statuses"]
     assert len(statuses) == 4
-    assert [o["oid"] for o, s in zip(listed, statuses, strict=True) if s != "success"] == [owners]
-    assert [each["oid"] for each in bot.at_venue()] == [owners]
+    assert [o["oid"] for o, s in zip(every, statuses, strict=True) if s != "success"] == [owners]
+    assert rig.resting(bot) == [owners] and len(rig.backstops(bot)) == 1
     assert outcome(exchange.market_close("BTC")) == "filled"
     assert bot.at_venue("clearinghouseState")["assetPositions"] == []
     assert outcome(exchange.usd_transfer(1, Owner().address)) == "action-not-allowed"
@@ -74,6 +75,15 @@ def test_the_official_sdk(bot):
         assert len(heard.get(timeout=30)["data"]["fills"]) == 2
     finally:
         info.disconnect_websocket()
+
+    rig.lower_the_loss_limit(bot)
+    assert outcome(exchange.market_open("BTC", True, 0.0009)) == "filled"
+    oid = rig.fire_backstop(bot)
+    assert exchange.info.user_fills(bot.terms.account)[0]["oid"] == oid
+    assert exchange.info.query_order_by_oid(bot.terms.account, oid)["order"]["status"] == "filled"
+    assert (listed(), exchange.market_close("BTC")) == ([], None)
+    assert outcome(exchange.market_open("BTC", True, 0.0009)) == "loss-limit-reached"
+    rig.assert_no_client_named_a_backstop(bot)
     rig.assert_not_frozen(bot)
 
 
@@ -91,13 +101,13 @@ def test_ccxt(bot, asks_for_a_referrer):
         exchange.create_order(BTC, "market", "buy", 0.01, 100_000)
     exits = {"stopLoss": {"triggerPrice": 70_000}, "takeProfit": {"triggerPrice": 120_000}}
     exchange.create_order(BTC, "market", "buy", 0.0009, 100_000, exits)
-    assert len(bot.at_venue()) == 2
+    assert len(rig.resting(bot)) == 2
 
     owners = rig.owners_stop(bot)
     listed = [each["id"] for each in exchange.fetch_open_orders(BTC)]
     with pytest.raises(ccxt.ExchangeError, match="not-own-exit"):  # It raises on any one error.
         exchange.cancel_orders(listed, BTC)
-    assert [each["oid"] for each in bot.at_venue()] == [owners]
+    assert rig.resting(bot) == [owners] and len(rig.backstops(bot)) == 1
     exchange.create_order(BTC, "market", "sell", 0.0009, 100_000, {"reduceOnly": True})
     assert exchange.fetch_positions() == []
 
@@ -105,4 +115,15 @@ def test_ccxt(bot, asks_for_a_referrer):
     assert sent == {"updateLeverage", "order", "batchModify", "cancel"}
     assert all("builderFee" not in fill for fill in bot.at_venue("userFills"))
     assert bot.entries(RequestEntry)[-1].situation.usage.orders == 3
+
+    rig.lower_the_loss_limit(bot)
+    exchange.create_order(BTC, "market", "buy", 0.0009, 100_000)
+    oid = str(rig.fire_backstop(bot))
+    assert (exchange.fetch_positions(), exchange.fetch_open_orders(BTC)) == ([], [])
+    sells = [order for order in exchange.fetch_closed_orders(BTC) if order["id"] == oid]
+    assert [(order["side"], order["filled"]) for order in sells] == [("sell", 0.0009)]
+    assert exchange.fetch_my_trades(BTC)[-1]["order"] == oid
+    with pytest.raises(ccxt.ExchangeError, match="loss-limit-reached"):
+        exchange.create_order(BTC, "limit", "buy", 0.0009, 90_000)
+    rig.assert_no_client_named_a_backstop(bot)
     rig.assert_not_frozen(bot)

@@ -25,6 +25,7 @@ def test_the_state_holds_all_that_a_decision_needs(rig):
         "position_usd": "451",
         "loss_usd": None,
         "term_loss_usd": None,
+        "loss_limit_opening_usd": None,
     }
     assert (state["client"], state["account"], state["days_left"]) == ("llm", rig.owner.address, 89)
     assert state["limits"]["max-order"] == {"value": "80 USD", "source": "policy"}
