@@ -23,6 +23,7 @@ COUNTED = {
 _NEAR = Decimal("0.8")
 _TERM_STEPS = (1, 3, WARNING_DAYS)
 _MOST_NAMED = 6
+_UNREAD = "not known, since the venue has not been read"
 
 
 def conditions(standing: Standing, *, is_guarded: bool) -> Iterator[Condition]:
@@ -64,7 +65,7 @@ def key_is_gone(standing: Standing, *, is_revoked: bool) -> Condition:
     message = "the venue does not list the key: it was replaced, pruned, or revoked from elsewhere"
     if is_revoked:
         message = "you revoked the key, and its life is over"
-    is_open = bool(held(standing) or openings(standing))
+    is_open = may_be_open(standing)
     return condition(
         Code.KEY_NOT_LISTED,
         message + (f". {what_protects(standing, outlives_key=True)}" if is_open else ""),
@@ -92,6 +93,15 @@ def openings(standing: Standing) -> list[OpenOrder]:
     return [order for order in standing.orders if not order.reduce_only and order.market in counted]
 
 
+def is_read(standing: Standing) -> bool:
+    """Until the positions have been read, having none proves nothing."""
+    return bool(standing.equity_usd)
+
+
+def may_be_open(standing: Standing) -> bool:
+    return bool(held(standing) or openings(standing)) or not is_read(standing)
+
+
 def open_amount(standing: Standing) -> str | None:
     values = [position.value_usd for position in held(standing)]
     return f"{usd(sum(values, Decimal(0)))} open" if values else None
@@ -104,6 +114,8 @@ def unprotected(standing: Standing) -> list[str]:
 
 def what_protects(standing: Standing, *, outlives_key: bool = False) -> str:
     """For a time when no guardian can act."""
+    if not is_read(standing):
+        return f"What is open is {_UNREAD}"
     stops = [f"{p.market} at {plain(p.backstop_price)}" for p in held(standing) if p.backstop_price]
     if unprotected(standing) and not stops:
         return "No backstop is at the venue, so nothing holds the loss to a limit"
@@ -123,6 +135,7 @@ def what_protects(standing: Standing, *, outlives_key: bool = False) -> str:
 def describe_open(standing: Standing) -> str:
     largest = sorted(held(standing), key=lambda position: -position.value_usd)
     positions = _some([describe_held(position) for position in largest]) or "no position"
+    positions = positions if is_read(standing) else _UNREAD
     resting = _some([_describe_opening(order) for order in openings(standing)])
     return positions + (f", and orders that can open ({resting})" if resting else "")
 
@@ -154,8 +167,8 @@ def _about_limits(standing: Standing, *, can_close: bool) -> Iterator[Condition]
                 yield condition(Code.LIMIT_NEAR, near, amount=amount, subject=flag, stage=stage)
         elif code is Code.LOSS_LIMIT_REACHED:
             yield _loss_limit(standing, use, fix, can_close=can_close)
-        elif code is Code.DAILY_LOSS_REACHED and held(standing):
-            message += ". This limit closes no position, so they can lose more"
+        elif code is Code.DAILY_LOSS_REACHED and (held(standing) or not is_read(standing)):
+            message += ". This limit closes no position, so what is open can lose more"
             yield condition(code, message, "mandate flatten", amount=amount, stage=stage)
         else:
             yield condition(code, message, fix, remedy=NOTHING_TO_DO, amount=amount, stage=stage)
@@ -173,7 +186,9 @@ def _loss_limit(standing: Standing, use: Use, fix: str, *, can_close: bool) -> C
     cause = f"the loss limit of {usd(use.limit)} is reached"
     if has_fired:
         cause = f"a backstop has fired, to hold the loss to its limit of {usd(use.limit)}"
-    if not held(standing):
+    if not is_read(standing):
+        stage, then = "unread", f"What is open is {_UNREAD}"
+    elif not held(standing):
         stage, remedy = "flat", NOTHING_TO_DO
         if standing.closes_out:
             title = f"{'a backstop fired, and ' * has_fired}the positions are closed"

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 from account.attention import (
     describe_open,
     describe_room,
-    held,
+    may_be_open,
     open_amount,
-    openings,
     what_protects,
 )
 from account.conditions import NOTHING_TO_DO, Code, Condition, condition, usd
@@ -27,7 +26,7 @@ _HOW = {
 
 def gone(how: Literal["stopped", "died", "silent"], last: Standing | None) -> Condition:
     title, text = _HOW[how]
-    is_open = last is None or bool(held(last) or openings(last))
+    is_open = last is None or may_be_open(last)
     text += ", so no bot can open or close until it runs again"
     return condition(
         Code.NO_GUARDIAN,

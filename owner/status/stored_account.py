@@ -67,6 +67,12 @@ async def catch_up(venue: Venue, account: Account, home: Home) -> None:
         take(events.VenueTime(await ask.read_time(venue)))
     catalog = await read_catalog(venue, counted | {""})
     take(events.Listed(catalog, counted | {""}, now()))
+    # Fills come before the orders, since each page needs much room in the budget at once.
+    for kind, read in ((Kind.FILLS, ask.read_fills), (Kind.TWAP_FILLS, ask.read_twap_fills)):
+        take(events.FillsAsked(kind))
+        to_ms = account.clock.now_ms() - MAX_LAG_MS
+        fills = await read(venue, user, account.fills.read_from_ms(kind))
+        take(events.Filled(fills, (kind, to_ms), now()))
     for dex in account.listed(counted):
         orders = await venue.info("frontendOpenOrders", list[VenueOrder], user=user, dex=dex)
         stops = {o.oid: BACKSTOP for o in orders if o.reduce_only and account.backstop.is_one(o)}
@@ -82,11 +88,6 @@ async def catch_up(venue: Venue, account: Account, home: Home) -> None:
         )
         names = (listing.name for listing in meta.universe)
         take(events.Marks(dict(zip(names, contexts, strict=False)), now()))
-    for kind, read in ((Kind.FILLS, ask.read_fills), (Kind.TWAP_FILLS, ask.read_twap_fills)):
-        take(events.FillsAsked(kind))
-        to_ms = account.clock.now_ms() - MAX_LAG_MS
-        fills = await read(venue, user, account.fills.read_from_ms(kind))
-        take(events.Filled(fills, (kind, to_ms), now()))
     if not account.is_fresh(Kind.FUNDING):
         from_ms, to_ms = account.profit.funding_read_ms - 2 * MAX_LAG_MS, account.clock.now_ms()
         take(events.Funded(await ask.read_funding(venue, user, from_ms), from_ms, to_ms))

@@ -10,7 +10,15 @@ import msgspec
 from msgspec.structs import replace
 
 from account.account import Account
-from account.attention import COUNTED, conditions, held, reached, unprotected, what_protects
+from account.attention import (
+    COUNTED,
+    conditions,
+    held,
+    is_read,
+    reached,
+    unprotected,
+    what_protects,
+)
 from account.conditions import Code, Condition, Level, condition
 from account.settings import Settings
 from account.standing import HeldPosition, Standing, standing
@@ -147,7 +155,7 @@ def _describe(
         "handedOver": identity.handed_over,
         "guardian": running and running["url"],
         "guardianSilent": is_silent,
-        "positions": positions if now.equity_usd else None,  # None if they were not read.
+        "positions": positions if is_read(now) else None,
         "backstopLossUsd": round(at_stops, 2) if has_counted and positions and at_stops else None,
         "profitUsd": round(now.profit_usd, 2) if has_counted else None,
         "limits": {

@@ -214,7 +214,7 @@ async def theft(world, alerts):
 
 
 async def mishaps(world, alerts):
-    """Each is worth an urgent alert, and none is a theft."""
+    """Each is worth an urgent alert, and only the theft is called one."""
     disk, urgent_after = world.computer.disk, alerts.urgent_after
 
     async def exit_on_a_full_disk():
@@ -224,6 +224,13 @@ async def mishaps(world, alerts):
         await bot_order(world, percent=1, tif="Ioc", is_buy=False, reduces=True)
         assert not world.record.size_held("BTC")
         await asyncio.sleep(10)
+        disk.free_bytes = 2**40
+
+    async def theft_on_a_full_disk():
+        disk.free_bytes = 0
+        await world.owner.trade("SOL", True, 50, -3)
+        await asyncio.sleep(12)
+        assert "outside-activity" in [alert.code for alert in alerts.sent]
         disk.free_bytes = 2**40
 
     async def exit_whose_record_is_lost():
@@ -249,6 +256,7 @@ async def mishaps(world, alerts):
     world.owner.amend(max_order_usd=Decimal(600))
     return {
         "a full disk": await urgent_after(exit_on_a_full_disk()),
+        "a theft on a full disk": await urgent_after(theft_on_a_full_disk()),
         "a lost record": await urgent_after(exit_whose_record_is_lost()),
         "a missed exit": await urgent_after(an_exit_that_misses()),
         "a liquidation": await urgent_after(liquidation()),

@@ -56,10 +56,12 @@ def test_mishaps_are_not_taken_for_theft():
     result, sent = story("mishaps")
     assert result == {
         "a full disk": ["state-unreadable"],
+        "a theft on a full disk": ["outside-activity", "state-unreadable"],
         "a lost record": [],
         "a missed exit": ["exit-failed"],
         "a liquidation": ["liquidated"],
     }
+    assert [code for _, code, *_ in sent].count("outside-activity") == 1
     texts = {code: text for _, code, _, text in sent}
     assert [code for _, code, *_ in sent].count("record-incomplete") == 1
     assert "max-order from 500 USD to 600 USD" in texts["settings-changed"]

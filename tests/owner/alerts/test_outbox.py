@@ -1,10 +1,12 @@
 import shutil
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from account.conditions import TABLE, Code, condition, end_of
 from agentkey.home import Home
+from guardian.outside.polls import Polled
 from owner.alerts.alert import Alert
 from owner.alerts.destinations import add_destination, read_destinations
 from owner.alerts.outbox import MAX_WAITING, Outbox
@@ -35,6 +37,18 @@ def test_the_frozen_samples_open(home):
     state = read_state(home)
     assert state.waiting[0].alert.code == "unrecorded-order"
     assert state.repeats["refused"].counts == {"bot order-too-large": 59}
+
+
+def test_the_frozen_sample_with_conditions_opens_whole(home):
+    stored = (home.path / "alerts/state-with-conditions.json").read_bytes()
+    (home.path / "alerts/state.json").write_bytes(stored)
+    assert msgspec.json.decode(msgspec.json.encode(read_state(home))) == msgspec.json.decode(stored)
+
+
+def test_the_frozen_sample_of_what_the_guardian_has_polled_opens_whole():
+    stored = (PROJECT / "tests/samples/outside-1/polled.json").read_bytes()
+    polled = msgspec.json.decode(stored, type=Polled)
+    assert msgspec.to_builtins(polled) == msgspec.json.decode(stored)
 
 
 def test_a_day_of_refusals_makes_few_messages_and_loses_no_count(box):

@@ -57,6 +57,15 @@ def test_a_backstop_that_fired_with_no_guardian_shows(bot, cli):
     assert any("a backstop has fired" in each["message"] for each in report["findings"])
 
 
+def test_positions_that_were_not_read_are_never_called_closed(bot, cli):
+    bot.stop()
+    cli.ok("policy", "set", "--max-loss", "4")
+    text = cli.ok("status", "--offline").out
+    assert "loss-limit-reached" in text and "What is open is not known" in text
+    assert "final loss" not in text
+    assert "The guardian cannot close the positions" in cli.ok("status").out
+
+
 def test_a_resting_bid_counts_as_the_guardian_counts_it(venue, tmp_path):
     bot, cli = Trading(venue, tmp_path, format=2).start(), Cli(tmp_path, venue.url)
     oid = oid_of(bot.send(place()))
