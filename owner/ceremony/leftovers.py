@@ -26,7 +26,7 @@ from venue.client import Venue
 
 _STOPS_STAY = (
     "The stops stay at Hyperliquid, but nothing moves or replaces them, and nobody has measured"
-    f" whether a revoked key's still fire. {GAPS}"
+    f" whether they still fire once their key is revoked. {GAPS}"
 )
 
 
