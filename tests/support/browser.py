@@ -275,6 +275,7 @@ def visit(url, wallet=None, allow_camera=True):
 @contextmanager
 def _open_tab(chromium, camera, url, wallet=None, screen=LAPTOP):
     faults = []
+    camera.show([])
     with chromium.new_context(viewport=screen) as context:
         tab = context.new_page()
         tab.set_default_timeout(PATIENCE_S * 1000)

@@ -8,7 +8,8 @@ import socket
 import pytest
 
 from tests.owner.rig import FEE, later
-from tests.support.browser import Wallet, visit
+from tests.support.browser import Wallet
+from tests.support.browser import visit as visit_in_new_browser
 from tests.support.cli import FORMAT_2, LIMITS
 from tests.support.owner import PASSWORD
 from tests.support.phone import OTHER_OWNER, OWNER, Phone, viem_accepts
@@ -23,7 +24,7 @@ def assert_done(cli, person, terminal, listed):
     assert viem_accepts(file, OWNER)
 
 
-def test_pairing_and_a_whole_ceremony_by_camera(cli, listed):
+def test_pairing_and_a_whole_ceremony_by_camera(cli, listed, visit):
     phone, flags = Phone(), (*LIMITS, *FORMAT_2, "--port", "0")
     with cli.start("new", *flags) as terminal, visit(terminal.page_url()) as person:
         person.at("pair")
@@ -57,7 +58,7 @@ def test_a_whole_ceremony_with_a_browser_wallet(cli, listed, chain_id):
     )
     with (
         cli.start("new", *flags) as terminal,
-        visit(terminal.page_url(), wallet, allow_camera=False) as person,
+        visit_in_new_browser(terminal.page_url(), wallet, allow_camera=False) as person,
     ):
         notice = person.step("pair", lambda: person.hold_up([]), refused=True)
         assert "refused the camera" in notice
@@ -77,7 +78,7 @@ def test_a_whole_ceremony_with_a_browser_wallet(cli, listed, chain_id):
 
 
 @pytest.mark.soak
-def test_pair_amend_rotate_and_revoke_all_use_the_page(cli, other, listed):
+def test_pair_amend_rotate_and_revoke_all_use_the_page(cli, other, listed, visit):
     def at_page(computer, *arguments, connects=False, signatures=0, shows=None):
         with (
             computer.start(*arguments, "--port", "0") as terminal,
@@ -106,7 +107,7 @@ def test_pair_amend_rotate_and_revoke_all_use_the_page(cli, other, listed):
 
 
 @pytest.mark.soak
-def test_an_approval_that_grew_old_is_named_on_the_page_and_in_the_terminal(cli, venue):
+def test_an_approval_that_grew_old_is_named_on_the_page_and_in_the_terminal(cli, venue, visit):
     flags = ("--owner", OWNER, *LIMITS, *cli.password, "--yes", "--port", "0")
     with cli.start("new", *flags) as terminal, visit(terminal.page_url(), Wallet()) as person:
         person.sign_with_wallet()

@@ -4,17 +4,11 @@ import pytest
 
 from tests.owner.ceremony.test_format_2 import lose_9_usd
 from tests.owner.rig import FEE, GTC, fault
-from tests.support.browser import LAPTOP, PHONE_SCREEN, Wallet, browser
+from tests.support.browser import LAPTOP, PHONE_SCREEN, Wallet
 from tests.support.cli import FORMAT_2, LIMITS
 from tests.support.guardians import guardian_thread, sdk
 from tests.support.owner import Owner
 from tests.support.phone import Phone
-
-
-@pytest.fixture(scope="module")
-def visit():
-    with browser() as visit:
-        yield visit
 
 
 @pytest.fixture

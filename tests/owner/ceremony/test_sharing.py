@@ -5,18 +5,12 @@ import pytest
 from agentkey.sharing import shared_markets
 from tests.owner.ceremony.test_guide import sign_both
 from tests.owner.rig import GTC
-from tests.support.browser import Wallet, browser
+from tests.support.browser import Wallet
 from tests.support.cli import LIMITS
 from tests.support.guardians import guardian_thread, sdk
 from tests.support.owner import Owner
 
 BY_FLAGS = ("--network", "testnet", "--markets", "btc eth", "--max-loss", "300")
-
-
-@pytest.fixture(scope="module")
-def visit():
-    with browser() as visit:
-        yield visit
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from signer.walletconnect import session
 from signer.walletconnect.messages import Grant
 from signer.walletconnect.relay import MAX_MESSAGE_BYTES
 from tests.owner.rig import FEE
-from tests.support.browser import PHONE_SCREEN, Wallet, browser
+from tests.support.browser import PHONE_SCREEN, Wallet
 from tests.support.cli import LIMITS
 from tests.support.trading import eventually
 from tests.support.walletconnect import URI, PhoneApp
@@ -26,12 +26,6 @@ VIA = ("--via", "walletconnect")
 def app():
     with PhoneApp() as app:
         yield app
-
-
-@pytest.fixture(scope="module")
-def visit():
-    with browser() as visit:
-        yield visit
 
 
 @pytest.fixture(autouse=True)
