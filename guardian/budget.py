@@ -132,7 +132,7 @@ class Budget:
 
     def take_for_owner(self, weight: int) -> bool:
         """Like `take`. After a refusal, the heavy users of the pool leave room for the next try."""
-        if self._spent[Use.OWNER_READS].total() + weight > OWNER_WEIGHT_PER_MINUTE:
+        if self._spent[Use.OWNER_READS].total() + weight > self.scaled(OWNER_WEIGHT_PER_MINUTE):
             return False
         is_paid = self.take(Use.OWNER_READS, weight)
         self._owner_wants = 0 if is_paid else weight
