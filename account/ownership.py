@@ -25,6 +25,20 @@ def own_markets(account: Account, client: str, action: Action) -> Markets:
     return Markets(frozenset(own))
 
 
+def backstops(
+    account: Account, action: Action, looked_up: Collection[int | str]
+) -> tuple[int | str, ...]:
+    """The names in the action that may be the backstop's, which no client may touch."""
+    orders = account.orders
+    has_unnamed = any(stop.oid is None for stop in account.backstop.orders())
+
+    def may_be_one(name: int | str) -> bool:
+        is_unknown = isinstance(name, int) and not orders.named(name) and name not in looked_up
+        return orders.client_of(name) == BACKSTOP or (has_unnamed and is_unknown)
+
+    return tuple(filter(may_be_one, targets_of(action)))
+
+
 def foreign_orders(
     account: Account,
     client: str,

@@ -11,7 +11,7 @@ from account.events import Kind
 from account.exposure import market_reading, positions_usd
 from account.losses import Losses
 from account.open_orders import filled_or_open_usd
-from account.ownership import foreign_orders, own_markets
+from account.ownership import backstops, foreign_orders, own_markets
 from mandate.actions import Action, assets_of, changes_of, orders_of, targets_of
 from mandate.cover import Cover, StopRoom
 from mandate.markets import Markets, dex_of
@@ -97,12 +97,8 @@ def situation_of(account: Account, asked: Question) -> Situation:
             foreign_orders=foreign_orders(account, client, action, asked.senders, asked.looked_up),
             own_markets=own_markets(account, client, action),
         )
-    else:  # Whatever its walls, no client may touch the backstop.
-        stops = [] if client == GUARDIAN else account.backstop.orders()
-        names = {name for stop in stops for name in (stop.oid, stop.cloid)}
-        situation = replace(
-            situation, foreign_orders=tuple(n for n in targets_of(action) if n in names)
-        )
+    elif client != GUARDIAN:
+        situation = replace(situation, foreign_orders=backstops(account, action, asked.looked_up))
     markets = _markets(account, asked)
     if asked.opens and situation.term_loss_usd is not None:
         situation = replace(situation, stop_room=stop_room(account, markets))

@@ -90,8 +90,8 @@ async def _make_room(world):
 async def _flatten(world):
     """With the guardian's help where it can, so that an honest run has no trade of the owner's."""
     record, account = world.record, world.record.account
-    while account.open or record.size_held("BTC"):
-        await world.owner.cancel(account.open.values())
+    while (left := account.open.keys() - record.backstop.oids) or record.size_held("BTC"):
+        await world.owner.cancel(account.open[oid] for oid in sorted(left))
         if record.size_held("BTC"):
             await world.clients["maker"].exit("BTC")
         await asyncio.sleep(1)

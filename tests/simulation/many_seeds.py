@@ -54,6 +54,10 @@ MUST_BE_REACHED = (
     ("checked", "that a loss past the limit brought a close"),
     ("checked", "that the guardian's own close was called for"),
     ("checked", "that flatten left nothing"),
+    ("checked", "that stops covered an opening as it left"),
+    ("checked", "the loss after a kill"),
+    ("checked", "the loss in a slide"),
+    ("reached", "a backstop fires"),
     ("reached", "flatten reports what remains"),
     *(
         ("checked", f"{query} from the {source}")

@@ -18,6 +18,8 @@ _FIRST_OF_FORMAT_2 = (
     "loss-that-stops-openings",
     "totals-just-ahead",
     "flatten",
+    *["slide-after-a-kill"] * 3,
+    "slide-beside-the-guardian",
     "loss-with-one-query-failing",
     "loss-after-an-oversized-exit",
     "loss-beside-a-missing-fill",
@@ -54,6 +56,7 @@ class Plan:
     seconds_between_faults: float
     latency: float
     sync_seconds: float
+    disarms_backstops: bool  # They never fire, so that the close-out alone must end a loss.
     shares_markets: bool  # Otherwise each trade of the owner's freezes the home.
     drift: float
     dexes: int
@@ -103,11 +106,14 @@ def choose_plan(seed, fault_names):
         walls=choose_walls(random) if random.random() < 0.3 else {},
         posters=[name for name in BOTS if random.random() < 0.35],
         local_answers=random.random() < 0.75,
+        disarms_backstops=Random(f"{seed} backstops").random() < 0.4,
     )
     if plan.walls and "rogue" not in plan.bots:
         plan.bots.append("rogue")
     if plan.limits["format"] == 2:
         plan.faults.insert(0, random.choice(_FIRST_OF_FORMAT_2))
+    if plan.faults[0].startswith("slide"):
+        plan = replace(plan, disarms_backstops=False)
     if plan.faults[0] == "gain-while-stopped-over-midnight":
         plan = replace(plan, epoch_ms=FIRST_DAY_MS - random.randint(55_000, 70_000))
     elif "steep-funding" in plan.faults and time_of_day > 0:  # It is paid on the hour.

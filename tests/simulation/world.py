@@ -8,7 +8,7 @@ import msgspec
 
 from agentkey.home import Home
 from tests.simulation import finale
-from tests.simulation.actors import computer_faults, doings, doubts, losses, orders  # noqa: F401
+from tests.simulation.actors import computer_faults, doings, doubts, losses, orders, slides  # noqa: F401
 from tests.simulation.actors.agent import Agent
 from tests.simulation.actors.bots import Guest, MarketMaker, TrendBot
 from tests.simulation.actors.faults import FAULTS, Schedule
@@ -19,10 +19,12 @@ from tests.simulation.machine.network import Route
 from tests.simulation.oracle import judges
 from tests.simulation.oracle.arrivals import Arrivals
 from tests.simulation.oracle.asks import Asks
+from tests.simulation.oracle.backstop import is_backstop
 from tests.simulation.oracle.record import Record
 from tests.simulation.oracle.records import read_journal
 from tests.simulation.oracle.timeline import Timeline
 from tests.simulation.plan import SELDOM, choose_plan
+from venue.practice import book, trading
 from venue.practice.markets import ASSET_IDS, BY_NAME
 from venue.practice.server import PracticeVenue
 
@@ -144,6 +146,7 @@ class World:
         for coin in record.marks:
             record.leverages[coin] = Timeline(record.account.leverage(BY_NAME[coin]).value)
         record.set("latency", plan.latency)
+        self._set_stop_facts(random)
         self.venue.on_action = self._take_action
         self.computer.to_venue.on_request = self._take_request
         path = {"seed": self.seed, "coins": list(plan.limits["markets"]), "stepMs": 3000}
@@ -173,6 +176,21 @@ class World:
         if plan.walls:
             record.walls = plan.walls
             self.owner.set_policy({})
+
+    def _set_stop_facts(self, random):
+        """Each unknown fact goes either way. A client's stop always keeps its cloid here."""
+        facts = {"usedUpWhileFlat": random.random() < 0.5, "restsAfterGap": random.random() < 0.3}
+        facts |= {
+            "modifyNeedsAlwaysPlace": random.random() < 0.5,
+            "keepsCloid": random.random() < 0.6,
+        }
+        self.venue.control({"stopFacts": facts})
+        drop, fire, oids = trading._drop_cloid, book._fire_if_reached, self.record.backstop.oids
+        trading._drop_cloid = lambda state, order: (
+            is_backstop({"c": order.spec.c}) and drop(state, order)
+        )
+        if self.plan.disarms_backstops:
+            book._fire_if_reached = lambda *args: args[2].oid in oids or fire(*args)
 
     def _take_action(self, signer, envelope, answer):
         try:

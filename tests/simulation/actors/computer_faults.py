@@ -11,7 +11,7 @@ from tests.simulation.machine.disk import AMPLE_BYTES
 from tests.simulation.oracle.assumptions import MAX_CLOCK_ERROR, SLOW_SYNCS_WITHIN
 
 
-async def _awkward_moment(world, random):
+async def awkward_moment(world, random):
     """Just after a commit, just after the venue has acted, or a little later."""
     moment = asyncio.Event()
     if random.random() < 0.3:
@@ -26,7 +26,7 @@ async def _awkward_moment(world, random):
         await asyncio.sleep(pause)
 
 
-async def _start_again(world, random, **options):
+async def start_again(world, random, **options):
     await asyncio.sleep(random.choice((0.1, 0.1, 2, 20)))
     world.computer.start(**options)
     await world.prompt_exits(random)
@@ -34,23 +34,23 @@ async def _start_again(world, random, **options):
 
 @fault("process")
 async def crash(world, random):
-    await _awkward_moment(world, random)
+    await awkward_moment(world, random)
     world.computer.kill()
-    await _start_again(world, random)
+    await start_again(world, random)
 
 
 @fault("process")
 async def power_cut(world, random):
     world.computer.disk.expect_power_cut()
-    await _awkward_moment(world, random)
+    await awkward_moment(world, random)
     world.computer.kill()
-    await _start_again(world, random)
+    await start_again(world, random)
 
 
 @fault("process")
 async def restart(world, random):
     await world.computer.stop()
-    await _start_again(world, random)
+    await start_again(world, random)
 
 
 @fault("process")
@@ -69,7 +69,7 @@ async def lost_ledger(world, random):
             (home.path / (LEDGER + suffix)).unlink(missing_ok=True)
         if random.random() < 0.5:
             (home.path / LEDGER).write_bytes(random.randbytes(8192))
-        await _start_again(world, random)
+        await start_again(world, random)
         await asyncio.sleep(random.uniform(5, 40))
         while home.identity().ledger_id == lost_id:
             await computer.stop()

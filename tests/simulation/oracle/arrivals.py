@@ -4,6 +4,7 @@ import msgspec
 
 from tests.simulation.oracle import asks as names
 from tests.simulation.oracle import assumptions, exits, format_2, walls
+from tests.simulation.oracle.backstop import is_backstop
 from tests.simulation.oracle.limits import CHECKS, DailyTotals, Opening
 from tests.simulation.oracle.records import may_be_unrecorded
 from tests.simulation.oracle.resting import may_be_forgotten
@@ -33,6 +34,7 @@ class Arrivals:
                 *self._closes_like(name),
             ):
                 ask.left_at = min(ask.left_at, now)
+        record.backstop.take_departure(action, self._coins)
         for target in names.cancels_in(action):
             if order := record.account.find_open(target):
                 record.resting.take_cancel(order)
@@ -53,11 +55,13 @@ class Arrivals:
             for coin, setting in record.account.leverages.items():
                 record.leverages[coin].set(record.now(), setting.value)
         if not is_guardian:
+            record.backstop.take_others_action()
             self._note_others_orders(action)
             return
         if action["type"] not in SIGNABLE:
             record.violate("not-signable", f"the guardian signed {action['type']}")
         self._note_arrival(action, str(answer["response"]))
+        record.backstop.take_arrival(action, answer)
         if has_acted:
             opens = any(not order["r"] for order in names.orders_in(action))
             self.acted.append((record.now(), envelope.nonce, opens))
@@ -110,6 +114,9 @@ class Arrivals:
             if answer["response"]["data"]["statuses"][index] != "success":
                 continue
             order = record.account.orders[target]
+            if order.oid in record.backstop.oids:
+                record.backstop.take_cancel(order)
+                continue
             asks = self._asks_for(names.cancel_name(target))[1]
             if asks := [ask for ask in asks if self._may_still_arrive(ask)]:
                 # Any opening may have been pulled meanwhile, so its client's answer is judged.
@@ -139,13 +146,18 @@ class Arrivals:
     def _check_changes(self, action):
         orders = self._record.account.orders
         for target, new in names.changes_in(action):
-            if (old := orders.get(target)) and target != new.get("c"):
+            old = orders.get(target)
+            if old and old.oid in self._record.backstop.oids and not is_backstop(new):
+                self._record.violate("wall-crossed", f"a client changed the backstop {old.oid}")
+            elif old and target != new.get("c") and not is_backstop(new):
                 walls.check_touch(self._record, self._asks.recent(names.order_name(new)), old)
 
     def _check_orders(self, action, agent):
         record, placed = self._record, []
         for wire in names.orders_in(action):
             order = record.account.orders.get(wire.get("c"))
+            if is_backstop(wire):
+                continue
             if wire.get("c") is None:
                 record.violate("unrecorded", "an order has no cloid to tie it to the journal")
             elif order and order.placed_ms == record.unix_ms() and self._is_new(order):

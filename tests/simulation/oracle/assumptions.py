@@ -44,6 +44,10 @@ CALM_AFTER = 120  # The venue is calm once no fault has been active for this lon
 CLOSE_AGAIN_WITHIN = 75  # A close-out tries at least once a minute.
 EXIT_LIFE = 130  # An exit that was sent may still arrive for this long.
 
+# The backstop.
+MOST_LOSS = 1.02  # Times the limit, in steps of 0.1% at most.
+PRICE_GAP_FOR_STOPS = Decimal("1.002")  # A larger step of the mark is a jump.
+
 # Refusing everything does not pass.
 RECOVERY_WITHIN = 7 * 60
 FIRST_OPENING_WITHIN = 10  # After a calm start, however many dexes the venue has.

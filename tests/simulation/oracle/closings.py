@@ -27,14 +27,15 @@ class Closings:
     def take_close(self, coin):
         """A reduce-only order that the guardian priced itself has left for the venue."""
         now = self._close_left_at[coin] = self._record.now()
-        if self._record.size_held(coin) and self._may_be_reached(now, now):
+        if self._record.size_held(coin) and self.may_be_reached(now, now):
             self._count_once(coin, None)
 
     def take_beginning(self):
         """The venue cannot tell a second close-out from a long one, so this goes by the log."""
         record, since, self._began_at = self._record, self._began_at, self._record.now()
         is_again = since and record.is_one_run(since, record.now())
-        if is_again and len(set(self._limits(since - 1, record.now()))) == 1:
+        is_again = is_again and not record.backstop.fired_at
+        if is_again and len(set(self.limits(since - 1, record.now()))) == 1:
             record.violate("close-out/twice", "it began again, and the limit has not changed")
 
     def tick(self):
@@ -45,7 +46,7 @@ class Closings:
             self._judge_owed(coin)
         if excuse := self._sight.excuse:
             is_past = self._count.least_loss(now - assumptions.ACT_WITHIN) >= max(
-                self._limits(now, now)
+                self.limits(now, now)
             )
             for coin in filter(record.size_held, self._count.markets) if is_past else ():
                 self._count_once(coin, excuse)
@@ -53,7 +54,8 @@ class Closings:
     def owed(self):
         """The markets whose position a close-out has to end."""
         now = self._record.now()
-        if self._count.worst_loss(now) < max(self._limits(now - self._sight.seconds, now)):
+        limit = max(self.limits(now - self._sight.seconds, now))
+        if self._count.worst_loss(now) < limit and not (limit < NO_LIMIT and self.is_stopped_out()):
             return []
         return [c for c in self._count.markets if self._count.is_counted(c) and self._is_open(c)]
 
@@ -65,7 +67,7 @@ class Closings:
         first = record.fills_since(coin, at := record.last_flat(coin))[0]
         is_new = self._count.markets[coin].listed_at > at or first.oid not in record.own_orders
         since = max(at, self._count.markets[coin].listed_at)
-        return not (is_new and self._may_be_reached(since, since))
+        return not (is_new and self.may_be_reached(since, since))
 
     def _judge_owed(self, coin):
         record, sight, now = self._record, self._sight, self._record.now()
@@ -96,7 +98,7 @@ class Closings:
             self._counted.add(position)
             self._record.judged(_CLOSED, excuse)
 
-    def _limits(self, start, end):
+    def limits(self, start, end):
         """Each loss at which the guardian was to close out, at some moment between the two."""
         record = self._record
         policies = record.policy.during(start, end)
@@ -110,8 +112,32 @@ class Closings:
             for policy in policies
         ]
 
-    def _may_be_reached(self, start, end):
-        return self._count.worst_ever.during(end, end)[-1] >= min(self._limits(start - 1, end))
+    def may_be_reached(self, start, end):
+        limits = self.limits(start - 1, end)
+        # A backstop that has fired calls for a close-out until the owner signs a higher limit.
+        fired_under = (
+            self.limits(at - 1, at) for at in self._record.backstop.fired_at if at <= end
+        )
+        is_stopped_out = any(min(limits) <= max(each) for each in fired_under)
+        is_new = any(at >= self._oldest_signing(start) for at in self._record.backstop.fired_at)
+        is_past = self._count.worst_ever.during(end, end)[-1] >= min(limits)
+        return is_past or ((is_stopped_out or is_new) and min(limits) < NO_LIMIT)
+
+    def _oldest_signing(self, start):
+        """Of the mandates that were in force then, less what a guardian's clock may lag."""
+        mandates = (
+            each for both in self._record.in_force.during(start - 1, start) for each in both
+        )
+        signed_at = min((each["signed_at"] for each in mandates), default=0)
+        return signed_at - self._sight.lag(signed_at) - assumptions.CLOCK_TOLERANCE
+
+    def is_stopped_out(self, before=NEVER):
+        """Whether a working guardian knows of a backstop that fired under the newest mandate."""
+        record = self._record
+        signed_at = max(each["signed_at"] for each in record.in_force.latest)
+        is_kept = not record.most("ledger-lost", 0, record.now())
+        heard = (at for at in record.backstop.fired_at if at < min(self._sight.whole_after, before))
+        return is_kept and any(at > signed_at + 1 for at in heard)
 
     def begin_flatten(self, markets):
         self._flattens.append(flatten := Flatten(self._record.now(), markets))
@@ -171,7 +197,7 @@ class Closings:
         return now - (assumptions.EXIT_LIFE if is_slow else assumptions.EXIT_WITHIN)
 
     def _is_closing_out(self, coin):
-        is_reached = self._may_be_reached(self._sent_from(), self._record.now())
+        is_reached = self.may_be_reached(self._sent_from(), self._record.now())
         return is_reached and coin in self._count.markets
 
     def _is_flattening(self, coin):

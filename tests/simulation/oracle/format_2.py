@@ -21,6 +21,8 @@ def max_loss(opening):
         "ledger-lost", signed_at, signed_at
     ):
         return "the count was lost with the ledger, and no newer mandate has been signed"
+    if record.closings.is_stopped_out(before=opening.judged_from):
+        return "a backstop has fired, and no newer mandate has been signed"
     return over("the worst loss", _least_loss(opening, is_daily=False), limit)
 
 

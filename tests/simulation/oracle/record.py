@@ -52,7 +52,7 @@ class Record:
         self.own_orders = {}  # By oid, the ask behind each order placed under the guardian's key.
         self.withheld = set()  # The oids whose fills the venue hides, or has hidden for a while.
         # The parts that judge as time passes. `judges.appoint` supplies them.
-        self.sight = self.loss = self.closings = self.resting = self.outside = None
+        self.sight = self.loss = self.closings = self.resting = self.outside = self.backstop = None
         self.counters = Counter()
         self.history = []
         self.violation = None
@@ -172,6 +172,7 @@ class Record:
         self.fills[coin].append(fill)
         self.loss.take_change(coin, fill)
         self.outside.take_trade(coin, fill.oid)
+        self.backstop.take_fill(coin, fill)
         words = ("fill of", fill.oid, "at", fill.price, "takes", coin, "from", before, "to", after)
         self.tell(*words, "and loses", loss, is_detail=True)
         if "liquidation" in row:

@@ -49,6 +49,10 @@ class Results:
             if self._funding[coin].latest != -float(paid):
                 self._funding[coin].set(self._record.now(), -float(paid))
 
+    def was_paid(self, since):
+        self.take_funding()
+        return any(paid.changes(since, self._record.now()) for paid in self._funding.values())
+
     def between(self, coin, start, end, funding_from):
         """Funding is read apart from the positions, so it has a start of its own."""
         traded = self._traded[coin].during(start, end)
