@@ -84,7 +84,8 @@ class Backstop:
         self._distrusted: set[CountedOrder] = set()  # The venue may have removed these.
 
     def orders(self) -> list[CountedOrder]:
-        return [order for order in self._account.orders.unended() if order.client == BACKSTOP]
+        stops = (order for order in self._account.orders.unended() if order.client == BACKSTOP)
+        return [stop for stop in stops if stop.coin in self._losses.markets]
 
     def in_place(self) -> dict[Key, CountedOrder]:
         """For each side, the newest stop that the venue has taken or that is on its way."""

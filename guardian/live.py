@@ -52,6 +52,7 @@ class LiveAccount:
         self.outside_trade: str | None = None
         self.on_new_fills: Callable[[list[Fill]], None] = lambda fills: None
         self.on_order: Callable[[OrderUpdate], None] = lambda update: None
+        self._started_ms = clock.now_ms()
         self.has_news = asyncio.Event()
         if handed:
             for day, by_client in handed.usage.items():
@@ -207,7 +208,8 @@ class LiveAccount:
         # The ledger was lost, so any cloid that a guardian generated may be one of ours.
         lost_ms = self._ledger.fact("spent_at_ms") or 0
         is_unrecorded = self._ledger.is_lost or found.timestamp <= lost_ms
-        is_inherited = is_unrecorded or found.timestamp <= self._account.holdings.since_ms
+        # No disk holds up a stop, so an earlier run may have left one that has no entry.
+        is_inherited = is_unrecorded or found.timestamp <= self._started_ms
         if is_inherited and found.reduce_only and found.cloid.startswith(BACKSTOP_CLOID_PREFIX):
             return BACKSTOP
         return FORGOTTEN if is_unrecorded and found.cloid.startswith(CLOID_PREFIX) else None

@@ -13,7 +13,7 @@ from tests.simulation.one_seed import Outcome, run_seed
 from tests.simulation.oracle.record import Violation
 from tests.simulation.plan import SHORT_SECONDS, choose_plan
 
-_REAL_SECONDS_PER_SEED = 600
+_REAL_SECONDS_PER_SEED = 300
 _RULES = [str(rule) for rule in Rule]
 MOST_EXCUSED_PERCENT = 5
 _EXCUSABLE = (

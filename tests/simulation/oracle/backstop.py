@@ -12,6 +12,7 @@ from tests.simulation.oracle import asks as names
 from tests.simulation.oracle import assumptions
 from tests.simulation.oracle.count import NEVER
 from tests.simulation.oracle.limits import NO_LIMIT
+from tests.simulation.oracle.records import may_be_unrecorded
 from tests.simulation.oracle.resting import resting_openings
 
 MARKER = names.GUARDIANS_CLOID_PREFIX + "73746f70"
@@ -96,8 +97,16 @@ class Backstop:
         if fill.oid in self.oids:
             self.fired_at.append(fill.at)
             self._record.count("reached", "a backstop fires")
+            if self._is_nameless(self._record.account.orders[fill.oid]):
+                self._record.count("reached", "a backstop with no cloid and no entry fires")
+                self._record.outside.may_show(fill.oid)
         if fill.before and not fill.after:
             self._surprises[ZEROED] = fill.at
+
+    def _is_nameless(self, order):
+        record, placed_at = self._record, self._record.placed_at(order)
+        is_lost = record.most("ledger-lost", placed_at, NEVER) or may_be_unrecorded(record, placed_at)
+        return order.spec.c is None and is_lost
 
     def take_others_action(self):
         self._surprises[OTHERS] = self._record.now()

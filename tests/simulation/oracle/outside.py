@@ -36,6 +36,9 @@ class Outside:
         if coin not in self.shared and (record.size_held(coin) or record.fills_since(coin, oldest)):
             self._shown_at[coin] = NEVER
 
+    def may_show(self, oid):
+        self._shown_at[oid] = NEVER
+
     def see_frozen(self):
         self._frozen_at = self._record.now()
 
