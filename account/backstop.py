@@ -25,6 +25,7 @@ from mandate.actions import (
     OrderType,
     Place,
     Trigger,
+    orders_of,
 )
 from mandate.errors import printable
 from mandate.markets import dex_of
@@ -111,11 +112,12 @@ class Backstop:
         return is_marked or any(o.oid is None and o.could_be(found) for o in self.orders())
 
     def take_sent(self, flight: InFlight) -> None:
-        for order in () if flight.sent.is_resumed else flight.orders:
+        asked = () if flight.sent.is_resumed else orders_of(flight.sent.action)
+        for order, wire in zip(flight.orders, asked, strict=False):
             if order.client == BACKSTOP:
                 self._sent.add(order)
                 self._unanswered.add(order)
-            elif not order.reduce_only and order.expected_price in (None, order.price):
+            elif wire.may_rest and not order.reduce_only:
                 self._quoted_at[order.coin] = self._account.clock.elapsed
 
     def take_outcome(self, key: Key, error: str | None) -> None:

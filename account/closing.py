@@ -14,6 +14,7 @@ from mandate.errors import printable
 from mandate.markets import Markets, dex_of
 from mandate.senders import BACKSTOP
 from mandate.terms import plain
+from mandate.verdict import ACTION_LIFE_MS
 
 MAX_OPEN_ORDERS = 1000  # With this many, the venue rejects even a reduce-only order.
 FLATTEN_SECONDS = 30  # After this long `flatten` stops and tells the owner what remains.
@@ -149,7 +150,13 @@ class Closings:
             if closing.cancels(order)
             or (order.client and not order.reduce_only and order.coin in frozen)
         ]
-        if resting := sum(order.oid in account.orders.live for order in orders):
+        # A backstop that has just been sent has no oid yet, and will rest.
+        since_ms = account.clock.now_ms() - ACTION_LIFE_MS
+        new = (
+            o for o in orders if o.client == BACKSTOP and o.oid is None and o.since_ms > since_ms
+        )
+        coming = sum(order.ended_ms is None for order in new)
+        if resting := coming + sum(order.oid in account.orders.live for order in orders):
             found.append(f"{resting} open orders")
         if any(order.is_unshown and order.oid not in account.orders.live for order in orders):
             found.append("an opening whose outcome the venue has not shown yet")

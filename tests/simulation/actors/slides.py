@@ -37,7 +37,9 @@ async def _take_a_risk(world, random):
     await asyncio.sleep(random.uniform(1, 20))
     if world.record.closings.may_be_reached(world.record.now(), world.record.now()):
         return False
-    world.spawn(world.trend.open_a_little() if random.random() < 0.6 else world.trend.rest_a_bid(coin))
+    world.spawn(
+        world.trend.open_a_little() if random.random() < 0.6 else world.trend.rest_a_bid(coin)
+    )
     return not world.plan.disarms_backstops
 
 
@@ -90,3 +92,15 @@ async def slide_beside_the_guardian(world, random):
     await asyncio.sleep(assumptions.ACT_WITHIN + 5)
     give_room(world)
     return has_fired
+
+
+@fault("owner", disturbs=False)
+async def owner_cancels_the_backstop(world, random):
+    record = world.record
+    await set_a_near_limit(world, await hold_with_a_stop(world, random))
+    await asyncio.sleep(random.uniform(2, 10))
+    stops = [order for oid, order in record.account.open.items() if oid in record.backstop.oids]
+    await world.owner.cancel(stops)
+    await asyncio.sleep(3 * assumptions.ACT_WITHIN)
+    give_room(world)
+    return bool(stops)

@@ -108,7 +108,7 @@ class Computer(Host):
 
     async def command(self, **request):
         """The reply on the control socket, or None if there was none."""
-        reader = asyncio.StreamReader()
+        reader = asyncio.StreamReader(limit=2**24)
         protocol = asyncio.StreamReaderProtocol(reader)
         try:
             await self.to_control.connect(lambda: protocol)

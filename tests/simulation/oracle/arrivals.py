@@ -115,7 +115,7 @@ class Arrivals:
                 continue
             order = record.account.orders[target]
             if order.oid in record.backstop.oids:
-                record.backstop.take_cancel(order)
+                record.backstop.take_cancel(order, self._asks_for(names.cancel_name(target))[1])
                 continue
             asks = self._asks_for(names.cancel_name(target))[1]
             if asks := [ask for ask in asks if self._may_still_arrive(ask)]:

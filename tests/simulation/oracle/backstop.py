@@ -81,7 +81,7 @@ class Backstop:
                 elif "nonce" not in str(answer):  # Otherwise the network delivered it twice.
                     self._surprises[RESENT] = record.now()
 
-    def take_cancel(self, order):
+    def take_cancel(self, order, asks):
         """The last stop of a position goes only if no limit closes out, or to make room."""
         record, now, coin = self._record, self._record.now(), order.market.name
         record.count("checked", "a cancel of a backstop")
@@ -90,6 +90,8 @@ class Backstop:
         is_old = record.last_flat(coin) < since - record.sight.lag(since)
         is_wanted = max(record.closings.limits(since, now)) < NO_LIMIT
         is_last = (coin, not order.spec.b) not in self._nearest_stops()
+        if is_held and is_last and any(ask.answered_at > now for ask in asks):
+            record.violate("wall-crossed", f"{asks[-1].client} cancelled the backstop {order.oid}")
         if is_held and is_old and is_wanted and is_last and record.loss.is_counted(coin):
             record.violate("backstop/cancelled", f"the last stop of {coin}, {order.oid}, is gone")
 
@@ -105,7 +107,9 @@ class Backstop:
 
     def _is_nameless(self, order):
         record, placed_at = self._record, self._record.placed_at(order)
-        is_lost = record.most("ledger-lost", placed_at, NEVER) or may_be_unrecorded(record, placed_at)
+        is_lost = record.most("ledger-lost", placed_at, NEVER) or may_be_unrecorded(
+            record, placed_at
+        )
         return order.spec.c is None and is_lost
 
     def take_others_action(self):
