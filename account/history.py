@@ -14,7 +14,7 @@ from typing import NamedTuple
 from account.amounts import Range, Trades, value_usd
 from account.catalog import Perp
 from account.profit import Profit
-from account.shapes import Fill, Position
+from account.shapes import Fill, Funding, Payment, Position
 from mandate.actions import Order
 from mandate.markets import Markets
 from mandate.narrowing import Narrowing
@@ -47,6 +47,13 @@ def starts_of(fills: Iterable[Fill], now: Mapping[str, Position]) -> dict[str, S
         fill = next((fill for fill in tied if fill.start_position not in ends), tied[0])
         starts[coin] = Start(fill.start_position or _ZERO, fill.px)
     return starts
+
+
+def by_time(funding: Iterable[Funding]) -> dict[int, list[Payment]]:
+    found: dict[int, list[Payment]] = {}
+    for paid in funding:
+        found.setdefault(paid.time, []).append(paid.delta)
+    return found
 
 
 @dataclass(slots=True)
@@ -123,10 +130,10 @@ class PastAccount:
         self._markets[fill.coin].trades += Trades.of(fill)
         self.take_marks({fill.coin: fill.px})
 
-    def take_funding(self, coin: str, usd: Decimal) -> None:
-        if self.counts(coin):
-            self._profit_usd += usd
-            self._take_reading()
+    def take_funding(self, payments: Iterable[Payment]) -> None:
+        """Those of one hour, all at once too."""
+        self._profit_usd += sum(paid.usdc for paid in payments if self.counts(paid.coin))
+        self._take_reading()
 
     def open(self, oid: int, coin: str, order: Order, mark: Decimal, *, is_ours: bool) -> None:
         """An opening rests from now on, until it has filled or `end` is called."""

@@ -4,11 +4,8 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from account.shapes import DONE as DONE
-from account.shapes import NO_SUCH_ORDER as NO_SUCH_ORDER
 from account.shapes import Answer
-from journal.records import UNKNOWN as UNKNOWN
-from journal.records import Record as Record
+from journal.records import Record
 from mandate.actions import Action
 from mandate.errors import MandateError
 

@@ -7,10 +7,7 @@ from pathlib import Path
 import msgspec
 
 from agentkey.home import Home
-from journal.entries import GENESIS, Heading, broken_chain, link
-from journal.entries import Row as Row
-from journal.entries import entry_of as entry_of
-from journal.entries import heading_of as heading_of
+from journal.entries import GENESIS, Heading, Row, broken_chain, heading_of, link
 from journal.file import LEDGER
 from journal.reader import open_journal
 from mandate.errors import MandateError

@@ -18,10 +18,13 @@ from journal.entries import (
     EventEntry,
     MandateEntry,
     RequestEntry,
+    Row,
     UnjudgedEntry,
+    entry_of,
+    heading_of,
 )
 from journal.reader import open_journal
-from journal.reading import Filter, Row, entry_of, export_line, heading_of, stored_rows
+from journal.reading import Filter, export_line, stored_rows
 from mandate.actions import Order, UpdateLeverage, assets_of, changes_of, orders_of, targets_of
 from mandate.errors import MandateError, printable
 from mandate.terms import iso_time

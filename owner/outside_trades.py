@@ -8,9 +8,9 @@ from agentkey.known_trades import know_through, known_through
 from agentkey.sharing import share_markets
 from guardian.control import ask_guardian
 from guardian.outside.record import FACT, TRADE_EVENT, KnownOrders, Record, Unknown
-from journal.entries import EventEntry
+from journal.entries import EventEntry, Row, entry_of
 from journal.reader import open_journal
-from journal.reading import Row, entry_of, ledger_path, stored_rows
+from journal.reading import ledger_path, stored_rows
 from mandate.errors import MandateError, printable
 from mandate.markets import Markets
 from owner.ceremony.checks import local_ms

@@ -12,9 +12,10 @@ from journal.entries import (
     BeginEntry,
     Entry,
     RequestEntry,
+    Row,
+    entry_of,
     link,
 )
-from journal.reading import Row, entry_of
 from mandate.errors import MandateError
 from owner.audit.report import Code, Report
 

@@ -13,10 +13,10 @@ from journal.entries import (
     EventEntry,
     MandateEntry,
     RequestEntry,
+    Row,
     anchor_cloid,
     plus,
 )
-from journal.reading import Row
 from journal.records import Record
 from mandate.actions import CLOID_PREFIX, Place, orders_of
 from mandate.errors import MandateError

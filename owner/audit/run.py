@@ -8,9 +8,9 @@ from pathlib import Path
 from account.shapes import Agent, Fill, LedgerUpdate
 from agentkey.home import Home
 from agentkey.known_trades import known_through
-from journal.entries import MandateEntry
+from journal.entries import MandateEntry, Row
 from journal.file import SPARE_LEDGER
-from journal.reading import Row, exported_rows, find_ledger, stored_rows
+from journal.reading import exported_rows, find_ledger, stored_rows
 from mandate.actions import CLOID_PREFIX
 from mandate.errors import MandateError
 from mandate.ethereum import Address, parse_address

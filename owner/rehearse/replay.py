@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 from msgspec.structs import replace
 
 from account.history import PastAccount
-from account.shapes import Fill, Funding
+from account.shapes import Fill, Payment
 from mandate.actions import Place
 from mandate.approvals import Signed
 from mandate.ethereum import ZERO_ADDRESS
@@ -90,10 +90,10 @@ def walk(timeline: Timeline, terms: Terms, decide: Decide) -> Iterator[PastAccou
                 if size != event.sz:
                     event = replace(event, sz=size, fee=event.fee * size / event.sz)
                 account.take_fill(event)
-            case Funding(delta=paid):
-                size, real = account.size(paid.coin), real_sizes[paid.coin]
-                share = size / real if real else Decimal(not size)
-                account.take_funding(paid.coin, paid.usdc * share)
+            case list():
+                account.take_funding(
+                    _part_of(paid, account.size(paid.coin), real_sizes[paid.coin]) for paid in event
+                )
             case Ended():
                 account.end(event.oid)
         if at_ms >= record.since_ms:
@@ -101,6 +101,11 @@ def walk(timeline: Timeline, terms: Terms, decide: Decide) -> Iterator[PastAccou
     account.move_to(record.history.read_at_ms)
     account.take_marks({coin: held.mark for coin, held in record.positions.items() if held.mark})
     yield account
+
+
+def _part_of(paid: Payment, size: Decimal, real_size: Decimal) -> Payment:
+    """What the position would have been paid without the refused orders."""
+    return replace(paid, usdc=paid.usdc * (size / real_size if real_size else not size))
 
 
 def replay(timeline: Timeline, limits: Limits) -> Outcome:

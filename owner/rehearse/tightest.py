@@ -31,7 +31,7 @@ def tightest_limits(timeline: Timeline, tried: Limits) -> Limits | None:
     if not openings:
         return None
     limits = replace(tried, markets=_markets(requests))
-    most = _most_needed(timeline, limits)
+    most = most_needed(timeline, limits)
     found: dict[str, Any] = {name: Decimal(max(math.ceil(most[name]), 1)) for name in _IN_USD}
     found["max_daily_orders"] = max(int(most["max_daily_orders"]), 1)
     # The rule rounds the slippage that it reports, so the next step up is the first sure one.
@@ -56,7 +56,7 @@ def as_flags(limits: Limits) -> list[str]:
     return [*flags, "--at-max-loss stop"] if stops else flags
 
 
-def _most_needed(timeline: Timeline, limits: Limits) -> dict[str, Decimal]:
+def most_needed(timeline: Timeline, limits: Limits) -> dict[str, Decimal]:
     """The most that the history asked of each limit, with every order let through."""
     # A limit that is not set would not be measured.
     mandate = unsigned_mandate(replace(limits, max_position_total_usd=_CENT))

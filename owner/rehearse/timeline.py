@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from account.catalog import Perp
-from account.history import starts_of
-from account.shapes import Fill, Funding
+from account.history import by_time, starts_of
+from account.shapes import Fill, Payment
 from mandate.actions import Limit, Order, OrderType, Trigger
 from mandate.terms import plain
 from owner.audit.placed import Placed, placed_orders
@@ -51,10 +51,10 @@ class Ended(NamedTuple):
     oid: int
 
 
-Event = Sent | Fill | Funding | Ended
+Event = Sent | Fill | list[Payment] | Ended
 # Within one millisecond, orders come before ends. A modify is an order and an end at one moment,
 # and the guardian counts both orders until the old one has ended.
-_RANK = {Sent: 0, Fill: 1, Funding: 2, Ended: 3}
+_RANK = {Sent: 0, Fill: 1, list: 2, Ended: 3}
 
 
 class Timeline:
@@ -62,24 +62,29 @@ class Timeline:
         self.record, perps = record, record.catalog.by_name
         self.fills = [fill for fill in record.history.all_fills if fill.time >= record.since_ms]
         events: list[tuple[int, Event]] = [(fill.time, fill) for fill in self.fills]
-        events += [(paid.time, paid) for paid in record.funding]
+        events += by_time(record.funding).items()
         for placed in placed_orders("", record.history):
             if placed.coin in perps:
-                events += _events_of(placed, perps[placed.coin], record.since_ms)
+                events += _events_of(placed, perps[placed.coin], record)
         self.events = sorted(events, key=lambda event: (event[0], _RANK[type(event[1])]))
         self.requests = [e for _, e in self.events if isinstance(e, Sent) and e.is_judged]
         self.starts = starts_of(self.fills, record.positions)
 
 
-def _events_of(placed: Placed, perp: Perp, since_ms: int) -> Iterator[tuple[int, Event]]:
+def _events_of(placed: Placed, perp: Perp, record: Record) -> Iterator[tuple[int, Event]]:
+    since_ms = record.since_ms
     until_ms = placed.row.open_until_ms if placed.row else placed.fills[-1].time
     if until_ms < since_ms or (order := _order(placed, perp, since_ms)) is None:
         return
     first = placed.fills[0] if placed.fills else None
-    arrival_price = first.px if first and first.time - placed.seen_ms < _ON_ARRIVAL_MS else None
+    waited_ms = first.time - placed.seen_ms if first else _ON_ARRIVAL_MS
+    # An order that has rested, however briefly, fills at its own price.
+    has_rested = first and waited_ms > 0 and first.px == order.price
+    arrival_price = first.px if first and waited_ms < _ON_ARRIVAL_MS and not has_rested else None
     is_judged = placed.seen_ms >= since_ms and not _is_the_venues(placed)
     yield placed.seen_ms, Sent(placed, perp, order, arrival_price, is_judged)
-    yield max(until_ms, placed.seen_ms), Ended(placed.oid)
+    if until_ms != record.history.read_at_ms:  # Otherwise it is still open.
+        yield max(until_ms, placed.seen_ms), Ended(placed.oid)
 
 
 def _is_the_venues(placed: Placed) -> bool:

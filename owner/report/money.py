@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from account.history import PastAccount, starts_of
-from account.shapes import Fill, Funding
+from account.history import PastAccount, by_time, starts_of
+from account.shapes import Fill, Payment
 from mandate.markets import Markets
 from mandate.terms import plain
 from owner.audit.placed import Placed
@@ -49,10 +49,10 @@ def add_money(
                     report.other_markets.append(trade)
                 if event.is_perp:
                     account.take_fill(event)
-            case Funding(delta=paid):
-                account.take_funding(paid.coin, paid.usdc)
+            case list():
+                account.take_funding(event)
                 # It is paid on the account's position, which belongs to no one client.
-                if report.client is None and account.counts(paid.coin):
+                for paid in (p for p in event if account.counts(p.coin) and not report.client):
                     for totals in _totals_for(report, at_ms, paid.coin):
                         totals.add_funding(paid.usdc)
             case _:
@@ -87,7 +87,7 @@ def add_profit(report: Report, changes: list[tuple[int, Decimal]]) -> None:
 
 def _events(
     report: Report, books: Books, allowed: Allowed, fills: list[Fill]
-) -> Iterator[tuple[int, Markets | Marks | Fill | Funding]]:
+) -> Iterator[tuple[int, Markets | Marks | Fill | list[Payment]]]:
     yield from allowed
     marks: dict[int, Marks] = {}
     for coin, prices in books.prices.items():
@@ -95,7 +95,7 @@ def _events(
             marks.setdefault(at_ms, {})[coin] = price
     yield from (each for each in marks.items() if each[0] > report.history_from_ms)
     yield from ((fill.time, fill) for fill in fills)
-    yield from ((paid.time, paid) for paid in books.funding if paid.time >= report.history_from_ms)
+    yield from by_time(p for p in books.funding if p.time >= report.history_from_ms).items()
     yield books.history.read_at_ms, {coin: held.mark for coin, held in books.positions.items()}
 
 

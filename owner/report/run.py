@@ -5,9 +5,10 @@ from pathlib import Path
 
 from agentkey.clients import require_client
 from journal.counts import HANDED_OVER
+from journal.entries import heading_of
 from journal.file import SPARE_LEDGER
 from journal.reader import open_journal
-from journal.reading import find_ledger, heading_of, stored_rows
+from journal.reading import find_ledger, stored_rows
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.senders import GUARDIAN

@@ -18,8 +18,8 @@ from agentkey.clients import CLIENTS, read_clients
 from agentkey.frozen_clients import BY_ITSELF, read_frozen_clients
 from agentkey.home import Grant, Home
 from agentkey.policy import POLICY
-from journal.entries import EventEntry
-from journal.reading import entry_of, heading_of, ledger_path, stored_rows
+from journal.entries import EventEntry, entry_of, heading_of
+from journal.reading import ledger_path, stored_rows
 from mandate.errors import MandateError, printable
 from mandate.ethereum import HAS_COINCURVE
 from mandate.terms import DAY_MS, iso_time

@@ -9,8 +9,8 @@ from agentkey.clients import read_clients, token_hash
 from agentkey.home import Home
 from agentkey.policy import read_policy
 from journal import file as ledger_file
-from journal.entries import MandateEntry, RequestEntry
-from journal.reading import entry_of, exported_rows, stored_rows, verify_chain
+from journal.entries import MandateEntry, RequestEntry, entry_of
+from journal.reading import exported_rows, stored_rows, verify_chain
 from journal.writer import Ledger
 from mandate import Usage, judge
 from mandate.verification import verify_document

@@ -10,8 +10,9 @@ import pytest
 from msgspec.structs import replace
 
 from journal import file as ledger_file
+from journal.entries import entry_of
 from journal.reader import open_journal
-from journal.reading import entry_of, exported_rows, stored_rows, verify_chain
+from journal.reading import exported_rows, stored_rows, verify_chain
 from journal.records import Record, requests_of
 from journal.writer import Ledger
 from tests.support.disks import SlowDisk, locked

@@ -9,7 +9,8 @@ from eth_account import Account
 from hyperliquid.utils.signing import sign_l1_action
 
 from agentkey.clients import add_client
-from journal.reading import entry_of, ledger_path, stored_rows
+from journal.entries import entry_of
+from journal.reading import ledger_path, stored_rows
 from tests.support.guardians import MANDATE, call, guardian_thread
 from tests.support.owner import Owner
 

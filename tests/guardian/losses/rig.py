@@ -14,8 +14,8 @@ from agentkey.home import IDENTITY, Home, new_identity, read_grant
 from agentkey.seal import UNSAFE_COST_FOR_TESTS, seal_new_key
 from guardian.host import Host
 from guardian.service import Options, run_guardian
-from journal.entries import EventEntry
-from journal.reading import entry_of, ledger_path, stored_rows
+from journal.entries import EventEntry, entry_of
+from journal.reading import ledger_path, stored_rows
 from mandate import Network
 from mandate.actions import BACKSTOP_CLOID_PREFIX
 from mandate.terms import DAY_MS, plain

@@ -2,8 +2,8 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from journal.entries import RequestEntry
-from journal.reading import entry_of, ledger_path, stored_rows
+from journal.entries import RequestEntry, entry_of
+from journal.reading import ledger_path, stored_rows
 from mandate.narrowing import Narrowing
 from owner.report.limit_use import measure
 from tests.support.owner import Owner
