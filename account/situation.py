@@ -12,7 +12,7 @@ from account.exposure import market_reading, positions_usd
 from account.losses import Losses
 from account.open_orders import filled_or_open_usd
 from account.ownership import backstops, foreign_orders, own_markets
-from mandate.actions import Action, assets_of, changes_of, orders_of, targets_of
+from mandate.actions import Action, assets_of, changes_of, orders_of
 from mandate.cover import Cover, StopRoom
 from mandate.markets import Markets, dex_of
 from mandate.senders import BACKSTOP, GUARDIAN

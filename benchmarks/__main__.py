@@ -2,15 +2,14 @@ import os
 import platform
 import sys
 
-from benchmarks import freqtrade, journal, markets, orders, rehearse, report, signing, startup
+from benchmarks import markets, memory, rehearse, report, requotes, signing, start
 
 PARTS = {
-    "signing": signing,
-    "startup": startup,
-    "orders": orders,
     "markets": markets,
-    "freqtrade": freqtrade,
-    "journal": journal,
+    "requotes": requotes,
+    "signing": signing,
+    "memory": memory,
+    "start": start,
     "rehearse": rehearse,
     "report": report,
 }

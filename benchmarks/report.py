@@ -9,7 +9,7 @@ import time
 from contextlib import closing
 
 from benchmarks.goals import Goal
-from benchmarks.orders import scratch
+from benchmarks.rig import scratch
 from journal.entries import link
 from journal.file import LEDGER
 from mandate.terms import DAY_MS

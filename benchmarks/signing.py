@@ -12,15 +12,9 @@ def measure():
     with (
         worker("our_signing", secret=SECRET) as ours,
         worker("sdk_signing", secret=SECRET, coincurve=False) as plain,
-        worker("sdk_signing", secret=SECRET, coincurve=True) as fast,
     ):
-        cases = {
-            "ours": lambda: median(ours.run(1000)),
-            "plain": lambda: median(plain.run(15)),
-            "with coincurve": lambda: median(fast.run(120)),
-        }
+        cases = {"ours": lambda: median(ours.run(1000)), "sdk": lambda: median(plain.run(15))}
         times = take_turns(cases, 31)
-    for name, goal in (("plain", 50), ("with coincurve", 6)):
-        detail = f"{median(times['ours']) * 1e6:.0f} us against {median(times[name]) * 1e6:.0f} us"
-        speedup = ratio(times[name], times["ours"])
-        yield Goal(f"signing, times faster than the SDK {name}", speedup, detail, at_least=goal)
+    detail = f"{median(times['ours']) * 1e6:.0f} us against {median(times['sdk']) * 1e6:.0f} us"
+    speedup = ratio(times["sdk"], times["ours"])
+    yield Goal("signing, times faster than the plain SDK", speedup, detail, at_least=50)

@@ -1,12 +1,10 @@
 """One caller in a process of its own, which runs a batch for each line on its stdin."""
 
-import http.client
 import itertools
 import json
 import subprocess
 import sys
 import time
-import uuid
 from contextlib import contextmanager
 
 ORDER = {"a": 3, "b": True, "p": "99000", "s": "0.0002", "r": False, "t": {"limit": {"tif": "Gtc"}}}
@@ -76,9 +74,10 @@ def sdk_market_opens(**settings):
     return lambda: _fills(exchange.market_open("BTC", True, 0.0002))
 
 
-def sdk_market_closes(**settings):
+def sdk_closes(**settings):
     exchange = _sdk(**settings)
-    return lambda: _fills(exchange.market_close("BTC", 0.0002))
+    at_once = {"limit": {"tif": "Ioc"}}
+    return lambda: _fills(exchange.order("BTC", False, 0.0002, 95000, at_once, reduce_only=True))
 
 
 def sdk_orders(**settings):
@@ -87,19 +86,6 @@ def sdk_orders(**settings):
     def order():
         answer = exchange.order("BTC", True, 0.0002, 99000, {"limit": {"tif": "Gtc"}})
         assert "resting" in answer["response"]["data"]["statuses"][0], answer
-
-    return order
-
-
-def api_orders(secret, url):
-    link = http.client.HTTPConnection(url.removeprefix("http://"))
-    body = json.dumps({"market": "BTC", "side": "buy", "size": "0.0002", "price": "99000"}).encode()
-
-    def order():
-        headers = {"Authorization": f"Bearer {secret}", "Idempotency-Key": uuid.uuid4().hex}
-        link.request("POST", "/v1/orders", body, headers)
-        answer = json.loads(link.getresponse().read())
-        assert answer.get("status") == "resting", answer
 
     return order
 

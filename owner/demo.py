@@ -1,7 +1,13 @@
 """The demo: the real code, on the practice venue, with a throwaway wallet."""
 
 import asyncio
-from collections.abc import Sequence
+import json
+import os
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -9,8 +15,8 @@ from uuid import uuid4
 import aiohttp
 import msgspec
 
+from account.shapes import Fill
 from agentkey.clients import add_client
-from guardian.service import Options, run_guardian
 from journal.reading import ledger_path, stored_rows, verify_chain
 from mandate.approvals import Signed
 from mandate.errors import MandateError
@@ -46,6 +52,9 @@ _STORY = (
     ("buy 100 USD of BTC", "/v1/orders", {"market": "BTC", "side": "buy", "usd": "100"}, 200),
 )
 _AFTER_THE_LOSS = (("buy 50 USD of BTC", "/v1/orders", _STORY[0][2], 403),)
+# The guardian looks for modules where we do, so our own packages come first for it too.
+_START = """import os, sys; sys.path[:0] = sys.argv.pop(1).split(os.pathsep)
+from cli.main import main; main()"""
 _Step = tuple[str, str, dict[str, str], int]  # The wish, the route, the body, the status expected.
 
 
@@ -85,32 +94,55 @@ async def run_demo(context: Context, folder: Path) -> dict[str, Any]:
         exported = msgspec.json.encode(home.require_current().to_json(with_key=False))
         terms = verify(exported, home.identity().owner).terms
         context.say("\n3. The exported mandate verifies against the wallet's address.")
-        options = Options(
-            venue_url=venue.url,
-            port=0,
-            requests_per_minute=None,
-        )
-        async with run_guardian(home, context.password.existing(), options) as guardian:
+        secret = add_client(home, "demo-bot")
+        async with _guardian(context) as url:
             context.say("4. The guardian unseals the key. It lowers BTC to 3x before any opening.")
-            secret = add_client(home, "demo-bot")
             context.say("5. A bot asks it to:")
-            answers = await _trade(context, guardian.url, secret, _STORY)
-            await _lose(context, venue, terms)
-            answers += await _trade(context, guardian.url, secret, _AFTER_THE_LOSS)
+            answers = await _trade(context, url, secret, _STORY)
+        context.say("6. The guardian is killed, and BTC slides by 0.1% at a time.")
+        lost_usd = await _slide(venue, terms)
+        context.say(
+            f"   The stop that it left at the venue closes the position. The account has lost"
+            f" {lost_usd:.2f} USD, and the limit is {_LIMITS['max_loss_usd']} USD."
+        )
+        async with _guardian(context) as url:
+            context.say("7. The guardian starts again. The bot asks it to:")
+            answers += await _trade(context, url, secret, _AFTER_THE_LOSS)
     entries, _ = verify_chain(stored_rows(ledger_path(home)))
-    context.say(f"7. The journal holds all of it: {entries} entries, and its chain verifies.")
-    return {"owner": terms.owner, "agent": terms.agent, "orders": answers, "entries": entries}
+    context.say(f"8. The journal holds all of it: {entries} entries, and its chain verifies.")
+    result = {"owner": terms.owner, "agent": terms.agent, "orders": answers, "entries": entries}
+    return result | {"lostUsd": lost_usd}
 
 
-async def _lose(context: Context, practice: PracticeVenue, terms: Terms) -> None:
-    context.say("6. BTC falls by 15%, which takes the loss past the limit of 10 USD.")
-    practice.control({"marks": {"BTC": "85000"}})
+@asynccontextmanager
+async def _guardian(context: Context) -> AsyncIterator[str]:
+    """Runs `mandate guard` and yields its URL. It gets no chance to tidy up at the end."""
+    flags = ("--home", context.home.path, "--password-file", context.password.file)
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-c", _START, os.pathsep.join(sys.path)),
+        *("guard", "--json", "--port", "0", *map(str, flags)),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    )
+    try:
+        assert process.stdout is not None
+        if "url" not in (started := json.loads(await process.stdout.readline() or "{}")):
+            raise MandateError("demo-failed", "the guardian did not start", "please report this")
+        yield started["url"]
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+async def _slide(practice: PracticeVenue, terms: Terms) -> Decimal:
+    """Lowers the price until the venue shows no position, and returns the loss."""
     async with Venue(practice.url) as venue:
-        for _ in range(300):
+        for mark in range(99_900, 70_000, -100):
+            practice.control({"marks": {"BTC": str(mark)}})
             if not (await read_state(venue, terms.account))[0].positions:
-                context.say("   The guardian closes the position by itself. The bot then asks to:")
-                return
-            await asyncio.sleep(0.1)
+                fills = await venue.info("userFills", list[Fill], user=terms.account)
+                return sum((fill.loss_usd for fill in fills), Decimal(0))
     raise MandateError("demo-failed", "the position was not closed", "please report this")
 
 

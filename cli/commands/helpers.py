@@ -1,7 +1,6 @@
 """demo, practice, service and completion: the commands that help with getting started."""
 
 import asyncio
-import logging
 import secrets
 import tempfile
 from pathlib import Path
@@ -70,8 +69,6 @@ def demo(context: Context) -> None:
     """Run the whole story on this computer alone, in a home that is then deleted."""
     from owner.demo import run_demo  # Slow to import.
 
-    logging.disable(logging.WARNING)  # The guardian's log would clutter the demo's output.
-    click.get_current_context().call_on_close(lambda: logging.disable(logging.NOTSET))
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "password")).write_text(secrets.token_hex(16))
         home, secret = Home(Path(folder, "home")), passwords.Password(file)

@@ -105,4 +105,6 @@ def test_the_demo_tells_its_story_and_leaves_no_home(cli):
     for part in ("order accepted", "refused, order-too-large", "exit accepted", "chain verifies"):
         assert part in done.stdout
     assert "closes the position" in done.stdout and "refused, loss-limit-reached" in done.stdout
+    lost_usd = float(done.stdout.split("The account has lost ")[1].split()[0])
+    assert "The guardian is killed" in done.stdout and 9.5 < lost_usd <= 10.2
     assert not cli.home.path.exists()

@@ -10,6 +10,7 @@ import pytest
 from agentkey.policy import edit_policy
 from journal.entries import EventEntry
 from mandate.terms import DAY_MS
+from tests.support.backstops import disarmed, is_backstop
 from tests.support.trading import (
     CLOSE,
     ETH,
@@ -32,6 +33,16 @@ LIMITS = {
 CLOSING = LIMITS | {"max_loss_usd": "60", "closes_at_max_loss": True}
 BTC_900 = place(order("100000", "0.009", tif="Ioc"))  # Its fee is 0.405 USD.
 SMALL = place(order("80000", "0.0002"))
+
+
+@pytest.fixture(autouse=True)
+def only_the_close_out_acts():
+    with disarmed():
+        yield
+
+
+def clients_orders(bot):
+    return [each for each in bot.at_venue() if not is_backstop(each.get("cloid"))]
 
 
 def held(bot):
@@ -65,7 +76,7 @@ def test_a_position_is_left_at_a_4_percent_fall_and_closed_at_8_whatever_sol_mak
     steps = ["count-began", "loss-limit-reached", "close-out-began", "close-out-done"]
     assert [event for event in events(bot) if event in steps] == steps
     status = bot.command("status", "--check")
-    assert status.returncode == 1 and "The guardian closed the positions" in status.stdout
+    assert status.returncode == 1 and "Nothing opens until you sign" in status.stdout
 
     bot.venue.control(marks={"BTC": "120000"})
     bot.directly(place(order("4000", "0.1", asset=ETH, tif="Ioc")))  # The owner's own, afterwards.
@@ -88,7 +99,7 @@ def test_a_close_out_goes_on_through_rejections_partial_fills_and_a_restart(acco
     eventually(lambda: "close-out-began" in events(bot))
     bot.venue.control(marks={"BTC": "100000"}, depth={"BTC": "0.004"})
     bot.stop()
-    assert len(bot.at_venue()) == 1  # The stop stays while the position does.
+    assert len(clients_orders(bot)) == 1  # The stop stays while the position does.
     bot.venue.control(faults=[])
     bot.start()
     eventually(lambda: "close-out-done" in events(bot))
@@ -110,7 +121,7 @@ def test_a_close_out_keeps_the_stop_after_a_start_that_cannot_read_the_positions
     bot.venue.control(feeds=False, faults=[blind, no_close])
     bot.start()
     time.sleep(2)  # The close-out goes on a second after a start.
-    assert [each["reduceOnly"] for each in bot.at_venue()] == [True]
+    assert [each["reduceOnly"] for each in clients_orders(bot)] == [True]
     bot.venue.control(feeds=True, faults=[])
     eventually(lambda: "close-out-done" in events(bot))
     assert (held(bot), bot.at_venue()) == ({}, [])

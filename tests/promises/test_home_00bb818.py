@@ -7,6 +7,7 @@ import pytest
 
 from tests.owner.alerts.conftest import hook  # noqa: F401
 from tests.promises.release import Release, actions_at, assert_holds
+from tests.support.backstops import is_backstop
 from tests.support.cli import Cli
 from tests.support.guardians import call, guardian_process, guardian_thread
 from tests.support.trading import eventually
@@ -50,6 +51,15 @@ def buy(url, client, key, market="ETH", **more):
     return answer["error"]["code"] if "error" in answer else answer["status"]
 
 
+def openings_usd(state):
+    openings = (order for order in state["open_orders"] if not order["reduce_only"])
+    return sum(Decimal(order["price"]) * Decimal(order["size"]) for order in openings)
+
+
+def venue_orders(venue):
+    return venue.info("frontendOpenOrders", user=OWNER)
+
+
 def positions(venue):
     held = venue.info("clearinghouseState", user=OWNER)["assetPositions"]
     return {each["position"]["coin"]: each["position"]["szi"] for each in held}
@@ -74,13 +84,24 @@ def test_the_home_and_its_export_audit_clean(cli):
 
 
 def test_a_guardian_goes_on_with_the_same_loss_orders_walls_and_repeats(cli, venue, hook):  # noqa: F811
-    sent, flags = actions_at(venue), ("--venue-url", venue.url)
+    """Only its resting openings go, since no stops could keep its limit with the bid at 71,000."""
+    flags = ("--venue-url", venue.url)
     with guardian_process(cli.home, *flags, password=FACTS["password"]) as guardian:
         url = guardian.url
+        eventually(lambda: all(each["backstop_price"] for each in state(url)["positions"]))
+        eventually(lambda: all(each["reduce_only"] for each in state(url)["open_orders"]))
         eventually(lambda: state(url)["can_trade"])
+        sent = actions_at(venue)
         for client, then in FACTS["states"].items():
-            kept = ("can_trade", "headroom", "profit_usd", "positions", "open_orders")
-            assert_holds(state(url, client), {key: then[key] for key in kept})
+            now = state(url, client)
+            exits = [order for order in then["open_orders"] if order["reduce_only"]]
+            freed_usd = Decimal(now["headroom"]["notional_usd"]) - Decimal(
+                then["headroom"]["notional_usd"]
+            )
+            headroom = then["headroom"] | {"notional_usd": now["headroom"]["notional_usd"]}
+            kept = {key: then[key] for key in ("can_trade", "profit_usd", "positions")}
+            assert_holds(now, kept | {"headroom": headroom, "open_orders": exits})
+            assert freed_usd in (0, openings_usd(then))
             journal = call(url, "GET", "/v1/journal?limit=100", secret=SECRETS[client])[1]
             assert_holds(journal, FACTS["journals"][client])
 
@@ -126,8 +147,9 @@ def test_the_recent_sends_stop_a_repeat_after_the_ledger_is_lost(cli, venue):
     with guarding(cli) as url:
         answer = call(url, "POST", "/exchange", stop["body"])[1]
         assert answer["response"].startswith("outcome-unknown: ")
-        resting = venue.info("frontendOpenOrders", user=OWNER)
+        resting = venue_orders(venue)
         assert [each["triggerPx"] for each in resting if each["coin"] == "BTC"].count(
             "80000.0"
         ) == 1
-        assert [each for each in actions_at(venue)[len(sent) :] if each["type"] == "order"] == []
+        placed = [each for each in actions_at(venue)[len(sent) :] if each["type"] == "order"]
+        assert len(placed) <= sum(is_backstop(each["cloid"]) for each in venue_orders(venue))

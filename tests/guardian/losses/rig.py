@@ -17,7 +17,6 @@ from guardian.service import Options, run_guardian
 from journal.entries import EventEntry, entry_of
 from journal.reading import ledger_path, stored_rows
 from mandate import Network
-from mandate.actions import BACKSTOP_CLOID_PREFIX
 from mandate.terms import DAY_MS, plain
 from mandate.verification import export_document
 from tests.simulation.actors import orders
@@ -25,6 +24,7 @@ from tests.simulation.actors.client import fetch, open_session
 from tests.simulation.actors.owner import Wallet
 from tests.simulation.machine.loop import VirtualLoop
 from tests.simulation.machine.network import Connector, Route
+from tests.support.backstops import disarmed
 from tests.support.owner import PASSWORD, limits
 from tests.support.trading import outcome
 from venue.practice import book
@@ -156,14 +156,7 @@ class Rig(Host):
 
     def disarm_backstops(self):
         """They rest and never fire, so that the guardian's own close-out has to act."""
-        fire = book._fire_if_reached
-
-        def unless_a_backstop(state, account, order):
-            if not (order.spec.c or "").startswith(BACKSTOP_CLOID_PREFIX):
-                fire(state, account, order)
-
-        book._fire_if_reached = unless_a_backstop
-        self._patches.callback(setattr, book, "_fire_if_reached", fire)
+        self._patches.enter_context(disarmed())
 
     def fail(self, *queries):
         fault = {"path": "/info", "kind": "status", "status": 502, "count": 10**6}
