@@ -50,13 +50,15 @@ def trade(trading, seed, steps):
 )
 def test_rough_honest_trading_gives_no_finding_even_while_it_goes_on(venue, tmp_path, seed, steps):
     terms = {"max_daily_orders": 150, "max_daily_notional_usd": "9000", "max_position_usd": "1500"}
+    terms |= {"format": 2, "max_loss_usd": "150", "closes_at_max_loss": True}
+    venue.control(stopFacts={"keepsCloid": seed % 2 == 1})
     trading = Trading(venue, tmp_path, **terms)
 
     def findings():
         return json.loads(run("audit", "--home", trading.home.path, "--json")[1])["findings"]
 
     for round_, killed in enumerate((True, False)):
-        with guardian_process(trading.home, "--set-leverage") as guardian:
+        with guardian_process(trading.home, "--budget", 0) as guardian:
             trading.url = guardian.url
             with ThreadPoolExecutor(6) as pool:
                 seeds = (f"{seed} {round_} {caller}" for caller in range(6))
