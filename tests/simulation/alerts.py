@@ -178,7 +178,7 @@ async def theft(world, alerts):
     async def trade_while_stopped():
         async with alerts.both_stopped():
             await owner.trade("ETH", True, 50, -3)
-            await asyncio.sleep(600)
+            await asyncio.sleep(200)
 
     async def come_and_go():
         await owner.trade("ETH", True, 50, -3, tif="Ioc")

@@ -96,11 +96,12 @@ def test_the_term_warns_from_14_days_and_then_prompts_a_revocation(live, venue, 
         assert live.findings() == {"key-not-listed": "mandate rotate"}
 
 
-def test_the_guardian_logs_the_terms_end_once_a_day(cli, venue, owner, caplog):
+def test_the_guardian_logs_the_terms_end_once_a_day(cli, venue, owner, caplog, monkeypatch):
     def await_warnings(count):
         while caplog.text.count("the term ends") < count:
             time.sleep(0.05)
 
+    monkeypatch.setattr("guardian.service._TERM_SECONDS", 0.05)
     cli.new(owner, "--days", "10")
     with guardian_thread(cli.home):
         await_warnings(1)
