@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
-from account.conditions import NOTHING_TO_DO, Code, Condition, condition, usd
+from account.conditions import IN_DOUBT, NOTHING_TO_DO, Code, Condition, condition, usd
 from account.settings import STOPPING
 from account.standing import HeldPosition, OpenOrder, Standing
 from mandate.limits import LIMITS
@@ -182,6 +182,7 @@ def _loss_limit(standing: Standing, use: Use, fix: str, *, can_close: bool) -> C
         words, wait = "the count of the loss is lost", "Exits still pass, so this can wait."
         return condition(code, message, "mandate amend", title=words, remedy=wait, stage="lost")
     title = remedy = None
+    amount: str | None = f"{usd(lost_usd)} lost"
     has_fired = standing.has_backstop_fired
     cause = f"the loss limit of {usd(use.limit)} is reached"
     if has_fired:
@@ -192,7 +193,10 @@ def _loss_limit(standing: Standing, use: Use, fix: str, *, can_close: bool) -> C
         stage, remedy = "flat", NOTHING_TO_DO
         if standing.closes_out:
             title = f"{'a backstop fired, and ' * has_fired}the positions are closed"
-        then = f"The final loss is {'about ' * (not standing.is_loss_known)}{usd(lost_usd)}"
+        then = f"The final loss is {usd(lost_usd)}"
+        if not standing.is_loss_known:
+            stage, amount = stage + IN_DOUBT, None
+            then = "The final loss is not known yet, since some of the venue's readings are missing"
     elif standing.close_out == "done":
         stage, title = "open again", "a position is open again after the close-out"
         then = "The guardian closes out only once, so no limit acts on it"
@@ -211,7 +215,7 @@ def _loss_limit(standing: Standing, use: Use, fix: str, *, can_close: bool) -> C
         "mandate flatten" if held(standing) or owners else fix,
         title=title,
         remedy=remedy,
-        amount=f"{usd(lost_usd)} lost",
+        amount=amount,
         stage=f"{use.limit} {stage}",
     )
 

@@ -59,6 +59,7 @@ _END_THE_KEY = (
     f" Next, {CLOSE_IN_APP}."
 )
 _AT_MIDNIGHT = "Openings pass again at 00:00 UTC."
+IN_DOUBT = "?"  # It ends a stage that is no news to an owner who was told that stage for certain.
 
 TABLE = {
     Code.KEY_NOT_LISTED: Row(

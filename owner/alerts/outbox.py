@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from account.conditions import Code, Condition
+from account.conditions import IN_DOUBT, Code, Condition
 from mandate.terms import DAY_MS, MINUTE_MS
 from owner.alerts.alert import Alert, change_of
 from owner.alerts.destinations import Destinations
@@ -55,14 +55,16 @@ class Outbox:
         return {key for key, told in conditions if told.stage is not None and not told.end}
 
     def is_new(self, found: Condition) -> bool:
-        return self._state.conditions.get(key_of(found), Told()).stage != found.stage
+        told = self._state.conditions.get(key_of(found), Told())
+        return told.stage not in (found.stage, found.stage.removesuffix(IN_DOUBT))
 
     def begin(self, found: Condition) -> None:
         """Tells of a condition once for each of its stages."""
-        if self.is_new(found):
-            self.tell_latest(found)
         told = self._state.conditions.setdefault(key_of(found), Told())
-        told.stage, told.end = found.stage, None
+        told.end = None
+        if self.is_new(found):
+            told.stage = found.stage
+            self.tell_latest(found)
 
     def end(self, found: Condition, *, is_news: bool) -> None:
         told = self._state.conditions.setdefault(key_of(found), Told())

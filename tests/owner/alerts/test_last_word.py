@@ -1,6 +1,7 @@
 """What the owner hears, from a real guardian and a watcher whose clock is moved by hand."""
 
 import asyncio
+from decimal import Decimal
 from types import SimpleNamespace
 
 import msgspec
@@ -12,7 +13,9 @@ from account.standing import Standing
 from agentkey.home import FROZEN
 from agentkey.policy import POLICY
 from guardian.control import ask_guardian
+from mandate.narrowing import Source
 from mandate.terms import DAY_MS
+from mandate.use import Use
 from owner.alerts.delivery import Transport
 from owner.alerts.destinations import add_destination
 from owner.alerts.watcher import Watcher
@@ -166,6 +169,24 @@ def test_the_term_and_the_limits_by_the_standing(phone):
     assert [found.code for found in holding(**near)] == ["limit-near"]
     stopped = holding(**near, stoppages={"daily-orders-spent": "spent"})
     assert [found.code for found in stopped] == ["daily-orders-spent"]
+
+
+def test_a_final_loss_is_given_only_once_it_is_known_and_then_only_once(phone):
+    reply = ask_guardian(phone.bot.home, {"command": "survey"})
+    reached = {
+        "uses": {"max_loss_usd": Use(Decimal(20), Source.MANDATE, Decimal(20))},
+        "stoppages": {"loss-limit-reached": "reached"},
+        "profit_usd": Decimal(-21),
+    }
+    now, outbox = msgspec.convert(reply["standing"], Standing), phone.watcher._outbox
+    told = []
+    for is_known in (False, True, False, True):
+        standing = msgspec.structs.replace(now, is_loss_known=is_known, **reached)
+        (found,) = conditions(standing, is_guarded=True)
+        told += [found.message] * outbox.is_new(found)
+        outbox.begin(found)
+    unsure, final = told
+    assert "final loss is not known yet" in unsure and "final loss is 21.00 USD" in final
 
 
 def test_every_urgent_condition_of_the_account_can_be_acted_on_without_a_shell():
