@@ -6,16 +6,19 @@ from account.shapes import Fill, VenueOrder
 from account.statuses import Status
 from owner.ceremony.books import read_pushed_book
 from owner.conformance.check import Check
+from owner.conformance.keys import ThrowawayKey
 from owner.conformance.outcome import NotChecked, NotHeld, require
-from owner.conformance.probe import Probe, Wire, placing, shown, status_of
+from owner.conformance.probe import AGENT_NAME, HOUR_MS, Probe, Wire, placing, shown, status_of
 from venue.account import read_fills
 
 _CROSSED = 3  # A stop to sell this many percent above the mark fires at the next mark.
 
 
 def _stop(probe: Probe, percent: int, *, is_buy: bool = False) -> Wire:
-    price = probe.price(max(percent, 0) + 5 if is_buy else min(percent, 0) - 4)
-    return probe.order(is_buy, price, stop_at=probe.price(percent), reduce_only=True) | {"s": "0"}
+    level = probe.price(percent)
+    worst = max(level, probe.mark) if is_buy else min(level, probe.mark)
+    price = probe.perp.through(worst, Decimal(5), is_buy)
+    return probe.order(is_buy, price, stop_at=level, reduce_only=True) | {"s": "0"}
 
 
 async def _send(probe: Probe, stop: Wire) -> Status:
@@ -150,8 +153,12 @@ async def _crossed_while_flat(probe: Probe) -> str:
 async def _outlives_key(probe: Probe) -> str:
     _, opened_ms = await _open(probe)
     await _protect(probe, _CROSSED)
-    await probe.new_agent()
-    _, replaced_ms = await probe.position()
+    # The next mark is at most 3 s away, so no read comes between the stop and the new key's order.
+    key = ThrowawayKey.random()
+    await probe.approve(key.address, AGENT_NAME, probe.now_ms() + HOUR_MS, waits=False)
+    probe.agent = key
+    oid, _ = await probe.rest()
+    replaced_ms = next(o.timestamp for o in await probe.listed_with(oid) if o.oid == oid)
     if min(fill.time for fill in await _sales_since(probe, opened_ms)) < replaced_ms:
         raise NotChecked("the stop fired before its key was replaced; run it again")
     return "it filled after its key was replaced"

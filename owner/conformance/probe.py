@@ -234,12 +234,13 @@ class Probe:
     async def until_listed(self, agent: Address) -> None:
         await self.until(lambda: is_listed(self.venue, self.user, agent), "the key is not listed")
 
-    async def approve(self, agent: Address, name: str, until_ms: int) -> None:
+    async def approve(self, agent: Address, name: str, until_ms: int, waits: bool = True) -> None:
         """Each try is signed afresh, since a refusal may use up its nonce."""
         answer = await self.past_cool_down(lambda: self.approval(agent, name, until_ms))
         if answer.status != "ok":
             raise NotHeld(f"the approval got {shown(answer.response)}")
-        await self.until_listed(agent)
+        if waits:
+            await self.until_listed(agent)
 
     async def new_agent(self, term_ms: int = HOUR_MS) -> None:
         key = ThrowawayKey.random()
