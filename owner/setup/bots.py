@@ -56,6 +56,7 @@ const exchange = new hl.ExchangeClient({ transport, wallet$vault });""",
     "nautilus": (
         """\
 # NautilusTrader: give these to a nautilus_pyo3.LiveNode. A TradingNode would ask the venue itself
+# Set external_order_claims in each strategy, or it misses a close at the loss limit
 from nautilus_trader.core import nautilus_pyo3 as nt
 where = {"base_url_http": "$url/info", "base_url_ws": "$socket",
     "environment": nt.HyperliquidEnvironment.$network}

@@ -65,5 +65,6 @@ node = (
     .add_exec_client(None, nt.HyperliquidExecutionClientFactory(), orders)
     .build()
 )
-node.add_strategy(Steps(nt.StrategyConfig()))
+# Without the claim, the strategy would keep a position that the backstop has closed.
+node.add_strategy(Steps(nt.StrategyConfig(external_order_claims=[BTC])))
 node.run()

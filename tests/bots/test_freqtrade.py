@@ -35,6 +35,11 @@ class Always(IStrategy):
 """
 
 
+def trades(folder):
+    with closing(sqlite3.connect(folder / "tradesv3.sqlite")) as database:
+        return database.execute("select is_open, exit_reason from trades").fetchall()
+
+
 @contextmanager
 def trading_live(trading, tmp_path):
     """Yields its log, and a way to wait for something while it runs."""
@@ -42,7 +47,7 @@ def trading_live(trading, tmp_path):
     freqtrade = [python, "-m", "freqtrade"]
 
     def until(found):
-        for _ in range(1000):
+        for _ in range(400):
             assert bot.poll() is None
             if result := found():
                 return result
@@ -101,7 +106,7 @@ def test_freqtrade_enters_places_its_stop_loss_exits_and_cancels_all(trading, ve
         (tmp_path / "bid-low").touch()
         owners = rig.owners_stop(trading)
         (trading.home.path / "frozen-clients/bot.owner").unlink()
-        until(its_orders)
+        until(lambda: its_orders() and len(trades(tmp_path)) == 3)
     assert rig.resting(trading) == [owners]
     assert len(fills()) == 4
     rig.assert_no_client_named_a_backstop(trading)
@@ -111,15 +116,11 @@ def test_freqtrade_enters_places_its_stop_loss_exits_and_cancels_all(trading, ve
 
 @pytest.mark.soak
 def test_freqtrade_closes_its_trade_when_the_backstop_fires(trading, tmp_path):
-    def trades():
-        with closing(sqlite3.connect(tmp_path / "tradesv3.sqlite")) as database:
-            return database.execute("select is_open, exit_reason from trades").fetchall()
-
-    trading.home.write("policy.toml", b'max-loss = "1 USD"')  # Nearer than its own stop-loss.
+    trading.home.write("policy.toml", b'max-loss = "2 USD"')  # Nearer than its own stop-loss.
     with trading_live(trading, tmp_path) as (log, until):
         until(lambda: len(rig.resting(trading)) == 1 and rig.fills(trading))
         rig.fire_backstop(trading)
-        until(lambda: trades() == [(0, "sold_on_exchange")])
+        until(lambda: trades(tmp_path) == [(0, "sold_on_exchange")])
         until(lambda: "loss-limit-reached" in log.read_text())
     assert [direction for direction, _ in rig.fills(trading)] == ["Open Long", "Close Long"]
     assert rig.resting(trading) == []

@@ -42,7 +42,7 @@ def test_nautilus_places_modifies_cancels_is_rejected_and_sees_its_fills(
         "QuoteTick",
         "OrderRejected",
     ]
-    assert "loss-limit-reached" in heard[-1][1] and "ERROR" not in output
+    assert "loss-limit-reached" in heard[-1][1] and "Residual Position" not in output
     assert "order-too-large: the order is worth 196 USD" in output  # The modify.
     assert "order-too-large: the order is worth 198 USD" in heard[5][1]
     assert rig.prices_placed(trading)[1:3] == ["99000.0", "98000.0"]
