@@ -34,8 +34,8 @@ openings do not.
 - Positions and orders are the whole account's. Some may be the owner's or another client's, so \
 leave alone what you did not open.
 - `average_price` is what was paid. `price` is only the worst that an order may fill at, so a \
-stop's is 10% past its trigger. All under `headroom` is what is still allowed. `profit_usd` is the \
-running result, after fees and funding. What a refusal says would pass fits every limit.
+stop's is 10% past its trigger. `profit_usd` is the running result, after fees and funding. What a \
+refusal says would pass fits every limit, not only the one it names.
 - `loss_at_stop_usd` is what you lose from the entry if your stop-loss fills at its price, before \
 fees. A fast market can lose more. Null means that no stop-loss covers all of it. Read every \
 `warnings`.
@@ -88,7 +88,10 @@ TOOLS = (
         "Read all that a decision needs: whether you can trade and why not, your limits and what"
         " is left of them today, equity, profit, positions, open orders with their stops, and each"
         " allowed market's mark, leverage, own balance and largest order (`max_buy_usd`,"
-        " `max_sell_usd`). Call it first. Pass any `warning` on to the owner. A stop with"
+        " `max_sell_usd`), which fits every limit. Each figure under `headroom` is what one limit"
+        " still allows, and is null if there is no such limit or no reading: `loss_usd` is for"
+        " today, and `term_loss_usd` never resets."
+        " Call it first. Pass any `warning` on to the owner. A stop with"
         " `awaits_fill` protects nothing until its opening has filled in full. If a position is"
         " gone, `closed_positions` says what closed it, and get_fills says what it made or lost. A"
         " position's `backstop_price` is where the owner's loss limit closes it, after which"

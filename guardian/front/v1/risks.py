@@ -51,8 +51,8 @@ def about_stop(call: Call, risk: Risk, trigger: Decimal) -> Iterator[str]:
 def about_uncovered(market: str, size: Decimal, uncovered: Decimal, mark: Decimal) -> str:
     part = f"{plain(uncovered)} of the " if uncovered < abs(size) else "the "
     return (
-        f"no stop-loss covers {part}{plain(abs(size))} {market}, so {cents(uncovered * mark)} USD"
-        " is exposed; a stop that is set on the position covers all of it"
+        f"no stop-loss covers {part}{plain(abs(size))} {market}, which is worth"
+        f" {cents(uncovered * mark)} USD; a stop that is set on the position covers all of it"
     )
 
 

@@ -142,6 +142,11 @@ def _position_view(call: Call, held: HeldPosition) -> answers.PositionView:
         at_backstop_usd = loss_usd(held.size, held.entry_price, held.backstop_price)
     if held.uncovered_size:
         warnings.append(about_uncovered(held.market, held.size, held.uncovered_size, held.mark))
+        if at_backstop_usd is not None:
+            warnings.append(
+                f"only the backstop limits the loss, to about {as_loss(at_backstop_usd)} USD, and"
+                " nothing opens after it has fired"
+            )
     if held.stop_price and held.entry_price:
         risk = Risk(held.market, held.size, held.entry_price, held.mark, held.liquidation_price)
         warnings += about_stop(call, risk, held.stop_price)

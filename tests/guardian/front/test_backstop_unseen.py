@@ -40,6 +40,7 @@ def test_no_list_shows_it_until_it_fills_and_then_the_client_learns_of_it(bot):
     assert state["open_orders"] == []
     assert Decimal(held["backstop_price"]) == Decimal(stop["triggerPx"])
     assert 50 < Decimal(held["loss_at_backstop_usd"]) < 60
+    assert f"limits the loss, to about {held['loss_at_backstop_usd']} USD" in held["warnings"][1]
     assert [listed(bot, kind) for kind in LISTS] == [set(), set(), set(opened)]
     bot.start()
     state_with(bot, lambda state: state["positions"][0]["backstop_price"])

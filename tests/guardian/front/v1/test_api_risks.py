@@ -94,7 +94,7 @@ def test_a_stop_past_the_liquidation_is_named_and_so_is_the_liquidation(rig):
 
 def test_a_position_that_outgrows_its_stop_says_what_is_exposed(rig):
     rig.placed(ETH | {"stop_loss": "3950"})
-    said = "no stop-loss covers 0.2475 of the 0.495 ETH, so 990 USD is exposed"
+    said = "no stop-loss covers 0.2475 of the 0.495 ETH, which is worth 990 USD"
     for answer in (rig.preview(ETH)[1], rig.placed(ETH), position(rig)):
         assert answer["loss_at_stop_usd"] is None and said in answer["warnings"][-1]
     assert set_stop(rig, "ETH", "3950")[1]["loss_at_stop_usd"] == "24.75"
@@ -108,7 +108,7 @@ def test_a_stop_that_fills_in_part_leaves_a_warning_for_the_owner(rig):
     rig.venue.control(marks={"ETH": "3940"})
     warning = eventually(lambda: rig.state()["warning"])
     assert warning == "a stop-loss fired, but 0.1975 ETH is still open with none"
-    assert "778.15 USD is exposed" in position(rig)["warnings"][0]
+    assert "worth 778.15 USD" in position(rig)["warnings"][0]
     set_stop(rig, "ETH", "3900")
     assert rig.state()["warning"] is None
 
