@@ -265,16 +265,3 @@ class Answer(_Shape, frozen=True):
 DONE = Answer("ok", {"type": "default"})
 # The venue's own words, by which bots know that there is nothing left for them to cancel.
 NO_SUCH_ORDER = "Order was never placed, already canceled, or filled."
-
-
-def is_error(status: Any) -> bool:
-    return isinstance(status, dict) and "error" in status
-
-
-def itemise(answer: Answer, count: int) -> list[Any]:
-    """One status for each of `count` items; None where the answer does not say."""
-    statuses = [{"error": answer.response}] if answer.status == "err" else answer.statuses()
-    # When early validation rejects a batch, the venue gives one error for all of it.
-    if len(statuses) == 1 and is_error(statuses[0]):
-        return statuses * count
-    return statuses if len(statuses) == count else [None] * count

@@ -16,6 +16,7 @@ from mandate.terms import plain
 
 
 async def cancel(call: Call) -> CancelledOne:
+    """Cancels an order."""
     # The venue is asked last: a flood of queries may have spent the share that pays for that.
     orders, name = call.view.orders(), order_name(call)
     known = [order for order in orders if name in (order.oid, order.cloid)]
@@ -26,6 +27,7 @@ async def cancel(call: Call) -> CancelledOne:
 
 
 async def cancel_openings(call: Call) -> CancelResult:
+    """Cancels the caller's resting openings."""
     market = None if call.body.market is UNSET else call.perp(call.body.market).name
     before = call.view.orders()
     result = await cancel_each(call, lambda: own_openings(call, market))

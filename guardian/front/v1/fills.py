@@ -36,6 +36,7 @@ _CLOSED_BY: dict[Cause, str] = {
 
 
 async def fills(call: Call) -> FillsPage:
+    """The caller's own fills and whatever closed its positions, with fees and closed PnL."""
     query: FillsQuery = call.query
     market = None if query.market is UNSET else call.perp(query.market).name
     rows, is_all = await _read_fills(call, call.view.now().ms - query.hours * 60 * MINUTE_MS)
@@ -59,6 +60,7 @@ async def fills(call: Call) -> FillsPage:
 
 
 async def order(call: Call) -> OrderView:
+    """Asks the venue about an order."""
     update = await look_up(call)
     found, is_filled = update.order, update.status == "filled"
     gone = (found.orig_sz or found.sz) - (0 if is_filled else found.sz)

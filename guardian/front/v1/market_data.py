@@ -20,6 +20,7 @@ _MINUTES = {"1m": 1, "5m": 5, "15m": 15, "1h": 60, "4h": 240, "1d": 1440}
 
 
 async def market(call: Call) -> Market:
+    """One market's prices, funding and least order, and candles on request."""
     view, perp = call.view, call.perp(call.path.market)
     name, warnings = perp.name, []
     is_known = view.is_fresh(Kind.CONTEXT, name) and view.is_fresh(Kind.MARK, name)

@@ -37,13 +37,13 @@ def openapi_document() -> dict[str, Any]:
         }
         # The HTTP parser itself answers a line over 8 KiB, or a request that is not HTTP.
         failures["400"]["content"]["text/plain"] = {"schema": {"type": "string"}}
+        result = route.handler.__annotations__["return"]
         operation: dict[str, Any] = {
             "operationId": route.handler.__name__,
-            "summary": route.summary,
+            "summary": route.handler.__doc__,
             "security": [{"client": []}, *([] if route.needs_token else [{}])],
             "parameters": _parameters(route),
-            "responses": {"200": {"description": "OK", "content": content(route.result)}}
-            | failures,
+            "responses": {"200": {"description": "OK", "content": content(result)}} | failures,
         }
         paths.setdefault(route.path, {})[route.method.lower()] = operation
         if route.key:

@@ -28,6 +28,7 @@ _OLD_STOPS_STAY = "your earlier stops stay"
 
 
 async def set_stops(call: Call) -> StopsResult:
+    """Sets or moves the caller's stops on an open position."""
     asked: StopsRequest = call.body
     position = await read_position(call, asked.market)
 

@@ -1,19 +1,11 @@
-"""Every route of the API, with the types that it takes and gives."""
+"""Every route of the API. A handler's docstring and return type describe it in `/openapi.json`."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from guardian.front.v1 import (
-    answers,
-    cancelling,
-    fills,
-    market_data,
-    schemas,
-    stops,
-    trading,
-    views,
-)
+from guardian.front.v1 import cancelling, fills, market_data, stops, trading, views
+from guardian.front.v1 import schemas as s
 from guardian.front.v1.call import Call
 
 
@@ -21,128 +13,40 @@ from guardian.front.v1.call import Call
 class Route:
     method: str
     path: str
-    summary: str
     handler: Callable[[Call], Awaitable[object]]
-    result: Any
     body: Any = None
-    query: Any = schemas.NoQuery
-    path_type: Any = schemas.NoQuery
+    query: Any = s.NoQuery
+    path_type: Any = s.NoQuery
     key: Literal["required", "optional"] | None = None
     needs_token: bool = True
     is_exit: Callable[[Call], bool] = lambda call: False
 
 
+def _exit(method: str, path: str, handler: Any, body: Any = None, **more: Any) -> Route:
+    """It needs no Idempotency-Key, and no rate limit holds it back."""
+    return Route(method, path, handler, body, key="optional", is_exit=lambda call: True, **more)
+
+
 ROUTES = (
-    Route(
-        "GET",
-        "/health",
-        "Whether an opening could pass now, and if not why",
-        views.health,
-        answers.Health,
-        needs_token=False,
-    ),
-    Route("GET", "/v1/state", "All that a decision needs", views.state, answers.State),
-    Route(
-        "GET",
-        "/v1/markets/{market}",
-        "One market's prices, funding and least order, and candles on request",
-        market_data.market,
-        answers.Market,
-        query=schemas.MarketQuery,
-        path_type=schemas.MarketPath,
-    ),
+    Route("GET", "/health", views.health, needs_token=False),
+    Route("GET", "/v1/state", views.state),
+    Route("GET", "/v1/markets/{market}", market_data.market, None, s.MarketQuery, s.MarketPath),
     Route(
         "POST",
         "/v1/orders",
-        "Place an order, or with preview=true only judge it",
         trading.place,
-        answers.OrderResult,
-        body=schemas.OrderRequest,
-        query=schemas.OrderQuery,
+        s.OrderRequest,
+        s.OrderQuery,
         key="required",
         is_exit=lambda call: call.body.reduce_only and call.query.preview == "false",
     ),
-    Route(
-        "GET",
-        "/v1/orders/{id}",
-        "Ask the venue about an order",
-        fills.order,
-        answers.OrderView,
-        path_type=schemas.OrderPath,
-    ),
-    Route(
-        "DELETE",
-        "/v1/orders/{id}",
-        "Cancel an order",
-        cancelling.cancel,
-        answers.CancelledOne,
-        path_type=schemas.OrderPath,
-        key="optional",
-        is_exit=lambda call: True,
-    ),
-    Route(
-        "POST",
-        "/v1/stops",
-        "Set or move the caller's stops on an open position",
-        stops.set_stops,
-        answers.StopsResult,
-        body=schemas.StopsRequest,
-        key="optional",
-        is_exit=lambda call: True,
-    ),
-    Route(
-        "POST",
-        "/v1/cancel",
-        "Cancel the caller's resting openings",
-        cancelling.cancel_openings,
-        answers.CancelResult,
-        body=schemas.CancelRequest,
-        key="optional",
-        is_exit=lambda call: True,
-    ),
-    Route(
-        "POST",
-        "/v1/close",
-        "Close a position, or a part of it, at the market",
-        trading.close,
-        answers.CloseResult,
-        body=schemas.CloseRequest,
-        key="optional",
-        is_exit=lambda call: True,
-    ),
-    Route(
-        "POST",
-        "/v1/leverage",
-        "Set a market's leverage and margin mode",
-        trading.set_leverage,
-        answers.Done,
-        body=schemas.LeverageRequest,
-        key="optional",
-    ),
-    Route(
-        "GET",
-        "/v1/fills",
-        "The caller's own fills and whatever closed its positions, with fees and closed PnL",
-        fills.fills,
-        answers.FillsPage,
-        query=schemas.FillsQuery,
-    ),
-    Route(
-        "POST",
-        "/v1/freeze",
-        "Stop the caller's own openings until the owner lifts that",
-        trading.freeze,
-        answers.Frozen,
-        body=schemas.FreezeRequest,
-        key="optional",
-        is_exit=lambda call: True,
-    ),
-    Route(
-        "GET",
-        "/v1/journal",
-        "The caller's own recent requests, or with `key` the one that had that Idempotency-Key",
-        views.journal,
-        answers.JournalPage,
-        query=schemas.JournalQuery,
-    ),
+    Route("GET", "/v1/orders/{id}", fills.order, path_type=s.OrderPath),
+    _exit("DELETE", "/v1/orders/{id}", cancelling.cancel, path_type=s.OrderPath),
+    _exit("POST", "/v1/stops", stops.set_stops, s.StopsRequest),
+    _exit("POST", "/v1/cancel", cancelling.cancel_openings, s.CancelRequest),
+    _exit("POST", "/v1/close", trading.close, s.CloseRequest),
+    Route("POST", "/v1/leverage", trading.set_leverage, s.LeverageRequest, key="optional"),
+    Route("GET", "/v1/fills", fills.fills, query=s.FillsQuery),
+    _exit("POST", "/v1/freeze", trading.freeze, s.FreezeRequest),
+    Route("GET", "/v1/journal", views.journal, query=s.JournalQuery),
 )

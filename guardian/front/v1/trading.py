@@ -38,6 +38,7 @@ from mandate.terms import plain
 
 
 async def place(call: Call) -> OrderResult:
+    """Places an order, or with preview=true only judges it."""
     asked: OrderRequest = call.body
     await call.fetch_mark(asked.market, EXIT_FETCH_SECONDS if asked.reduce_only else FETCH_SECONDS)
     preview, record = partial(_preview, call), None
@@ -64,6 +65,7 @@ async def place(call: Call) -> OrderResult:
 
 
 async def close(call: Call) -> CloseResult:
+    """Closes a position, or a part of it, at the market."""
     asked: CloseRequest = call.body
     position = await read_position(call, asked.market)
     before = call.view.holding(asked.market)
@@ -101,6 +103,7 @@ async def close(call: Call) -> CloseResult:
 
 
 async def set_leverage(call: Call) -> Done:
+    """Sets a market's leverage and margin mode."""
     asked: LeverageRequest = call.body
     is_unread = asked.market in call.view.perps() and not call.view.quote(asked.market).leverage
     if is_unread and asked.mode is UNSET:
@@ -119,6 +122,7 @@ async def set_leverage(call: Call) -> Done:
 
 
 async def freeze(call: Call) -> Frozen:
+    """Stops the caller's own openings until the owner lifts that."""
     warnings = left_uncovered(call.view.orders(), (order.oid for order in own_openings(call)))
     call.access.freeze_self(call.client, call.body.reason or "")
     return Frozen("frozen", call.client, warnings)

@@ -31,10 +31,12 @@ JOURNAL_REACH = 5000  # Entries searched, of all clients together.
 
 
 async def health(call: Call) -> answers.Health:
+    """Whether an opening could pass now, and if not why."""
     return _health(call, await _standing(call))
 
 
 async def state(call: Call) -> answers.State:
+    """All that a decision needs."""
     view, limits = call.view, call.view.limits(call.client)
     allowed = limits.narrowest["markets"][0]
     perps = [perp for perp in view.perps().values() if perp.name in allowed and not perp.delisted]
@@ -74,6 +76,7 @@ async def state(call: Call) -> answers.State:
 
 
 async def journal(call: Call) -> answers.JournalPage:
+    """The caller's own recent requests, or with `key` the one that had that Idempotency-Key."""
     if call.query.key:
         record = call.record_of(call.query.key)
         return answers.JournalPage([_journal_item(record.seq, record)] if record else [])
