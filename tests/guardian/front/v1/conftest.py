@@ -23,3 +23,5 @@ def impatient(monkeypatch):
     monkeypatch.setattr("guardian.signing.pipeline.SETTLE_WAIT_SECONDS", 0.1)
     monkeypatch.setattr("guardian.service._START_SECONDS", 0.3)
     monkeypatch.setattr("guardian.signing.pipeline._HOLD_SECONDS", 0.3)
+    for module in ("readings.sync", "front.v1.views", "front.v1.risks", "front.v1.trading"):
+        monkeypatch.setattr(f"guardian.{module}.FETCH_SECONDS", 0.5)

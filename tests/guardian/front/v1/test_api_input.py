@@ -102,7 +102,7 @@ def test_the_venues_text_comes_back_as_a_short_printable_quotation(rig, monkeypa
     assert len(error["message"]) < 600 and "SYSTEM" not in error["hint"]
 
 
-@pytest.mark.parametrize("route", [r for r in ROUTES if r.needs_token], ids=lambda r: r.summary)
+@pytest.mark.parametrize("route", [r for r in ROUTES if r.needs_token], ids=lambda r: r.path)
 def test_a_route_needs_a_clients_secret(shared_rig, route):
     path, wrong = route.path.format(id=1, market="BTC"), "0x" + "1" * 64
     for header in (None, f"Bearer {wrong}", f"Basic {shared_rig.secret}", "Bearer \xff"):

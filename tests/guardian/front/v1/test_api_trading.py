@@ -32,6 +32,7 @@ def test_a_position_is_opened_shown_and_closed(rig):
     assert failure(rig.call("POST", "/v1/close", {"market": "BTC"})) == (409, "no-position", False)
 
 
+@pytest.mark.usefixtures("impatient")
 def test_close_does_not_deny_a_position_that_it_could_not_read(rig):
     rig.venue.control(feeds=False)
     fault(rig, "status", "/info", status=500)
