@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tests.simulation.oracle import asks as names
 from tests.simulation.oracle import assumptions
 from tests.simulation.oracle.count import NEVER
+from tests.simulation.oracle.exits import has_read_markets
 from tests.simulation.oracle.limits import NO_LIMIT
 from tests.simulation.oracle.records import may_be_unrecorded
 from tests.simulation.oracle.resting import resting_openings
@@ -204,7 +205,8 @@ class Backstop:
         record, now = self._record, self._record.now()
         since = now - _RESEND_SECONDS
         is_refused = self._surprises.get(RESENT, -NEVER) > since
-        return is_refused and any(record.most(name, since, now) for name in _TROUBLES)
+        is_troubled = any(record.most(name, since, now) for name in _TROUBLES)
+        return (is_refused and is_troubled) or not has_read_markets(record, now)
 
     def limit(self):
         """The most lenient in force. A close-out, or the end of the term, leaves none to keep."""

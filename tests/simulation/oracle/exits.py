@@ -55,7 +55,7 @@ def _excuse(record, ask, deadline, coin, order):
         is_capped = record.most("orders-full", ask.at, deadline)
         is_capped = is_capped and any("Too many open" in why for _, why in ask.arrivals)
         return "the venue had cut the account's open orders" if is_capped else None
-    if not _has_read_markets(record, ask.at):
+    if not has_read_markets(record, ask.at):
         return "no list of markets had been read"
     kind, asset = ask.names[0][:2]
     if kind != "cancel" and asset >= _FIRST_ASSET_OF_A_DEX and not _has_read_dex(record, ask.at):
@@ -142,7 +142,7 @@ def judge_read(record, client, what, asked_at, is_answered, is_unknown):
         record.judged(_READ, "the guardian was down")
     elif record.most("info-failing", asked_at, now):
         record.judged(_READ, "the venue's /info was failing")
-    elif not _has_read_markets(record, asked_at):
+    elif not has_read_markets(record, asked_at):
         record.judged(_READ, "no list of markets had been read")
     elif is_unknown:
         record.judged(_READ, "no journal held the order to ask about")
@@ -204,7 +204,7 @@ def _start_of_run(record, at):
     return max(start for start, _, run in record.conditions["run"].spans() if run and start <= at)
 
 
-def _has_read_markets(record, at):
+def has_read_markets(record, at):
     """Whether a guardian could read them, in this run or in one whose ledger is still there."""
     start = _start_of_run(record, at)
     is_early = at < start + assumptions.VENUE_MINUTE
