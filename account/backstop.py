@@ -85,8 +85,9 @@ class Backstop:
         self._distrusted: set[CountedOrder] = set()  # The venue may have removed these.
 
     def orders(self) -> list[CountedOrder]:
-        stops = (order for order in self._account.orders.unended() if order.client == BACKSTOP)
-        return [stop for stop in stops if stop.coin in self._losses.markets]
+        stops = (order for order in self._account.orders.counted if order.client == BACKSTOP)
+        counted = self._losses.markets
+        return [stop for stop in stops if stop.ended_ms is None and stop.coin in counted]
 
     def in_place(self) -> dict[Key, CountedOrder]:
         """For each side, the newest stop that the venue has taken or that is on its way."""
@@ -177,7 +178,8 @@ class Backstop:
     def _compare(self, stake: Stake, limit_usd: Decimal, settings: Settings) -> Review:
         self._exposed_at |= dict.fromkeys(stake.sides, self._account.clock.elapsed)
         prices, spare = self.prices(), self._spare(stake, settings)
-        has_room = stake.loss_usd(prices) <= limit_usd or stake.least_loss_usd() <= limit_usd
+        holds = stake.loss_usd(prices) <= limit_usd
+        has_room = holds or stake.least_loss_usd() <= limit_usd
         stake = stake if has_room else stake.without_openings()
         catalog, stops = self._account.catalog, self.in_place()
         perps = catalog.by_name if catalog else {}
@@ -197,6 +199,8 @@ class Backstop:
                 looser.append(key)
         if self._losses.is_lost() or stake.doubt_usd > limit_usd * _LEAST_DOUBT:
             looser = []  # The room may be less than it seems.
+        if holds and not needed and not looser:
+            return Review([], spare, is_done=True)
         # Room is given to one side only once the venue has taken it from the others.
         if stake.loss_usd(prices | {key: wanted[key] for key in needed}) > limit_usd:
             needed, looser = needed + tighter, []

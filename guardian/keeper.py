@@ -38,7 +38,7 @@ from mandate.senders import BACKSTOP, GUARDIAN
 from venue.pauses import pauses
 
 log = logging.getLogger(__name__)
-TICK_SECONDS = 0.5
+TICK_SECONDS = 1  # It looks twice as often while it has chores, and at once if there is news.
 # Each try uses one of the account's actions, which exits need. So the pauses after a chore grow,
 # from the first to the longest of these, and what has failed very often is tried seldom.
 PAUSE_SECONDS = {
@@ -76,7 +76,7 @@ class Keeper:
             self._live.has_news.clear()
             self.start_due()
             with suppress(TimeoutError):
-                async with asyncio.timeout(TICK_SECONDS):
+                async with asyncio.timeout(TICK_SECONDS / 2 if self._back_offs else TICK_SECONDS):
                     await self._live.has_news.wait()
 
     def hurry(self) -> None:

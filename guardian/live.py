@@ -75,6 +75,7 @@ class LiveAccount:
         account.apply(Time(self._host.elapsed(), self._host.wall_ms()))
         if account.settings is not self._settings.value:
             self._take(self._settings.value)
+            self.has_news.set()
         return account
 
     def current(self, *, recount: bool = True) -> Account:

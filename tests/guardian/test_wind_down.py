@@ -63,15 +63,15 @@ def test_the_newest_go_after_a_narrowing_and_no_move_of_the_price_takes_more(acc
     edit_policy(bot.home, None, {"max_position_usd": Decimal(290)})
     bot.start()
     eventually(lambda: prices(bot) == [90000, 92000])
-    time.sleep(3 * TICK_SECONDS)
+    time.sleep(1.2 * TICK_SECONDS)
     bot.venue.control(marks={"BTC": "150000"})  # The side is now worth 332 USD.
     edit_policy(bot.home, None, {"max_position_usd": Decimal(300)})
     clients = bot.home.read(CLIENTS)
     bot.home.write(CLIENTS, b"{")  # Damage removes no client.
-    time.sleep(2 * TICK_SECONDS)
+    time.sleep(1.2 * TICK_SECONDS)
     bot.home.write(CLIENTS, clients)
     assert bot.start().tries(place(order(size="0.0002"))) == "position-too-large"
-    time.sleep(2 * TICK_SECONDS)
+    time.sleep(1.2 * TICK_SECONDS)
     assert prices(bot) == [90000, 92000]
     edit_policy(bot.home, None, {"max_position_usd": Decimal(299)})
     eventually(lambda: prices(bot) == [90000])
