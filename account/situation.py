@@ -62,6 +62,7 @@ def situation_of_client(account: Account, client: str, *, opens: bool = True) ->
         term_loss_usd=losses.term_usd if each["max_loss_usd"] else None,
         count_is_lost=bool(each["max_loss_usd"]) and account.losses.is_lost(),
         is_stopped_out=bool(each["max_loss_usd"]) and account.losses.is_stopped_out(),
+        is_closed_out=account.profit.close_out == "done",
         is_backstop=client == BACKSTOP,
         filled_or_open_usd=filled,
         client_filled_or_open_usd=client_filled,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from mandate.actions import BatchModify, Cancel, Order, Place, orders_of
-from mandate.case import Case
+from mandate.case import Case, Placement
 from mandate.cover import NEAREST
 from mandate.prices import entry_price
 from mandate.refusal import Refused, Remedy, Rule, WouldPass, cents, smaller
@@ -59,3 +59,18 @@ def backstop_missing(case: Case) -> Iterator[Refused]:
         message = f"the venue does not show the guardian's stop in {', '.join(stops.missing)}"
         later = WouldPass(Remedy.LATER, "the same request once the venue has taken that stop")
         yield Refused(Rule.STALE_DATA, message, would_pass=later)
+
+
+def nothing_to_protect(case: Case) -> Iterator[Refused]:
+    """The venue would take this stop, and a bot that has one believes that it holds a position."""
+
+    def protects_nothing(placed: Placement) -> bool:
+        held = placed.market and placed.market.exposure
+        is_flat = held and not (held.position_size or held.open_buys_usd or held.open_sells_usd)
+        return bool(is_flat and placed.order.kind.trigger)
+
+    if case.situation.is_closed_out and case.orders and all(map(protects_nothing, case.orders)):
+        message = (
+            "the position was closed at the loss limit, so there is nothing for a stop to close"
+        )
+        yield Refused(Rule.LOSS_LIMIT_REACHED, message)

@@ -4,7 +4,12 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from mandate.actions import CLOID_PREFIX, Place, UpdateLeverage
-from mandate.backstop_rules import backstop_missing, loss_limit_too_near, only_backstops
+from mandate.backstop_rules import (
+    backstop_missing,
+    loss_limit_too_near,
+    nothing_to_protect,
+    only_backstops,
+)
 from mandate.case import Case
 from mandate.narrowing import Source
 from mandate.prices import reference_price
@@ -309,7 +314,14 @@ def _tomorrow(case: Case, caveat: str = "") -> WouldPass:
 
 
 _FOR_ALL = (bad_nonce, request_expired, reserved_cloid, only_backstops)
-FOR_EXITS = (*_FOR_ALL, wrong_account, market_not_allowed, not_own_exit, stale_data)
+FOR_EXITS = (
+    *_FOR_ALL,
+    wrong_account,
+    market_not_allowed,
+    not_own_exit,
+    stale_data,
+    nothing_to_protect,
+)
 FOR_OPENINGS = (
     *_FOR_ALL,
     mandate_expired,

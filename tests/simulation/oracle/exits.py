@@ -65,7 +65,10 @@ def _excuse(record, ask, deadline, coin, order):
         is_gone = order.oid not in record.account.open and record.ended_at(order) <= decided_by
         return "the order or the position ended before the answer" if is_gone else None
     if kind == "order":
-        return None
+        is_over = record.closings.may_be_reached(ask.at, ask.at) and not record.size_at(
+            coin, ask.at
+        )
+        return "the close-out had left nothing to close" if is_over else None
     if not _has_read_since(record, _start_of_run(record, ask.at), ask.at):
         return "no mark had been read for /v1/close"
     fills = [fill for fill in record.fills_since(coin, ask.at) if fill.at <= decided_by]
