@@ -6,7 +6,8 @@ import re
 from tests.support.guardians import call, guardian_process
 
 FORBIDDEN = re.compile(
-    r"^import '((?:owner|signer|venue\.practice|eth_account)\b[^']*)'", re.MULTILINE
+    r"^import '((?:owner|signer|venue\.practice|eth_account|guardian\.front\.v1\.openapi)\b[^']*)'",
+    re.MULTILINE,
 )
 VERBOSE = {"PYTHONVERBOSE": "1"}  # Python then names each module that it loads, however late.
 
