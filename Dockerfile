@@ -1,4 +1,4 @@
-# The guardian and the owner's commands. docs/containers.md says how to use this image.
+# The guardian and the owner's commands. docs/running.md says how to use this image.
 FROM python:3.11-slim-bookworm
 
 WORKDIR /usr/src/agent-mandate

@@ -1,4 +1,4 @@
-# Freqtrade beside the guardian. docs/containers.md gives the steps.
+# Freqtrade beside the guardian. docs/running.md gives the steps.
 name: mandate
 
 x-ours: &ours

@@ -38,7 +38,7 @@ GOOD = {
 async def test_the_tools_are_flat_strict_short_and_truly_annotated(shared_rig):
     async with in_process(shared_rig) as host:
         assert list(host.tools) == list(GOOD)
-    manual = (PROJECT / "docs/mcp.md").read_text()
+    manual = (PROJECT / "docs/agents.md").read_text()
     assert len(INSTRUCTIONS.encode()) < 2000
     for name, tool in host.tools.items():
         schema, hints = tool["inputSchema"], tool["annotations"]

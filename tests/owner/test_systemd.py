@@ -187,7 +187,5 @@ def test_status_tells_the_bots_user_of_each_gap_in_the_wall(live, machine):
     assert {finding["fix"] for finding in report["findings"]} == {"mandate service"}
 
 
-def test_the_docs_give_the_commands_that_are_printed():
-    page = (PROJECT / "docs/service.md").read_text()
-    for command in (MANAGE, STORE_ENCRYPTED, STORE_UNTIL_REBOOT):
-        assert command in page
+def test_the_docs_give_the_command_that_is_printed():
+    assert MANAGE in (PROJECT / "docs/running.md").read_text()

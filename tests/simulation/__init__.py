@@ -1,1 +1,1 @@
-"""The deterministic simulation. docs/simulation.md describes it."""
+"""The deterministic simulation. docs/testing.md describes it."""

@@ -116,5 +116,5 @@ def test_flags_that_leave_nothing_to_check_are_refused(week, flags):
 
 
 def test_every_finding_is_documented():
-    page = (PROJECT / "docs/audit.md").read_text().partition("## Findings")[2].partition("\n## ")[0]
+    page = (PROJECT / "docs/history.md").read_text().partition("### Findings")[2]
     assert re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE) == list(Code)

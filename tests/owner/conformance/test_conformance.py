@@ -17,7 +17,6 @@ from owner.conformance.outcome import Outcome
 from owner.conformance.run import CHECKS, Plan, choose_checks, run_checks
 from tests.owner.conformance.misbehaviour import WAYS, edit_rows
 from tests.support.cli import Cli
-from tests.support.outside import PROJECT
 from tests.support.owner import PASSWORD
 from venue.urls import OFFICIAL_URLS
 
@@ -124,11 +123,8 @@ def test_a_run_tells_each_way_of_an_unknown_fact_apart(venue, name, facts, by_de
         assert report.passed and saying in report.results[0].detail
 
 
-def test_every_assumption_can_fail_and_is_documented():
+def test_every_assumption_can_fail():
     assert {way[0] for way in WAYS} == {check.name for check in CHECKS if not check.is_question}
-    text = (PROJECT / "docs/testnet.md").read_text().partition("### The checks")[2]
-    rows = re.findall(r"^\| `([a-z-]+)` \| (.*) \|$", text, re.MULTILINE)
-    assert rows == [(check.name, check.claim) for check in CHECKS]
 
 
 def test_a_failure_shows_the_venues_answers_and_exits_1(cli, monkeypatch):

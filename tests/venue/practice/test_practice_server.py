@@ -130,5 +130,5 @@ def test_budget_and_log(venue, owner):
 
 
 def test_every_control_is_documented():
-    page = (PROJECT / "docs/practice.md").read_text()
+    page = (PROJECT / "docs/testing.md").read_text()
     assert [name for name in Controls.__struct_encode_fields__ if f"`{name}`" not in page] == []
