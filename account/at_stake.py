@@ -4,10 +4,12 @@ A position counts at the mark of the same reading that gave the profit. So a mov
 changes neither the room nor the loss at a given stop, and a still account needs no new stops.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from account.amounts import Trades, value_usd
@@ -33,11 +35,16 @@ class Opening(NamedTuple):
     is_quote: bool  # It rests, or is meant to, and a bot may soon move it.
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True)
+class Side:
     held: Cover  # The position, with what is known to have filled.
     openings: tuple[Opening, ...]  # What may still fill, or may have, nearest first.
 
-    def covers(self, spare: Decimal = ZERO) -> list[Cover]:
+    @cached_property
+    def covers(self) -> list[Cover]:
+        return self.covers_with(spare=ZERO)
+
+    def covers_with(self, spare: Decimal) -> list[Cover]:
         """Each way to put the stop between the openings, from the nearest to the farthest."""
         cover = self.held.leaving(sum((each.size * each.price for each in self.openings), ZERO))
         ways = [cover]
@@ -46,19 +53,19 @@ class Side(NamedTuple):
             ways.append(cover)
         return ways
 
+    @cached_property
     def nearest_cover(self) -> Cover:
-        return min(self.covers(), key=Cover.least_loss_usd)
+        return min(self.covers, key=Cover.least_loss_usd)
 
     def covered(self, stop: Decimal | None) -> int:
         """How many of the openings fill before this stop is reached."""
         reach = -UNBOUNDED if stop is None else self.held.distance(stop) - _CLEARANCE
-        return sum(self.held.distance(each.price) < reach for each in self.openings)
+        return bisect_left(self.openings, reach, key=lambda each: self.held.distance(each.price))
 
     def loss_usd(self, stop: Decimal | None) -> Decimal:
         if stop is None and self.held.size:
             return UNBOUNDED
-        ways = self.covers()
-        return ways[min(self.covered(stop), len(ways) - 1)].loss_usd(stop or ZERO)
+        return self.covers[min(self.covered(stop), len(self.covers) - 1)].loss_usd(stop or ZERO)
 
 
 class Stake(NamedTuple):
@@ -71,13 +78,10 @@ class Stake(NamedTuple):
         losses = (side.loss_usd(stops.get(key)) for key, side in self.sides.items())
         return sum(losses, -self.profit_usd)
 
-    def least_loss_usd(self) -> Decimal:
-        losses = (side.nearest_cover().least_loss_usd() for side in self.sides.values())
-        return sum(losses, -self.profit_usd)
-
-    def without_openings(self) -> "Stake":
-        sides = {key: Side(side.held, ()) for key, side in self.sides.items() if side.held.size}
-        return self._replace(sides=sides)
+    def least_loss_usd(self, distance: Decimal = NEAREST) -> Decimal:
+        """With every stop at this distance, or just beyond its openings."""
+        covers = (side.nearest_cover for side in self.sides.values())
+        return sum((cover.loss_usd(cover.stop(distance)) for cover in covers), -self.profit_usd)
 
     def wanted(self, limit_usd: Decimal) -> dict[Key, Decimal]:
         """The farthest stops that keep the limit, all the same share away from their marks."""
@@ -85,7 +89,8 @@ class Stake(NamedTuple):
         return {key: stop for key, stop in zip(self.sides, stops, strict=True) if stop}
 
 
-def stake_of(account: State, markets: Markets) -> Stake:
+def stake_of(account: State, markets: Markets, unfilled: Container[CountedOrder] = ()) -> Stake:
+    """The orders in `unfilled` count only for what they are known to have filled."""
     profit, sides = account.profit.of(account.fills), {}
     profit_usd, doubt_usd = profit.best, profit.best - profit.worst
     ours: defaultdict[Key, list[CountedOrder]] = defaultdict(list)
@@ -107,10 +112,16 @@ def stake_of(account: State, markets: Markets) -> Stake:
             held = Cover(is_long, price)
             if sign * trades.size > 0:
                 held = Cover(is_long, price, abs(trades.size), -sign * trades.cash_usd)
-            side = _side(held, orders, max(sign * unexplained, ZERO))
-            if side.held.size or side.openings:
-                sides[coin, is_long] = side
+            side = _side(held, orders, max(sign * unexplained, ZERO), unfilled)
+            if side.held.size or side.held.beyond_usd or side.openings:
+                sides[coin, is_long] = _known(side)
     return Stake(profit_usd, doubt_usd, sides)
+
+
+@lru_cache(maxsize=256)
+def _known(side: Side) -> Side:
+    """An equal side from an earlier look, whose covers are worked out already."""
+    return side
 
 
 def _since_reading(market: Explained) -> Trades:
@@ -121,7 +132,9 @@ def _since_reading(market: Explained) -> Trades:
     return sum(later, Trades(size, -value_usd(size, mark)))
 
 
-def _side(held: Cover, orders: list[CountedOrder], shown: Decimal) -> Side:
+def _side(
+    held: Cover, orders: list[CountedOrder], shown: Decimal, unfilled: Container[CountedOrder]
+) -> Side:
     openings = []
     for order in sorted(orders, key=lambda order: not order.only_answered):
         size = max(order.most - max(order.heard, order.shown), ZERO)
@@ -131,7 +144,11 @@ def _side(held: Cover, orders: list[CountedOrder], shown: Decimal) -> Side:
         expected = order.expected_price or order.trade_price
         if filled:
             held = held.adding(filled, order.answered_price or expected, is_resting=False)
-        if size > filled:
+        if size <= filled or order in unfilled:
+            continue
+        if order.tpsl == "sl":  # See `Cover.beyond_usd`.
+            held = held.leaving((size - filled) * expected)
+        else:
             rests = order.oid is not None and order.ended_ms is None and not order.trigger_price
             price = order.price if rests else expected
             openings.append(Opening(size - filled, price, price == order.price))
@@ -140,10 +157,16 @@ def _side(held: Cover, orders: list[CountedOrder], shown: Decimal) -> Side:
 
 @lru_cache(maxsize=4)
 def _share_out(sides: tuple[Side, ...], room_usd: Decimal) -> tuple[Decimal | None, ...]:
-    ways, cost = [side.covers(_SPARE_SIZE) for side in sides], TRADE_COST + _SPARE_COST
-    distance = _farthest(ways, cost, room_usd, FARTHEST)
+    ways, cost = [side.covers_with(_SPARE_SIZE) for side in sides], TRADE_COST + _SPARE_COST
+    # Mostly there is room beyond every opening, and then the nearer ways need no look.
+    whole = [covers[-1:] for covers in ways]
+    distance = _farthest(whole, cost, room_usd, FARTHEST)
+    if all(not c.edge or c.distance(c.edge) + NEAREST < distance for [c] in whole):
+        ways = whole
+    else:
+        distance = _farthest(ways, cost, room_usd, FARTHEST)
     if distance < NEAREST and any(side.openings for side in sides):  # There is nothing to spare.
-        ways, cost = [side.covers() for side in sides], TRADE_COST
+        ways, cost = [side.covers for side in sides], TRADE_COST
         distance = _farthest(ways, cost, room_usd, NEAREST)
     covers = (cover for _, cover in _cheapest(ways, distance, cost))
     return tuple(cover.stop(distance) if cover.size else None for cover in covers)

@@ -3,7 +3,7 @@
 The wanted stops are worked out afresh each time, and compared with those that the venue has.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -18,12 +18,8 @@ from account.shapes import Fill, VenueOrder
 from account.state import State
 from mandate.actions import (
     BACKSTOP_CLOID_PREFIX,
-    Action,
-    BatchModify,
-    Change,
     Order,
     OrderType,
-    Place,
     Trigger,
     orders_of,
 )
@@ -36,9 +32,10 @@ from mandate.terms import plain
 MISSING_SECONDS = 10  # After this long without a stop that is needed, the owner is told.
 _IDLE_SECONDS = 15  # A stop outlasts its side by this long, since a bot may be replacing a quote.
 _START_SECONDS = 10  # The longest wait for the list that shows which stops an earlier run left.
-# A stop is moved outwards once it has only this share of its wanted distance left. Where a bot has
-# quoted lately, that waits longer, because its next quote would move the stop back.
+# A stop is moved outwards once it has only this share of its wanted distance left. While a bot is
+# quoting, that waits longer, because its next quote would move the stop back.
 _LOOSENED_AT, _QUOTED_LOOSENED_AT, _QUOTED_SECONDS = Decimal("0.75"), Decimal("0.33"), 300
+_CRAMPED = Decimal("0.005")  # Openings give way before a stop must come nearer than this.
 _LEAST_MOVE, _LEAST_DOUBT = Decimal("0.0005"), Decimal("0.01")
 
 
@@ -49,21 +46,18 @@ class KeepStop(NamedTuple):
     replaces: int | None  # The oid of the stop to move.
     is_needed: bool  # Otherwise it only gives the position more room.
 
-    def action(self, tries: int) -> Action:
-        """After a failure the old stop may be gone, so a new one is placed beside it."""
+    @property
+    def order(self) -> Order:
         is_buy = not self.subject[1]
         price = self.perp.through(self.trigger, EXIT_BOUND_PERCENT, is_buy)
         stop = OrderType(trigger=Trigger(True, plain(self.trigger), "sl"))
-        order = Order(self.perp.asset, is_buy, plain(price), "0", True, stop)
-        if self.replaces is None or tries:
-            return Place((order,), "positionTpsl")
-        return BatchModify((Change(self.replaces, order),), always_place=True)
+        return Order(self.perp.asset, is_buy, plain(price), "0", True, stop)
 
 
 class Review(NamedTuple):
     stops: list[KeepStop]
     spare: list[CountedOrder]  # Stops that are no longer wanted.
-    has_room: bool = True  # Otherwise no stops can cover the openings, and those must go.
+    going: Sequence[CountedOrder] = ()  # Openings that leave the stops no room.
     is_done: bool = False  # Every stop that is needed has been sent.
 
 
@@ -79,7 +73,7 @@ class Backstop:
         self._needed_since: dict[Key, float] = {}  # Infinite once the owner has been told.
         self._exposed_at: dict[Key, float] = {}
         self._in_force = (0, 0)  # The nonce of the mandate, and when this run first went by it.
-        self._quoted_at: dict[str, float] = {}
+        self._quoted_at = NEVER  # When an opening last took room that it may give back.
         self._sent: set[CountedOrder] = set()  # By this run, and not known to have failed.
         self._unanswered: set[CountedOrder] = set()
         self._distrusted: set[CountedOrder] = set()  # The venue may have removed these.
@@ -119,7 +113,7 @@ class Backstop:
                 self._sent.add(order)
                 self._unanswered.add(order)
             elif wire.may_rest and not order.reduce_only:
-                self._quoted_at[order.coin] = self._account.clock.elapsed
+                self._quoted_at = self._account.clock.elapsed
 
     def take_outcome(self, key: Key, error: str | None) -> None:
         answered = {order for order in self._unanswered if key_of(order) == key}
@@ -132,6 +126,8 @@ class Backstop:
     def take_answer(self, flight: InFlight) -> None:
         """The venue removes a market's stops when its position reaches zero."""
         account = self._account
+        if any(not order.reduce_only and not order.most for order in flight.orders):
+            self._quoted_at = account.clock.elapsed  # It has missed, and the bot may try again.
         for order in (order for order in flight.orders if order.only_answered):
             size = account.likely_size(order.coin) * (-1 if order.is_buy else 1)
             if size == 0 or 0 < size <= account.unshown_exits(order.coin, order.is_buy):
@@ -178,9 +174,8 @@ class Backstop:
     def _compare(self, stake: Stake, limit_usd: Decimal, settings: Settings) -> Review:
         self._exposed_at |= dict.fromkeys(stake.sides, self._account.clock.elapsed)
         prices, spare = self.prices(), self._spare(stake, settings)
-        holds = stake.loss_usd(prices) <= limit_usd
-        has_room = holds or stake.least_loss_usd() <= limit_usd
-        stake = stake if has_room else stake.without_openings()
+        stake, dropped = self._with_room(stake, limit_usd)
+        holds, going = stake.loss_usd(prices) <= limit_usd, [o for o in dropped if not o.ended_ms]
         catalog, stops = self._account.catalog, self.in_place()
         perps = catalog.by_name if catalog else {}
         wanted = {  # Rounded towards the mark.
@@ -195,12 +190,12 @@ class Backstop:
                 needed.append(key)
             elif side.held.distance(price) < side.held.distance(old):
                 tighter.append(key)
-            elif self._is_too_near(key, side.held.distance(old), side.held.distance(price)):
+            elif self._is_too_near(side.held.distance(old), side.held.distance(price)):
                 looser.append(key)
-        if self._losses.is_lost() or stake.doubt_usd > limit_usd * _LEAST_DOUBT:
+        if dropped or self._losses.is_lost() or stake.doubt_usd > limit_usd * _LEAST_DOUBT:
             looser = []  # The room may be less than it seems.
         if holds and not needed and not looser:
-            return Review([], spare, is_done=True)
+            return Review([], spare, going, is_done=not going)
         # Room is given to one side only once the venue has taken it from the others.
         if stake.loss_usd(prices | {key: wanted[key] for key in needed}) > limit_usd:
             needed, looser = needed + tighter, []
@@ -213,10 +208,25 @@ class Backstop:
             KeepStop(key, perps[key[0]], wanted[key], oids.get(key), is_needed=key in needed)
             for key in needed + looser
         ]
-        return Review(chores, spare, has_room, is_done=has_room and not needed)
+        return Review(chores, spare, going, is_done=not going and not needed)
 
-    def _is_too_near(self, key: Key, distance: Decimal, wanted: Decimal) -> bool:
-        quiet_seconds = self._account.clock.elapsed - self._quoted_at.get(key[0], NEVER)
+    def _with_room(self, stake: Stake, limit_usd: Decimal) -> tuple[Stake, list[CountedOrder]]:
+        """Leaves out openings, newest first, until no stop need be about to fire for their sake.
+
+        Those that have ended, and are only not known to be unfilled, are left out before any other.
+        """
+        account, count = self._account, 0
+        if stake.least_loss_usd(_CRAMPED) <= limit_usd:
+            return stake, []
+        ours = (order for order in account.orders.counted if order.client and order.is_unshown)
+        in_turn = sorted(ours, key=lambda order: (order.ended_ms is None, -order.since_ms))
+        while count < len(in_turn) and stake.least_loss_usd(_CRAMPED) > limit_usd:
+            count += 1 + count // 4
+            stake = stake_of(account, self._losses.markets, unfilled=set(in_turn[:count]))
+        return stake, in_turn[:count]
+
+    def _is_too_near(self, distance: Decimal, wanted: Decimal) -> bool:
+        quiet_seconds = self._account.clock.elapsed - self._quoted_at
         share = _QUOTED_LOOSENED_AT if quiet_seconds < _QUOTED_SECONDS else _LOOSENED_AT
         return distance < wanted * share and distance + _LEAST_MOVE < wanted
 
@@ -226,7 +236,8 @@ class Backstop:
         for order in (order for order in self.orders() if order not in account.orders.doubted):
             key = key_of(order)
             if key in stake.sides:
-                is_spare = stops.get(key) not in (None, order, *self._unanswered)
+                newest = stops.get(key, order)
+                is_spare = newest is not order and newest.oid is not None
             else:
                 idle = account.clock.elapsed - self._exposed_at.get(key, account.started_at)
                 is_shown = account.is_read([dex_of(order.coin)]) and not account.misses_fills()

@@ -211,7 +211,9 @@ class OpenOrders:
         if order := self.named(found.oid):
             return order
         unnamed = (o for o in self.counted if o.oid is None and o.ended_ms is None)
-        order = next((o for o in unnamed if o.could_be(found)), None)
+        alike = [order for order in unnamed if order.could_be(found)]
+        # With no cloid to tell them apart, the older ones are more likely to have been lost.
+        order = alike[0 if found.cloid else -1] if alike else None
         # An earlier try with the same cloid may be what was rejected or cancelled.
         if order is None or (order.may_share_cloid and ended_as not in (None, "filled")):
             seen = self.add(CountedOrder.seen(found))

@@ -73,8 +73,7 @@ def plan(account: Account) -> list[Chore]:
     perps, now_ms = account.catalog.by_name, account.clock.now_ms()
     going = account.permission.forbidden(account.losses)
     review = account.backstop.review
-    if not review.has_room:
-        going = dict.fromkeys(account.permission.openings(), Rule.LOSS_LIMIT_TOO_NEAR) | going
+    going = dict.fromkeys(review.going, Rule.LOSS_LIMIT_TOO_NEAR.value) | going
     going |= dict.fromkeys((stop for stop in review.spare if stop.oid is not None), BACKSTOP)
     chores: list[Chore] = [*review.stops]
     for closing in account.closings.under_way:

@@ -31,6 +31,7 @@ class Question(msgspec.Struct, frozen=True, kw_only=True):
     senders: Mapping[str, str] = {}  # Who last sent each of its cloids, if anyone did.
     freed: frozenset[str] = frozenset()  # Of those, the ones whose last order ended unfilled.
     looked_up: frozenset[int | str] = frozenset()  # The targets that the venue was asked about.
+    since_ms: int = 0  # When it came, by the venue's clock.
     is_disputed: bool = False  # Someone else may have changed a position just now.
 
     @property
@@ -62,7 +63,6 @@ def situation_of_client(account: Account, client: str, *, opens: bool = True) ->
         term_loss_usd=losses.term_usd if each["max_loss_usd"] else None,
         count_is_lost=bool(each["max_loss_usd"]) and account.losses.is_lost(),
         is_stopped_out=bool(each["max_loss_usd"]) and account.losses.is_stopped_out(),
-        is_closed_out=account.profit.close_out == "done",
         is_backstop=client == BACKSTOP,
         filled_or_open_usd=filled,
         client_filled_or_open_usd=client_filled,
@@ -101,18 +101,30 @@ def situation_of(account: Account, asked: Question) -> Situation:
     elif client != GUARDIAN:
         situation = replace(situation, foreign_orders=backstops(account, action, asked.looked_up))
     markets = _markets(account, asked)
+    read_ms = [account.positions_ms.get(dex, 0) for dex in closed_out_dexes(account, asked)]
     if asked.opens and situation.term_loss_usd is not None:
         situation = replace(situation, stop_room=stop_room(account, markets))
     return replace(
         situation,
         taken_cloids=frozenset(c for c in opened if c and (known[c] or c not in asked.freed)),
         markets=markets,
+        is_closed_out=bool(read_ms) and min(read_ms) >= asked.since_ms,
         other_positions_usd=elsewhere_usd,
         request_nonce=asked.nonce,
         request_expires_ms=asked.expires_ms,
         # ccxt's modify resends the cloid of the live order.
         own_cloids=asked.generated.union(known if changes_of(action) else ()),
     )
+
+
+def closed_out_dexes(account: Account, asked: Question) -> list[str]:
+    """For stops after a close-out. Only a reading newer than the request shows them needless."""
+    orders = orders_of(asked.action)
+    is_stop = orders and all(order.reduce_only and order.kind.trigger for order in orders)
+    if not is_stop or account.profit.close_out != "done":
+        return []
+    coins = [perp.name for perp in account.perps_of(asked.action)]
+    return [] if any(map(account.likely_size, coins)) else sorted(set(map(dex_of, coins)))
 
 
 def stop_room(account: Account, markets: Mapping[int, MarketReading | None]) -> StopRoom | None:
@@ -123,7 +135,7 @@ def stop_room(account: Account, markets: Mapping[int, MarketReading | None]) -> 
 
     def cover(coin: str, is_long: bool, mark: Decimal) -> Cover:
         side = stake.sides.get((coin, is_long))
-        return side.nearest_cover() if side else Cover(is_long, mark)
+        return side.nearest_cover if side else Cover(is_long, mark)
 
     covers = {
         asset: (cover(market.name, False, market.mark), cover(market.name, True, market.mark))

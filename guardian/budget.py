@@ -107,9 +107,8 @@ class Budget:
 
     def admit(self, demand: Demand) -> None:
         """Charges for the action, or raises `rate-limited` and charges nothing."""
-        if (
-            demand.client == BACKSTOP
-        ):  # It is never refused, and leaves that much less for openings.
+        # A stop that is needed is never refused, and leaves that much less for openings.
+        if demand.client == BACKSTOP and demand.is_exit:
             self.charge(BACKSTOP, action_weight(demand.items))
             self._actions.count(BACKSTOP, demand.items, 0)
             return

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from account import events
 from account.account import LEVERAGE_WAIT_SECONDS
@@ -25,10 +26,13 @@ from guardian.supervisor import Supervisor
 from mandate.actions import (
     MAX_BATCH,
     Action,
+    BatchModify,
     ByCloid,
     ByOid,
     Cancel,
     CancelByCloid,
+    Change,
+    Place,
     UpdateLeverage,
     assets_of,
 )
@@ -102,7 +106,7 @@ class Keeper:
                 while True:
                     self.start_due()
                     backstop = self._live.account.backstop
-                    if backstop.failures or not backstop.review.has_room:
+                    if backstop.failures or backstop.review.going:
                         break
                     if backstop.review.is_done and not self._unwritten:
                         return True
@@ -132,14 +136,23 @@ class Keeper:
             if key in chores or each.job or now < each.due_at
         }
         batches: defaultdict[tuple[str, bool], list[CancelOrder]] = defaultdict(list)
+        moves: list[KeepStop] = []
         for key, chore in chores.items():
             back_off = self._back_offs.setdefault(key, _back_off(chore))
             if back_off.job or now < back_off.due_at:
                 continue
             if isinstance(chore, CancelOrder):
                 batches[chore.reason, chore.order.oid is None].append(chore)
-            else:
+            elif not isinstance(chore, KeepStop):
                 self._start([chore], partial(self._do, chore, back_off.tries))
+            elif chore.replaces is None or back_off.tries:  # After a failure the old may be gone.
+                place = Place((chore.order,), "positionTpsl")
+                self._start([chore], partial(self._keep_stops, [chore], place))
+            else:
+                moves.append(chore)
+        if moves := moves[:MAX_BATCH]:
+            changes = tuple(Change(chore.replaces or 0, chore.order) for chore in moves)
+            self._start([*moves], partial(self._keep_stops, moves, BatchModify(changes, True)))
         for cancels in batches.values():
             for start in range(0, len(cancels), MAX_BATCH):
                 batch = cancels[start : start + MAX_BATCH]
@@ -155,9 +168,6 @@ class Keeper:
             finally:
                 for chore in chores:
                     self._rest(chore, has_progress)
-                if isinstance(chores[0], KeepStop):  # The next stop may have waited for this one.
-                    self._note_written(chores[0].subject)
-                    self._live.has_news.set()
 
         job = self._supervisor.start("acting unasked", run, once=True)
         for chore in chores:
@@ -172,11 +182,7 @@ class Keeper:
         back_off.job, back_off.tries = None, back_off.tries + 1
         back_off.due_at = self._live.elapsed() + pause
 
-    async def _do(
-        self, chore: ClosePosition | KeepStop | LowerLeverage | ReadBack, tries: int
-    ) -> bool:
-        if isinstance(chore, KeepStop):
-            return await self._keep_stop(chore, tries)
+    async def _do(self, chore: ClosePosition | LowerLeverage | ReadBack, tries: int) -> bool:
         if isinstance(chore, ClosePosition):
             return await self._close(chore, tries)
         if isinstance(chore, LowerLeverage):
@@ -203,18 +209,28 @@ class Keeper:
         await self._sync.fetch([(Kind.POSITIONS, dex_of(coin))])
         return error is None
 
-    async def _keep_stop(self, chore: KeepStop, tries: int) -> bool:
-        self._unwritten.add(chore.subject)
-        on_written = partial(self._note_written, chore.subject)
-        answer = await self._act(chore.action(tries), BACKSTOP, BACKSTOP, on_written)
-        [status] = statuses_of(answer, 1)
-        is_taken = status.kind in ("taken", "resting", "filled")
-        error = None if is_taken else status.text or "the venue's answer was not understood"
-        self._live.apply(events.StopAnswered(chore.subject, error))
-        return is_taken
+    async def _keep_stops(self, batch: list[KeepStop], action: Action) -> bool:
+        sides = [chore.subject for chore in batch]
+        self._unwritten.update(sides)
+        try:
+            is_optional = not any(chore.is_needed for chore in batch)
+            request = self._request(action, BACKSTOP, BACKSTOP)
+            on_written = partial(self._note_written, sides)
+            answer = await self._send(
+                replace(request, on_written=on_written, is_optional=is_optional)
+            )
+            statuses = statuses_of(answer, len(batch))
+            for side, status in zip(sides, statuses, strict=True):
+                is_taken = status.kind not in ("error", "unknown")
+                error = None if is_taken else status.text or "the venue's answer was not understood"
+                self._live.apply(events.StopAnswered(side, error))
+            return all(status.kind not in ("error", "unknown") for status in statuses)
+        finally:  # An opening, or the next stop, may have waited for this one.
+            self._note_written(sides)
+            self._live.has_news.set()
 
-    def _note_written(self, side: Key) -> None:
-        self._unwritten.discard(side)
+    def _note_written(self, sides: list[Key]) -> None:
+        self._unwritten.difference_update(sides)
         self._stop_moved.set()
         self._stop_moved.clear()
 
@@ -231,24 +247,22 @@ class Keeper:
             await self._sync.fetch([(Kind.LEVERAGE, chore.subject)])  # It may be done all the same.
         return answer.status == "ok"
 
-    async def _act(
-        self,
-        action: Action,
-        reason: str,
-        sender: str = GUARDIAN,
-        on_written: Callable[[], None] = lambda: None,
-    ) -> Answer:
-        request = Request(
+    def _request(self, action: Action, reason: str, sender: str = GUARDIAN) -> Request:
+        return Request(
             client=sender,
             asked=msgspec.json.encode({"reason": reason}),
             build=lambda: action,
             vault_address=self._live.account.settings.terms.account,
-            on_written=on_written,
         )
+
+    async def _send(self, request: Request) -> Answer:
         try:
             return (await self._submit(request)).reply()
         except MandateError as error:
             return refusal(error)
+
+    async def _act(self, action: Action, reason: str, sender: str = GUARDIAN) -> Answer:
+        return await self._send(self._request(action, reason, sender))
 
 
 def _back_off(chore: Chore) -> _BackOff:

@@ -25,6 +25,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     idempotency_key: str | None = None  # A second request with this key gets the first's answer.
     nonce: int | None = None
     expires_ms: int | None = None
+    is_optional: bool = False  # Though it is an exit, it must leave the reserve for exits alone.
     on_written: Callable[[], None] = lambda: None  # Called when it has left for the venue.
 
 

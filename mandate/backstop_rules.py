@@ -39,10 +39,16 @@ def loss_limit_too_near(case: Case) -> Iterator[Refused]:
             continue
         before = covers[side]
         price, least_usd = entry_price(order, before.mark), before.least_loss_usd()
+        is_breakout = order.kind.trigger is not None and order.kind.trigger.tpsl == "sl"
         covers[side] = before.with_opening(order.size, price)
+        size = before.largest_opening(price, spare_usd + least_usd)
+        if is_breakout:
+            covers[side], size = before.leaving(order.size * price), spare_usd / price
         asked = covers[side].least_loss_usd() - least_usd
+        # On a thin book it can fill at its own price, before any stop can be moved for that.
+        if (slip := before.sign * (order.price - price)) > 0:
+            asked, size = max(asked, order.size * slip), min(size, spare_usd / slip)
         if asked > spare_usd:
-            size = before.largest_opening(price, spare_usd + least_usd)
             message = (
                 f"even with every stop only {plain(NEAREST * 100)}% away, this could bring the"
                 f" loss to {cents(limit - spare_usd + asked)} USD; the limit is {plain(limit)} USD"
@@ -52,6 +58,22 @@ def loss_limit_too_near(case: Case) -> Iterator[Refused]:
             less = smaller(placed.value_usd * size / order.size)
             yield Refused(Rule.LOSS_LIMIT_TOO_NEAR, message, source, limit, used, asked, less)
         spare_usd -= asked
+
+
+def opens_behind_a_close(case: Case) -> Iterator[Refused]:
+    """The venue removes a market's stops as its position reaches zero, the opening's among them."""
+    closing = (
+        each for each in case.orders if each.order.reduce_only and not each.order.kind.trigger
+    )
+    for placed in closing if case.situation.stop_room else ():
+        order, market = placed.order, placed.market
+        if not (market and market.mark and market.exposure and order.asset in case.opening_assets):
+            continue
+        held = market.exposure.position_size * (-1 if order.is_buy else 1)
+        if 0 < held <= order.size and entry_price(order, market.mark) == market.mark:
+            message = f"closing {market.name} would remove the stop that covers this opening"
+            apart = WouldPass(Remedy.LATER, "the close alone, and the opening after its answer")
+            yield Refused(Rule.LOSS_LIMIT_TOO_NEAR, message, would_pass=apart)
 
 
 def backstop_missing(case: Case) -> Iterator[Refused]:

@@ -21,8 +21,8 @@ class Cover(msgspec.Struct, frozen=True):
     size: Decimal = _ZERO
     cost_usd: Decimal = _ZERO  # What that size was entered for, or was worth at the last reading.
     edge: Decimal | None = None  # The price of the farthest opening that is in `size`.
-    # The value of the openings that lie beyond the stop. It would have fired before they fill, so
-    # they count as lost in full.
+    # The value of the openings that can fill after the stop has gone, which count as lost in full.
+    # They lie beyond the stop, or wait for a breakout while a dip can use the stop up.
     beyond_usd: Decimal = _ZERO
 
     @property

@@ -9,6 +9,7 @@ from mandate.backstop_rules import (
     loss_limit_too_near,
     nothing_to_protect,
     only_backstops,
+    opens_behind_a_close,
 )
 from mandate.case import Case
 from mandate.narrowing import Source
@@ -342,6 +343,7 @@ FOR_OPENINGS = (
     daily_notional_spent,
     daily_loss_reached,
     loss_limit_too_near,
+    opens_behind_a_close,
     stale_data,
     backstop_missing,
     state_unreadable,

@@ -108,7 +108,7 @@ class Situation(msgspec.Struct, frozen=True, kw_only=True):
     # For a limit that closes out. A guardian keeps stops at the venue, which must cover an opening.
     stop_room: StopRoom | None = None
     is_stopped_out: bool = False  # One of those stops has fired.
-    is_closed_out: bool = False  # The close-out is done, and nothing may open.
+    is_closed_out: bool = False  # The close-out is done, and `markets` were read just now.
     is_backstop: bool = False  # The request comes from the sender that keeps them.
 
 

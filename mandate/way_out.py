@@ -57,7 +57,8 @@ def _narrowest(steps: list[WouldPass]) -> list[WouldPass]:
 
 
 def _passes_as_exit(case: Case) -> bool:
-    if not case.openings or not all(map(case.would_only_reduce, case.openings)):
+    closes = any(o.order.reduce_only and not o.order.kind.trigger for o in case.orders)
+    if closes or not case.openings or not all(map(case.would_only_reduce, case.openings)):
         return False
     exits = tuple(replace(order, reduce_only=True) for order in orders_of(case.action))
     action = with_orders(case.action, exits)

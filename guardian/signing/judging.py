@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from account import events
 from account.events import Kind
 from account.lacks import lacks_for, names_unlisted_market
-from account.situation import Question, situation_of
+from account.situation import Question, closed_out_dexes, situation_of
 from guardian.outside.watch import OutsideTrades
 from guardian.readings.sync import AccountSync
 from guardian.request import Request
@@ -43,6 +43,8 @@ class Hearing:
         self._request, self._sync, self._live = request, sync, sync.live
         self._ledger, self._outside, self._supervisor = ledger, outside, supervisor
         self.cuts: dict[str, int] = {}  # By market: the leverage that the last verdict assumed.
+        clock = self._live.account.clock
+        self._since_ms = clock.now_ms() + clock.lag_ms()
         self._looked_up: set[int | str] = set()
         # Each cloid whose last order has ended unfilled, with the entry that sent that order.
         self._freed: dict[str, tuple[int, str] | None] = {}
@@ -50,6 +52,9 @@ class Hearing:
     async def verdict(self) -> RequestEntry:
         """Judges as if each leverage that is too high had been lowered. `cuts` names those."""
         entry, asked = self.judge(assumes_cuts=True)
+        if dexes := closed_out_dexes(self._live.account, asked):
+            await self._sync.fetch_positions(dexes[0], self._live.elapsed(), _LOOK_UP_SECONDS)
+            entry, asked = self.judge(assumes_cuts=True)
         if entry.obstacle and names_unlisted_market(self._live.account, asked):
             await self._sync.fetch([(Kind.CATALOG, "")])
             asked = self._question()
@@ -118,6 +123,7 @@ class Hearing:
             senders={cloid: sender[1] for cloid, sender in senders.items() if sender},
             freed=frozenset(c for c, sender in self._freed.items() if senders.get(c) == sender),
             looked_up=frozenset(self._looked_up),
+            since_ms=self._since_ms,
             is_disputed=is_disputed,
         )
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from account import events
@@ -75,7 +76,8 @@ class SigningPipeline:
         if not approved.needs_sending:
             return self._record_answer(self._ledger.append_request(entry), "not-sent", DONE, [])
         self._budget.set_clients(self._settings.count_clients())
-        self._budget.admit(Demand.of(approved, request.client, self._live.account))
+        demand = Demand.of(approved, request.client, self._live.account)
+        self._budget.admit(replace(demand, is_exit=False) if request.is_optional else demand)
 
         # 2. Record. An opening must be on disk before it is signed. An exit waits for no disk.
         judged_by = None if approved.is_exit else _permission(self._live.account.settings, entry)

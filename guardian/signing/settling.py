@@ -80,7 +80,7 @@ async def _status_of(reader: Reader, order: CountedOrder, expired: bool) -> Any:
     # The venue cuts an exit to the position, so only its fills say how much of it has filled.
     if order.heard < (order.most if order.reduce_only else order.filled):
         await asyncio.wait([reader.read(Kind.FILLS)])
-    if not order.filled:
+    if not order.filled and (expired or not order.most):
         return {"error": f"{status}: it was placed, and has ended unfilled"}
     if order.heard:
         size, price = order.heard, round(order.heard_usd / order.heard, 8)

@@ -252,3 +252,72 @@ async def test_a_lower_limit_tightens_it_and_cancels_what_it_cannot_cover(rig):
     await asyncio.sleep(3)
     [stop] = rig.account.open.values()
     assert 96_700 < stop.trigger_price < 98_000
+
+
+@on_virtual_time
+async def test_a_breakout_entry_counts_in_full_since_a_dip_can_use_its_stop_up(rig):
+    await rig.begin()
+    breakout = {"percent": 2, "trigger": "101000"}
+    assert await rig.trade("BTC", 1800, **breakout) == "loss-limit-too-near"
+    assert await rig.trade("BTC", 50, **breakout) == "resting"
+    assert await rig.trade("BTC", 50, **breakout) == "loss-limit-too-near"
+
+
+@on_virtual_time
+async def test_an_opening_may_not_be_priced_through_more_than_the_room(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 1300, percent=5) == "loss-limit-too-near"
+    assert await rig.trade("BTC", 1150, percent=5) == "filled"
+
+
+@on_virtual_time
+async def test_a_close_cannot_take_the_stop_of_an_opening_in_its_batch(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 900) == "filled"
+    await asyncio.sleep(6)
+
+    def batch(*each):
+        return orders.place(*(action["orders"][0] for action in each))
+
+    short, close = rig.order("BTC", -900), rig.order("BTC", -900, reduces=True)
+    assert "the close alone" in str(await rig.send(batch(close, short)))
+    quotes = rig.order("BTC", -900, percent=-1, reduces=True), rig.order("BTC", 100, percent=-1)
+    assert str(await rig.send(batch(*quotes))).count("resting") == 2
+
+
+@on_virtual_time
+async def test_the_newest_bids_give_way_before_a_stop_fires_for_their_sake(rig):
+    await rig.begin()
+    before = rig.equity_usd
+    assert await rig.trade("BTC", 500) == "filled"
+    bids = [oid_of(await rig.send(rig.order("ETH", 1800, percent=-1))) for _ in range(2)]
+    await slide(rig, {"BTC": -0.1}, steps=35, seconds=3)
+    assert "BTC" in rig.held and [oid in rig.account.open for oid in bids] == [True, False]
+    await slide(rig, {"BTC": -0.1}, steps=100, seconds=3)
+    assert rig.held == {} and LIMIT * Decimal("0.95") < before - rig.equity_usd <= MOST
+
+
+@on_virtual_time
+async def test_orders_that_miss_do_not_move_the_stops_back_and_forth(rig):
+    await rig.begin()
+    assert [await rig.trade("BTC", 500), await rig.trade("ETH", 500)] == ["filled", "filled"]
+    written, misses = note_actions(rig), rig.order("BTC", 900, percent=-1)
+    misses["orders"][0]["t"] = {"limit": {"tif": "Ioc"}}
+    for _ in range(20):
+        assert outcome(await rig.send(misses)) == "error"
+        await asyncio.sleep(2)
+    assert len(written) <= 22
+
+
+@on_virtual_time
+async def test_giving_a_hedge_more_room_never_spends_the_actions_that_exits_need(rig):
+    await rig.begin(max_loss_usd="100")
+    assert [await rig.trade("BTC", 1900), await rig.trade("ETH", -1900)] == ["filled", "filled"]
+    allowance = {"cap": 10_000, "used": 9_990}
+    rig.control(allowances={rig.account.address: allowance})
+    await rig.start()
+    used = rig.account.actions_used
+    for percent in (-0.3, 0.3) * 5:
+        await slide(rig, {"BTC": percent, "ETH": percent}, steps=4, seconds=3)
+    assert rig.account.actions_used == used
+    assert await rig.trade("BTC", -2000, reduces=True) == "filled"
