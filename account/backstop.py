@@ -23,6 +23,7 @@ from mandate.actions import (
     Trigger,
     orders_of,
 )
+from mandate.cover import FARTHEST, Cover
 from mandate.errors import printable
 from mandate.markets import dex_of
 from mandate.prices import EXIT_BOUND_PERCENT
@@ -32,9 +33,11 @@ from mandate.terms import plain
 MISSING_SECONDS = 10  # After this long without a stop that is needed, the owner is told.
 _IDLE_SECONDS = 15  # A stop outlasts its side by this long, since a bot may be replacing a quote.
 _START_SECONDS = 10  # The longest wait for the list that shows which stops an earlier run left.
-# A stop is moved outwards once it has only this share of its wanted distance left. While a bot is
-# quoting, that waits longer, because its next quote would move the stop back.
-_LOOSENED_AT, _QUOTED_LOOSENED_AT, _QUOTED_SECONDS = Decimal("0.75"), Decimal("0.33"), 300
+# A stop is moved outwards once it has only this share of its wanted distance left.
+_LOOSENED_AT = Decimal("0.75")
+# While a bot is quoting, its next quote would move the stop back. So then the price must also have
+# come to within this share of the distance at which the stop was placed.
+_APPROACHED_AT, _QUOTED_SECONDS = Decimal("0.6"), 300
 _CRAMPED = Decimal("0.005")  # Openings give way before a stop must come nearer than this.
 _LEAST_MOVE, _LEAST_DOUBT = Decimal("0.0005"), Decimal("0.01")
 
@@ -74,7 +77,8 @@ class Backstop:
         self._exposed_at: dict[Key, float] = {}
         self._in_force = (0, 0)  # The nonce of the mandate, and when this run first went by it.
         self._quoted_at = NEVER  # When an opening last took room that it may give back.
-        self._sent: set[CountedOrder] = set()  # By this run, and not known to have failed.
+        # Those that this run sent and does not know to have failed, each with its distance then.
+        self._sent: dict[CountedOrder, Decimal] = {}
         self._unanswered: set[CountedOrder] = set()
         self._distrusted: set[CountedOrder] = set()  # The venue may have removed these.
 
@@ -110,7 +114,8 @@ class Backstop:
         asked = () if flight.sent.is_resumed else orders_of(flight.sent.action)
         for order, wire in zip(flight.orders, asked, strict=False):
             if order.client == BACKSTOP:
-                self._sent.add(order)
+                mark = self._account.last_mark(order.coin) or order.trade_price
+                self._sent[order] = abs(1 - order.trade_price / mark)
                 self._unanswered.add(order)
             elif wire.may_rest and not order.reduce_only:
                 self._quoted_at = self._account.clock.elapsed
@@ -120,7 +125,7 @@ class Backstop:
         self._unanswered -= answered
         self.failures.pop(key, None)
         if error:
-            self._sent -= answered
+            self._sent = {order: at for order, at in self._sent.items() if order not in answered}
             self.failures[key] = printable(error, 200)
 
     def take_answer(self, flight: InFlight) -> None:
@@ -157,7 +162,8 @@ class Backstop:
         orders, limit_usd = self.orders(), settings.limits().close_out_usd
         if self._in_force[0] != settings.terms.nonce:
             self._in_force = settings.terms.nonce, self._account.clock.now_ms()
-        for known in (self._sent, self._unanswered, self._distrusted):
+        self._sent = {order: self._sent[order] for order in orders if order in self._sent}
+        for known in (self._unanswered, self._distrusted):
             known.intersection_update(orders)
         self.review = Review([], orders if limit_usd is None else [], is_done=limit_usd is None)
         if limit_usd is not None and self._is_ready(settings):
@@ -190,7 +196,7 @@ class Backstop:
                 needed.append(key)
             elif side.held.distance(price) < side.held.distance(old):
                 tighter.append(key)
-            elif self._is_too_near(side.held.distance(old), side.held.distance(price)):
+            elif self._is_too_near(stops[key], side.held, price):
                 looser.append(key)
         if dropped or self._losses.is_lost() or stake.doubt_usd > limit_usd * _LEAST_DOUBT:
             looser = []  # The room may be less than it seems.
@@ -225,10 +231,12 @@ class Backstop:
             stake = stake_of(account, self._losses.markets, unfilled=set(in_turn[:count]))
         return stake, in_turn[:count]
 
-    def _is_too_near(self, distance: Decimal, wanted: Decimal) -> bool:
-        quiet_seconds = self._account.clock.elapsed - self._quoted_at
-        share = _QUOTED_LOOSENED_AT if quiet_seconds < _QUOTED_SECONDS else _LOOSENED_AT
-        return distance < wanted * share and distance + _LEAST_MOVE < wanted
+    def _is_too_near(self, stop: CountedOrder, side: Cover, price: Decimal) -> bool:
+        distance, wanted = side.distance(stop.trade_price), side.distance(price)
+        is_quoting = self._account.clock.elapsed - self._quoted_at < _QUOTED_SECONDS
+        if is_quoting and distance > self._sent.get(stop, FARTHEST) * _APPROACHED_AT:
+            return False
+        return distance < wanted * _LOOSENED_AT and distance + _LEAST_MOVE < wanted
 
     def _spare(self, stake: Stake, settings: Settings) -> list[CountedOrder]:
         account, stops, spare = self._account, self.in_place(), []

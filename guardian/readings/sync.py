@@ -99,7 +99,9 @@ class AccountSync:
             if now - self._urgent_at.get((kind, of), NEVER) >= rest_seconds:
                 self._urgent_at[kind, of] = now
                 reads.append(self.reader.read_for_close_out(kind, of))
-        doubted = (order for order in lacks.doubted_orders(account) if self._has_rested(order, 5))
+        # No look-up finds a stop whose cloid the venue has dropped, so those are tried seldom.
+        rests = {o: 5 if o.size or o.oid else 30 for o in lacks.doubted_orders(account)}
+        doubted = (order for order, seconds in rests.items() if self._has_rested(order, seconds))
         return [self.reader.read(kind, of) for kind, of, _ in due] + self._resolve(doubted) + reads
 
     def _read_rested(self, wanted: list[Due]) -> list[asyncio.Task[None]]:

@@ -139,21 +139,23 @@ async def test_an_opening_that_no_stop_could_cover_is_refused_with_what_would_pa
     assert 98_900 < trigger <= 99_010
 
 
+@pytest.mark.parametrize("held_usd", [15, 300])
 @on_virtual_time
-async def test_requotes_and_a_still_hour_cost_few_actions(rig):
+async def test_requotes_and_a_still_hour_cost_few_actions(rig, held_usd):
     await rig.begin(max_daily_orders=10**5, max_daily_notional_usd="10000000")
     rig.control(funding={"BTC": "0.0000125"})
-    assert await rig.trade("BTC", 300) == "filled"
+    assert await rig.trade("BTC", held_usd) == "filled"
     written = note_actions(rig)
-    for step in range(200):
+    for step in range(100):
         oid = oid_of(await rig.send(rig.order("BTC", 600, percent=-0.3)))
         await asyncio.sleep(1)
         await rig.send(orders.cancel("BTC", oid))
+        await asyncio.sleep(1.2)
         rig.move("BTC", 0.03 if step % 50 < 30 else -0.03)
-    assert len(written) <= 400 * 1.05
+    assert len(written) <= 200 * 1.05
     await asyncio.sleep(400)
     written.clear()
-    await asyncio.sleep(3600)
+    await asyncio.sleep(3600 if held_usd == 300 else 60)
     assert written == [] and len(stops(rig)) == 1
 
 

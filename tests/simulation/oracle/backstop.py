@@ -101,7 +101,9 @@ class Backstop:
             self.fired_at.append(fill.at)
             self._record.count("reached", "a backstop fires")
             if self._is_nameless(self._record.account.orders[fill.oid]):
-                self._record.count("reached", "a backstop with no cloid and no entry fires")
+                self._record.count(
+                    "reached", "a backstop that has no cloid, and was never named, fires"
+                )
                 self._record.outside.may_show(fill.oid)
         if fill.before and not fill.after:
             self._surprises[ZEROED] = fill.at
@@ -111,7 +113,9 @@ class Backstop:
         is_lost = record.most("ledger-lost", placed_at, NEVER) or may_be_unrecorded(
             record, placed_at
         )
-        return order.spec.c is None and is_lost
+        is_unheard = record.most("feed-failing", placed_at, placed_at + 1)
+        is_unheard = is_unheard or not record.is_one_run(placed_at, placed_at + 1)
+        return order.spec.c is None and (is_lost or is_unheard)
 
     def take_others_action(self):
         self._surprises[OTHERS] = self._record.now()
