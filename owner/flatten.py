@@ -10,16 +10,16 @@ from typing import Any
 from account.closing import FLATTEN_SECONDS
 from account.shapes import Position, VenueOrder
 from agentkey.home import Home
-from guardian.control import ask_guardian
+from guardian.control import ask_guardian, kill_guardian, sole_guardian
 from guardian.service import Options, require_guardable, run_guardian
 from mandate import loose
 from mandate.errors import MandateError, printable
+from mandate.ethereum import parse_address
 from mandate.markets import Markets
-from mandate.terms import plain
+from owner.ceremony.books import describe_order, describe_position, read_book
 from owner.ceremony.checks import local_ms
 from owner.context import Context, at_venue
 from owner.status.counts import read_carried
-from venue.account import read_state
 from venue.catalog import read_catalog, read_dexes
 from venue.choice import settle_url
 from venue.client import Venue
@@ -47,33 +47,11 @@ class Holdings:
         return [*map(describe_position, self.positions), *map(describe_order, self.orders)]
 
 
-def describe_position(held: Position) -> str:
-    side, value = "long" if held.szi > 0 else "short", held.position_value
-    what = f"{side} {plain(abs(held.szi))} {printable(held.coin, 40)}"
-    return (
-        f"{what}, worth {value:,.2f} USD, with an unrealised PnL of {held.unrealized_pnl:,.2f} USD"
-    )
-
-
-def describe_order(order: VenueOrder) -> str:
-    price = (
-        f"if the mark reaches {plain(order.trigger_px)}"
-        if order.trigger_px
-        else f"at {plain(order.limit_px)}"
-    )
-    what = f"{'buy' if order.side == 'B' else 'sell'} {plain(order.sz)} {printable(order.coin, 40)}"
-    return f"{'an exit' if order.reduce_only else 'an opening'}: {what} {price}"
-
-
 async def read_holdings(venue: Venue, account: str, markets: Markets) -> Holdings:
-    positions: list[Position] = []
-    orders: list[VenueOrder] = []
     dexes = markets.dexes()
-    for dex in sorted(dexes if dexes == {""} else dexes.intersection(await read_dexes(venue))):
-        orders += await venue.info(
-            "frontendOpenOrders", list[VenueOrder], user=account.lower(), dex=dex
-        )
-        positions += (await read_state(venue, account, dex))[0].positions.values()
+    if dexes != {""}:
+        dexes = dexes.intersection(await read_dexes(venue))
+    _, positions, orders = await read_book(venue, parse_address(account), dexes)
     return Holdings(
         [held for held in positions if held.coin in markets],
         [order for order in orders if order.coin in markets],
@@ -101,14 +79,16 @@ def flatten(context: Context, markets: str | None = None, yes: bool = False) -> 
     if not yes:
         _confirm(context)
         _freeze(context, needs_password=needs_password)
-    if is_silent:
-        raise _unanswered(home)
     context.say("Freezing, cancelling the openings and closing the positions.")
-    request = {"command": "flatten", "markets": chosen.items()}
+    request, reply = {"command": "flatten", "markets": chosen.items()}, None
     try:
-        reply = ask_guardian(home, request, FLATTEN_SECONDS + _LAST_ROUND_SECONDS)
+        if not is_silent:
+            reply = ask_guardian(home, request, FLATTEN_SECONDS + _LAST_ROUND_SECONDS)
     except MandateError as error:
-        raise (_unanswered(home) if error.code == "guardian-silent" else error) from None
+        if not (is_silent := error.code == "guardian-silent"):
+            raise
+    if is_silent:
+        _end_silent_guardian(context)
     reply = reply or _without_guardian(context, url, request)
     found = _read_back(url, reach.account, chosen, reply["remains"])
     return _report(context, found, chosen, reply)
@@ -121,11 +101,19 @@ def _freeze(context: Context, *, needs_password: bool) -> None:
         context.home.freeze()
 
 
-def _unanswered(home: Home) -> MandateError:
-    frozen = "the home is frozen" if home.is_frozen() else "the home could NOT be frozen"
-    message = f"the guardian did not answer, so positions and orders may remain; {frozen}"
-    hint = "end the guardian's process, then run `mandate flatten` again with the password"
-    return MandateError("guardian-silent", message, hint)
+def _end_silent_guardian(context: Context) -> None:
+    """Only once the password is known to be right, since another must take its place."""
+    home, hint = context.home, "run `mandate flatten` again with the password"
+    try:
+        home.require_current().check_password(context.password.existing())
+        kill_guardian(home)
+        hint = f"end the guardian's process, then {hint}"
+        with sole_guardian(home):
+            context.warn("The guardian did not answer and was ended. `mandate guard` starts it.")
+    except MandateError as error:
+        frozen = "the home is frozen" if home.is_frozen() else "the home could NOT be frozen"
+        message = f"the guardian did not answer, so positions and orders may remain; {frozen}"
+        raise MandateError("guardian-silent", f"{message}; {error.message}", hint) from None
 
 
 def _venue_url(context: Context, running: dict[str, Any] | None) -> str:
@@ -189,7 +177,7 @@ def _show(context: Context, url: str, account: str, markets: Markets, seconds: i
     try:
         found = at_venue(url, read).lines()
         text = f"This freezes the home and ends all of this in {markets}, whoever made it:"
-        context.say("\n  ".join([text, *found]) if found else f"Nothing is open in {markets} now.")
+        context.say("\n".join([text, *found]) if found else f"Nothing is open in {markets} now.")
     except (MandateError, TimeoutError) as error:  # A running guardian may know enough to close.
         context.say(f"Cannot show what is open in {markets}: {str(error) or 'the venue is slow'}.")
 
@@ -240,11 +228,11 @@ def _report(context: Context, found: Holdings, markets: Markets, reply: dict[str
     if not is_flat:
         lines = [
             f"NOT flat in {markets}.",
-            *(f"  The venue shows: {line}" for line in found.lines()),
+            *(f"  The venue shows: {line.strip()}" for line in found.lines()),
         ]
         lines += [f"  The guardian reports: {printable(text, 400)}" for text in reply["remains"]]
         lines.append("Run `mandate flatten` again, or close them with your wallet.")
-    lines += [f"Left alone: {describe_position(held)}" for held in found.elsewhere]
+    lines += [f"Left alone: {describe_position(held).strip()}" for held in found.elsewhere]
     lines.append(
         "The home is frozen; `mandate unfreeze` allows openings again."
         if reply["frozen"]

@@ -12,8 +12,8 @@ from account.catalog import Perp
 from account.shapes import Answer
 from mandate.errors import MandateError, printable
 from mandate.ethereum import ZERO_ADDRESS
+from owner.ceremony.books import describe_order, describe_position
 from owner.conformance.probe import Probe, placing
-from owner.flatten import describe_order, describe_position
 from venue.account import read_agents, read_state
 
 _MOST_HELD_USD = 500
@@ -79,7 +79,8 @@ async def _orders_and_positions(probe: Probe, *, undo: bool) -> list[str]:
     for held in positions:
         if undo and held.coin in perps:
             await _close(probe, perps[held.coin], held.szi, held.mark)
-    return [*map(describe_order, orders), *map(describe_position, positions)]
+    lines = (*map(describe_order, orders), *map(describe_position, positions))
+    return [line.strip() for line in lines]
 
 
 async def _close(probe: Probe, perp: Perp, size: Decimal, mark: Decimal) -> None:

@@ -1,6 +1,8 @@
 import json
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -8,6 +10,7 @@ from agentkey.sharing import share_markets
 from guardian.control import SOCKET
 from guardian.host import attach_socket
 from tests.support.cli import Cli
+from tests.support.guardians import guardian_process
 from tests.support.trading import ETH, LONG, SOL, Trading, eventually, order, place, stop
 
 
@@ -39,11 +42,11 @@ def held(bot):
 def test_a_running_guardian_needs_no_password(bot, cli):
     text = cli.ok("flatten", "--yes").out
     for part in (
-        "long 0.001 BTC, worth 100.00 USD",
-        "an exit: sell 0.001 BTC if the mark reaches 70000",
+        "BTC long 0.001, worth 100 USD",
+        "BTC sell 0.001 if the price reaches 70000",
         "Flat: the venue shows no position and lists no order in BTC, ETH.",
         "can lag by up to a minute",
-        "Left alone: long 1 SOL",
+        "Left alone: SOL long 1",
     ):
         assert part in text
     assert (held(bot), bot.at_venue(), bot.tries(LONG)) == (["SOL"], [], "frozen")
@@ -149,3 +152,22 @@ def test_a_silent_guardian_leaves_the_home_frozen(bot, cli, monkeypatch):
         assert "problem: no-guardian: the guardian is running but" in cli.run("status").out
     assert error["code"] == "guardian-silent" and "may remain" in error["message"]
     assert bot.home.is_frozen()
+
+
+def test_a_guardian_that_hangs_is_ended_and_the_positions_are_closed(bot, cli, monkeypatch):
+    bot.stop()
+    monkeypatch.setattr("guardian.control.ask_guardian.__defaults__", (0.1,))
+    with guardian_process(bot.home) as guardian:
+        guardian.send_signal(signal.SIGSTOP)
+        try:
+            for _ in range(150):  # More questions than its socket's queue holds.
+                with socket.socket(socket.AF_UNIX) as asker, suppress(BlockingIOError):
+                    asker.setblocking(False)
+                    attach_socket(asker.connect, bot.home.path / SOCKET)
+            cli.fails("guardian-silent", "flatten", "--yes")
+            assert guardian.poll() is None  # Without the password, nothing could take its place.
+            assert "was ended" in cli.ok("flatten", "--yes", *cli.password).err
+            assert guardian.wait(10) == -signal.SIGKILL
+        finally:
+            guardian.kill()
+    assert (held(bot), bot.at_venue(), bot.home.is_frozen()) == (["SOL"], [], True)
