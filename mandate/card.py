@@ -3,8 +3,10 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from typing import Any
 
 from mandate.cover import FARTHEST, NEAREST
+from mandate.errors import MandateError
 from mandate.limits import LIMITS, Limits
 from mandate.terms import DAY_MS, Terms, plain
 
@@ -132,14 +134,16 @@ def _most_opened(terms: Terms) -> str:
     return " ".join(sentences)
 
 
+def require_room_for_an_order(name: str, value: Any) -> None:
+    """Refuses a cap under which nothing could open. Any other limit passes."""
+    if name in _CAPS_ON_ONE_ORDER and value is not None and value < VENUE_MINIMUM_USD:
+        flag, least = LIMITS[name].flag, usd(VENUE_MINIMUM_USD)
+        message = f"{flag} is {usd(value)}, and Hyperliquid takes no order under {least}"
+        hint = f"make {flag} at least {least}; `mandate freeze` stops all openings"
+        raise MandateError("bad-limit", message, hint)
+
+
 def warnings(limits: Limits) -> Iterator[str]:
-    """One for each limit that cannot work."""
-    for name in _CAPS_ON_ONE_ORDER:
-        if (cap := getattr(limits, name)) is not None and cap < VENUE_MINIMUM_USD:
-            yield (
-                f"Warning: {LIMITS[name].field} is {usd(cap)}, and Hyperliquid takes no order"
-                f" under {usd(VENUE_MINIMUM_USD)}, so nothing can open."
-            )
     if limits.max_slippage_percent < _SDK_SLIPPAGE_PERCENT:
         yield (
             f"Warning: maxSlippage is {plain(limits.max_slippage_percent)}%, and the SDKs price"

@@ -14,7 +14,7 @@ from mandate import card, loose
 from mandate.approvals import agent_approval, fee_approval
 from mandate.errors import MandateError
 from mandate.ethereum import ZERO_ADDRESS, Address, parse_address
-from mandate.limits import DRAFTED_FORMAT
+from mandate.limits import DRAFTED_FORMAT, LIMITS
 from mandate.markets import Markets
 from mandate.terms import DAY_MS, MAX_TERM_MS, MINUTE_MS, Fee, Network, Terms
 from owner.ceremony import checks
@@ -24,7 +24,7 @@ from owner.ceremony.guide import flagged_limits, guided_limits
 from owner.ceremony.pairing import save_pairing, settled_identity
 from owner.ceremony.sharing import MarketCheck, Sharing
 from owner.ceremony.state import Ceremony, Kind, Step
-from owner.ceremony.succession import has_fired
+from owner.ceremony.succession import has_fired, lost_count
 from owner.ceremony.wallets import Wallet
 from owner.context import Context, read_at_venue
 from owner.controls import read_limits
@@ -117,6 +117,8 @@ def _seal_and_save(
 ) -> Ceremony:
     """With no `url`, the ceremony is offline."""
     terms, sharing, approves_fee = draft
+    for name in LIMITS:
+        card.require_room_for_an_order(name, getattr(terms.limits, name))
     owner, network = terms.owner, terms.network
     identity = settled_identity(context.home) or new_identity(owner, network)
     if url and terms.fee and approves_fee:
@@ -141,6 +143,7 @@ def _seal_and_save(
         shares_markets=sharing.is_asked_for,
         notes=list(sharing.notes(terms.limits)),
     )
+    ceremony.notes.extend(lost_count(context, ceremony))
     _keep_identity(context.home, identity, url or context.named_url)
     ceremony.save(context.home)
     return ceremony

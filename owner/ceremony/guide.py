@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from mandate import loose
-from mandate.card import usd, warnings, wrap
+from mandate.card import require_room_for_an_order, usd, warnings, wrap
 from mandate.errors import MandateError, printable
 from mandate.ethereum import Address
 from mandate.limits import LIMITS, Limits
@@ -121,4 +121,9 @@ def _ask_again(context: Context, name: str, limits: Limits, url: str | None) -> 
     if name == _CLOSES:
         question = "Close the positions at the loss limit? If not, they stay open and can lose more"
         return context.confirm(question, default=True)
-    return context.ask(LIMITS[name].help, partial(read_limit, name, url=url), _shown(limits, name))
+
+    def read(text: str) -> Any:
+        require_room_for_an_order(name, value := read_limit(name, text, url=url))
+        return value
+
+    return context.ask(LIMITS[name].help, read, _shown(limits, name))

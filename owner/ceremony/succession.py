@@ -15,8 +15,9 @@ from mandate.markets import Markets
 from mandate.terms import MINUTE_MS, Terms, spell_time
 from owner.ceremony.checks import local_ms
 from owner.ceremony.state import Ceremony
+from owner.context import Context
 from owner.controls import held_by_policy
-from owner.status.counts import read_profit, read_saved
+from owner.status.counts import is_count_lost, read_profit, read_saved
 
 _CENT = Decimal("0.01")
 _SHUT = "Warning: nothing can open. "
@@ -77,6 +78,37 @@ def carried_loss(home: Home, old: Limits, new: Limits, *, is_signed: bool = Fals
                 " Whatever a position has lost since then counts too, and may reach the limit."
             )
     return notes
+
+
+def lost_count(context: Context, ceremony: Ceremony) -> list[str]:
+    """After a lost ledger the count begins at zero, so this says what the last one had left."""
+    held = [mandate.terms for mandate in context.home.readable_archive()]
+    if not held or begins_afresh(context.home, ceremony):
+        return []
+    new, limit_usd = ceremony.terms().limits, held[-1].limits.max_loss_usd
+    if limit_usd is None or not is_count_lost(context.home, held[-1]):
+        return []
+    from owner.report.run import read_loss  # Slow to import.
+
+    text = "the ledger was lost, so this mandate counts the loss from zero."
+    if ceremony.offline:
+        return [f"Warning: {text} Offline, the loss so far is not known; see `mandate report`."]
+    try:
+        lost_usd, since_ms = read_loss(context, held)
+    except MandateError as error:
+        return [f"Warning: {text} The loss so far could not be read: {error.message}."]
+    lost_usd = lost_usd.quantize(_CENT, ROUND_CEILING)
+    left_usd = limit_usd - lost_usd
+    text += (
+        f" The venue's history shows a loss of {card.usd(lost_usd)} since {spell_time(since_ms)},"
+        f" which leaves {card.usd(left_usd) if left_usd > 0 else 'nothing'} of the last maxLoss,"
+        f" {card.usd(limit_usd)}."
+    )
+    if new.max_loss_usd and new.max_loss_usd <= left_usd:
+        return [text[0].upper() + text[1:]]
+    if left_usd > 0:
+        text += f" `--max-loss {plain(left_usd)}` would keep to that."
+    return [f"Warning: {text}"]
 
 
 def _what_carries(profit: Profit, old: Limits, new: Limits) -> Iterator[str]:

@@ -47,7 +47,7 @@ def add_loss_floors(report: Report, mandates: list[Terms], fresh_ms: Collection[
                 limit = _narrowed(report, flag, day_ms) or signed
                 has_gap = any(counted_from[0] <= at_ms < span[1] for at_ms in report.crowded_ms)
                 if limit and counted_from[0] >= known_from_ms and not has_gap:
-                    zero = max(_profit_at(report, at_ms) for at_ms in counted_from)
+                    zero = max(profit_at(report, at_ms) for at_ms in counted_from)
                     # Format 1 counts an open position's whole loss again on each day.
                     if terms.format == 1 and flag == "max-daily-loss":
                         days = (t for day, t in report.by_day.items() if day < day_of(day_ms))
@@ -87,6 +87,6 @@ def _narrowed(report: Report, flag: str, day_ms: int) -> Decimal | None:
     return use.limit if use and use.source == "policy" else None
 
 
-def _profit_at(report: Report, time_ms: int) -> Decimal:
+def profit_at(report: Report, time_ms: int) -> Decimal:
     index = bisect_right(report.profit_curve, time_ms, key=lambda point: point[0])
     return report.profit_curve[index - 1][1] if index else ZERO

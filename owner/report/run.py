@@ -1,6 +1,8 @@
 """A report from start to end. It needs no password and no running guardian."""
 
 from collections.abc import Collection
+from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 
 from agentkey.clients import require_client
@@ -12,13 +14,13 @@ from journal.reading import find_ledger, stored_rows
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.senders import GUARDIAN
-from mandate.terms import spell_time
+from mandate.terms import Terms, spell_time
 from owner.audit import report as audit
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
 from owner.context import Context, read_at_venue
 from owner.report.activity import Activity, sender_of
-from owner.report.loss_floors import about_loss_limits, add_loss_floors, fresh_counts
+from owner.report.loss_floors import about_loss_limits, add_loss_floors, fresh_counts, profit_at
 from owner.report.money import Allowed, add_money, add_profit
 from owner.report.result import Report
 from venue.catalog import read_dexes
@@ -56,6 +58,16 @@ def run_report(
         text = f"Exits sent while the ledger was unusable are in {SPARE_LEDGER}."
         report.notes["spare-ledger"] = f"{text} Here they show as not in the journal."
     return report
+
+
+def read_loss(context: Context, held: list[Terms]) -> tuple[Decimal, int]:
+    """What `max-loss` would count now by the venue's history, and from when that is known."""
+    began_ms = context.home.identity().fresh_nonce
+    report = run_report(context, began_ms or None, None, None)
+    # A new key takes over a loss but no gain, so the highest profit at a rotation is its zero.
+    rotations = (new.nonce for old, new in pairwise(held) if new.agent != old.agent)
+    zero = max(profit_at(report, at_ms) for at_ms in (0, *rotations))
+    return max(zero - profit_at(report, report.until_ms), Decimal(0)), report.history_from_ms
 
 
 async def read_all_books(

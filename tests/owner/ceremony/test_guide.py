@@ -37,14 +37,13 @@ def test_a_newcomer_goes_from_two_answers_to_a_client_and_one_command(cli, owner
         terminal.answer("trading ends +200 USD.*together +1000 USD.*move of 20%.*accept", "99")
         terminal.answer("not in the list.*accept", "7")
         terminal.answer(r"\[250 USD\]", "5")
+        terminal.answer(r"takes no order under 10 USD.*\[250 USD\]", "15")
         terminal.answer("accept", "2")
         terminal.answer(r"\[200 USD\]", "100")
-        terminal.answer("together +500 USD.*one opening +5 USD.*Warning: maxOrder.*accept", "")
+        terminal.answer("together +500 USD.*one opening +15 USD.*accept", "")
         terminal.answer("Choose a password.*: ", PASSWORD)
         terminal.answer("Type it again: ", PASSWORD)
-        terminal.answer(
-            "Warning: maxOrder.*Worst case: once these markets have lost 100 USD.*Go on", ""
-        )
+        terminal.answer("Worst case: once these markets have lost 100 USD.*Go on", "")
         sign_both(terminal, owner)
         terminal.answer("Add one now", "")
         terminal.answer("A name", "")
@@ -64,7 +63,7 @@ def test_a_newcomer_goes_from_two_answers_to_a_client_and_one_command(cli, owner
         max_daily_loss_usd="25",
         max_position_total_usd="500",
         max_position_usd="250",
-        max_order_usd="5",
+        max_order_usd="15",
         max_daily_notional_usd="2000",
         max_daily_orders=100,
     )

@@ -106,10 +106,10 @@ def test_after_ctrl_c_only_the_missing_signature_is_asked_for(cli, owner, flags,
 
 def test_other_limits_are_never_swapped_for_those_under_way(cli, owner, flags, listed):
     first = cli.ceremony("new", owner, *flags, patience=1).signed[0]["message"]
-    changed = (*flags, "--max-order", "7")
+    changed = (*flags, "--max-order", "17")
     assert "--restart" in cli.fails("ceremony-under-way", "new", *changed, "--via", "terminal")
     cli.ceremony("new", owner, *changed, "--restart")
-    assert cli.terms.message()["maxOrder"] == "7 USD"
+    assert cli.terms.message()["maxOrder"] == "17 USD"
     assert listed() == [cli.terms.agent] != [first["agent"]]
 
 

@@ -191,15 +191,15 @@ def test_the_gravest_comes_first_and_no_notice_covers_anything(
 ):
     cli.new(owner, *FORMAT_2)
     secret = cli.json("client", "add", "bot", *cli.password)["secret"]
-    amend = ("amend", "--max-loss", "9", "--max-order", "5")
+    amend = ("amend", "--max-loss", "9", "--max-slippage", "1")
     with guardian_thread(cli.home) as url:
         lose_9_usd(cli, venue, sdk(url, secret, owner.address))
         with cli.at_page(*amend) as run, visit(run.url, wallet, screen) as person:
             person.at("sign")
             person.shoot(f"gravest-{screen['width']}")
-            closes, nothing, worst = person.tab.locator("#warnings p").all_inner_texts()
+            closes, slippage, worst = person.tab.locator("#warnings p").all_inner_texts()
             assert closes.startswith("Warning: signing this closes your positions.")
-            assert "nothing can open" in nothing and worst.startswith("Worst case")
+            assert "maxSlippage is 1%" in slippage and worst.startswith("Worst case")
             box, green = (person.tab.locator(p).bounding_box() for p in ("#warnings", "#changes"))
             assert box["y"] + box["height"] <= min(green["y"], screen["height"])
             person.tab.click("#use-code")
@@ -218,7 +218,7 @@ def test_the_gravest_comes_first_and_no_notice_covers_anything(
             person.sign_with_wallet()
             person.ending()
     _, boxed, _ = " ".join(run.result.out.split()).split("=" * 78)
-    assert boxed.strip().replace("`", "") == " ".join([closes, nothing, worst])
+    assert boxed.strip().replace("`", "") == " ".join([closes, slippage, worst])
 
 
 def test_full_slots_and_change_both_lead_back_to_the_list(cli, visit, venue):
