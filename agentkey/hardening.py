@@ -1,4 +1,4 @@
-"""Keeps an unsealed key out of core files and away from debuggers."""
+"""Keeps an unsealed key out of core files and swap, and away from debuggers."""
 
 import ctypes
 import resource
@@ -7,6 +7,7 @@ import sys
 from mandate.errors import MandateError
 
 _PR_GET_DUMPABLE, _PR_SET_DUMPABLE = 3, 4
+_MCL_CURRENT, _MCL_ONFAULT = 1, 4
 
 
 def harden_process() -> None:
@@ -19,3 +20,12 @@ def harden_process() -> None:
         if prctl(_PR_GET_DUMPABLE, 0, 0, 0, 0) != 0:
             message = "this process cannot be closed to debuggers"
             raise MandateError("cannot-harden", message, "allow prctl in its sandbox")
+
+
+def lock_memory() -> None:
+    """Keeps the memory that is mapped now out of swap, if the system's limit allows that much.
+
+    Later mappings are not locked, because at the limit they would fail, and exits with them.
+    """
+    if sys.platform == "linux":
+        ctypes.CDLL(None).mlockall(_MCL_CURRENT | _MCL_ONFAULT)

@@ -10,6 +10,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import Meta
 
+from agentkey.hardening import lock_memory
 from agentkey.key import AgentKey, random_secret
 from mandate.errors import MandateError
 from mandate.ethereum import Address
@@ -63,6 +64,7 @@ def unseal(sealed: SealedKey, password: str, owner: Address, network: Network) -
     try:
         key = AgentKey(cipher.decrypt(nonce, ciphertext, _bound(owner, network, sealed.agent)))
         if key.address == sealed.agent:
+            lock_memory()
             return key
     except (InvalidTag, ValueError):
         pass

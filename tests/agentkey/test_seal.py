@@ -1,4 +1,7 @@
+import ctypes
 import json
+import sys
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -92,3 +95,13 @@ def test_a_damaged_or_greedy_key_is_refused_before_any_work(change):
     with pytest.raises(MandateError) as refusal:
         read_grant(document | {"key": SAMPLE | change}, owner.address)
     assert refusal.value.code == "damaged-key"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_unsealing_locks_the_memory_where_the_system_allows_it():
+    libc, sealed = ctypes.CDLL(None), seal()
+    is_allowed = libc.mlockall(5) == 0
+    libc.munlockall()
+    assert unseal(sealed, PASSWORD, OWNER, Network.TESTNET).address == sealed.agent
+    locked_kib = int(Path("/proc/self/status").read_text().split("VmLck:")[1].split()[0])
+    assert (locked_kib > 0) == is_allowed
