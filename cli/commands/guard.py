@@ -23,8 +23,9 @@ REQUESTS_PER_MINUTE = 120
 _BEYOND_LOOPBACK = (
     "warning: the guardian listens on {}, beyond loopback. Whoever can reach its port can read"
     " the account and spend the clients' share of the request budget, without any secret. Trading"
-    " needs a client's secret, but nothing on this port is encrypted. Keep the port on a private"
-    " network that only your bots are on; --allow-host stops web pages, not programs."
+    " needs a client's secret, but nothing on this port is encrypted, so /v1 refuses secrets from"
+    " public addresses. Keep the port on a private network that only your bots are on;"
+    " --allow-host stops web pages, not programs."
 )
 
 

@@ -61,6 +61,11 @@ def parse_host_name(text: str) -> str:
     raise MandateError("usage", message)
 
 
+def is_public(peer: str | None) -> bool:
+    ip = _ip(peer or "")
+    return ip is not None and (getattr(ip, "ipv4_mapped", None) or ip).is_global
+
+
 def _ip(text: str) -> IPv4Address | IPv6Address | None:
     with suppress(ValueError):
         ip = ip_address(text[1:-1] if text[:1] + text[-1:] == "[]" else text)

@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 
 from guardian.budget import Budget
 from guardian.front.access import Access
-from guardian.front.address import Address
+from guardian.front.address import Address, is_public
 from guardian.front.client_feeds import ClientFeeds
 from guardian.front.exit_reads import ExitReads
 from guardian.front.hyperliquid import MAX_REQUEST_BYTES, exchange
@@ -52,6 +52,10 @@ async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
     # The official SDK's websocket sends our own address as its Origin. We serve no page there.
     if origin not in (None, f"http://{host}"):
         return error_response(MandateError("foreign-origin", "requests from web pages are refused"))
+    if "Authorization" in request.headers and is_public(request.remote):
+        message = "this port is not encrypted, so it takes no secret from a public address"
+        hint = "call it over a private network or a tunnel, and have the owner replace this secret"
+        return error_response(MandateError("foreign-origin", message, hint))
     request.app[_PORT].requests[request.protocol] = request
     try:
         return await handler(request)
