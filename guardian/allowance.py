@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+import msgspec
+
 from account.closing import MAX_OPEN_ORDERS
 from guardian.shares import RESERVE_PERCENT, Window, is_fair
 
@@ -11,21 +13,38 @@ _FIRST_ALLOWANCE = 10_000  # The reserve stops growing here, or a busy account's
 _UNREAD_ACTIONS_PER_MINUTE = 250  # For each client. The largest batch fits, with some to spare.
 
 
+class Used(msgspec.Struct):
+    """Who has used the account's actions, as it is kept over a restart."""
+
+    left: int | None = None  # Of the allowance. None until that has been read.
+    by_client: dict[str, int] = {}
+
+
 class Actions:
     """The account's allowance of actions. Only trading restores it; waiting does not."""
 
     def __init__(self, elapsed: Callable[[], float]) -> None:
         self._cap: int | None = None
         self._used = 0
+        self._left_before: int | None = None  # When the last run ended.
         self._recent = Window(elapsed)
         self._before_reading: defaultdict[str, Window] = defaultdict(lambda: Window(elapsed))
         self._common: Counter[str] = Counter()
         self._reserve: Counter[str] = Counter()
 
+    def used(self) -> Used:
+        left = self._left_before if self._cap is None else self._cap - self._used
+        return Used(left, self._common + self._reserve)
+
+    def resume(self, used: Used) -> None:
+        """Each client's reserve begins whole, so that an earlier run cannot hold up an exit."""
+        self._left_before, self._common = used.left, Counter(used.by_client)
+
     def take_reading(self, used: int, cap: int) -> None:
         # A reading may lag, so it cannot take back what was counted in the last minute.
         used = max(used, min(self._used, used + self._recent.total()))
-        gained = 0 if self._cap is None else max((cap - used) - (self._cap - self._used), 0)
+        left = self.used().left
+        gained = 0 if left is None else max(cap - used - left, 0)
         self._used, self._cap = used, cap
         # New actions go first to the client that has used the fewest, so a runaway bot is served
         # last.

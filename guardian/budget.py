@@ -87,7 +87,7 @@ class Budget:
         self._spent: defaultdict[str | Use, Window] = defaultdict(window)
         # The promise of ten exits is by the plain minute, and the spare weight covers the rest.
         self._reserves: defaultdict[str, Window] = defaultdict(partial(Window, elapsed))
-        self._actions, self._slots = Actions(elapsed), OrderSlots()
+        self.actions, self._slots = Actions(elapsed), OrderSlots()
         # Each weighs 2, so that this pace spends a tenth of the weight.
         self.exit_reads = Pace(elapsed, 1.1 * WEIGHT_PER_MINUTE / self._limit, burst=4)
 
@@ -103,19 +103,19 @@ class Budget:
 
     def take_allowance(self, used: int, cap: int) -> None:
         """Takes the venue's answer to `userRateLimit`."""
-        self._actions.take_reading(used, cap)
+        self.actions.take_reading(used, cap)
 
     def admit(self, demand: Demand) -> None:
         """Charges for the action, or raises `rate-limited` and charges nothing."""
         # A stop that is needed is never refused, and leaves that much less for openings.
         if demand.client == BACKSTOP and demand.is_exit:
             self.charge(BACKSTOP, action_weight(demand.items))
-            self._actions.count(BACKSTOP, demand.items, 0)
+            self.actions.count(BACKSTOP, demand.items, 0)
             return
         self._require_slots(demand)
         from_reserve = self._require_actions(demand)
         self._pay_weight(demand)
-        self._actions.count(demand.client, demand.items, from_reserve)
+        self.actions.count(demand.client, demand.items, from_reserve)
 
     def take(self, use: Use, weight: int) -> bool:
         """Charges `weight` if there is room."""
@@ -186,7 +186,7 @@ class Budget:
 
     def _require_actions(self, demand: Demand) -> int:
         """How many of the items come from the client's reserve."""
-        client, actions = demand.client, self._actions
+        client, actions = demand.client, self.actions
         items = demand.items - demand.known_cancels  # Those were kept back when they were placed.
         if not items or actions.fits_common(client, items, demand.open_orders + demand.resting):
             return 0

@@ -8,10 +8,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
+
 from account.clock import VenueClock
 from account.events import Positions
 from agentkey.home import PENDING, Home
 from guardian import control
+from guardian.allowance import Used
 from guardian.budget import Budget, Use
 from guardian.commands import Commands
 from guardian.connections import connect, keep_warm
@@ -111,7 +114,8 @@ async def run_guardian(
         recent = RecentSends(home.path)
         stack.callback(recent.close)
         ledger.append_event(now_ms(), "started")
-        _carry_weight_over(budget, ledger, now_ms, is_timed=clock.reported_ms is not None)
+        is_timed = clock.reported_ms is not None
+        stack.callback(_carry_budget_over(budget, ledger, address, now_ms, is_timed=is_timed))
 
         handed = _imported_count(home, ledger, now_ms())
         settings = OwnerSettings(home, grant.mandate, ledger, now_ms)
@@ -208,18 +212,32 @@ def _imported_count(home: Home, ledger: Ledger, now_ms: int) -> Handover | None:
         return None
 
 
-def _carry_weight_over(
-    budget: Budget, ledger: Ledger, now_ms: Callable[[], int], *, is_timed: bool
-) -> None:
-    """Charges the last run's recent weight, so that restarts cannot spend what exits need."""
+def _carry_budget_over(
+    budget: Budget, ledger: Ledger, address: str, now_ms: Callable[[], int], *, is_timed: bool
+) -> Callable[[], None]:
+    """Charges what earlier runs used, so that restarts cannot spend what exits need.
+
+    Returns the function that stores the clients' actions, to be called once more at the end.
+    """
+    actions_fact = f"actions/1 {address}"
+    with suppress(msgspec.DecodeError, TypeError):  # No limit of the mandate depends on it.
+        budget.actions.resume(msgspec.json.decode(ledger.fact(actions_fact), type=Used))
     # Each run keeps its own time, or in a loop of restarts the sum would only ever grow.
     runs = (ledger.load("weights", list[tuple[int, int]]) or [])[-_REMEMBERED_RUNS:]
     if is_timed:
         runs = [run for run in runs if now_ms() - run[0] < VENUE_MINUTE_SECONDS * 1000]
     budget.charge(Use.EARLIER_RUN, sum(weight for _, weight in runs))
-    budget.on_spent = lambda weight: ledger.set_fact(
-        "weights", json.dumps([*runs, (now_ms(), weight)])
-    )
+
+    def save_actions() -> None:
+        if not ledger.is_lost:
+            ledger.set_fact(actions_fact, msgspec.json.encode(budget.actions.used()))
+
+    def save(weight: int) -> None:
+        ledger.set_fact("weights", json.dumps([*runs, (now_ms(), weight)]))
+        save_actions()
+
+    budget.on_spent = save
+    return save_actions
 
 
 async def _learn_time(

@@ -149,3 +149,14 @@ def test_weight_that_the_owner_gives_back_is_free_at_once_and_only_once():
     assert [rig.budget.take_for_owner(140), rig.budget.take_for_owner(2)] == [True, False]
     rig.now = 62
     assert [rig.budget.take_for_owner(261), rig.budget.take_for_owner(260)] == [False, True]
+
+
+@pytest.mark.parametrize(("earned", "more"), [(0, False), (400, True)])
+def test_a_restart_gives_a_client_no_new_actions_but_trading_does(earned, more):
+    before, after = Rig(2, weight=10**6), Rig(2, weight=10**6)
+    before.budget.take_allowance(0, 1000)
+    used = before.takes(OPENING)
+    after.budget.actions.resume(before.budget.actions.used())
+    after.budget.take_allowance(used, 1000 + earned)
+    assert after.passes(OPENING) is more
+    assert after.passes(OPENING, client="other") and after.passes(CLOSE)
