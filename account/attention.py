@@ -61,19 +61,21 @@ def conditions(standing: Standing, *, is_guarded: bool) -> Iterator[Condition]:
         )
 
 
-def key_is_gone(standing: Standing, *, is_revoked: bool) -> Condition:
+def key_is_gone(standing: Standing | None, *, is_revoked: bool) -> Condition:
     message = "the venue does not list the key: it was replaced, pruned, or revoked from elsewhere"
     if is_revoked:
         message = "you revoked the key, and its life is over"
-    is_open = may_be_open(standing)
+    is_open = standing is None or may_be_open(standing)
+    if standing and is_open:
+        message += f". {what_protects(standing, outlives_key=True)}"
     return condition(
         Code.KEY_NOT_LISTED,
-        message + (f". {what_protects(standing, outlives_key=True)}" if is_open else ""),
+        message,
         "mandate rotate",
         level="warning" if is_revoked and not is_open else None,
         title="you revoked the key" if is_revoked else None,
         remedy=None if is_open else NOTHING_TO_DO,
-        amount=open_amount(standing),
+        amount=open_amount(standing) if standing else None,
         stage=str(is_revoked),
     )
 

@@ -11,10 +11,14 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from agentkey.home import DESTINATIONS, Home
+from guardian.control import ask_guardian
 from guardian.supervisor import Supervisor
+from mandate.errors import MandateError
 
 log = logging.getLogger(__name__)
-ALERT_STATE, GOODBYE = "alerts/state.json", b"stop"
+ALERT_STATE = "alerts/state.json"
+GOODBYE, NO_GUARDIAN = b"stop", b"none"  # The last words that the alerts process may be sent.
+_ONE_RUN_SECONDS = 20
 # The child looks for modules where we do, so our own packages come first for it too.
 _START = """import sys; sys.path[:0] = sys.argv[2:]
 from owner.alerts.process import main; main(sys.argv[1])"""
@@ -36,13 +40,32 @@ async def watched(home: Home) -> AsyncIterator[None]:
         await supervisor.stop()
 
 
-async def _run_alerts(home: Home) -> None:
+def send_alerts_once(home: Home) -> None:
+    """For a command that has acted while no guardian ran. Whatever fails here is sent later."""
+    with suppress(MandateError, OSError, subprocess.TimeoutExpired):
+        if home.has(DESTINATIONS) and ask_guardian(home, {"command": "status"}, 1) is None:
+            command, variables = _child(home)
+            subprocess.run(
+                command,
+                env=variables,
+                input=NO_GUARDIAN,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+                timeout=_ONE_RUN_SECONDS,
+                check=False,
+            )
+
+
+def _child(home: Home) -> tuple[list[str], dict[str, str]]:
     command = [sys.executable, "-I", "-c", _START, str(home.path), *sys.path]
-    variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    return command, {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+
+
+async def _run_alerts(home: Home) -> None:
     while True:
         try:
             if home.has(DESTINATIONS) or home.has(ALERT_STATE):
-                await _run_child(command, variables)
+                await _run_child(*_child(home))
         except (OSError, subprocess.CalledProcessError) as error:
             log.error("the alerts process failed (%s); it starts again in 5 s", error)
             await asyncio.sleep(4)

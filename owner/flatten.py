@@ -10,6 +10,7 @@ from typing import Any
 from account.closing import FLATTEN_SECONDS
 from account.shapes import Position, VenueOrder
 from agentkey.home import Home
+from guardian.companions import send_alerts_once
 from guardian.control import ask_guardian, kill_guardian, sole_guardian
 from guardian.service import Options, require_guardable, run_guardian
 from mandate import loose
@@ -204,6 +205,7 @@ def _without_guardian(context: Context, url: str, request: dict[str, Any]) -> di
         return asyncio.run(run())
     finally:
         guardian_log.setLevel(level)
+        send_alerts_once(context.home)
 
 
 def _read_back(url: str, account: str, markets: Markets, remains: list[str]) -> Holdings:

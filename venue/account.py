@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from decimal import Decimal
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -19,6 +19,7 @@ from account.shapes import (
     TwapSlice,
     VenueCandle,
 )
+from mandate.ethereum import Address, parse_address
 from mandate.terms import DAY_MS
 from venue.client import Venue
 from venue.errors import VenueUnreachable
@@ -100,6 +101,16 @@ async def twap_fill_pages(venue: Venue, account: str, since_ms: int) -> AsyncIte
 
 def funding_pages(venue: Venue, account: str, since_ms: int) -> AsyncIterator[list[Funding]]:
     return _pages(venue, "userFunding", list[Funding], LEDGER_UPDATES_PER_PAGE, account, since_ms)
+
+
+class _SubAccount(msgspec.Struct, rename="camel"):
+    sub_account_user: str
+
+
+async def read_sub_accounts(venue: Venue, owner: str) -> list[Address]:
+    shape: Any = list[_SubAccount] | None
+    subs = await venue.info("subAccounts", shape, user=owner.lower())
+    return [parse_address(sub.sub_account_user) for sub in subs or ()]
 
 
 async def read_fills(venue: Venue, account: str, since_ms: int) -> list[Fill]:

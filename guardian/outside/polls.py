@@ -1,4 +1,4 @@
-"""Journals the transfers, the agents and the past orders that no guardian made.
+"""Journals the transfers, agents, past orders and other accounts' trades that no guardian made.
 
 No limit depends on them. So they are read only while alerts are set up, and are paid for from the
 budget's common pool.
@@ -13,16 +13,23 @@ import msgspec
 from account import events
 from account.clock import NEVER
 from account.events import Kind
-from account.shapes import LedgerUpdate, OrderUpdate
+from account.shapes import Fill, LedgerUpdate, OrderUpdate
 from agentkey.home import DESTINATIONS, Home
 from guardian.budget import Use
-from guardian.outside.record import LIQUIDATED_EVENT, MONEY_EVENT, NEW_AGENT_EVENT, OLD_AGENT_EVENT
+from guardian.outside.record import (
+    ELSEWHERE_EVENT,
+    LIQUIDATED_EVENT,
+    MONEY_EVENT,
+    NEW_AGENT_EVENT,
+    OLD_AGENT_EVENT,
+    describe_fills,
+)
 from guardian.readings.feeds import TRANSFERS
 from guardian.readings.sync import AccountSync
 from journal.writer import Ledger
 from mandate.errors import MandateError, printable
 from mandate.terms import iso_time
-from venue.account import read_agents, read_ledger_updates
+from venue.account import read_agents, read_ledger_updates, read_sub_accounts
 from venue.client import Venue
 from venue.weights import rows_weight
 
@@ -30,6 +37,7 @@ FACT = "polled/1"
 _POLL_SECONDS = 12  # For what no feed carries, so that it is told within 15 s.
 _FED_SECONDS = 300  # For what a feed carries, in case a message was lost.
 _HISTORY_SECONDS = 60  # This read is the dearest.
+_OTHER_ACCOUNT_SECONDS = 60  # They are read in turn, so that many cost no more than one.
 _REST_SECONDS = 3
 _LAG_MS = 120_000  # The venue may show a transfer this long after its time.
 
@@ -39,6 +47,8 @@ class Polled(msgspec.Struct):
     orders_from_ms: int
     transfers: dict[str, int] = {}  # The time of each later one that was journaled.
     agents: list[str] | None = None  # Those of others. None until the list has been read once.
+    accounts_listed_ms: int = 0
+    fills_from_ms: dict[str, int] = {}  # By each other account of the owner's.
 
 
 class Polls:
@@ -64,11 +74,13 @@ class Polls:
         self._fed: dict[str, int] = {}  # By user: the connection on which transfers were pushed.
         self._agents_read_at = self._transfers_read_at = NEVER
         self._history_read_at, self._history_read_for = NEVER, 0
+        self._unread_accounts: list[str] = []
         feed.on_transfers = self._take_push
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for read in (self._read_agents, self._read_transfers, self._read_history):
+            reads = self._read_agents, self._read_transfers, self._read_history
+            for read in (*reads, self._read_other_account):
                 tasks.create_task(self._repeat(read))
             while True:
                 self._follow_destinations()
@@ -170,6 +182,33 @@ class Polls:
                 if update.order.timestamp >= polled.orders_from_ms:
                     self._take_update(update)
             polled.orders_from_ms = now_ms
+
+    async def _read_other_account(self) -> None:
+        """The venue lets the key trade the owner's account and all of its sub-accounts."""
+        if not self._is_on:
+            return
+        polled, unread = self._polled, self._unread_accounts
+        if not unread:
+            subs = await read_sub_accounts(self._venue, self._owner)
+            unread += sorted({self._owner, *map(str.lower, subs)} - {self._live.address})
+            # A new account may have traded before this list showed it.
+            from_ms = polled.accounts_listed_ms or polled.transfers_from_ms
+            polled.fills_from_ms = dict.fromkeys(unread, from_ms) | polled.fills_from_ms
+            polled.accounts_listed_ms = self._live.account.clock.now_ms()
+        if unread:
+            user, now_ms = unread[-1], self._live.account.clock.now_ms()
+            from_ms = min(polled.fills_from_ms.get(user, now_ms), now_ms)
+            kind = "userFillsByTime"
+            fills = await self._venue.info(kind, list[Fill], user=user, startTime=from_ms)
+            self._budget.charge(Use.ALERT_READS, rows_weight(kind, len(fills)))
+            unread.pop()
+            if fills:
+                last = max(fills, key=lambda fill: fill.time)
+                order = describe_fills(last.oid, [fill for fill in fills if fill.oid == last.oid])
+                self._journal(ELSEWHERE_EVENT, f"{user} has traded, most recently with {order}")
+                polled.fills_from_ms[user] = last.time + 1
+        self._save()
+        await asyncio.sleep(_OTHER_ACCOUNT_SECONDS)
 
     def _journal(self, event: str, detail: str) -> None:
         self._ledger.append_event(self._live.account.clock.now_ms(), event, detail)

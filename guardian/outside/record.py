@@ -19,6 +19,7 @@ ORDER_EVENT = "outside-order"  # An exit, an order that came and went, or a trad
 UNCHECKED_EVENT = "unchecked-order"  # It passes for ours, since its entry may have been lost.
 LIQUIDATED_EVENT, SETTLED_EVENT = "liquidated", "settled"
 MONEY_EVENT = "money-moved"
+ELSEWHERE_EVENT = "other-account-trade"  # In another account of the owner's.
 NEW_AGENT_EVENT, OLD_AGENT_EVENT = "unknown-agent", "other-agent"
 
 

@@ -33,6 +33,16 @@ HAPPENINGS: dict[str, tuple[str, _Make]] = {
         "the venue shows {}, which no guardian makes",
         _as(Code.OUTSIDE_ACTIVITY, _REVOKE, title="money has moved", subject="transfers"),
     ),
+    record.ELSEWHERE_EVENT: (
+        "the key can also trade your other accounts, and {}",
+        _as(
+            Code.OUTSIDE_ACTIVITY,
+            _REVOKE,
+            level="warning",
+            title="another account of yours has traded",
+            subject="other accounts",
+        ),
+    ),
     record.NEW_AGENT_EVENT: ("the venue now lists {}", _as(Code.UNKNOWN_AGENT, _AUDIT)),
     record.OLD_AGENT_EVENT: (
         "the venue also lists {}, which can trade around the guardian",

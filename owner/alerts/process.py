@@ -13,7 +13,7 @@ from typing import Any
 
 from agentkey.hardening import harden_process
 from agentkey.home import Home
-from guardian.companions import GOODBYE
+from guardian.companions import GOODBYE, NO_GUARDIAN
 from guardian.control import ask_guardian
 from guardian.host import THIS_COMPUTER
 from mandate.errors import MandateError
@@ -58,7 +58,10 @@ async def _watch(home: Home) -> None:
     try:
         await watching
     except asyncio.CancelledError:
-        await watcher.finish(was_stopped=os.read(0, len(GOODBYE)) == GOODBYE)
+        if (word := os.read(0, len(GOODBYE))) == NO_GUARDIAN:
+            await watcher.finish_command()
+        else:
+            await watcher.finish(was_stopped=word == GOODBYE)
 
 
 async def _ask(home: Home, request: dict[str, Any]) -> dict[str, Any] | None:

@@ -110,6 +110,17 @@ class Watcher:
             outbox.begin(key_is_gone(last, is_revoked=True))
         else:
             outbox.begin(presence.gone("stopped" if was_stopped else "died", last))
+        await self._send_last()
+
+    async def finish_command(self) -> None:
+        """Tells what an owner's command has done while no guardian ran."""
+        await self._read(asks=False)
+        self._outbox.release(at_once=True)
+        if self._is_revoked():
+            self._outbox.begin(key_is_gone(None, is_revoked=True))
+        await self._send_last()
+
+    async def _send_last(self) -> None:
         self._save()
         await self._delivery.finish(_LAST_SEND_SECONDS)
         self._save()

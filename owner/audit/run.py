@@ -23,11 +23,10 @@ from owner.audit.mandates import HANDOVER_MS, Mandates
 from owner.audit.matching import Matching
 from owner.audit.replay import Replay
 from owner.audit.report import Period, Report
-from owner.ceremony.books import read_sub_accounts
 from owner.context import Context, read_at_venue
 from owner.handover import read_document, trusted_owner
 from owner.outside_trades import known_orders
-from venue.account import read_agents, read_fills, read_ledger_updates
+from venue.account import read_agents, read_fills, read_ledger_updates, read_sub_accounts
 from venue.catalog import read_dexes
 from venue.choice import url_to_look_at
 from venue.client import Venue

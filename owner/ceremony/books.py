@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
@@ -11,7 +11,7 @@ import msgspec
 from account.shapes import AccountState, Position, VenueOrder
 from mandate.card import usd
 from mandate.errors import printable
-from mandate.ethereum import Address, parse_address
+from mandate.ethereum import Address
 from mandate.terms import plain
 from venue.account import read_state
 from venue.client import Venue
@@ -32,16 +32,6 @@ class _Pushed(msgspec.Struct, rename="camel"):
 
 class _Message(msgspec.Struct):
     data: _Pushed
-
-
-class _SubAccount(msgspec.Struct, rename="camel"):
-    sub_account_user: str
-
-
-async def read_sub_accounts(venue: Venue, owner: str) -> list[Address]:
-    shape: Any = list[_SubAccount] | None
-    subs = await venue.info("subAccounts", shape, user=owner.lower())
-    return [parse_address(sub.sub_account_user) for sub in subs or ()]
 
 
 async def read_book(venue: Venue, account: Address, dexes: Collection[str]) -> Book:

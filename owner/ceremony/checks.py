@@ -7,8 +7,7 @@ from account.shapes import Role
 from mandate.errors import MandateError, printable
 from mandate.terms import Network
 from mandate.verification import MAX_CLOCK_SKEW_MS
-from owner.ceremony.books import read_sub_accounts
-from venue.account import read_agents, read_state
+from venue.account import read_agents, read_state, read_sub_accounts
 from venue.client import Venue
 
 NAMED_AGENTS = 3

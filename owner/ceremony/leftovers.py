@@ -17,10 +17,9 @@ from owner.ceremony.books import (
     describe_position,
     read_book,
     read_pushed_book,
-    read_sub_accounts,
 )
 from owner.context import at_venue
-from venue.account import read_time
+from venue.account import read_sub_accounts, read_time
 from venue.catalog import read_dexes
 from venue.client import Venue
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from agentkey.home import IDENTITY, Identity
+from guardian.companions import send_alerts_once
 from guardian.control import ask_guardian
 from mandate.approvals import split_agent_name
 from mandate.errors import MandateError, printable
@@ -223,6 +224,7 @@ def _finish(context: Context, ceremony: Ceremony, wallet: Wallet, progress: _Pro
     result["builders"] = builders
     context.done(result, "\n".join([f"{title}. {_outcome(ceremony)}", *lines]))
     context.home.remove(REVOCATION)
+    send_alerts_once(context.home)
 
 
 def _own_mandates(context: Context, ceremony: Ceremony) -> list[Terms]:
