@@ -96,6 +96,10 @@ class Backstop:
     def prices(self) -> dict[Key, Decimal]:
         return {key: stop.trade_price for key, stop in self.in_place().items()}
 
+    @property
+    def is_moving(self) -> bool:
+        return bool(self._unanswered)
+
     def stake(self) -> Stake:
         return stake_of(self._account, self._losses.markets)
 
@@ -196,7 +200,7 @@ class Backstop:
                 needed.append(key)
             elif side.held.distance(price) < side.held.distance(old):
                 tighter.append(key)
-            elif self._is_too_near(stops[key], side.held, price):
+            elif self._is_too_near(stops[key], side.held, price, settings):
                 looser.append(key)
         if dropped or self._losses.is_lost() or stake.doubt_usd > limit_usd * _LEAST_DOUBT:
             looser = []  # The room may be less than it seems.
@@ -231,8 +235,12 @@ class Backstop:
             stake = stake_of(account, self._losses.markets, unfilled=set(in_turn[:count]))
         return stake, in_turn[:count]
 
-    def _is_too_near(self, stop: CountedOrder, side: Cover, price: Decimal) -> bool:
+    def _is_too_near(
+        self, stop: CountedOrder, side: Cover, price: Decimal, settings: Settings
+    ) -> bool:
         distance, wanted = side.distance(stop.trade_price), side.distance(price)
+        if settings.problem == STOPPING:  # Nobody will move it later.
+            return distance + 2 * _LEAST_MOVE < wanted
         is_quoting = self._account.clock.elapsed - self._quoted_at < _QUOTED_SECONDS
         if is_quoting and distance > self._sent.get(stop, FARTHEST) * _APPROACHED_AT:
             return False

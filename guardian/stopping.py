@@ -64,7 +64,7 @@ class Stopping:
             # After a lost ledger, only the venue's list shows which openings are ours.
             is_known = _is_read(account) or not account.losses.is_lost()
             review = account.backstop.review
-            has_stops = not (review.spare or any(stop.is_needed for stop in review.stops))
+            has_stops = not (review.spare or review.stops or account.backstop.is_moving)
             return is_known and has_stops and not account.permission.openings()
 
         self._settings.stop()

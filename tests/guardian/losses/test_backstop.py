@@ -230,8 +230,9 @@ async def test_it_outlasts_a_stop_a_rotation_and_a_lost_ledger_and_goes_with_its
     bid = oid_of(await rig.send(rig.order("ETH", 100, percent=-2)))
     await rig.send(orders.cancel("ETH", bid))
     await asyncio.sleep(30)
+    [line] = await rig.guardian.wind_down()
     [kept] = stops(rig)
-    assert any("BTC" in line and "stop" in line for line in await rig.guardian.wind_down())
+    assert line == f"a long of 0.009 BTC; its stop at the venue fires at {kept[2]}"
     await rig.start()
     await rig.rotate()
     await asyncio.sleep(20)
@@ -323,3 +324,14 @@ async def test_giving_a_hedge_more_room_never_spends_the_actions_that_exits_need
         await slide(rig, {"BTC": percent, "ETH": percent}, steps=4, seconds=3)
     assert rig.account.actions_used == used
     assert await rig.trade("BTC", -2000, reduces=True) == "filled"
+
+
+@on_virtual_time
+async def test_a_clean_stop_gives_the_room_of_the_quotes_back_to_the_position(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 900) == "filled"
+    assert await rig.trade("BTC", 100, percent=-1) == "resting"
+    await rig.guardian.wind_down()
+    await rig.stop()
+    [(_, _, trigger)] = stops(rig)
+    assert len(rig.account.open) == 1 and 93_500 < trigger < 93_650
