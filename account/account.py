@@ -20,7 +20,7 @@ from account.open_orders import FilledUsd
 from account.openings import Permission
 from account.profit import Profit
 from account.settings import Journaled, Settings
-from account.shapes import OrderUpdate
+from account.shapes import Fill, OrderUpdate
 from account.state import State
 from mandate.actions import Action, UpdateLeverage, assets_of, orders_of
 from mandate.markets import Markets
@@ -40,6 +40,7 @@ class Count(msgspec.Struct):
     filled_usd: FilledUsd = {}
     profit: Profit = msgspec.field(default_factory=Profit)
     newest_names: dict[str, list[int | str]] = {}
+    stop_fills: dict[str, Fill] = {}
 
     @property
     def read_ms(self) -> int:
@@ -80,6 +81,7 @@ class Account(State):
             case Journaled():
                 self.journaled = self.losses.journaled = event
             case e.Recount():
+                self._stop_fills = self._last_stop_fills()
                 self._recount()
                 self.permission.update(self.losses)
             case e.ReviewStops():
@@ -109,7 +111,20 @@ class Account(State):
     def count(self, seq: int) -> Count:
         orders = self.orders
         ours = [order for order in orders.counted if order.client]
-        return Count(seq, ours, self.fills, orders.filled_usd, self.profit, orders.newest_names)
+        names, stop_fills = orders.newest_names, self._last_stop_fills()
+        return Count(seq, ours, self.fills, orders.filled_usd, self.profit, names, stop_fills)
+
+    def stop_fill(self, coin: str) -> Fill | None:
+        """The market's last fill, if it was a stop-loss's. It outlasts the order and a restart."""
+        kept = self._stop_fills.get(coin)
+        if (fill := self.last_fills.get(coin, kept)) is None or fill == kept:
+            return kept
+        order = self.orders.named(fill.oid)
+        return fill if order and order.tpsl == "sl" and order.reduce_only else None
+
+    def _last_stop_fills(self) -> dict[str, Fill]:
+        coins = self._stop_fills | self.last_fills
+        return {coin: fill for coin in coins if (fill := self.stop_fill(coin))}
 
     @property
     def exit_markets(self) -> Markets:
@@ -237,6 +252,7 @@ class Account(State):
             count.profit,
             count.filled_usd,
         )
+        self._stop_fills = count.stop_fills
         self._add_stored(count.orders)
         # This comes last, because adding an old order counts it among the newest.
         self.orders.newest_names = count.newest_names

@@ -178,11 +178,9 @@ def stop_losses(orders: Iterable[OpenOrder], market: str, is_long: bool) -> list
 def _position(account: Account, held: Position, orders: list[OpenOrder]) -> HeldPosition:
     shown = (order for order in orders if order.oid is not None)
     stops = protection(held.szi, held.entry_px, stop_losses(shown, held.coin, held.szi > 0))
-    fill = account.last_fills.get(held.coin)
-    last_order = fill and account.orders.named(fill.oid)
+    fill = account.stop_fill(held.coin)
     # A reading from before the fill still shows a position that the stop may have closed.
     is_left = fill and fill.start_position and fill.start_position + fill.change == held.szi
-    has_fired = last_order and last_order.tpsl == "sl" and last_order.reduce_only and is_left
     return HeldPosition(
         market=held.coin,
         size=held.szi,
@@ -196,7 +194,7 @@ def _position(account: Account, held: Position, orders: list[OpenOrder]) -> Held
         stop_price=stops.stop_price,
         loss_at_stop_usd=stops.loss_usd,
         uncovered_size=stops.uncovered,
-        stop_fell_short=bool(has_fired and stops.uncovered),
+        stop_fell_short=bool(is_left and stops.uncovered),
     )
 
 

@@ -21,6 +21,7 @@ from guardian.connections import connect, keep_warm
 from guardian.front import server
 from guardian.front.access import Access, Turns
 from guardian.front.address import LOOPBACK, Address
+from guardian.front.v1.partial_fills import protect_later_fills
 from guardian.host import THIS_COMPUTER, Host
 from guardian.live import LiveAccount
 from guardian.outside import record as outside_record
@@ -175,6 +176,7 @@ async def run_guardian(
             fetch_positions_for_exit=sync.fetch_positions_for_exit,
             refresh_missing=sync.refresh_missing,
         )
+        supervisor.start("protecting partial fills", partial(protect_later_fills, access))
         app = server.application(
             access,
             budget,

@@ -141,6 +141,7 @@ class Count(Struct):
     filled_usd: dict[int, dict[str, Decimal]]
     profit: Profit
     newest_names: dict[str, list[int | str]] = {}
+    stop_fills: dict[str, Fill] = {}
 
 
 class Holdings(Struct):

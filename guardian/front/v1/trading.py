@@ -55,7 +55,7 @@ async def place(call: Call) -> OrderResult:
         raise await ways_out.refusal(refused, entry, asked, None if call.is_replay else preview)
     result = order_result(entry, each_status(record) if record else None)
     if record:
-        await protect_what_filled(call, entry, result)
+        await protect_what_filled(call, record, result)
     else:
         await fetch_balance(call)
         result.warnings += cautions(call, entry)

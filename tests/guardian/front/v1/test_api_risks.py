@@ -109,8 +109,28 @@ def test_a_stop_that_fills_in_part_leaves_a_warning_for_the_owner(rig):
     warning = eventually(lambda: rig.state()["warning"])
     assert warning == "a stop-loss fired, but 0.1975 ETH is still open with none"
     assert "worth 778.15 USD" in position(rig)["warnings"][0]
+    rig.restart()
+    assert eventually(lambda: rig.state()["warning"]) == warning
     set_stop(rig, "ETH", "3900")
     assert rig.state()["warning"] is None
+
+
+def test_each_part_that_fills_later_has_a_stop_until_the_attached_one_takes_over(rig):
+    def fill(size):
+        rig.venue.control(fill=[{"user": rig.owner.address, "oid": oid, "size": size}])
+
+    def stops():
+        return sorted(o["sz"] for o in rig.at_venue() if o["triggerPx"] == "3000.0")
+
+    order = {"market": "ETH", "side": "buy", "size": "0.2", "price": "3900", "stop_loss": "3000"}
+    oid = rig.placed(order)["oid"]
+    fill("0.05")
+    eventually(lambda: stops() == ["0.05", "0.2"], 8)  # The attached one is listed while it waits.
+    rig.restart()
+    fill("0.07")
+    eventually(lambda: stops() == ["0.05", "0.07", "0.2"], 8)
+    fill("0.08")
+    eventually(lambda: stops() == ["0.2"], 8)
 
 
 def test_the_part_of_a_limit_order_that_fills_has_a_stop_that_outlives_a_freeze(rig):
