@@ -16,6 +16,7 @@ from account.losses import LossCount
 from account.settings import STOPPING, Settings
 from account.shapes import Fill, VenueOrder
 from account.state import State
+from account.unread import needs_dated_price
 from mandate.actions import (
     BACKSTOP_CLOID_PREFIX,
     Order,
@@ -171,8 +172,23 @@ class Backstop:
             known.intersection_update(orders)
         self.review = Review([], orders if limit_usd is None else [], is_done=limit_usd is None)
         if limit_usd is not None and self._is_ready(settings):
+            self._look_for_unseen_firing(settings)
             self.review = self._compare(self.stake(), limit_usd, settings)
         self._note_missing()
+
+    def _look_for_unseen_firing(self, settings: Settings) -> None:
+        """A stop that the price has passed has fired, though a jump may have kept it from filling.
+
+        While no positions arrive, the loss counts as if it had filled, and stays under the limit.
+        """
+        account = self._account
+        for (coin, is_long), stop in self.in_place().items():
+            price = account.stand_in_mark(coin)
+            if price and needs_dated_price(account, coin):
+                price = account.dated_price(coin, stop.since_ms)
+            sign = 1 if is_long else -1
+            if price and sign * account.likely_size(coin) > 0 >= sign * (price - stop.trade_price):
+                self.take_firing(coin, price, account.clock.now_ms(), settings)
 
     def _is_ready(self, settings: Settings) -> bool:
         account = self._account

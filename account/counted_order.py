@@ -128,7 +128,8 @@ class CountedOrder:
         same = same and (order.cloid == self.cloid or is_bare)
         # The venue reduces an exit to the position's size, and may reprice a trigger that fires.
         sized = self.reduce_only or order.orig_sz in (None, self.size)
-        priced = self.trigger_price is not None or order.limit_px == self.price
+        may_differ = self.trigger_price is not None and (bool(self.size) or order.reduce_only)
+        priced = may_differ or order.limit_px == self.price
         return same and sized and priced and order.timestamp >= self.since_ms - 1000
 
     def has_filled(self, total: Decimal, by_ms: int) -> None:

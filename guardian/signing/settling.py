@@ -78,9 +78,12 @@ async def _status_of(reader: Reader, order: CountedOrder, expired: bool) -> Any:
     if order.ended_ms is None:
         return {"resting": names}
     # The venue cuts an exit to the position, so only its fills say how much of it has filled.
-    if order.heard < (order.most if order.reduce_only else order.filled):
+    has_filled = status == "filled"  # A stop of size 0 shows it in no other way.
+    if order.heard < (order.most if order.reduce_only else order.filled) or (
+        has_filled and not order.heard
+    ):
         await asyncio.wait([reader.read(Kind.FILLS)])
-    if not order.filled and (expired or not order.most):
+    if not (order.filled or has_filled) and (expired or not order.most):
         return {"error": f"{status}: it was placed, and has ended unfilled"}
     if order.heard:
         size, price = order.heard, round(order.heard_usd / order.heard, 8)

@@ -190,7 +190,14 @@ class World:
             is_backstop({"c": order.spec.c}) and drop(state, order)
         )
         if self.plan.disarms_backstops:
-            book._fire_if_reached = lambda *args: args[2].oid in oids or fire(*args)
+
+            def fire_unless_a_backstop(state, account, order):
+                if order.oid not in oids:
+                    fire(state, account, order)
+                elif book._is_reached(order, state.marks[order.market.name]):
+                    self.record.backstop.take_passing(order)
+
+            book._fire_if_reached = fire_unless_a_backstop
 
     def _take_action(self, signer, envelope, answer):
         try:

@@ -42,6 +42,7 @@ class Backstop:
         self._record, self.oids, self.fired_at = record, set(), []
         self._stops, self._openings = {}, {}  # On their way, by cloid.
         self._open, self._able_since = set(), 0.0
+        self.passed_at = {}  # By oid.
         self._recent = []  # Every opening that has left lately.
         self._surprises = {}  # When each thing last happened that the guardian must hear of first.
         self.broken_since, self.was_broken_at, self._cause = None, -NEVER, None
@@ -116,6 +117,11 @@ class Backstop:
         is_unheard = record.most("feed-failing", placed_at, placed_at + 1)
         is_unheard = is_unheard or not record.is_one_run(placed_at, placed_at + 1)
         return order.spec.c is None and (is_lost or is_unheard)
+
+    def take_passing(self, order):
+        """The price has reached a stop that does not fire, which a blind guardian cannot know."""
+        if self._record.conditions["disturbed"].latest:
+            self.passed_at.setdefault(order.oid, self._record.now())
 
     def take_others_action(self):
         self._surprises[OTHERS] = self._record.now()

@@ -115,11 +115,10 @@ class Closings:
     def may_be_reached(self, start, end):
         limits = self.limits(start - 1, end)
         # A backstop that has fired calls for a close-out until the owner signs a higher limit.
-        fired_under = (
-            self.limits(at - 1, at) for at in self._record.backstop.fired_at if at <= end
-        )
-        is_stopped_out = any(min(limits) <= max(each) for each in fired_under)
-        is_new = any(at >= self._oldest_signing(start) for at in self._record.backstop.fired_at)
+        backstop = self._record.backstop
+        fired = [at for at in (*backstop.fired_at, *backstop.passed_at.values()) if at <= end]
+        is_stopped_out = any(min(limits) <= max(self.limits(at - 1, at)) for at in fired)
+        is_new = any(at >= self._oldest_signing(start) for at in fired)
         is_past = self._count.worst_ever.during(end, end)[-1] >= min(limits)
         return is_past or ((is_stopped_out or is_new) and min(limits) < NO_LIMIT)
 

@@ -227,6 +227,12 @@ def _has_read_dex(record, at):
     """Only the venue can say which market an asset id means, on a dex that is new to the home."""
     mandates = (limits for each in record.mandates.values() for _, _, limits in each.spans())
     added_at = min(each["signed_at"] for each in mandates if ":" in "".join(each["markets"]))
+    minute = assumptions.VENUE_MINUTE
+    is_forgotten = (
+        record.most("ledger-lost", added_at - minute, added_at) and at < added_at + minute
+    )
+    if is_forgotten and record.was_budget_spent(added_at):
+        return False  # The venue itself refused the read, for the weight that was forgotten.
     return _has_read_since(record, added_at, at)
 
 

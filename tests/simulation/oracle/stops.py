@@ -41,9 +41,8 @@ class ChosenCancels:
     def _takes_over(self, new, old):
         """It may have fired since, or have gone with the position."""
         placers = [self._record.own_orders[order.oid] for order in (new, old)]
-        kinds = [
-            (o.spec.a, o.spec.b, o.spec.t.trigger and o.spec.t.trigger.tpsl) for o in (new, old)
-        ]
+        # A stop-loss that a gap has passed may rest as a limit order.
+        kinds = [(o.spec.a, o.spec.b, getattr(o.spec.t.trigger, "tpsl", "sl")) for o in (new, old)]
         if kinds[0] != kinds[1] or placers[0].client != placers[1].client:
             return False
         is_newer = self._is_recent(placers[0]) and placers[0].at >= placers[1].at
