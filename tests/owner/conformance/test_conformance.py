@@ -155,7 +155,7 @@ def test_what_cannot_be_removed_is_named_and_clean_up_removes_it_later(cli, venu
     assert re.search(r"NOT cleaned up.*\n  ETH buy 0.0038 at 3200", result.out)
     assert len(held_at(venue, account.address)) == 1
     sent = actions(venue)
-    assert "buy 0.0038 ETH" in cli.fails("account-in-use", "conformance", *account.flags)
+    assert "ETH buy 0.0038" in cli.fails("account-in-use", "conformance", *account.flags)
     assert "--yes" in cli.fails("usage", "conformance", *account.flags, "--clean-up", status=2)
     assert actions(venue) == sent
     text = cli.ok("conformance", *account.flags, "--clean-up", "--yes").text
