@@ -159,7 +159,7 @@ def test_what_cannot_be_removed_is_named_and_clean_up_removes_it_later(cli, venu
     assert "--yes" in cli.fails("usage", "conformance", *account.flags, "--clean-up", status=2)
     assert actions(venue) == sent
     text = cli.ok("conformance", *account.flags, "--clean-up", "--yes").text
-    assert "buy 0.0038 ETH" in text and "Cleaned up" in text
+    assert "ETH buy 0.0038" in text and "Cleaned up" in text
     assert held_at(venue, account.address) == []
 
 
