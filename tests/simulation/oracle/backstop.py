@@ -42,7 +42,7 @@ class Backstop:
         self._record, self.oids, self.fired_at = record, set(), []
         self._stops, self._openings = {}, {}  # On their way, by cloid.
         self._open, self._able_since = set(), 0.0
-        self.passed_at = {}  # By oid.
+        self.passed_at, self._fired = {}, {}  # By oid.
         self._recent = []  # Every opening that has left lately.
         self._surprises = {}  # When each thing last happened that the guardian must hear of first.
         self.broken_since, self.was_broken_at, self._cause = None, -NEVER, None
@@ -101,13 +101,13 @@ class Backstop:
         if fill.oid in self.oids:
             self.fired_at.append(fill.at)
             self._record.count("reached", "a backstop fires")
-            if self._is_nameless(self._record.account.orders[fill.oid]):
-                self._record.count(
-                    "reached", "a backstop that has no cloid, and was never named, fires"
-                )
-                self._record.outside.may_show(fill.oid)
+            self._fired[fill.oid] = self._record.account.orders[fill.oid]
         if fill.before and not fill.after:
             self._surprises[ZEROED] = fill.at
+
+    def nameless(self):
+        """The oids of those that fired with no cloid, and that a guardian cannot have known."""
+        return [oid for oid, order in self._fired.items() if self._is_nameless(order)]
 
     def _is_nameless(self, order):
         record, placed_at = self._record, self._record.placed_at(order)

@@ -36,9 +36,6 @@ class Outside:
         if coin not in self.shared and (record.size_held(coin) or record.fills_since(coin, oldest)):
             self._shown_at[coin] = NEVER
 
-    def may_show(self, oid):
-        self._shown_at[oid] = NEVER
-
     def see_frozen(self):
         self._frozen_at = self._record.now()
 
@@ -81,6 +78,8 @@ class Outside:
             self._shown_at[coin] = self._record.now()
 
     def _sort_out(self):
+        for oid in self._record.backstop.nameless():
+            self._shown_at.setdefault(oid, NEVER)
         for coin, trade in self._waiting:
             if trade.oid not in self._record.own_orders:
                 self._trades.append((coin, trade))
