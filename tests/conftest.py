@@ -1,5 +1,7 @@
 import decimal
+import gc
 import os
+import sys
 import time
 
 import pytest
@@ -12,8 +14,21 @@ settings.load_profile("seeded")
 
 # The tests start hundreds of commands, and each would otherwise compile our source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False  # So would each worker, and the tests too.
 
 DAY_S, DAY_SETTLED_S = 86_400, 15
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the imports make is never garbage, so the collector is kept from searching it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # So that the wait is outside the test's time limit.

@@ -4,7 +4,6 @@ import queue
 import re
 from functools import partial
 
-import ccxt
 import pytest
 from hyperliquid.info import Info
 from hyperliquid.utils.types import Cloid
@@ -89,6 +88,8 @@ def test_the_official_sdk(bot):
 
 @pytest.mark.parametrize("asks_for_a_referrer", [False, True])
 def test_ccxt(bot, asks_for_a_referrer):
+    import ccxt  # Slow to import, so only the worker that runs this does it.
+
     exchange, before = pasted(bot, "ccxt"), len(bot.venue.requests())
     exchange.enableRateLimit, exchange.options["refSet"] = False, not asks_for_a_referrer
     exchange.set_leverage(2, BTC)

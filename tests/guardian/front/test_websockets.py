@@ -5,7 +5,6 @@ import json
 import socket
 from contextlib import ExitStack, suppress
 
-import ccxt.pro
 import pytest
 import websocket
 
@@ -163,6 +162,8 @@ def test_sockets_close_when_the_venues_does_and_new_ones_work(bot, connect):
 
 
 def test_ccxt_watches_and_unwatches(bot):
+    import ccxt.pro  # Slow to import, so only the worker that runs this does it.
+
     async def watch():
         urls = {"public": bot.url, "private": bot.url}
         urls["ws"] = {"public": bot.url.replace("http", "ws") + "/ws"}

@@ -1,4 +1,3 @@
-import ccxt
 import pytest
 from hyperliquid.utils.types import Cloid
 
@@ -78,6 +77,8 @@ def _lost_replies(trading):
 
 
 def _bots(trading):
+    import ccxt  # Slow to import, so only the worker that runs this does it.
+
     bot, own = trading.bot(), Cloid.from_int(7)
     assert "error" in _status(
         bot.order("ETH", True, 0.01, 4100, {"limit": {"tif": "Alo"}}, cloid=own)

@@ -1,7 +1,5 @@
 import queue
 
-import ccxt
-import ccxt.pro
 import pytest
 from hyperliquid.info import Info
 from hyperliquid.utils.types import Cloid
@@ -54,6 +52,8 @@ def ccxt_settings(venue, owner, signer):
 
 
 async def test_ccxt_posts_an_order_over_the_socket(venue, owner, agent):
+    import ccxt.pro  # Slow to import, so only the worker that runs this does it.
+
     async with ccxt.pro.hyperliquid(ccxt_settings(venue, owner, agent)) as bot:
         order = await bot.create_order_ws(BTC, "limit", "buy", 0.01, 90_000)
     assert owner.status(int(order["id"])) == "open"
@@ -62,6 +62,8 @@ async def test_ccxt_posts_an_order_over_the_socket(venue, owner, agent):
 
 @pytest.mark.parametrize("signer", ["owner", "agent"])
 def test_ccxt(venue, owner, signer, request):
+    import ccxt
+
     bot = ccxt.hyperliquid(ccxt_settings(venue, owner, request.getfixturevalue(signer)))
     markets = bot.load_markets()
     assert {"XYZ-TSLA/USDC:USDC", "FLX-GOLD/USDH:USDH", "PURR/USDC"} < set(markets)
