@@ -118,9 +118,10 @@ async def run_demo(context: Context, folder: Path) -> dict[str, Any]:
 async def _guardian(context: Context) -> AsyncIterator[str]:
     """Runs `mandate guard` and yields its URL. It gets no chance to tidy up at the end."""
     flags = ("--home", context.home.path, "--password-file", context.password.file)
+    practice = f"--venue-url={context.named_url}"  # It overrides the user's MANDATE_VENUE_URL.
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-I", "-c", _START, os.pathsep.join(sys.path)),
-        *("guard", "--json", "--port", "0", *map(str, flags)),
+        *("guard", "--json", "--port", "0", practice, *map(str, flags)),
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
     )
