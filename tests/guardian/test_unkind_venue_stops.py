@@ -3,6 +3,7 @@
 import pytest
 
 from journal.entries import EventEntry
+from tests.support.backstops import disarmed, is_backstop
 from tests.support.trading import LONG, eventually, modify, order, place, stop
 
 WHOLE_STOP = place(stop("95000", "90000", "0"), grouping="positionTpsl")
@@ -10,9 +11,15 @@ WHOLE_STOP = place(stop("95000", "90000", "0"), grouping="positionTpsl")
 
 @pytest.fixture
 def long(account):
-    bot = account(format=2, max_loss_usd="15", closes_at_max_loss=True).start()
-    assert bot.tries(LONG) == "filled"
-    return bot
+    """The guardian's own stop rests, and never fires."""
+    with disarmed():
+        bot = account(format=2, max_loss_usd="15", closes_at_max_loss=True).start()
+        assert bot.tries(LONG) == "filled"
+        yield bot
+
+
+def others_orders(bot):
+    return [row for row in bot.at_venue("frontendOpenOrders") if not is_backstop(row["cloid"])]
 
 
 def is_flat(bot):
@@ -65,7 +72,7 @@ def test_the_fill_of_a_stop_that_got_no_oid_is_not_an_outside_trade(long, is_run
 
 def test_a_bot_moves_its_stop_by_a_modify_without_the_flag(long):
     assert long.tries(WHOLE_STOP) == "waitingForTrigger"
-    [old] = long.at_venue()
+    [old] = others_orders(long)
     assert long.tries(modify(old["oid"], stop("97000", "92000", "0"))) == "resting"
     long.venue.control(marks={"BTC": "97000"})
     assert is_flat(long) and opens_again(long)
@@ -76,5 +83,5 @@ def test_the_owners_trailing_stop_is_read_and_left_alone(long):
     long.directly(trail | {"retracement": {"pct": "10.0000%"}, "activationPx": "110000"})
     long.start()
     assert long.tries(place()) == "resting"
-    kinds = [row["orderType"] for row in long.at_venue("frontendOpenOrders")]
+    kinds = [row["orderType"] for row in others_orders(long)]
     assert (kinds, long.home.is_frozen()) == (["Limit", "Trailing Stop Market"], False)

@@ -25,6 +25,7 @@ from mandate import (
     parse_action,
     verify,
 )
+from mandate.cover import Cover, StopRoom
 from mandate.errors import MandateError
 from mandate.narrowing import Layers
 from mandate.use import uses
@@ -151,6 +152,13 @@ def trigger(tpsl, at, is_market=True):
     return {"trigger": {"isMarket": is_market, "triggerPx": at, "tpsl": tpsl}}
 
 
+def with_room(usd, wire=None):
+    """Under a limit that closes out, with this much left for the stops in BTC to lose."""
+    covers = {0: (Cover(False, D(100_000)), Cover(True, D(100_000)))}
+    room = StopRoom(room_usd=D(usd), covers=covers)
+    return case2(wire, MAX_LOSS | {"closes_at_max_loss": True}, stop_room=room)
+
+
 V3 = {"version": 3}
 SHORT, DIP = order("sell"), order(price="80000")
 BREAKOUT = order(price="110000", size="0.0005", trigger=("sl", "110000"))
@@ -161,7 +169,8 @@ EDGES = {
             (case(wire), case(wire, foreign_orders=(7,)))
             for wire in (CANCEL, modify(order()), modify(order("sell", exit=True)))
         ),
-        (case(CANCEL, foreign_orders=(7,), **ANY), case(CANCEL, foreign_orders=(7,))),
+        # For a client that may touch any order, only the guardian's own stops are foreign.
+        (case(CANCEL, **ANY), case(CANCEL, foreign_orders=(7,), **ANY)),
         *(
             (case(wire, own_markets=ONLY_BTC), case(wire, own_markets=ONLY_ETH))
             for wire in (CLOSE, leverage(3))
@@ -192,6 +201,11 @@ EDGES = {
         (stopped(), case(bracket(order(), *[THE_STOP | {"s": "0.0005"}] * 2), **STOP)),
         (case(modify(THE_STOP), **STOP), case(modify(order(), THE_STOP), **STOP)),
         (case(CLOSE, **STOP), case(modify(order()), **STOP)),
+    ],
+    Rule.LOSS_LIMIT_TOO_NEAR: [
+        # 1% of 100 USD, and 0.15% of 100 on the way in and of 99 on the way out.
+        (with_room("1.2985"), with_room("1.2984")),
+        (with_room("0", CLOSE), with_room("0")),
     ],
     Rule.LOSS_LIMIT_REACHED: [
         (
