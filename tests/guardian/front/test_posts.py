@@ -95,7 +95,7 @@ def test_slow_posts_hold_up_no_exit_and_no_other_socket(bot, socket, monkeypatch
     for number in range(5):
         socket.send(number, {"type": "userFees", "user": bot.terms.account}, "info")
     assert socket.answer() == (4, "error", "429 rate-limited: too many queries at once")
-    eventually(lambda: len([e for e in bot.entries(RequestEntry) if e.client == "bot"]) == 2)
+    eventually(lambda: any(r["type"] == "order" and r.get("fault") for r in bot.venue.requests()))
     assert outcome(socket.post(bot.request(CLOSE))) == "filled"
     with closing(Poster(bot)) as other:
         assert other.post({"type": "meta"}, "info")["data"] == bot.venue.info("meta")

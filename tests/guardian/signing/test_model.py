@@ -6,14 +6,21 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from agentkey.policy import edit_policy
 from mandate.terms import DAY_MS, plain
 from tests.support.practice import Practice
-from tests.support.trading import Trading, cancel, modify, oid_of, order, outcome, place
+from tests.support.trading import Trading, cancel, eventually, modify, oid_of, order, outcome, place
 
 MARK, ORDER, POSITION, ORDERS, NOTIONAL = 100_000, 100, 200, 7, 450
 lots = st.sampled_from([Decimal(text) for text in ("0.0002", "0.0005", "0.001", "0.00102")])
@@ -116,6 +123,9 @@ class Guarded(RuleBasedStateMachine):
     def narrow(self, usd):
         edit_policy(self.bot.home, "bot", {"max_order_usd": Decimal(usd)})
         self.max_order = min(usd, ORDER)
+        # The guardian cancels what the narrower policy no longer allows.
+        self.resting = {oid: old for oid, old in self.resting.items() if old.usd <= self.max_order}
+        eventually(lambda: len(self.bot.at_venue()) <= len(self.resting), 10)
 
     @rule(next_day=st.booleans())
     def restart(self, next_day):
@@ -132,5 +142,7 @@ class Guarded(RuleBasedStateMachine):
         assert sum(Decimal(each["position"]["szi"]) for each in held) == self.position
 
 
-TestGuarded = Guarded.TestCase
-TestGuarded.settings = settings(max_examples=12, stateful_step_count=30)
+@pytest.mark.parametrize("examples", [6, pytest.param(100, marks=pytest.mark.soak)])
+def test_the_guardian_does_what_the_model_does(examples):
+    chosen = settings(max_examples=examples, stateful_step_count=30)
+    run_state_machine_as_test(Guarded, settings=chosen)

@@ -27,7 +27,7 @@ def ask(monkeypatch):
 
 
 def test_orders_and_fills_keep_their_client_across_a_restart(ask, account):
-    bot = account().start()
+    bot = account(shared=True).start()  # Or the owner's order would freeze the home.
     llm = add_client(bot.home, "llm")
     bracket = place(order("100000", tif="Ioc"), stop("97000", "90000"), grouping="normalTpsl")
     assert bot.tries(bracket, secret=llm) == "filled"
