@@ -9,7 +9,7 @@ demo: $(VENV)/.requirements
 	$(BIN)/mandate demo
 
 test: $(VENV)/.requirements-dev
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 5 --dist worksteal
 
 check: $(VENV)/.requirements-dev
 	$(BIN)/ruff check .

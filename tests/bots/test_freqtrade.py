@@ -96,7 +96,7 @@ def test_freqtrade_enters_places_its_stop_loss_exits_and_cancels_all(trading, ve
 
         # The next trade ends at its stop-loss, which the venue fires.
         until(lambda: any(order["isTrigger"] for order in its_orders()))
-        trading.command("freeze", "--client", "bot", check=True)
+        trading.command_process("freeze", "--client", "bot", check=True)
         venue.control(marks={"BTC": "97500"})
         until(lambda: "'stoploss_on_exchange'" in log.read_text())
         until(lambda: "frozen: this client is frozen" in log.read_text())

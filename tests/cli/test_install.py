@@ -53,13 +53,24 @@ def test_the_wheel_holds_the_manuals_text_and_the_page(tmp_path):
         assert wheel.read(f"signer/page/static/{path.name}") == path.read_bytes()
 
 
-def test_the_command_runs_beside_the_users_own_modules(tmp_path):
+def test_the_demo_tells_its_story_beside_the_users_own_modules_and_leaves_no_home(cli, tmp_path):
     module, function = SETTINGS["project"]["scripts"]["mandate"].split(":")
     # With -c the working folder comes first on the path, as it does under `PYTHONPATH=.`.
     command = sys.executable, "-c", f"from {module} import {function}; {function}()"
     folder = users_folder(tmp_path)
     path = os.pathsep.join([str(folder), str(PROJECT)])
-    assert "its chain verifies" in run(*command, "demo", cwd=folder, PYTHONPATH=path)
+    variables = os.environ | cli.environment | {"PYTHONPATH": path}
+    done = subprocess.run(
+        [*command, "demo"], cwd=folder, env=variables, capture_output=True, text=True
+    )
+    assert "its chain verifies" in done.stdout, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
+    for part in ("order accepted", "refused, order-too-large", "exit accepted", "chain verifies"):
+        assert part in done.stdout
+    assert "closes the position" in done.stdout and "refused, loss-limit-reached" in done.stdout
+    lost_usd = float(done.stdout.split("The account has lost ")[1].split()[0])
+    assert "The guardian is killed" in done.stdout and 9.5 < lost_usd <= 10.2
+    assert not cli.home.path.exists()
 
 
 @pytest.mark.soak

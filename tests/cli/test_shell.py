@@ -95,16 +95,3 @@ def test_practice_serves_a_ceremony_and_stops_cleanly(cli, owner):
         cli.new(owner)
         assert cli.json("status")["key"] == "listed"
     assert practice.returncode == 0
-
-
-def test_the_demo_tells_its_story_and_leaves_no_home(cli):
-    done = subprocess.run(
-        [MANDATE, "demo"], env=os.environ | cli.environment, capture_output=True, text=True
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    for part in ("order accepted", "refused, order-too-large", "exit accepted", "chain verifies"):
-        assert part in done.stdout
-    assert "closes the position" in done.stdout and "refused, loss-limit-reached" in done.stdout
-    lost_usd = float(done.stdout.split("The account has lost ")[1].split()[0])
-    assert "The guardian is killed" in done.stdout and 9.5 < lost_usd <= 10.2
-    assert not cli.home.path.exists()

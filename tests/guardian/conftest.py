@@ -2,8 +2,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from cli.commands.guard import REQUESTS_PER_MINUTE
 from tests.support.guardians import guardian_process
 from tests.support.trading import Trading
+from venue.weights import WEIGHT_PER_MINUTE
 
 
 @pytest.fixture
@@ -23,6 +25,14 @@ def account(venue, tmp_path):
 def bot(account):
     """100 USD an order, 500 USD a position and a day, 20 openings, 3x, BTC and ETH."""
     return account().start()
+
+
+@pytest.fixture
+def guard_here(caplog):
+    """Like `guard`, with the same default limits, but on a thread, which is far cheaper."""
+    limits = {"weight_per_minute": WEIGHT_PER_MINUTE, "requests_per_minute": REQUESTS_PER_MINUTE}
+    yield lambda trading, **settings: trading.start(**limits | settings)
+    assert [line.exc_info for line in caplog.get_records("call") if line.exc_info] == []
 
 
 @pytest.fixture

@@ -50,15 +50,15 @@ def asked(bot, kind):
 
 
 @pytest.fixture
-def limited(account, guard):
-    """Starts a process, with a position, two other clients, and these controls on the venue."""
+def limited(account, guard_here):
+    """Starts a guardian, with a position, two other clients, and these controls on the venue."""
 
     def start(allowance=10**9, **controls):
         bot = account(**ROOMY)
         others = [unwalled(bot, name) for name in ("second", "third")]
         allowances = {bot.terms.account: {"cap": allowance}}
         bot.venue.control(budget=1200, allowances=allowances, **controls)
-        guard(bot, "--budget", "1200")
+        guard_here(bot)
         assert bot.tries(LONG) == "filled"
         if allowance < 10**9:
             eventually(lambda: asked(bot, "userRateLimit"))

@@ -15,7 +15,9 @@ from tests.support.trading import CLOSE, LONG
 
 def refusal(bot, *flags, password=PASSWORD):
     (file := bot.home.path.with_name("password")).write_text(password)
-    run = bot.command("guard", "--json", "--password-file", file, "--port", "0", *flags, timeout=60)
+    run = bot.command_process(
+        "guard", "--json", "--password-file", file, "--port", "0", *flags, timeout=60
+    )
     assert run.returncode == 1
     return json.loads(run.stdout)["error"]["code"]
 

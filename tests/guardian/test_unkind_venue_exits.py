@@ -1,4 +1,4 @@
-"""Exits pass while the guardian's own work, clock or files are in trouble. It is a real process.
+"""Exits pass while the guardian's own work, clock or files are in trouble.
 
 What one client can do to another's exits is in test_shares.py and http/.
 """
@@ -100,20 +100,22 @@ def test_a_close_does_not_wait_for_the_leverage_of_an_opening(holder, guard, bac
     process.kill()
 
 
-def test_a_start_while_reads_are_12_seconds_behind_signs_no_expired_exit(holder, guard):
+def test_a_start_while_reads_are_12_seconds_behind_signs_no_expired_exit(holder, guard_here):
     holder.advance(13_000)  # So that the old reads show the position.
     holder.venue.control(readLagMs={"*": 12_000}, feeds=False)
-    guard(holder)
+    guard_here(holder)
     assert holder.tries(CLOSE) == "filled"
 
 
 @pytest.mark.parametrize("gives_time", [True, False])
-def test_late_positions_and_a_slow_local_clock_together_expire_no_exit(holder, guard, gives_time):
+def test_late_positions_and_a_slow_local_clock_together_expire_no_exit(
+    holder, guard_here, gives_time
+):
     holder.advance(400_000)
     holder.venue.control(readLagMs={"clearinghouseState": 200_000}, feeds=False)
     if not gives_time:
         holder.fault("status", "/info", status=502, type="exchangeStatus", count=100)
-    guard(holder)
+    guard_here(holder)
     assert holder.tries(CLOSE) == "filled"
 
 

@@ -1,4 +1,4 @@
-"""Limits hold when the venue is late, silent or large. Each guardian is a real process."""
+"""Limits hold when the venue is late, silent or large."""
 
 import time
 from collections import Counter
@@ -79,8 +79,8 @@ def fall_while_only_the_fills_are_late(bot):
         pytest.param(fall_while_the_venue_is_frozen, marks=pytest.mark.soak),
     ],
 )
-def test_a_fill_that_shows_24_seconds_late_counts_towards_the_loss(account, guard, fall):
-    guard(bot := account(max_daily_loss_usd="50", **LARGE))
+def test_a_fill_that_shows_24_seconds_late_counts_towards_the_loss(account, guard_here, fall):
+    guard_here(bot := account(max_daily_loss_usd="50", **LARGE))
     assert judged(bot, BUY_900) == "filled"
     assert bot.tries(place(stop("92000", "85000", "0.009"))) == "resting"
     await_position(bot, is_open=True)
@@ -91,10 +91,10 @@ def test_a_fill_that_shows_24_seconds_late_counts_towards_the_loss(account, guar
 
 
 @pytest.mark.parametrize("source", ["the feed", "a query"])
-def test_the_loss_that_twap_slices_realise_is_counted(account, guard, source):
+def test_the_loss_that_twap_slices_realise_is_counted(account, guard_here, source):
     bot = account(shared=True, max_daily_loss_usd="50", **LARGE)
     if source == "the feed":
-        guard(bot)
+        guard_here(bot)
     bot.directly(BUY_900)
     twap = {"user": bot.terms.account, "coin": "BTC", "isBuy": False, "size": "0.009"}
     bot.venue.control(marks={"BTC": "91000"})
@@ -102,7 +102,7 @@ def test_the_loss_that_twap_slices_realise_is_counted(account, guard, source):
     eventually(lambda: position(bot) == 0)
     if source == "a query":
         bot.venue.control(feeds=False)
-        guard(bot)
+        guard_here(bot)
     await_position(bot, is_open=False)
     assert len(bot.at_venue("userFills")) == 1
     assert judged(bot, SMALL) == "daily-loss-reached"
@@ -124,8 +124,8 @@ def test_a_restart_remembers_an_order_that_the_venue_does_not_show_yet(account, 
     assert position(bot) == Decimal("-0.009")
 
 
-def test_a_429_after_the_venue_acted_gives_no_headroom_back(account, guard):
-    guard(bot := account(max_daily_orders=2))
+def test_a_429_after_the_venue_acted_gives_no_headroom_back(account, guard_here):
+    guard_here(bot := account(max_daily_orders=2))
     bot.fault("status", status=429, after=True, type="order")
     first = bot.request(LONG)
     bot.post(first)
@@ -135,8 +135,8 @@ def test_a_429_after_the_venue_acted_gives_no_headroom_back(account, guard):
     assert "filled" in str(eventually(lambda: (a := bot.post(first))["status"] == "ok" and a))
 
 
-def test_a_modify_cannot_restore_what_has_filled_unseen(account, guard):
-    guard(bot := account(**LARGE))
+def test_a_modify_cannot_restore_what_has_filled_unseen(account, guard_here):
+    guard_here(bot := account(**LARGE))
     whole = order("99000", "0.009")
     oid = oid_of(bot.send(place(whole)))
     bot.venue.control(freezeInfo=True)
@@ -146,10 +146,10 @@ def test_a_modify_cannot_restore_what_has_filled_unseen(account, guard):
     assert (word, position(bot)) == ("position-too-large", Decimal("0.009"))
 
 
-def test_a_gap_in_the_fills_is_booked_and_told_until_the_fills_turn_up(account, guard):
+def test_a_gap_in_the_fills_is_booked_and_told_until_the_fills_turn_up(account, guard_here):
     bot = account(shared=True, max_daily_loss_usd="50", **LARGE)
     bot.advance(DAY_MS - bot.now_ms() % DAY_MS + 3_600_000)  # So that all of it is on one day.
-    guard(bot)
+    guard_here(bot)
     assert judged(bot, BUY_900) == "filled"
     assert judged(bot, SMALL) == "resting"
     hide_fills(bot)
@@ -175,13 +175,13 @@ def test_a_gap_in_the_fills_is_booked_and_told_until_the_fills_turn_up(account, 
 
 
 @pytest.mark.parametrize("feeds", [True, False])
-def test_of_260_dexes_only_those_in_use_are_read(account, guard, feeds):
+def test_of_260_dexes_only_those_in_use_are_read(account, guard_here, feeds):
     bot = account(max_daily_loss_usd="50")
     bot.venue.control(dexes=260)
     bot.directly(place(order("100", "1", asset=100_000 + 77 * 10_000, tif="Ioc")))
     bot.venue.control(marks={"dex77:COIN": "90"}, feeds=feeds, latencyMs=100)
     before = len(bot.venue.requests())
-    guard(bot, "--budget", "1200")
+    guard_here(bot)
     assert judged(bot, place()) == "resting"
     assert Decimal("10.04") <= loss_read(bot) <= Decimal("10.05")  # On a dex that no mandate names.
     reads = Counter(request["type"] for request in bot.venue.requests()[before:])

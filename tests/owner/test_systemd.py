@@ -15,6 +15,7 @@ import pytest
 
 from owner.systemd import CODE, MANAGE, STATE, STORE_ENCRYPTED, STORE_UNTIL_REBOOT
 from tests.owner.rig import answers
+from tests.support.cli import WITH_CHEAP_SEAL
 from tests.support.outside import PROJECT, program
 
 GUARDIAN, BOT = 61001, 61002  # Numbers only: no account is made.
@@ -30,7 +31,7 @@ PACKAGES = (
     "signer",
     "venue",
 )
-MANDATE = ("-c", "from cli.main import main; main()")
+MANDATE = ("-c", WITH_CHEAP_SEAL)
 ORDER = """
 import sys
 from eth_account import Account
@@ -97,6 +98,7 @@ class Machine:
         self.code, self.state = folder / "code", folder / "state"
         for name in PACKAGES:
             shutil.copytree(PROJECT / name, self.code / name)
+        shutil.copy(PROJECT / "_agent_mandate.py", self.code)
         libraries = Path(sysconfig.get_path("purelib"))
         if not all(parent.stat().st_mode & 0o001 for parent in libraries.parents):
             unused = shutil.ignore_patterns("ccxt", "playwright", "mypy*")

@@ -84,6 +84,26 @@ class _Screen(io.TextIOWrapper):
         return self.buffer.getvalue().decode()
 
 
+def run_here(arguments, environment=(), stdin=b""):
+    out, err = _Screen(), _Screen()
+    if isinstance(stdin, bytes):
+        stdin = io.TextIOWrapper(io.BytesIO(stdin))
+    argv = ["mandate", *map(str, arguments)]
+    with ExitStack() as stack:
+        for patch in (
+            mock.patch.multiple(sys, argv=argv, stdin=stdin, stdout=out, stderr=err),
+            mock.patch.dict(os.environ, environment),
+            mock.patch.object(seal_new_key, "__defaults__", (UNSAFE_COST_FOR_TESTS,)),
+            mock.patch("qrcode.QRCode.best_mask_pattern", return_value=2),  # Trying all 8 is slow.
+            mock.patch("cli.passwords.harden_process"),  # It would outlast the command.
+        ):
+            stack.enter_context(patch)
+        try:
+            main()
+        except SystemExit as end:
+            return Result(end.code, out.getvalue(), err.getvalue())
+
+
 class Cli:
     def __init__(self, folder, venue_url):
         folder.mkdir(exist_ok=True)
@@ -97,25 +117,7 @@ class Cli:
         return {"MANDATE_HOME": str(self.home.path), "MANDATE_VENUE_URL": self.venue_url}
 
     def run(self, *arguments, stdin=b""):
-        out, err = _Screen(), _Screen()
-        if isinstance(stdin, bytes):
-            stdin = io.TextIOWrapper(io.BytesIO(stdin))
-        argv = ["mandate", *map(str, arguments)]
-        with ExitStack() as stack:
-            for patch in (
-                mock.patch.multiple(sys, argv=argv, stdin=stdin, stdout=out, stderr=err),
-                mock.patch.dict(os.environ, self.environment),
-                mock.patch.object(seal_new_key, "__defaults__", (UNSAFE_COST_FOR_TESTS,)),
-                mock.patch(
-                    "qrcode.QRCode.best_mask_pattern", return_value=2
-                ),  # Trying all 8 is slow.
-                mock.patch("cli.passwords.harden_process"),  # It would outlast the command.
-            ):
-                stack.enter_context(patch)
-            try:
-                main()
-            except SystemExit as end:
-                return Result(end.code, out.getvalue(), err.getvalue())
+        return run_here(arguments, self.environment, stdin)
 
     @contextmanager
     def at_page(self, *arguments):
@@ -192,7 +194,7 @@ class Cli:
     @contextmanager
     def start(self, *arguments, size=(100, 50), real_seal=False, **variables):
         """A real process whose controlling terminal has this many columns and rows."""
-        program = [MANDATE] if real_seal else [sys.executable, "-Pc", _WITH_CHEAP_SEAL]
+        program = [MANDATE] if real_seal else [sys.executable, "-Pc", WITH_CHEAP_SEAL]
         ours, theirs = os.openpty()
         fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", size[1], size[0], 0, 0))
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SSH_", "SUDO_"))}
@@ -210,7 +212,7 @@ class Cli:
             os.close(ours)
 
 
-_WITH_CHEAP_SEAL = (
+WITH_CHEAP_SEAL = (
     "from agentkey import seal; seal.seal_new_key.__defaults__ = (seal.UNSAFE_COST_FOR_TESTS,);"
     " import _agent_mandate; _agent_mandate.main()"
 )

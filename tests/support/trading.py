@@ -11,6 +11,7 @@ from hyperliquid.utils.signing import sign_l1_action
 from agentkey.clients import add_client
 from journal.entries import entry_of
 from journal.reading import ledger_path, stored_rows
+from tests.support.cli import run_here
 from tests.support.guardians import MANDATE, call, guardian_thread
 from tests.support.owner import Owner
 
@@ -135,6 +136,11 @@ class Trading:
         entries = map(entry_of, stored_rows(ledger_path(self.home)))
         return [entry for entry in entries if isinstance(entry, kind)]
 
-    def command(self, *words, **run):
+    def command(self, *words):
+        """It runs in this process, which saves half a second."""
+        result = run_here(("--home", self.home.path, *words))
+        return subprocess.CompletedProcess(words, result.status, result.out, result.err)
+
+    def command_process(self, *words, **run):
         line = [MANDATE, "--home", self.home.path, *words]
         return subprocess.run(line, capture_output=True, text=True, **run)

@@ -137,19 +137,24 @@ def test_a_flood_of_subscriptions_gives_way_to_others(bot, connect, monkeypatch)
     assert earlier.next("allMids")["mids"]
 
 
-def test_a_client_that_stops_reading_is_dropped_and_stalls_nobody(bot, guard, connect):
-    bot.stop()
-    guard(bot)
+@pytest.mark.parametrize(
+    ("unread_bytes", "pushes"),
+    [(256 * 1024, 100), pytest.param(websockets.MAX_UNREAD_BYTES, 200, marks=pytest.mark.soak)],
+)
+def test_a_client_that_stops_reading_is_dropped_and_stalls_nobody(
+    bot, connect, monkeypatch, unread_bytes, pushes
+):
+    monkeypatch.setattr(websockets, "MAX_UNREAD_BYTES", unread_bytes)
     deaf = connect(sockopt=[(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)])
     reading, user = connect(), bot.terms.account
     for _ in range(2):
         assert bot.directly(place(*place()["orders"] * 100))["status"] == "ok"
     for client in (deaf, reading):
         client.subscribe("openOrders", user=user)
-    for _ in range(200):  # About 13 MB, which is more than the kernel and the guardian hold.
+    for _ in range(pushes):  # At 65 KB each, that is more than the kernel and the guardian hold.
         bot.venue.control(marks={"ETH": "4000"})
         assert len(reading.next("openOrders")["orders"]) == 200
-    assert len(list(deaf.frames())) < 200
+    assert len(list(deaf.frames())) < pushes
 
 
 def test_sockets_close_when_the_venues_does_and_new_ones_work(bot, connect):

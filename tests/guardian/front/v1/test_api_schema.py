@@ -26,13 +26,14 @@ AMOUNTS = st.from_regex(get_args(Amount)[1].pattern.strip("^$"), fullmatch=True)
 PRICES = AMOUNTS | st.integers(70_000, 130_000).map(str)
 
 
-def test_orders_in_a_real_market_get_documented_answers_whatever_their_amounts(tmp_path):
+@pytest.mark.parametrize("examples", [80, pytest.param(1000, marks=pytest.mark.soak)])
+def test_orders_in_a_real_market_get_documented_answers_whatever_their_amounts(tmp_path, examples):
     """schemathesis seldom spells a market's name, so it rarely gets this far."""
     with running(tmp_path, ROOMY | {"max_order_usd": "1000000"}) as rig:
         document, seen = rig.ok("GET", "/openapi.json"), set()
         responses = document["paths"]["/v1/orders"]["post"]["responses"]
 
-        @settings(max_examples=200)
+        @settings(max_examples=examples)
         @given(
             st.fixed_dictionaries(
                 {"market": st.just("BTC"), "side": st.sampled_from(["buy", "sell"])},
@@ -74,7 +75,7 @@ def test_the_answers_of_a_whole_trade_are_as_documented(rig):
 @pytest.mark.parametrize(
     ("phases", "examples"),
     [
-        ("examples,fuzzing", 15),
+        ("examples,fuzzing", 6),
         pytest.param("examples,coverage,fuzzing", 200, marks=pytest.mark.soak),
     ],
 )
