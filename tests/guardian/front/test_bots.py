@@ -75,8 +75,8 @@ def test_the_official_sdk(bot):
     finally:
         info.disconnect_websocket()
 
-    rig.lower_the_loss_limit(bot)
     assert outcome(exchange.market_open("BTC", True, 0.0009)) == "filled"
+    rig.lower_the_loss_limit(bot)
     oid = rig.fire_backstop(bot)
     assert exchange.info.user_fills(bot.terms.account)[0]["oid"] == oid
     assert exchange.info.query_order_by_oid(bot.terms.account, oid)["order"]["status"] == "filled"
@@ -117,8 +117,8 @@ def test_ccxt(bot, asks_for_a_referrer):
     assert all("builderFee" not in fill for fill in bot.at_venue("userFills"))
     assert bot.entries(RequestEntry)[-1].situation.usage.orders == 3
 
-    rig.lower_the_loss_limit(bot)
     exchange.create_order(BTC, "market", "buy", 0.0009, 100_000)
+    rig.lower_the_loss_limit(bot)
     oid = str(rig.fire_backstop(bot))
     assert (exchange.fetch_positions(), exchange.fetch_open_orders(BTC)) == ([], [])
     sells = [order for order in exchange.fetch_closed_orders(BTC) if order["id"] == oid]
