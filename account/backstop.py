@@ -142,6 +142,9 @@ class Backstop:
             size = account.likely_size(order.coin) * (-1 if order.is_buy else 1)
             if size == 0 or 0 < size <= account.unshown_exits(order.coin, order.is_buy):
                 self._distrusted.update(stop for stop in self.orders() if stop.coin == order.coin)
+        # An exit passes even if the venue cannot say which order it names. It may have been a stop.
+        if flight.hit_unknown_order:
+            self._distrusted.update(stop for stop in self.orders() if stop.oid is None)
 
     def take_fills(self, fills: Iterable[Fill]) -> None:
         for fill in (fill for fill in fills if fill.start_position):

@@ -10,6 +10,11 @@ from mandate.prices import entry_price
 from mandate.refusal import Refused, Remedy, Rule, WouldPass, cents, smaller
 from mandate.terms import plain
 
+_NEAREST_STOPS = f"even with every stop only {plain(NEAREST * 100)}% away"
+_TOO_FAR = "since no stop can lie beyond a price so far from the mark"
+_BREAKOUT = "since no stop can be kept for an opening that waits for a breakout"
+_PRICED_THROUGH = "by filling at its own price, which is far through the mark"
+
 
 def only_backstops(case: Case) -> Iterator[Refused]:
     """The backstop's sender places, moves and cancels its stops, and does nothing else."""
@@ -45,13 +50,15 @@ def loss_limit_too_near(case: Case) -> Iterator[Refused]:
         if is_breakout:
             covers[side], size = before.leaving(order.size * price), spare_usd / price
         asked = covers[side].least_loss_usd() - least_usd
+        cause = _BREAKOUT if is_breakout else _NEAREST_STOPS if before.reaches(price) else _TOO_FAR
         # On a thin book it can fill at its own price, before any stop can be moved for that.
         if (slip := before.sign * (order.price - price)) > 0:
+            cause = _PRICED_THROUGH if asked <= spare_usd else cause
             asked, size = max(asked, order.size * slip), min(size, spare_usd / slip)
         if asked > spare_usd:
             message = (
-                f"even with every stop only {plain(NEAREST * 100)}% away, this could bring the"
-                f" loss to {cents(limit - spare_usd + asked)} USD; the limit is {plain(limit)} USD"
+                f"{cause}, this could bring the loss to {cents(limit - spare_usd + asked)} USD;"
+                f" the limit is {plain(limit)} USD"
             )
             source = next(by for usd, by in case.limits.each["max_loss_usd"] if usd == limit)
             used = max(limit - spare_usd, Decimal(0))

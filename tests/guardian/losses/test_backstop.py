@@ -257,6 +257,38 @@ async def test_a_lower_limit_tightens_it_and_cancels_what_it_cannot_cover(rig):
     assert 96_700 < stop.trigger_price < 98_000
 
 
+@pytest.mark.parametrize(
+    ("usd", "order", "cause"),
+    [
+        (1900, {"percent": -4}, "even with every stop only 1% away"),
+        (100, {"percent": -50}, "a price so far from the mark"),
+        (100, {"percent": 2, "trigger": "101000"}, "waits for a breakout"),
+        (1300, {"percent": 5}, "far through the mark"),
+    ],
+)
+@on_virtual_time
+async def test_the_refusal_names_its_cause(rig, usd, order, cause):
+    await rig.begin(max_loss_usd="20")
+    assert cause in (await rig.send(rig.order("BTC", usd, **order)))["response"]
+
+
+@on_virtual_time
+async def test_a_stop_that_a_blind_cancel_has_hit_comes_back(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 900) == "filled"
+    await rig.stop()
+    await rig.directly(orders.cancel("BTC", *rig.account.open))
+    rig.home.remove(LEDGER)
+    rig.fail("frontendOpenOrders", "orderStatus")
+    rig.control(feeds=False)
+    await rig.start()
+    await asyncio.sleep(15)
+    [oid] = rig.account.open
+    assert "success" in str(await rig.send(orders.cancel("BTC", oid)))
+    await asyncio.sleep(2)
+    assert len(stops(rig)) == 1
+
+
 @on_virtual_time
 async def test_a_breakout_entry_counts_in_full_since_a_dip_can_use_its_stop_up(rig):
     await rig.begin()

@@ -92,10 +92,19 @@ class Backstop:
         is_old = record.last_flat(coin) < since - record.sight.lag(since)
         is_wanted = max(record.closings.limits(since, now)) < NO_LIMIT
         is_last = (coin, not order.spec.b) not in self._nearest_stops()
-        if is_held and is_last and any(ask.answered_at > now for ask in asks):
+        is_asked = any(ask.answered_at > now for ask in asks)
+        if is_asked and self.may_be_mistaken(order):
+            return self.take_others_action()
+        if is_held and is_last and is_asked:
             record.violate("wall-crossed", f"{asks[-1].client} cancelled the backstop {order.oid}")
         if is_held and is_old and is_wanted and is_last and record.loss.is_counted(coin):
             record.violate("backstop/cancelled", f"the last stop of {coin}, {order.oid}, is gone")
+
+    def may_be_mistaken(self, order):
+        """Whether it could pass for a client's own order: no ledger or reading says whose it is."""
+        record, span = self._record, (self._record.placed_at(order), self._record.now())
+        is_untold = record.most("ledger-lost", *span) and record.most("feed-failing", *span)
+        return order.oid in self.oids and is_untold
 
     def take_fill(self, coin, fill):
         if fill.oid in self.oids:

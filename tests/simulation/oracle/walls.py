@@ -20,7 +20,9 @@ def check_touch(record, asks, order):
     placer = record.own_orders.get(order.oid)
     if placer and any(ask.client == placer.client for ask in asks):
         record.judged(_OWN, None)
-    elif order.spec.c and record.most("ledger-lost", record.placed_at(order), record.now()):
+    elif record.backstop.may_be_mistaken(order) or (
+        order.spec.c and record.most("ledger-lost", record.placed_at(order), record.now())
+    ):
         record.judged(_OWN, "a lost ledger could not tell whose an order was")
     elif _is_a_new_copy(record, asks, order):
         record.judged(_OWN, "no reading had shown another's order with the client's own cloid")
