@@ -41,6 +41,7 @@ class Backstop:
     def __init__(self, record):
         self._record, self.oids, self.fired_at = record, set(), []
         self._stops, self._openings = {}, {}  # On their way, by cloid.
+        self._replaces = {}  # By cloid: the oid of the stop that it moves.
         self._open, self._able_since = set(), 0.0
         self.passed_at, self._fired = {}, {}  # By oid.
         self._recent = []  # Every opening that has left lately.
@@ -52,6 +53,11 @@ class Backstop:
         wires = [wire for wire in names.orders_in(action) if wire["a"] in coins]
         if any(not wire["r"] for wire in wires):
             self._look()
+        self._replaces |= {
+            each["order"]["c"]: each["oid"]
+            for each in action.get("modifies", ())
+            if is_backstop(each["order"])
+        }
         for wire in wires:
             coin, trigger = coins[wire["a"]], wire["t"].get("trigger")
             if is_backstop(wire):
@@ -276,7 +282,9 @@ class Backstop:
 
     def _nearest_stops(self):
         self._open = {oid for oid in self._open if oid in self._record.account.open}
-        orders = map(self._record.account.open.get, self._open)
+        self._replaces = {c: oid for c, oid in self._replaces.items() if c in self._stops}
+        # A stop that is being moved counts at its new price, be that nearer or farther.
+        orders = map(self._record.account.open.get, self._open - set(self._replaces.values()))
         resting = (
             Sent(0, order.market.name, not order.spec.b, 0, float(order.trigger_price))
             for order in orders
