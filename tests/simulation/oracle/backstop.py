@@ -100,7 +100,8 @@ class Backstop:
         is_last = (coin, not order.spec.b) not in self._nearest_stops()
         is_asked = any(ask.answered_at > now for ask in asks)
         if is_asked and self.may_be_mistaken(order):
-            return self.take_others_action()
+            self.take_others_action()
+            return
         if is_held and is_last and is_asked:
             record.violate("wall-crossed", f"{asks[-1].client} cancelled the backstop {order.oid}")
         if is_held and is_old and is_wanted and is_last and record.loss.is_counted(coin):
