@@ -260,17 +260,16 @@ def test_the_card_says_what_the_worst_case_is(terms, words):
     assert words in card.by_gravity(terms)[0][-1]
 
 
-@pytest.mark.parametrize(
-    ("name", "works", "cannot"),
-    [
-        ("max_order_usd", "10", "9.99"),
-        ("max_position_total_usd", "10", "9.99"),
-        ("max_slippage_percent", "5", "4.99"),
-    ],
-)
-def test_the_card_warns_of_a_limit_that_cannot_work(name, works, cannot):
-    assert "Warning" not in card.card(second(**{name: works}))
-    assert f"Warning: {LIMITS[name].field} is {cannot}" in card.card(second(**{name: cannot}))
+def test_the_card_warns_of_a_slippage_that_cannot_work():
+    assert "Warning" not in card.card(second(max_slippage_percent="5"))
+    assert "Warning: maxSlippage is 4.99" in card.card(second(max_slippage_percent="4.99"))
+
+
+@pytest.mark.parametrize("name", ["max_order_usd", "max_position_total_usd"])
+def test_a_cap_under_the_venues_minimum_is_refused(name):
+    card.require_room_for_an_order(name, Decimal(10))
+    with pytest.raises(MandateError, match=f"{LIMITS[name].flag} is 9.99"):
+        card.require_room_for_an_order(name, Decimal("9.99"))
 
 
 def test_the_card_gives_the_stops_in_the_owners_figures_and_names_their_gaps():

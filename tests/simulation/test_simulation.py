@@ -9,7 +9,7 @@ import pytest
 from tests.simulation.many_seeds import MOST_EXCUSED_PERCENT
 from tests.simulation.mutants.patches import MUTANTS, ROOT, patched_files
 
-FIXED_SEEDS = ["4-7", "--short"]
+FIXED_SEEDS = ["4-10", "--short"]
 REPLAYED_SEEDS = ["5", "6"]
 SOAK_SEEDS, SOAK_HOURS = 2000, 500
 
