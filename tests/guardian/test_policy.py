@@ -206,7 +206,8 @@ def test_an_unreadable_policy_stops_openings_until_it_is_mended(bot):
     assert bot.tries(LONG) == "filled"
 
 
-def test_a_freeze_pulls_our_openings_only_and_lasts_until_the_password(bot, tmp_path):
+def test_a_freeze_pulls_our_openings_only_and_lasts_until_the_password(account, tmp_path):
+    bot = account(shared=True).start()  # Or the owner's order would freeze the home again.
     own = place(order("97000", c="0x" + "ab" * 16))
     for action in (LONG, place(), own, place(stop("80000", "76000"))):
         assert bot.tries(action) in ("filled", "resting")
@@ -217,7 +218,8 @@ def test_a_freeze_pulls_our_openings_only_and_lasts_until_the_password(bot, tmp_
     for password, status, then in (("not the password", 1, "frozen"), (PASSWORD, 0, "filled")):
         (file := tmp_path / "password").write_text(password)
         assert bot.command("unfreeze", "--password-file", file).returncode == status
-        assert bot.tries(LONG) == then
+        # The guardian has only just started, and may still be reading.
+        assert eventually(lambda: (word := bot.tries(LONG)) != "stale-data" and word) == then
 
 
 def test_adding_a_client_takes_the_password_and_stores_no_secret(bot, tmp_path):
