@@ -13,6 +13,7 @@ from mandate.terms import DAY_MS, Terms, plain
 WIDTH = 78
 VENUE_MINIMUM_USD = Decimal(10)
 _SDK_SLIPPAGE_PERCENT = 5
+_NOTHING = Decimal(0)
 _CAPS_ON_ONE_ORDER = (
     "max_order_usd",
     "max_position_usd",
@@ -59,7 +60,7 @@ def rows(terms: Terms) -> list[tuple[str, str, str]]:
     return [(name, str(value), meanings[name]) for name, value in terms.message().items()]
 
 
-def consequences(terms: Terms) -> list[str]:
+def consequences(terms: Terms, lost_usd: Decimal = _NOTHING) -> list[str]:
     """The most that the mandate allows, and what it cannot stop."""
     defaults = (
         "These markets are the agent's: unless you share them, any other trade there, even yours,"
@@ -67,14 +68,17 @@ def consequences(terms: Terms) -> list[str]:
         " cancels each opening that is no longer allowed. A bot cancels only its own orders. No"
         " limit stops an exit, and its price is held to 10% from the mark or its trigger."
     )
-    return [*_backstop(terms.limits), _most_opened(terms), defaults, STOLEN_KEY]
+    return [*_backstop(terms.limits, lost_usd), _most_opened(terms), defaults, STOLEN_KEY]
 
 
-def by_gravity(terms: Terms, notes: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+def by_gravity(
+    terms: Terms, notes: Sequence[str] = (), lost_usd: Decimal = _NOTHING
+) -> tuple[list[str], list[str]]:
     """What goes in the warning box, gravest first, and the rest. A grave note says "Warning"."""
     grave = [note for note in notes if note.startswith("Warning")]
     rest = [note for note in notes if note not in grave]
-    return [*grave, *warnings(terms.limits), _worst_case(terms)], [*rest, *consequences(terms)]
+    rest += consequences(terms, lost_usd)
+    return [*grave, *warnings(terms.limits), _worst_case(terms)], rest
 
 
 def _worst_case(terms: Terms) -> str:
@@ -97,14 +101,22 @@ def _worst_case(terms: Terms) -> str:
     )
 
 
-def _backstop(limits: Limits) -> Iterator[str]:
-    if not (limits.closes_at_max_loss and (loss_usd := limits.max_loss_usd)):
+def _backstop(limits: Limits, lost_usd: Decimal) -> Iterator[str]:
+    """The stops share what the loss so far leaves of the limit. A profit is a negative loss."""
+    if not (limits.closes_at_max_loss and (limit_usd := limits.max_loss_usd)):
         return
-    text = f"The stops are placed so that all of them together lose about {usd(loss_usd)} at most."
+    if (room_usd := limit_usd - lost_usd) <= 0:
+        yield GAPS
+        return
+    text = f"The stops are placed so that all of them together lose about {usd(room_usd)} at most"
+    text += f", which brings the loss to {usd(limit_usd)}." if lost_usd else "."
     total_usd = limits.max_position_total_usd
-    if total_usd and NEAREST <= loss_usd / total_usd <= FARTHEST:
-        percent = plain(round(100 * loss_usd / total_usd, 1))
-        text += f" With {usd(total_usd)} of positions, they lie about {percent}% from the price."
+    if total_usd and NEAREST <= room_usd / total_usd <= FARTHEST:
+        percent = plain(round(100 * room_usd / total_usd, 1))
+        text += (
+            f" With {usd(total_usd)} of positions, they lie about {percent}% from the price, and"
+            " nearer after a loss."
+        )
     yield f"{text} {GAPS}"
 
 
@@ -152,13 +164,18 @@ def warnings(limits: Limits) -> Iterator[str]:
         )
 
 
-def card(terms: Terms, notes: Sequence[str] = (), changes: Sequence[str] = ()) -> str:
+def card(
+    terms: Terms,
+    notes: Sequence[str] = (),
+    changes: Sequence[str] = (),
+    lost_usd: Decimal = _NOTHING,
+) -> str:
     """The warning box comes last, since the top of a card scrolls out of a terminal."""
     lines = []
     for name, value, meaning in rows(terms):
         line = f"  {name:<17} {value}"
         lines.append(f"{line:<46} {meaning}".rstrip() if len(line) <= 46 else line)
-    grave, rest = by_gravity(terms, notes)
+    grave, rest = by_gravity(terms, notes, lost_usd)
     box = "\n".join(["=" * WIDTH, "\n\n".join(map(wrap, grave)), "=" * WIDTH])
     parts = ["\n".join(lines), *map(wrap, rest), "\n".join(f"  {line}" for line in changes), box]
     return "\n\n".join(filter(None, parts))

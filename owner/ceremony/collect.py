@@ -13,7 +13,7 @@ from mandate.terms import spell_time
 from owner.ceremony import state
 from owner.ceremony.pairing import paired_account
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Step
-from owner.ceremony.succession import carried_over
+from owner.ceremony.succession import carried_over, loss_at_start
 from owner.ceremony.wallets import Wallet
 from owner.context import Context
 from signer.kinds import Item
@@ -145,7 +145,8 @@ def _changes(home: Home, ceremony: Ceremony) -> list[tuple[str, str, str, bool]]
 def _notes(home: Home, ceremony: Ceremony, step: Step) -> tuple[Sequence[str], Sequence[str]]:
     """For the warning box, and for below the terms."""
     if step.name == "mandate":
-        return card.by_gravity(ceremony.terms(), [*ceremony.notes, *carried_over(home, ceremony)])
+        notes = [*ceremony.notes, *carried_over(home, ceremony)]
+        return card.by_gravity(ceremony.terms(), notes, loss_at_start(home, ceremony))
     return (), _explain(ceremony, step)
 
 

@@ -22,7 +22,7 @@ from owner.ceremony.draft import (
 )
 from owner.ceremony.pairing import require_owner, settled_identity
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Kind, kind_of
-from owner.ceremony.succession import carried_over
+from owner.ceremony.succession import carried_over, loss_at_start
 from owner.ceremony.wallets import FilesWallet, Wallet
 from owner.context import Context, at_venue
 from owner.controls import read_limits
@@ -135,7 +135,8 @@ def _present(context: Context, ceremony: Ceremony) -> None:
         message = "this ceremony began over two days ago, so the venue would refuse its approval"
         raise MandateError("approval-too-old", message, "run the same command with --restart")
     notes = [*ceremony.notes, *carried_over(context.home, ceremony)]
-    context.say(f"\n{card.card(terms, notes, collect.differences(context.home, ceremony))}\n")
+    changes = collect.differences(context.home, ceremony)
+    context.say(f"\n{card.card(terms, notes, changes, loss_at_start(context.home, ceremony))}\n")
     if terms.account != terms.owner:
         context.say(
             f"The wallet signs as {terms.owner}. The key trades its sub-account {terms.account}."

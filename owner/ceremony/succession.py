@@ -56,6 +56,30 @@ def carried_over(home: Home, ceremony: Ceremony) -> list[str]:
     return notes
 
 
+def loss_at_start(home: Home, ceremony: Ceremony) -> Decimal:
+    """The loss that the ceremony's mandate begins with, or 0 if this home cannot know it."""
+    with suppress(MandateError):
+        if not (begins_afresh(home, ceremony) or home.identity().handed_over):
+            return loss_so_far(home, ceremony.terms().limits)
+    return Decimal(0)
+
+
+def loss_so_far(home: Home, limits: Limits) -> Decimal:
+    if (profit := read_profit(home)) is None:
+        return Decimal(0)
+    return _counted_usd(limits.max_loss_usd, profit.loss_usd, -profit.profit_usd)
+
+
+def _counted_usd(limit_usd: Decimal | None, worst_usd: Decimal, now_usd: Decimal) -> Decimal:
+    """The worst loss decides whether the limit is reached.
+
+    Until then the room is measured from the loss as it is now, because all of a rebound can be
+    lost again.
+    """
+    is_reached = limit_usd is not None and worst_usd >= limit_usd
+    return (worst_usd if is_reached else now_usd).quantize(_CENT, ROUND_CEILING)
+
+
 def carried_loss(home: Home, old: Limits, new: Limits, *, is_signed: bool = False) -> list[str]:
     """What the home's count leaves of the new limits, and how old it is unless it is fresh."""
     is_guarded = False
@@ -126,14 +150,10 @@ def _what_carries(profit: Profit, old: Limits, new: Limits) -> Iterator[str]:
 def _room(
     name: str, old: Limits, new: Limits, worst_usd: Decimal, now_usd: Decimal, then: str
 ) -> Iterator[str]:
-    """What a loss leaves of the new limit, and which limit gives back the old one's room.
-
-    The worst loss decides whether the limit is reached. Until then the room is measured from the
-    loss as it is now, because all of a rebound can be lost again.
-    """
+    """What a loss leaves of the new limit, and which limit gives back the old one's room."""
     row, limit_usd = LIMITS[name], getattr(new, name)
     is_reached = limit_usd is not None and worst_usd >= limit_usd
-    lost_usd = (worst_usd if is_reached else now_usd).quantize(_CENT, ROUND_CEILING)
+    lost_usd = _counted_usd(limit_usd, worst_usd, now_usd)
     if limit_usd is None or lost_usd <= 0:
         return
     text = f"The loss {_PERIODS[name]}, {card.usd(lost_usd)}, carries over"

@@ -280,3 +280,13 @@ def test_the_card_gives_the_stops_in_the_owners_figures_and_names_their_gaps():
     ):
         assert part in text
     assert "four gaps" not in " ".join(card.card(second(max_loss_usd="60")).split())
+
+
+def test_the_stops_share_only_what_the_loss_so_far_leaves():
+    def said(lost):
+        terms = second(max_loss_usd="200", closes_at_max_loss=True, max_position_total_usd="500")
+        return " ".join(card.consequences(terms, Decimal(lost)))
+
+    assert "lose about 109.83 USD at most, which brings the loss to 200 USD" in said("90.17")
+    assert "about 22% from" in said("90.17") and "about 40% from" in said("0")
+    assert "about 42% from" in said("-10") and "from the price" not in said("200")

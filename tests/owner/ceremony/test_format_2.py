@@ -214,6 +214,7 @@ def test_the_next_mandate_is_shown_with_what_the_key_has_lost(cli, owner, venue,
             " The loss today, 9.05 USD, carries over, which leaves 10.95 USD of maxDailyLoss."
             " `--max-daily-loss 29.05` would restore all 20 USD."
         ) in rotated
+        assert "together lose about 50.95 USD at most, which brings the loss to 60 USD" in rotated
     assert "leaves 60 USD of maxLoss. The" in shown(cli, owner, "amend", "--max-loss", "69.05")
     amended = shown(cli, owner, "amend", "--max-loss", "10", "--markets", "eth")
     assert "leaves 0.95 USD of maxLoss" in amended and "still count BTC, until" in amended
