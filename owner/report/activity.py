@@ -47,6 +47,7 @@ class Activity:
     def __init__(self, report: Report, mandates: Mandates, matching: Matching) -> None:
         self._report, self._mandates, self._matching = report, mandates, matching
         self._peaks: dict[str, dict[int, Use]] = {name: {} for name in LIMITS}  # Then by day.
+        self._largest: dict[str, Use] = {}
         self._policy = _NO_POLICY  # As the last request read it.
         self._limits: dict[int, Layers] = {}  # The account's, by the last entry of each day.
         self.began_ms: list[int] = []  # When the guardian began to count in some market.
@@ -80,7 +81,9 @@ class Activity:
         for name, peaks in self._peaks.items():
             if days := {day_of(use.time_ms): use for _, use in sorted(peaks.items())}:
                 nearest = max(days.values(), key=lambda use: use.share)
-                self._report.limits[LIMITS[name].flag] = Approach(nearest, days)
+                self._report.limits[LIMITS[name].flag] = Approach(
+                    nearest, days, self._largest[name]
+                )
 
     def _event(self, seq: int, entry: EventEntry) -> None:
         report, when, said = self._report, spell_time(entry.at_ms), printable(entry.detail or "")
@@ -155,8 +158,12 @@ class Activity:
 
     def _take_use(self, name: str, use: Measure, at_ms: int, seq: int | None) -> None:
         peaks, day = self._peaks[name], at_ms // DAY_MS
-        if use.limit and (day not in peaks or use.used / use.limit > peaks[day].share):
-            peaks[day] = Use(use.used, Decimal(use.limit), use.source, at_ms, seq)
+        if not use.limit:
+            return
+        seen = Use(use.used, Decimal(use.limit), use.source, at_ms, seq)
+        peaks[day] = max(peaks.get(day, seen), seen, key=lambda each: each.share)
+        largest = self._largest.get(name, seen)
+        self._largest[name] = max(largest, seen, key=lambda each: round(each.used, 2))
 
     def _count_refusal(self, rule: str, at_ms: int, message: str) -> None:
         refusals = self._report.refusals.setdefault(str(rule), Refusals())

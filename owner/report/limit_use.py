@@ -40,7 +40,7 @@ def needs(case: Case) -> Iterator[tuple[str, Use]]:
 def measure(entry: RequestEntry, mandate: Mandate) -> Iterator[tuple[str, Use]]:
     """Any request shows the losses. Only an approved opening uses the other limits."""
     case = Case(entry.action, entry.vault_address, mandate, entry.situation, entry.rules)
-    if not entry.situation.count_is_lost:  # Then the loss limit counts as spent, with no loss.
+    if not entry.situation.count_is_lost:  # Then the loss so far is not known.
         shown = uses(case.limits, entry.situation).items()
         yield from ((name, use) for name, use in shown if name.endswith("loss_usd"))
     if entry.approved and not entry.approved.is_exit:

@@ -84,6 +84,7 @@ class Use(msgspec.Struct, frozen=True):
 class Approach(msgspec.Struct, frozen=True):
     nearest: Use
     days: dict[str, Use]  # The nearest of each UTC day.
+    largest: Use  # By its amount. It is not the nearest if the limit was raised meanwhile.
 
 
 class Refusals(msgspec.Struct):

@@ -87,7 +87,7 @@ def headline(report: Report) -> list[tuple[str, str]]:
     losses = [
         (f"{name} that the guardian saw", f"{usd(use.used)} of {plain(use.limit)} USD")
         for flag, name in (("max-loss", "Worst loss"), ("max-daily-loss", "Worst daily loss"))
-        if flag in report.limits and (use := report.limits[flag].nearest)
+        if flag in report.limits and (use := report.limits[flag].largest)
     ]
     return [first, *losses, *rest]
 

@@ -22,7 +22,9 @@ def test_format_2s_limits_and_a_clients_own_are_measured(week, tmp_path):
         filled_or_open_usd=Decimal(200),
         client_policy=Narrowing(max_order_usd=Decimal(99)),
     )
-    found = {name: list(use) for name, use in measure(replace(entry, situation=situation), mandate)}
+    found = {
+        name: list(use[:3]) for name, use in measure(replace(entry, situation=situation), mandate)
+    }
     assert found["max_loss_usd"] == [60, "mandate", 45]
     assert found["max_position_total_usd"] == [1500, "mandate", 700 + value]
     assert found["max_daily_notional_usd"] == [500, "mandate", 200 + value]

@@ -4,6 +4,8 @@ from decimal import Decimal
 import pytest
 
 from agentkey.clients import add_client
+from agentkey.policy import POLICY
+from guardian.control import ask_guardian
 from journal.entries import EventEntry
 from owner.status.counts import read_profit
 from tests.owner.audit.rig import run
@@ -141,3 +143,21 @@ def test_a_market_counts_only_from_the_mandate_that_lists_it(venue, tmp_path):
     bot.owner.amend(bot.home, markets="BTC, ETH")
     report = report_of(bot, "--json")
     assert (report["total_usd"], len(report["other_markets"])) == ("0", 2)
+
+
+def test_the_worst_loss_is_the_largest_even_under_a_limit_that_was_raised(venue, tmp_path):
+    bot = Trading(venue, tmp_path, format=2, max_daily_loss_usd="50")
+    bot.home.write(POLICY, b"max-daily-loss = 2")
+    bot.start()
+    try:
+        assert bot.tries(LONG) == "filled"
+        for mark, profit in (("96000", "-4.045"), ("90000", "-10.045")):
+            venue.control(marks={"BTC": mark})
+            eventually(lambda usd=profit: bot.api("/v1/state").get("profit_usd") == usd)
+            bot.tries(place(order("89000")))
+            bot.home.write(POLICY, b"max-daily-loss = 50")
+            ask_guardian(bot.home, {"command": "status"})  # It reads the policy first.
+    finally:
+        bot.stop()
+    assert report_of(bot, "--json")["limits"]["max-daily-loss"]["nearest"]["limit"] == "2"
+    assert "Worst daily loss that the guardian saw 10.04 of 50 USD" in report_of(bot)
