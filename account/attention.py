@@ -6,6 +6,7 @@ from decimal import Decimal
 from account.conditions import IN_DOUBT, NOTHING_TO_DO, Code, Condition, condition, usd
 from account.settings import STOPPING
 from account.standing import HeldPosition, OpenOrder, Standing
+from account.words import order_in_words, position_in_words
 from mandate.limits import LIMITS
 from mandate.markets import Markets
 from mandate.narrowing import Source
@@ -22,6 +23,8 @@ COUNTED = {
 }
 _NEAR = Decimal("0.8")
 _TERM_STEPS = (1, 3, WARNING_DAYS)
+# These stop openings after midnight too.
+_LASTING = (Code.LOSS_LIMIT_REACHED, Code.FROZEN, Code.MANDATE_EXPIRED, Code.KEY_NOT_LISTED)
 _MOST_NAMED = 6
 _UNREAD = "not known, since the venue has not been read"
 
@@ -105,8 +108,12 @@ def may_be_open(standing: Standing) -> bool:
 
 
 def open_amount(standing: Standing) -> str | None:
-    values = [position.value_usd for position in held(standing)]
-    return f"{usd(sum(values, Decimal(0)))} open" if values else None
+    values = {
+        "open": [position.value_usd for position in held(standing)],
+        "in resting orders": [o.size * (o.trigger_price or o.price) for o in openings(standing)],
+    }
+    amounts = (f"{usd(sum(each, Decimal(0)))} {what}" for what, each in values.items() if each)
+    return " and ".join(amounts) or None
 
 
 def unprotected(standing: Standing) -> list[str]:
@@ -118,12 +125,14 @@ def what_protects(standing: Standing, *, outlives_key: bool = False) -> str:
     """For a time when no guardian can act."""
     if not is_read(standing):
         return f"What is open is {_UNREAD}"
-    stops = [f"{p.market} at {plain(p.backstop_price)}" for p in held(standing) if p.backstop_price]
+    stops = describe_backstops(standing)
     if unprotected(standing) and not stops:
         return "No backstop is at the venue, so nothing holds the loss to a limit"
     if not standing.closes_out:
         return "No limit acts on what is open"
-    text = f"These backstops stay at the venue: {_some(stops)}" if stops else "No position is open"
+    if not stops:
+        return "No position is open, and no backstop is at the venue for an order that fills"
+    text = f"These backstops stay at the venue: {_some(stops)}"
     if bare := unprotected(standing):
         text += f". There is none for {_some(bare)}, so nothing holds that loss to a limit"
     elif standing.backstop_loss_usd is not None:
@@ -132,6 +141,16 @@ def what_protects(standing: Standing, *, outlives_key: bool = False) -> str:
         text
         + ". Whether the venue fires a stop after its key has ended is not known" * outlives_key
     )
+
+
+def describe_backstops(standing: Standing) -> list[str]:
+    sides = {(position.market, position.size > 0) for position in held(standing)}
+    return [
+        f"{stop.market} at {plain(stop.price)}"
+        + f" for resting {'buys' if stop.is_long else 'sells'}"
+        * ((stop.market, stop.is_long) not in sides)
+        for stop in standing.backstops
+    ]
 
 
 def describe_open(standing: Standing) -> str:
@@ -143,9 +162,8 @@ def describe_open(standing: Standing) -> str:
 
 
 def describe_held(position: HeldPosition) -> str:
-    what = f"{'long' if position.size > 0 else 'short'} {plain(abs(position.size))}"
     stop = f", backstop at {plain(position.backstop_price)}" if position.backstop_price else ""
-    return f"{what} {position.market} worth {usd(position.value_usd)}{stop}"
+    return position_in_words(position.market, position.size, position.value_usd) + stop
 
 
 def describe_room(uses: Mapping[str, Use]) -> str:
@@ -156,13 +174,16 @@ def describe_room(uses: Mapping[str, Use]) -> str:
 
 
 def _about_limits(standing: Standing, *, can_close: bool) -> Iterator[Condition]:
+    # Beside a loss that ends the trading, the day's limits say nothing that the owner needs.
+    is_over = Code.LOSS_LIMIT_REACHED in standing.stoppages and not standing.is_count_lost
+    ends_at_midnight = not any(code in standing.stoppages for code in _LASTING)
     for name, (code, _) in COUNTED.items():
-        if (use := standing.uses.get(name)) is None:
+        if (use := standing.uses.get(name)) is None or (is_over and name != "max_loss_usd"):
             continue
         flag, stage = LIMITS[name].flag, f"{use.limit} {standing.at_ms // DAY_MS}"
         fix = f"mandate {'amend' if use.source is Source.MANDATE else 'policy set'} --{flag} AMOUNT"
         amount = f"{usd(use.used)} lost" if "loss" in name else None
-        message = f"{reached(name, use)}, so nothing opens before 00:00 UTC"
+        message = reached(name, use) + ", so nothing opens before 00:00 UTC" * ends_at_midnight
         if code not in standing.stoppages:
             if use.used >= use.limit * _NEAR:
                 near = reached(name, use)
@@ -238,8 +259,8 @@ def _about_term(standing: Standing) -> Iterator[Condition]:
 
 
 def _describe_opening(order: OpenOrder) -> str:
-    what = f"{'buy' if order.is_buy else 'sell'} {plain(order.size)} {order.market}"
-    return f"{what} at {plain(order.trigger_price or order.price)}"
+    size = order.size or order.filled
+    return order_in_words(order.market, order.is_buy, size, order.price, order.trigger_price)
 
 
 def _some(items: list[str]) -> str:

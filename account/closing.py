@@ -10,10 +10,10 @@ from account.counted_order import CountedOrder
 from account.events import Kind
 from account.settings import Settings
 from account.state import State
+from account.words import position_in_words
 from mandate.errors import printable
 from mandate.markets import Markets, dex_of
 from mandate.senders import BACKSTOP
-from mandate.terms import plain
 from mandate.verdict import ACTION_LIFE_MS
 
 MAX_OPEN_ORDERS = 1000  # With this many, the venue rejects even a reduce-only order.
@@ -141,7 +141,7 @@ class Closings:
         }
         for coin, size in (shown | closing.held(account)).items():
             why = f" ({self.errors[coin]})" if coin in self.errors else ""
-            found.append(f"{describe_position(coin, size)}{why}")
+            found.append(f"{position_in_words(coin, size)}{why}")
         # The freeze that comes with a `flatten` ends our openings in every market.
         frozen = settings.exit_markets if closing is self.flattening else Markets()
         orders = [
@@ -165,7 +165,3 @@ class Closings:
             for dex in account.listed(markets.dexes())
         )
         return found if is_read else [*found, "no fresh reading of the account"]
-
-
-def describe_position(coin: str, size: Decimal) -> str:
-    return f"a {'long' if size > 0 else 'short'} of {plain(abs(size))} {coin}"

@@ -166,6 +166,7 @@ class Condition(msgspec.Struct, frozen=True):
     remedy: str
     subject: str = ""  # Such as a market, where several with one code can hold at once.
     stage: str = ""  # When this changes, the owner is told again.
+    has_ended: bool = False  # Whether this is the news that it no longer holds.
 
 
 def condition(
@@ -179,17 +180,21 @@ def condition(
     amount: str | None = None,
     subject: str = "",
     stage: str = "",
+    has_ended: bool = False,
 ) -> Condition:
     """What is left out comes from the table. The `amount` that is at stake leads the title."""
     row = TABLE[code]
     title = ": ".join(filter(None, (amount, title or row.title)))
     remedy = row.remedy if remedy is None else remedy
-    return Condition(code, message, fix, level or row.level, title, remedy, subject, stage)
+    level = level or row.level
+    return Condition(code, message, fix, level, title, remedy, subject, stage, has_ended)
 
 
 def end_of(code: Code, subject: str = "") -> Condition:
     ended = TABLE[code].ended
-    return condition(code, ended, level="note", title=ended, remedy="", subject=subject)
+    return condition(
+        code, ended, level="note", title=ended, remedy="", subject=subject, has_ended=True
+    )
 
 
 def usd(amount: Decimal) -> str:

@@ -40,6 +40,12 @@ class HeldPosition(msgspec.Struct, frozen=True, kw_only=True):
     stop_fell_short: bool = False  # A stop-loss has fired, and what it left open has no stop.
 
 
+class BackstopAt(msgspec.Struct, frozen=True):
+    market: str
+    is_long: bool  # The side that it closes, which may so far be only resting openings.
+    price: Decimal
+
+
 class OpenOrder(msgspec.Struct, frozen=True, kw_only=True):
     market: str
     is_buy: bool
@@ -75,7 +81,9 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     counted_markets: list[str]
     positions: list[HeldPosition]
     orders: list[OpenOrder]
-    # These are None unless a limit closes out. The first is also None while a position has no stop.
+    backstops: list[BackstopAt]  # All that the venue holds.
+    # These are None unless a limit closes out. The first is also None while a position has no stop,
+    # and the second is 0 whenever the loss limit counts as reached.
     backstop_loss_usd: Decimal | None  # The loss that the limit would count if every stop fired.
     opening_room_usd: Decimal | None  # The largest opening at the mark that stops could cover.
     has_backstop_fired: bool  # Under the mandate in force.
@@ -109,6 +117,8 @@ def standing(account: Account, client: str = ACCOUNT) -> Standing:
         # A short is the side that can take less, since closing it costs more.
         spare_usd, at_mark = limit_usd - stake.least_loss_usd(), Decimal(1)
         room_usd = Cover(is_long=False, mark=at_mark).largest_opening(at_mark, spare_usd)
+    if "max_loss_usd" in used and not used["max_loss_usd"].left:
+        room_usd = ZERO
     return Standing(
         at_ms=now.now_ms,
         expires_ms=account.settings.terms.expires_ms,
@@ -126,6 +136,7 @@ def standing(account: Account, client: str = ACCOUNT) -> Standing:
             for position in dex.values()
         ],
         orders=orders,
+        backstops=[BackstopAt(*side, price) for side, price in sorted(stops.items())],
         backstop_loss_usd=at_stops_usd,
         opening_room_usd=room_usd,
         has_backstop_fired=account.settings.terms.nonce <= profit.fired_ms,

@@ -62,11 +62,18 @@ class Grant:
         """Raises unless `password` opens the key. The owner's tools never get the key itself."""
         self.unseal(password)
 
-    def unseal(self, password: str) -> AgentKey:
+    def require_key(self) -> SealedKey:
+        """Only a revocation leaves a home with a mandate and no key."""
         if self.key is None:
-            hint = "import a file made by `mandate export --with-key`, or run `mandate rotate`"
-            raise MandateError("no-key", "this home holds a mandate but not its key", hint)
-        return unseal(self.key, password, self.mandate.terms.owner, self.mandate.terms.network)
+            hint = "close what is still open in Hyperliquid's app; `mandate rotate` makes a new key"
+            raise MandateError(
+                "no-key", "this home's key was revoked, so it can sign nothing", hint
+            )
+        return self.key
+
+    def unseal(self, password: str) -> AgentKey:
+        terms = self.mandate.terms
+        return unseal(self.require_key(), password, terms.owner, terms.network)
 
     def to_json(self, *, with_key: bool) -> dict[str, Any]:
         document = self.mandate.to_json()

@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from account import events
 from account.account import Account
-from account.closing import describe_position
-from account.counted_order import CountedOrder
+from account.words import counted_order_in_words, position_in_words
 from guardian.keeper import Keeper
 from guardian.live import LiveAccount
 from guardian.settings import OwnerSettings
@@ -89,26 +88,21 @@ def _is_read(account: Account) -> bool:
 def _still_open(account: Account) -> list[str]:
     markets, openings = account.losses.markets, account.permission.openings()
     stops, closes_out = account.backstop.prices(), bool(account.settings.limits().close_out_usd)
-    lines = [f"an opening that was NOT cancelled, and can fill: {_show(o)}" for o in openings]
+    lines = [
+        f"an opening that was NOT cancelled, and can fill: {counted_order_in_words(order)}"
+        for order in openings
+    ]
     for coin in account.coins_held(markets):
         if size := account.likely_size(coin):
             stop = stops.get((coin, size > 0))
             protection = (
                 f"its stop at the venue fires at {plain(stop)}" if stop else "it has NO stop"
             )
-            lines.append(describe_position(coin, size) + f"; {protection}" * closes_out)
+            lines.append(position_in_words(coin, size) + f"; {protection}" * closes_out)
     for order in account.orders.unended():
         if order.coin in markets and order not in openings and order.client != BACKSTOP:
             kind = "an exit" if order.reduce_only else "an opening that was not sent from here"
-            lines.append(f"{kind}: {_show(order)}")
+            lines.append(f"{kind}: {counted_order_in_words(order)}")
     if not _is_read(account):
         lines.append("perhaps more, since there is no fresh reading of the account")
     return lines
-
-
-def _show(order: CountedOrder) -> str:
-    size = plain(order.left) if order.size else "the position in"
-    what = f"{'buy' if order.is_buy else 'sell'} {size} {order.coin}"
-    if order.trigger_price is None:
-        return f"{what} at {plain(order.price)}"
-    return f"{what} if the mark reaches {plain(order.trigger_price)}"

@@ -221,7 +221,7 @@ def total_position_too_large(case: Case) -> Refusals:
 
 def daily_orders_spent(case: Case) -> Refusals:
     if asked := Decimal(len(case.openings)):
-        limit, source, used = daily_orders(case.limits, case.situation)
+        limit, source, used, _ = daily_orders(case.limits, case.situation)
         if used + asked > limit:
             message = f"{used} of the day's {limit} openings are used, and this adds {asked}"
             remedy = _tomorrow(case) if asked <= limit else NOTHING
@@ -233,7 +233,7 @@ def daily_orders_spent(case: Case) -> Refusals:
 def daily_notional_spent(case: Case) -> Refusals:
     asked = sum(placed.value_usd or 0 for placed in case.openings)
     if asked and (room := daily_notional(case.limits, case.situation)):
-        limit, source, used = room
+        limit, source, used, _ = room
         if used + asked > limit:
             what, caveat = "the day's total", ""
             if case.limits.format >= 2:

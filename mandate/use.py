@@ -15,10 +15,11 @@ class Use(NamedTuple):
     limit: Decimal
     source: Source  # Where the limit is set.
     used: Decimal
+    counts_as_reached: bool = False  # Whatever is used: a backstop fired, or the count is lost.
 
     @property
     def left(self) -> Decimal:
-        return max(self.limit - self.used, _ZERO)
+        return _ZERO if self.counts_as_reached else max(self.limit - self.used, _ZERO)
 
 
 def uses(limits: Layers, situation: Situation) -> dict[str, Use]:
@@ -41,10 +42,9 @@ def uses(limits: Layers, situation: Situation) -> dict[str, Use]:
         found["max_daily_notional_usd"] = notional
     for name, amount in ({**used, **losses} if is_known else losses).items():
         limit, source = limits.narrowest[name]
-        if name == "max_loss_usd" and (situation.count_is_lost or situation.is_stopped_out):
-            amount = max(amount or _ZERO, limit or _ZERO)
-        if limit is not None and amount is not None:
-            found[name] = Use(Decimal(limit), source, max(amount, _ZERO))
+        is_shut = name == "max_loss_usd" and (situation.count_is_lost or situation.is_stopped_out)
+        if limit is not None and (amount is not None or is_shut):
+            found[name] = Use(Decimal(limit), source, max(amount or _ZERO, _ZERO), is_shut)
     return found
 
 

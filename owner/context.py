@@ -71,6 +71,26 @@ def read_at_venue(
     return asyncio.run(run())
 
 
+def read_if_room(
+    context: Context,
+    url: str,
+    work: Callable[Concatenate["Venue", P], Awaitable[T]],
+    *args: P.args,
+    **more: P.kwargs,
+) -> T | None:
+    """Like `read_at_venue`, but None at once if a guardian runs and has no room for the reads."""
+    from owner.reads import GuardianHasNoRoom, PayingVenue  # Slow to import.
+
+    async def run() -> T:
+        async with PayingVenue(url, context.home, context.warn, waits_for_guardian=False) as venue:
+            return await work(venue, *args, **more)
+
+    try:
+        return asyncio.run(run())
+    except GuardianHasNoRoom:
+        return None
+
+
 def summary(terms: Terms) -> dict[str, Any]:
     names = {"owner": terms.owner, "account": terms.account, "agent": terms.agent}
     return {**names, "network": terms.network, "terms": terms.message()}

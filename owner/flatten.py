@@ -70,6 +70,8 @@ def flatten(context: Context, markets: str | None = None, yes: bool = False) -> 
     reach, url = _reach(home, running), _venue_url(context, running)
     chosen = reach.markets if markets is None else _choose(markets, reach.exit_markets)
     needs_password = not (running or is_silent)
+    if needs_password:
+        home.require_current().require_key()
     if yes:  # Bots could go on opening for as long as a read of the venue takes.
         _freeze(context, needs_password=needs_password)
     if markets is not None and not chosen.names <= reach.exit_markets.names:

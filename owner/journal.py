@@ -10,6 +10,7 @@ from typing import BinaryIO
 import msgspec
 
 from account.statuses import Status, statuses_of
+from account.words import order_in_words
 from agentkey.home import Home
 from guardian.front.v1.schemas import MAX_REASON_CHARACTERS
 from journal.entries import (
@@ -136,8 +137,7 @@ def _asked(entry: RequestEntry) -> list[str]:
 
 
 def _order(order: Order, market: str) -> str:
-    size = order.size_text if order.size else "all"
-    text = f"{'buy' if order.is_buy else 'sell'} {size} {market} at {order.price_text}"
+    text = order_in_words(market, order.is_buy, order.size, order.price, None)
     text += " reduce-only" * order.reduce_only
     if trigger := order.kind.trigger:
         text += f" ({'stop' if trigger.tpsl == 'sl' else 'take-profit'} at {trigger.price_text})"

@@ -26,12 +26,19 @@ T = TypeVar("T")
 GiveBack = Callable[[int], object]  # Returns the part of a payment that the answer did not use.
 
 
+class GuardianHasNoRoom(Exception):
+    """For a command that would rather take the running guardian's word than wait."""
+
+
 class PayingVenue(Venue):
-    def __init__(self, url: str, home: Home, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, url: str, home: Home, warn: Callable[[str], None], *, waits_for_guardian: bool = True
+    ) -> None:
         super().__init__(url, before_read=self._pay_for_resend)
         self._home, self._warn, self._recent = home, warn, RecentReads(home)
         self._paid: list[str] = []  # The kinds of read that are paid for and not yet made.
         self._has_warned, self._asks_guardian = False, True
+        self._waits_for_guardian = waits_for_guardian
 
     async def info(self, kind: str, shape: type[T], **arguments: Any) -> T:
         """Pays for the longest answer that could come, since its rows have weight too."""
@@ -65,9 +72,11 @@ class PayingVenue(Venue):
         """None if there is no room."""
         reply = self._ask(take=weight)
         if "isPaid" in reply:
-            if not reply["isPaid"]:
+            if reply["isPaid"]:
+                return lambda unused: self._ask(giveBack=unused, paidAt=reply["paidAt"])
+            if self._waits_for_guardian:
                 return None
-            return lambda unused: self._ask(giveBack=unused, paidAt=reply["paidAt"])
+            raise GuardianHasNoRoom
         if is_loopback(self.url):  # A practice venue has no limit unless a guardian is told so.
             return lambda unused: None
         now_ms = time.time_ns() // 1_000_000

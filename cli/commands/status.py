@@ -5,11 +5,12 @@ from collections.abc import Iterable
 import click
 from tabulate import tabulate
 
-from account.attention import describe_held, held, openings
+from account.attention import describe_backstops, describe_held, held, openings
 from account.conditions import usd
 from account.standing import Standing
 from cli.context import Context, with_context
 from mandate.errors import printable
+from mandate.limits import LIMITS
 from owner.status.survey import Survey, take_survey
 
 _SAME_USER = "a bot that runs as this user can get round the guardian; see `mandate service`"
@@ -34,7 +35,8 @@ def status(context: Context, check: bool, offline: bool) -> int:
     if ok and "access" in survey.facts:
         lines.append("This user cannot read the sealed key, or write the guardian's state or code.")
     elif ok:
-        lines.append("No fault found, but the venue was not asked." if offline else "All is well.")
+        unsure = "No fault found, but the venue was not asked."
+        lines.append("All is well." if survey.has_asked_venue else unsure)
     listed = [
         {"level": each.level, "code": each.code, "message": each.message, "fix": each.fix}
         for each in findings
@@ -64,10 +66,11 @@ def _table(survey: Survey, standing: Standing) -> list[str]:
     rows = [("Owner", f"{facts['owner']} on {facts['terms']['network']} ({facts['venueUrl']})")]
     if facts["account"] != facts["owner"]:
         rows.append(("Sub-account", facts["account"]))
+    term = f"until {facts['terms']['expires']}, {facts['daysLeft']} days left"
     rows += [
         ("Key", f"{facts['agent']} '{facts['agentName']}'"),
         ("At the venue", facts["key"].replace("unknown", "not asked").replace("-", " ")),
-        ("Term", f"until {facts['terms']['expires']}, {facts['daysLeft']} days left"),
+        ("Term", "over, since the key is gone" if facts["keyIsOver"] else term),
         ("Guardian", guardian),
         ("Isolation", _SAME_USER),
     ]
@@ -83,15 +86,19 @@ def _table(survey: Survey, standing: Standing) -> list[str]:
         ]
         rows += [("Position", each) for each in positions or ["none in this key's markets"]]
         rows.append(("Openings", f"{len(openings(standing))} resting"))
+        rows += [("Backstop", each) for each in describe_backstops(standing)]
     if facts["backstopLossUsd"] is not None:
-        rows.append(("Backstops", f"if all fire, the loss is {usd(facts['backstopLossUsd'])}"))
+        loss = usd(facts["backstopLossUsd"])
+        rows.append(("At stake", f"if all backstops fire, the loss is {loss}"))
     if facts["profitUsd"] is not None:
         rows.append(("Profit", usd(standing.profit_usd) + ", last seen" * bool(facts["lastSeen"])))
     limits = []
+    shut = {LIMITS[name].flag for name, use in standing.uses.items() if use.counts_as_reached}
     for flag, limit in facts["limits"].items():
         value = limit["value"] + " (policy)" * (limit["source"] != "mandate")
         when = "last seen" if flag in facts["lastSeen"] else "now"
-        limits.append((flag, value, limit["used"] and f"{when} {limit['used']}"))
+        used = f"{when} {limit['used']}" + ", and it counts as reached" * (flag in shut)
+        limits.append((flag, value, limit["used"] and used))
     return [_aligned(rows), "", _aligned(limits), ""]
 
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 import msgspec
 
 from account.shapes import Fill, Position, VenueOrder
+from account.words import position_in_words, venue_order_in_words
 from journal.entries import Entry, EventEntry
 from mandate.errors import printable
 from mandate.markets import Markets
@@ -83,15 +84,13 @@ def describe_fills(oid: int, fills: list[Fill]) -> str:
 
 
 def describe_position(held: Position) -> str:
-    what = f"{'long' if held.szi > 0 else 'short'} of {plain(abs(held.szi))}"
-    worth = f"{printable(held.coin, 40)} worth {held.position_value:.2f} USD"
-    return f"the orders for a {what} {worth}, which was open before that market was the agent's"
+    what = position_in_words(held.coin, held.szi, held.position_value)
+    return f"the orders that left the account {what} before that market was the agent's"
 
 
 def describe_order(order: VenueOrder) -> str:
-    size, side = order.orig_sz or order.sz, "buy" if order.side == "B" else "sell"
-    what = f"{side} {plain(size)} {printable(order.coin, 40)} for {size * order.limit_px:.2f} USD"
-    what = what if size else f"{side} the whole position in {printable(order.coin, 40)}"
+    size = order.orig_sz or order.sz
+    what = venue_order_in_words(order, size) + f" for {size * order.limit_px:.2f} USD" * bool(size)
     return f"order {order.oid} (placed at {iso_time(order.timestamp)} to {what})"
 
 

@@ -28,12 +28,13 @@ class Alert(msgspec.Struct, frozen=True):
     # These two are filled in at each attempt to send it, so that they are true when it arrives.
     account: str = ""
     standing: str = ""
+    has_ended: bool = False  # Then the code is not shown, since it would say the opposite.
 
     @classmethod
     def of(cls, found: Condition, at_ms: int = 0) -> Self:
         text = _sentence(found.message[: 2 * _MAX_TEXT].rstrip(".")) + "."
         parts = found.code.value, _sentence(found.title), text, found.fix or "", found.subject
-        return cls(_URGENCY[found.level], *parts, at_ms, found.remedy)
+        return cls(_URGENCY[found.level], *parts, at_ms, found.remedy, has_ended=found.has_ended)
 
     def heading(self) -> str:
         level = "URGENT: " if self.level == "urgent" else ""
@@ -45,7 +46,7 @@ class Alert(msgspec.Struct, frozen=True):
             _as_text(self.standing),
             self.advice and f"What to do: {self.advice}",
             self.command and f"Later, at the computer: {self.command}",
-            f"{iso_time(self.at_ms)}, {self.code}",
+            iso_time(self.at_ms) + f", {self.code}" * (not self.has_ended),
         )
         return "\n".join(filter(None, lines))
 

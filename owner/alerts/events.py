@@ -19,7 +19,8 @@ def _as(code: Code, fix: str | None = None, **more: Any) -> _Make:
 
 
 def _end_of(code: Code) -> _Make:
-    return _as(code, title=TABLE[code].ended, remedy=TABLE[Code.SETTINGS_CHANGED].remedy)
+    remedy = TABLE[Code.SETTINGS_CHANGED].remedy
+    return _as(code, title=TABLE[code].ended, remedy=remedy, has_ended=True)
 
 
 # By event: its text, with {} for the detail, and its condition. Repeats of these are counted.
@@ -78,8 +79,9 @@ _FROZE_ITSELF = _as(Code.CLIENT_STOPPED, level="problem", title="a client has fr
 
 def happening(event: str, detail: str) -> Condition:
     text, make = HAPPENINGS[event]
-    amount = re.search(r" (?:for|of|worth) (\d{1,15}(?:\.\d{1,8})?) USD", detail)
-    return make(text.format(detail), amount=usd(Decimal(amount[1])) if amount else None)
+    found = re.search(r" (?:for|of|worth) (\d[\d,]{0,19}(?:\.\d{1,8})?) USD", detail)
+    amount = found and usd(Decimal(found[1].replace(",", "")))
+    return make(text.format(detail), amount=amount)
 
 
 def switch(event: str, detail: str) -> Condition | None:

@@ -15,6 +15,7 @@ from journal.reader import Journal, open_journal
 from journal.records import Record
 from mandate.actions import orders_of
 from mandate.errors import MandateError
+from mandate.refusal import Rule
 from mandate.senders import BACKSTOP, GUARDIAN
 from mandate.terms import MINUTE_MS, iso_time
 from owner.alerts import events
@@ -25,6 +26,7 @@ from owner.alerts.state import State
 _UNKNOWN_MS = 3 * MINUTE_MS  # While the venue answers, the guardian settles a request sooner.
 _FIRST_START_MS = 1000  # A new journal begins by listing the settings, which is no change.
 _MOST_REMEMBERED = 1000
+NEW_STOPS = "new stops in "  # Among the failed exits, it marks a request that only sets stops.
 # The venue's reasons that leave no position behind, or that the order itself asked for.
 _HARMLESS = ("would increase position", "reduceOnly", "Post only", "badAloPx")
 # In a request that was turned away before it became an action.
@@ -121,7 +123,9 @@ class JournalWatch:
         markets = [getattr(request.situation.markets.get(o.asset), "name", "") for o in orders]
         if request.client == BACKSTOP:  # A backstop that fails is a condition of its own.
             return
-        if (refused := request.refused) and orders and all(o.reduce_only for o in orders):
+        is_exit = bool(orders) and all(order.reduce_only for order in orders)
+        # The loss limit refuses an exit only if it is a stop in a market that is already flat.
+        if (refused := request.refused) and is_exit and refused.rule != Rule.LOSS_LIMIT_REACHED:
             self._state.refused += 1
             for market in markets:
                 self._note_exit(request.client, market, f"the guardian refused it: {refused}")
@@ -142,20 +146,24 @@ class JournalWatch:
             self._state.refused += 1
             named = re.search(r'"market":"([^"]{1,40})"', entry.request)
             why = f"the guardian refused it: {entry.code}: {entry.message}"
-            self._note_exit(entry.client, named[1] if named else "", why)
+            sets_stops = '"route":"POST /v1/stops"' in entry.request
+            self._note_exit(entry.client, named[1] if named else "", why, sets_stops=sets_stops)
         else:
             self._tell_refusal(entry.client, entry.code, entry.message, is_slip=True)
 
-    def _note_exit(self, client: str, market: str, error: str | None) -> None:
+    def _note_exit(
+        self, client: str, market: str, error: str | None, *, sets_stops: bool = False
+    ) -> None:
         failed = self._state.failed_exits
         if error is None or any(words in error for words in _HARMLESS):
-            failed.pop(market.lower(), None)
-            failed.pop("", None)
+            for key in (market.lower(), ""):
+                failed.pop(key, None)
+                failed.pop(NEW_STOPS + key, None)
             return
         what = f"an exit in {market}" if market else "a cancel or another exit"
         who = "the guardian" if client == GUARDIAN else f"client {client}"
         text = f"{what} by {who} failed, and none has passed since: {error[:300]}"
-        failed[market.lower()] = self._now_ms, text
+        failed[NEW_STOPS * sets_stops + market.lower()] = self._now_ms, text
 
     def _tell_refusal(self, client: str, rule: str, message: str, *, is_slip: bool) -> None:
         self._state.refused += 1

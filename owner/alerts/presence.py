@@ -11,7 +11,7 @@ from account.attention import (
     open_amount,
     what_protects,
 )
-from account.conditions import NOTHING_TO_DO, Code, Condition, condition, usd
+from account.conditions import NOTHING_TO_DO, Code, Condition, condition, end_of, usd
 from account.standing import Standing
 from mandate.terms import iso_time
 from owner.alerts.state import Seen
@@ -51,8 +51,8 @@ def back(before: Seen | None, now: Standing, news: Condition | None) -> Conditio
         text = f"{title}. Meanwhile the profit {change}. Open before: {before.open}"
     if news:
         return replace(news, message=f"{text}. {news.message[0].upper()}{news.message[1:]}")
-    amount = open_amount(now)
-    return condition(Code.NO_GUARDIAN, text, level="note", title=title, remedy="", amount=amount)
+    title = ": ".join(filter(None, (open_amount(now), title)))
+    return replace(end_of(Code.NO_GUARDIAN), message=text, title=title)
 
 
 def seen(standing: Standing) -> Seen:

@@ -23,7 +23,7 @@ from owner.alerts import presence
 from owner.alerts.alert import Alert, name_account
 from owner.alerts.delivery import Delivery, Transport
 from owner.alerts.destinations import read_destinations
-from owner.alerts.journal_watch import JournalWatch
+from owner.alerts.journal_watch import NEW_STOPS, JournalWatch
 from owner.alerts.outbox import Outbox, key_of
 from owner.alerts.state import State, read_state, write_state
 from owner.ceremony.state import REVOCATION
@@ -49,6 +49,7 @@ _LOSSES = (Code.LOSS_LIMIT_REACHED, Code.DAILY_LOSS_REACHED)
 _HIDDEN_BY: dict[str, tuple[Code, ...]] = {
     Code.STALE_DATA: (*_LOSSES, Code.EXIT_FAILED),
     Code.KEY_NOT_LISTED: (Code.EXIT_FAILED, Code.BACKSTOP_MISSING),
+    Code.LOSS_LIMIT_REACHED: (Code.DAILY_LOSS_REACHED,),
 }
 
 
@@ -158,7 +159,10 @@ class Watcher:
         for key in sorted(self._outbox.told_keys() - holding.keys()):
             code, _, subject = key.partition(" ")
             if code not in hidden:
-                self._outbox.end(end_of(Code(code), subject), is_news=bool(TABLE[Code(code)].ended))
+                # An end names no subject, so only the last one of its code is true, and is told.
+                is_last = sum(k.startswith(f"{code} ") for k in self._outbox.told_keys()) == 1
+                is_news = is_last and bool(TABLE[Code(code)].ended)
+                self._outbox.end(end_of(Code(code), subject), is_news=is_news)
         self._summarise(standing, list(holding.values()))
         self._state.seen = presence.seen(standing)
 
@@ -169,12 +173,16 @@ class Watcher:
         failed, markets = self._state.failed_exits, {p.market.lower() for p in standing.positions}
         markets |= {""} if standing.positions or standing.orders else set()
         is_read = Code.STALE_DATA not in standing.stoppages
-        for market, (at_ms, text) in list(failed.items()):
-            if market in markets and Code.KEY_NOT_LISTED not in standing.stoppages:
+        protected = {p.market.lower() for p in standing.positions if not p.uncovered_size}
+        for key, (at_ms, text) in list(failed.items()):
+            market = key.removeprefix(NEW_STOPS)
+            if key != market and market in protected:  # The earlier stop-loss covers all of it.
+                del failed[key]
+            elif market in markets and Code.KEY_NOT_LISTED not in standing.stoppages:
                 amount = open_amount(standing)
-                yield condition(Code.EXIT_FAILED, text, amount=amount, subject=market)
+                yield condition(Code.EXIT_FAILED, text, amount=amount, subject=key)
             elif market not in markets and is_read and standing.at_ms - at_ms > _READING_MS:
-                del failed[market]
+                del failed[key]
 
     def _begin_lasting(self, holding: list[Condition]) -> None:
         now, stages = self._host.elapsed(), {(key_of(each), each.stage): each for each in holding}

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from account.shapes import Fill
+from account.words import order_in_words
 from mandate.actions import Order
-from mandate.terms import MINUTE_MS, iso_time, plain
+from mandate.terms import MINUTE_MS, iso_time
 from mandate.verdict import ACTION_LIFE_MS
 from venue.history import History, PastOrder
 
@@ -66,9 +67,8 @@ class Placed:
 
     def __str__(self) -> str:
         price = self.row.limit_px if self.row else self.fills[0].px
-        side = "reduce-only " * bool(self.row and self.row.reduce_only)
-        side += "buy" if self.is_buy else "sell"
-        what = f"{side} {plain(self.size)} {self.coin[:40]} at {plain(price)}"
+        what = "reduce-only " * bool(self.row and self.row.reduce_only)
+        what += order_in_words(self.coin, self.is_buy, self.size, price, None)
         return f"order {self.oid} ({what}, {iso_time(self.seen_ms)})"
 
     def difference(

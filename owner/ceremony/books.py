@@ -9,10 +9,8 @@ import aiohttp
 import msgspec
 
 from account.shapes import AccountState, Position, VenueOrder
-from mandate.card import usd
-from mandate.errors import printable
+from account.words import position_in_words, venue_order_in_words
 from mandate.ethereum import Address
-from mandate.terms import plain
 from venue.account import read_state
 from venue.client import Venue
 from venue.feed import open_socket
@@ -72,13 +70,8 @@ async def read_pushed_book(venue: Venue, account: Address, dexes: Collection[str
 
 
 def describe_position(position: Position) -> str:
-    side, worth = "long" if position.szi > 0 else "short", usd(round(position.position_value, 2))
-    return printable(f"  {position.coin} {side} {plain(abs(position.szi))}, worth {worth}")
+    return f"  {position_in_words(position.coin, position.szi, position.position_value)}"
 
 
 def describe_order(order: VenueOrder) -> str:
-    side, when = "buy" if order.side == "B" else "sell", f"at {plain(order.limit_px)}"
-    if order.is_trigger and order.trigger_px:
-        when = f"if the price reaches {plain(order.trigger_px)}"
-    size = plain(order.sz) if order.sz else "all"  # A stop on a whole position has no size.
-    return printable(f"  {order.coin} {side} {size} {when} (oid {order.oid})")
+    return f"  {venue_order_in_words(order, order.sz)} (oid {order.oid})"

@@ -27,11 +27,15 @@ def clock_fault(venue_ms: int) -> str | None:
     return f"this computer's clock is {abs(skew_ms) // 60_000} minutes {side} the venue's"
 
 
+def require_right_clock(venue_ms: int) -> None:
+    if fault := clock_fault(venue_ms):
+        raise MandateError("wrong-clock", fault, "set the clock, then run this again")
+
+
 async def check_account(
     venue: Venue, owner: str, account: str, network: Network, agent_name: str | None
 ) -> None:
-    if fault := clock_fault((await read_state(venue, owner))[1]):
-        raise MandateError("wrong-clock", fault, "set the clock, then run this again")
+    require_right_clock((await read_state(venue, owner))[1])
     role = await _role(venue, owner)
     if role.role == "missing":
         message = f"{owner} has no funds on {network.label}"

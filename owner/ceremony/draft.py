@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from account.conditions import Code
 from agentkey.home import IDENTITY, Home, Identity, new_identity
 from agentkey.seal import seal_new_key
 from guardian.control import ask_guardian
@@ -26,12 +27,13 @@ from owner.ceremony.sharing import MarketCheck, Sharing
 from owner.ceremony.state import Ceremony, Kind, Step
 from owner.ceremony.succession import has_fired, lost_count
 from owner.ceremony.wallets import Wallet
-from owner.context import Context, read_at_venue
+from owner.context import Context, read_at_venue, read_if_room
 from owner.controls import read_limits
 from owner.status.counts import is_count_lost
 from signer.pairing import Choice
 from venue.account import is_listed
 from venue.choice import url_to_act_on
+from venue.client import Venue
 
 DEFAULT_DAYS = 90
 
@@ -246,11 +248,29 @@ def _amended(context: Context, options: CeremonyOptions, wallet: Wallet, url: st
     if not (card.changes(before, draft.terms) or is_needed):
         message = "these are the limits that the mandate already has"
         raise MandateError("no-change", message, "give a limit, such as --max-order 50")
-    if url and not read_at_venue(context, url, is_listed, before.owner, before.agent):
+    if url:
+        _check_amendable(context, url, before, grant.mandate.agent_name)
+    return draft._replace(approves_fee=card.needs_fee_approval(before, terms))
+
+
+def _check_amendable(context: Context, url: str, terms: Terms, agent_name: str) -> None:
+    """A running guardian watches the key and the venue's time, so it need not be waited for."""
+
+    async def read(venue: Venue) -> bool:
+        if found := await is_listed(venue, terms.owner, terms.agent):
+            await checks.check_account(venue, terms.owner, terms.account, terms.network, agent_name)
+        return found
+
+    if (is_there := read_if_room(context, url, read)) is None:
+        running = ask_guardian(context.home, {"command": "status"})
+        if running and running["agent"] == terms.agent:
+            checks.require_right_clock(running["standing"]["at_ms"])
+            is_there = Code.KEY_NOT_LISTED not in running["stoppages"]
+        else:
+            is_there = read_at_venue(context, url, read)
+    if not is_there:
         message = "the venue does not list this home's key"
         raise MandateError("key-not-listed", message, "`mandate status` says why, and what to run")
-    _check_owner(context, url, terms.network, terms.account, terms.owner)
-    return draft._replace(approves_fee=card.needs_fee_approval(before, terms))
 
 
 def _redrafted(context: Context, before: Terms, options: CeremonyOptions, url: str | None) -> Terms:

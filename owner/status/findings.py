@@ -22,7 +22,7 @@ from journal.entries import EventEntry, entry_of, heading_of
 from journal.reading import ledger_path, stored_rows
 from mandate.errors import MandateError, printable
 from mandate.ethereum import HAS_COINCURVE
-from mandate.terms import DAY_MS, iso_time
+from mandate.terms import DAY_MS, Terms, iso_time
 from owner.alerts.destinations import read_destinations
 from owner.alerts.process import sole_process
 from owner.alerts.sending import require_apprise
@@ -68,14 +68,20 @@ class VenueView:
 
 
 def key_state(home: Home, grant: Grant, seen: VenueView | None) -> KeyState:
-    if seen is None:
-        return "unknown"
-    if seen.lists(grant.mandate.terms.agent):
+    if seen and seen.lists(grant.mandate.terms.agent):
         return "listed"
     if grant.mandate.terms.agent in home.identity().revoked:
         return "revoked"
+    if seen is None:
+        return "unknown"
     taken = any(agent.name == grant.mandate.agent_name for agent in seen.agents)
     return "replaced" if taken else "not-listed"
+
+
+def is_over(home: Home, terms: Terms, key: KeyState) -> bool:
+    """Whether the key has ended before its term. One that was never listed may yet be."""
+    was_listed = home.identity().last_listed == terms.agent
+    return key in ("revoked", "replaced") or (key == "not-listed" and was_listed)
 
 
 def about_key(

@@ -15,13 +15,14 @@ from account.attention import (
     conditions,
     held,
     is_read,
+    openings,
     reached,
     unprotected,
     what_protects,
 )
 from account.conditions import Code, Condition, Level, condition
 from account.settings import Settings
-from account.standing import HeldPosition, Standing, standing
+from account.standing import BackstopAt, HeldPosition, Standing, standing
 from agentkey.frozen_clients import read_frozen_clients
 from agentkey.home import Grant, Home, Identity
 from agentkey.policy import POLICY, read_policy
@@ -36,7 +37,7 @@ from mandate.narrowing import Source, describe_limits
 from mandate.policy import Policy
 from mandate.terms import DAY_MS, Terms, plain
 from mandate.use import Use
-from owner.context import Context, read_at_venue, summary
+from owner.context import Context, read_if_room, summary
 from owner.controls import require_sound_policy
 from owner.status import findings as find
 from owner.status import isolation
@@ -46,6 +47,11 @@ from venue.account import read_agents, read_builder_fee, read_state
 from venue.choice import url_to_look_at
 from venue.client import Venue
 
+_NO_ROOM = (
+    "the venue's request budget has no room for a minute or so. The figures are the guardian's,"
+    " and the venue's list of agents, its clock and the fee's approval were not read"
+)
+
 
 @dataclass(slots=True)
 class Survey:
@@ -53,6 +59,7 @@ class Survey:
     facts: dict[str, Any] = field(default_factory=dict)  # Empty if there is no mandate to describe.
     standing: Standing | None = None
     venue_error: MandateError | None = None
+    has_asked_venue: bool = False
 
 
 def take_survey(context: Context, *, offline: bool) -> Survey:
@@ -68,6 +75,9 @@ def take_survey(context: Context, *, offline: bool) -> Survey:
         grant = home.current()
     if identity and grant and not offline:
         seen = _read(context, identity, survey, _ask, grant.mandate.terms)
+        survey.has_asked_venue = bool(seen or survey.venue_error)
+        if not survey.has_asked_venue:
+            findings.append(condition(Code.STALE_DATA, _NO_ROOM, "mandate status", level="note"))
     with findings.noting("mandate rotate --restart" if grant else "mandate new --restart"):
         findings.extend(find.about_ceremonies(home, seen))
     if identity:
@@ -84,7 +94,7 @@ def take_survey(context: Context, *, offline: bool) -> Survey:
 def _read(context: Context, identity: Identity, survey: Survey, work: Any, *args: Any) -> Any:
     try:
         url = url_to_look_at(context.named_url, identity, identity.network)
-        return read_at_venue(context, url, work, *args)
+        return read_if_room(context, url, work, *args)
     except MandateError as error:
         survey.venue_error, fix = error, "mandate status --offline"
         survey.findings.append(condition(Code.STALE_DATA, error.message, fix, level="problem"))
@@ -145,18 +155,21 @@ def _describe(
     used = {LIMITS[n].flag: LIMITS[n].show(round(use.used, 2)) for n, use in now.uses.items()}
     has_count = bool(identity.ledger_id or settings.has_imported_count)
     has_counted = has_count and not identity.handed_over
-    positions, at_stops = [_position(each) for each in held(now)], now.backstop_loss_usd
+    at_stops = now.backstop_loss_usd if has_counted and now.backstops else None
+    is_over = find.is_over(home, terms, key)
     survey.facts = summary(terms) | {
         "venueUrl": url,
         "agentName": grant.mandate.agent_name,
         "key": key,
-        "daysLeft": max(terms.expires_ms - now.at_ms, 0) // DAY_MS,
+        "daysLeft": 0 if is_over else max(terms.expires_ms - now.at_ms, 0) // DAY_MS,
+        "keyIsOver": is_over,
         "frozen": home.is_frozen(),
         "handedOver": identity.handed_over,
         "guardian": running and running["url"],
         "guardianSilent": is_silent,
-        "positions": positions if is_read(now) else None,
-        "backstopLossUsd": round(at_stops, 2) if has_counted and positions and at_stops else None,
+        "positions": [_position(each) for each in held(now)] if is_read(now) else None,
+        "backstops": [_backstop(each) for each in now.backstops] if is_read(now) else None,
+        "backstopLossUsd": None if at_stops is None else round(at_stops, 2),
         "profitUsd": round(now.profit_usd, 2) if has_counted else None,
         "limits": {
             flag: {**limit, "used": used.get(flag)}
@@ -173,6 +186,11 @@ def _describe(
 def _position(each: HeldPosition) -> dict[str, Any]:
     stop = plain(each.backstop_price) if each.backstop_price else None
     return {"market": each.market, "size": each.size, "backstopPrice": stop}
+
+
+def _backstop(each: BackstopAt) -> dict[str, Any]:
+    side = "long" if each.is_long else "short"
+    return {"market": each.market, "side": side, "price": plain(each.price)}
 
 
 def _read_settings(home: Home, grant: Grant, url: str | None, findings: Findings) -> Settings:
@@ -228,7 +246,7 @@ def _about_absence(now: Standing, is_silent: bool, *, has_run: bool) -> Conditio
     if is_silent:
         message = "the guardian is running but does not answer; end its process, then start it"
     is_exposed = has_run and now.closes_out and unprotected(now)
-    if has_run and held(now):
+    if has_run and (held(now) or openings(now)):
         message += f". {what_protects(now)}"
     level: Level = "problem" if is_silent or is_exposed else "warning" if has_run else "note"
     return condition(Code.NO_GUARDIAN, message, "mandate guard", level=level)
@@ -237,7 +255,7 @@ def _about_absence(now: Standing, is_silent: bool, *, has_run: bool) -> Conditio
 def _about_clients(by_client: Mapping[str, Mapping[str, Use]]) -> Iterator[Condition]:
     for client, uses in by_client.items():
         for name, use in uses.items():
-            if name in COUNTED and use.source is Source.CLIENT and not use.left:
+            if name in COUNTED and use.source is Source.CLIENT and use.used >= use.limit:
                 message = f"{client} can open nothing under its own limit: {reached(name, use)}"
                 fix = f"--client {shlex.quote(client)} --{LIMITS[name].flag} AMOUNT"
                 yield condition(Code.CLIENT_STOPPED, message, f"mandate policy set {fix}")

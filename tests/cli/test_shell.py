@@ -70,7 +70,7 @@ def test_with_json_stdout_is_one_object(cli, owner):
     assert set(cli.json("status")) == SUMMARY | {
         *("ok", "home", "venueUrl", "agentName", "key", "daysLeft", "frozen", "handedOver"),
         *("guardian", "guardianSilent", "positions", "profitUsd", "limits", "lastSeen", "findings"),
-        *("backstopLossUsd", "sharedMarkets", "walls"),
+        *("backstops", "backstopLossUsd", "keyIsOver", "sharedMarkets", "walls"),
     }
     assert cli.json("status")["findings"][0].keys() == {"level", "code", "message", "fix"}
 

@@ -42,7 +42,7 @@ def test_a_position_from_between_the_signature_and_the_first_start_freezes_once(
     bot = account()
     bot.directly(LONG)
     refusal = bot.start().send(OWNERS_ETH)["response"]
-    assert refusal.startswith("frozen: ") and "a long of 0.001 BTC worth 100.00 USD" in refusal
+    assert refusal.startswith("frozen: ") and "long 0.001 BTC worth 100.00 USD" in refusal
     assert len(unfreeze_home(bot.home)[0]) == 1
     assert bot.start().tries(OWNERS_ETH) == "filled"
 
@@ -105,7 +105,7 @@ def test_a_new_opening_order_freezes_and_so_does_its_fill(bot, venue):
     oid = oid_of(bot.directly(place()))
     eventually(bot.home.is_frozen)
     (trade,), _ = unfreeze_home(bot.home)
-    assert trade.startswith(f"order {oid} ") and trade.endswith("buy 0.001 BTC for 99.00 USD)")
+    assert trade.startswith(f"order {oid} ") and trade.endswith("BTC at 99000 for 99.00 USD)")
     assert bot.start().tries(LONG) == "filled"
     venue.control(marks={"BTC": "98900"})
     eventually(bot.home.is_frozen)

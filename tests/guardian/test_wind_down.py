@@ -115,7 +115,7 @@ def test_a_clean_stop_cancels_the_openings_even_one_in_flight(account):
         assert (late.result(), guardian.wait(30)) == ("resting", 0)
         said = guardian.stderr.read()
     assert prices(bot) == [76000, 77000]
-    assert "a long of 0.001 BTC\n  an exit: sell 0.001 BTC if the mark reaches 80000" in said
+    assert "long 0.001 BTC\n  an exit: sell 0.001 BTC if the mark reaches 80000" in said
     assert "NOT cancelled" not in said
 
 

@@ -42,11 +42,11 @@ def held(bot):
 def test_a_running_guardian_needs_no_password(bot, cli):
     text = cli.ok("flatten", "--yes").out
     for part in (
-        "BTC long 0.001, worth 100 USD",
-        "BTC sell 0.001 if the price reaches 70000",
+        "long 0.001 BTC worth 100.00 USD",
+        "sell 0.001 BTC if the mark reaches 70000",
         "Flat: the venue shows no position and lists no order in BTC, ETH.",
         "can lag by up to a minute",
-        "Left alone: SOL long 1",
+        "Left alone: long 1 SOL",
     ):
         assert part in text
     assert (held(bot), bot.at_venue(), bot.tries(LONG)) == (["SOL"], [], "frozen")
@@ -88,7 +88,7 @@ def test_it_reports_no_success_that_the_venue_does_not_show(bot, cli, monkeypatc
     report = json.loads(result.out)
     assert (result.status, report["flat"]) == (1, False)
     assert [each["market"] for each in report["positions"]] == ["BTC", "ETH"]
-    assert any("a long of 0.001 BTC" in text for text in report["remains"])
+    assert any("long 0.001 BTC" in text for text in report["remains"])
     assert "flatten-stuck" in cli.ok("journal").out
 
 

@@ -42,7 +42,7 @@ def test_the_owner_is_told_why_and_unfreezing_makes_the_trades_known(bot, cli, v
     oid = oid_of(bot.directly(place(order(size="0.05"))))  # Far over the limits.
     eventually(bot.home.is_frozen)
     frozen = findings(cli, "status")["frozen"]
-    assert "buy 0.05 BTC for 4950.00 USD" in frozen["message"]
+    assert "buy 0.05 BTC at 99000 for 4950.00 USD" in frozen["message"]
     assert frozen["fix"] == "mandate unfreeze"
     assert findings(cli, "audit").keys() == {"unrecorded-order", "limit-passed"}
 

@@ -10,8 +10,9 @@ from guardian.control import ask_guardian
 from mandate.errors import MandateError
 from owner import reads
 from tests.owner.audit.rig import run
+from tests.support.guardians import guardian_thread
 from tests.support.outside import PROJECT
-from tests.support.trading import CLOSE, LONG, Trading
+from tests.support.trading import CLOSE, LONG, Trading, eventually
 from venue.recent_reads import RECENT_READS, RecentReads
 from venue.weights import OWNER_WEIGHT_PER_MINUTE
 
@@ -90,3 +91,15 @@ def test_the_frozen_sample_opens_and_a_damaged_file_is_replaced(bot):
     bot.home.write(RECENT_READS, b"{")
     read(bot, "extraAgents", 1)
     assert RecentReads(bot.home).total(now_ms()) == 20
+
+
+def test_beside_a_guardian_with_no_room_status_and_amend_do_not_wait(live, owner):
+    with guardian_thread(live.home, weight_per_minute=1200):
+        eventually(lambda: live.json("status")["positions"] is not None)
+        while ask_guardian(live.home, {"command": "weight", "take": 2})["isPaid"]:
+            pass
+        status = live.ok("status")
+        amended = live.ceremony("amend", owner, "--max-order", "50")
+    assert "were not read" in status.out and "max-order" in status.out
+    assert "All is well" not in status.out
+    assert amended.status == 0 and "Waiting for room" not in status.text + amended.text

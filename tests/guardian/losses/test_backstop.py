@@ -232,7 +232,7 @@ async def test_it_outlasts_a_stop_a_rotation_and_a_lost_ledger_and_goes_with_its
     await asyncio.sleep(30)
     [line] = await rig.guardian.wind_down()
     [kept] = stops(rig)
-    assert line == f"a long of 0.009 BTC; its stop at the venue fires at {kept[2]}"
+    assert line == f"long 0.009 BTC; its stop at the venue fires at {kept[2]}"
     await rig.start()
     await rig.rotate()
     await asyncio.sleep(20)

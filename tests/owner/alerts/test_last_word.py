@@ -1,6 +1,7 @@
 """What the owner hears, from a real guardian and a watcher whose clock is moved by hand."""
 
 import asyncio
+import re
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from guardian.control import ask_guardian
 from mandate.narrowing import Source
 from mandate.terms import DAY_MS
 from mandate.use import Use
+from owner.alerts import presence
 from owner.alerts.delivery import Transport
 from owner.alerts.destinations import add_destination
 from owner.alerts.watcher import Watcher
@@ -194,3 +196,57 @@ def test_every_urgent_condition_of_the_account_can_be_acted_on_without_a_shell()
     for code, row in TABLE.items():
         assert "mandate " not in row.remedy
         assert row.remedy or row.level != "problem" or code is Code.COMPUTER_UNSAFE
+
+
+def test_a_refused_stop_is_urgent_only_while_no_stop_loss_covers_the_position(phone):
+    bot = phone.bot
+    assert bot.tries(LONG) == "filled"
+    ask_guardian(bot.home, {"command": "survey"})
+    slip = {"market": "BTC", "stop_loss": "950"}
+    assert "error" in bot.api("/v1/stops", slip, key="bare")
+    assert phone.titles_after(8) == ["100.00 USD open: an exit has failed"]
+    assert bot.tries(CLOSE, expires=bot.now_ms() - 60_000) == "request-expired"
+    assert len(phone.after(8)) == 1
+    assert bot.api("/v1/stops", slip | {"stop_loss": "95000"}, key="good")["status"] == "done"
+    (ended,) = phone.after(0)
+    assert ended.title.startswith("Exits pass again") and "exit-failed" not in ended.body()
+    assert "error" in bot.api("/v1/stops", slip, key="covered")
+    assert phone.after(8) == []
+
+
+def test_a_stop_that_is_refused_after_the_close_out_is_no_failed_exit(venue, tmp_path):
+    limits = {"max_loss_usd": "20", "closes_at_max_loss": True, "max_daily_loss_usd": "3"}
+    phone = Phone(bot := Trading(venue, tmp_path, format=2, **limits))
+    try:
+        assert bot.tries(LONG) == "filled"
+        venue.control(marks={"BTC": "70000"})
+        eventually(lambda: any(getattr(e, "event", "") == "close-out-done" for e in bot.entries()))
+        assert [alert.code for alert in phone.after(8)] == ["loss-limit-reached"]
+        assert bot.tries(place(stop("60000", "57000"))) == "loss-limit-reached"
+        assert phone.after(8) == [] and not phone.watcher._state.failed_exits
+    finally:
+        bot.stop()
+
+
+def test_an_alert_names_every_backstop_that_its_loss_counts(venue, tmp_path):
+    limits = {"max_loss_usd": "20", "closes_at_max_loss": True}
+    phone = Phone(bot := Trading(venue, tmp_path, format=2, **limits))
+
+    def gone_with(stops):
+        def standing():
+            reply = ask_guardian(bot.home, {"command": "survey"})
+            return msgspec.convert(reply["standing"], Standing)
+
+        eventually(lambda: len(standing().backstops) == stops)
+        return presence.gone("died", standing())
+
+    try:
+        assert "no-guardian" not in phone.sent[0].body()
+        assert bot.tries(place()) == "resting"
+        assert gone_with(1).title == "99.00 USD in resting orders: the guardian has died"
+        assert bot.tries(place(order("4000", "0.02", asset=ETH, tif="Ioc"))) == "filled"
+        told = gone_with(2)
+    finally:
+        bot.stop()
+    assert told.title.startswith("80.00 USD open and 99.00 USD in resting orders")
+    assert re.search(r"venue: BTC at \d+ for resting buys; ETH at [\d.]+\. If every", told.message)

@@ -39,10 +39,19 @@ def test_the_frozen_samples_open(home):
     assert state.repeats["refused"].counts == {"bot order-too-large": 59}
 
 
+def keeps(opened, stored):
+    """Whether every stored value is there. A field that is newer than the sample may be too."""
+    if isinstance(stored, dict):
+        return all(key in opened and keeps(opened[key], stored[key]) for key in stored)
+    if isinstance(stored, list):
+        return len(opened) == len(stored) and all(map(keeps, opened, stored))
+    return opened == stored
+
+
 def test_the_frozen_sample_with_conditions_opens_whole(home):
     stored = (home.path / "alerts/state-with-conditions.json").read_bytes()
     (home.path / "alerts/state.json").write_bytes(stored)
-    assert msgspec.json.decode(msgspec.json.encode(read_state(home))) == msgspec.json.decode(stored)
+    assert keeps(msgspec.to_builtins(read_state(home)), msgspec.json.decode(stored))
 
 
 def test_the_frozen_sample_of_what_the_guardian_has_polled_opens_whole():

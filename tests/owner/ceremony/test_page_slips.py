@@ -101,7 +101,7 @@ def test_revoking_elsewhere_with_the_wrong_account_warns_and_offers_another(
         person.switch_account(wallet, owner)
         person.pick(owner.address)
         assert "agentAddress is all zeros" in person.at("sign")
-        assert "BTC long 0.05, worth 5,000 USD" in person.warnings()
+        assert "long 0.05 BTC worth 5,000.00 USD" in person.warnings()
         assert "mandate flatten" in person.warnings()
         person.shoot("revoke-sign")
         person.sign_with_wallet()
@@ -110,10 +110,10 @@ def test_revoking_elsewhere_with_the_wrong_account_warns_and_offers_another(
     assert listed() == []
     for text in (ending, run.result.out):
         kept, _, unwanted = text.rpartition("Cancel them")
-        assert "BTC long 0.05, worth 5,000 USD" in kept
-        assert "sell 0.05 if the price reaches 95000" in kept
+        assert "long 0.05 BTC worth 5,000.00 USD" in kept
+        assert "sell 0.05 BTC if the mark reaches 95000" in kept
         assert "a stop-loss that protects the BTC position" in kept
-        assert "buy 0.001 at 90000" in unwanted
+        assert "buy 0.001 BTC at 90000" in unwanted
         assert "sell" not in unwanted
 
 

@@ -72,8 +72,8 @@ def test_resting_orders_are_listed_on_every_dex(live, other, owner, venue, elsew
     oid = rest_an_order(by_hand)["resting"]["oid"]
     by_hand.order("xyz:TSLA", True, 1, 100, {"limit": {"tif": "Gtc"}})
     text = other.ceremony("revoke", owner, *elsewhere, "--yes").out
-    assert f"BTC buy 0.0002 at 90000 (oid {oid})" in text
-    assert "xyz:TSLA buy 1 at 100" in text
+    assert f"buy 0.0002 BTC at 90000 (oid {oid})" in text
+    assert "buy 1 xyz:TSLA at 100" in text
 
 
 def before_the_signature(result):
@@ -86,9 +86,9 @@ def test_with_no_guardian_the_resting_openings_are_named_before_the_signature(li
     by_hand.order("ETH", True, 0.25, 3200, GTC)
     by_hand.market_open("SOL", True, 1)
     said = before_the_signature(live.ceremony("revoke", owner, patience=0))
-    for part in ("can open 1,700 USD", "BTC buy 0.01 at 90000", "ETH buy 0.25 at 3200"):
+    for part in ("can open 1,700 USD", "buy 0.01 BTC at 90000", "buy 0.25 ETH at 3200"):
         assert part in said
-    assert "SOL long 1, worth 200 USD, with NO stop-loss" in said
+    assert "long 1 SOL worth 200.00 USD, with NO stop-loss" in said
 
 
 def test_it_says_what_the_freeze_cancelled_and_the_guardian_then_ends(live, owner):
@@ -97,7 +97,7 @@ def test_it_says_what_the_freeze_cancelled_and_the_guardian_then_ends(live, owne
         oid = rest_an_order(sdk(guardian.url, secret, owner.address))["resting"]["oid"]
         said = before_the_signature(live.ceremony("revoke", owner))
         assert guardian.wait(30) == 0
-    assert f"already cancelled:\n  BTC buy 0.0002 at 90000 (oid {oid})" in said
+    assert f"already cancelled:\n  buy 0.0002 BTC at 90000 (oid {oid})" in said
     assert "Nothing is open in the account." in said
 
 
@@ -123,14 +123,14 @@ def test_another_computer_finds_a_sub_accounts_position_on_the_last_of_300_dexes
     assert venue.control()["weight"] - spent < 400
     for text in result.out.split("Signature 1 of"):
         assert f"stay open in sub-account {sub}" in text
-        assert "dex299:COIN long 2, worth 200 USD" in text
+        assert "long 2 dex299:COIN worth 200.00 USD" in text
 
 
 def test_without_the_websocket_it_reads_the_mandates_dexes_and_says_so(live, owner, venue):
     venue.sdk(owner.secret).market_open("BTC", True, 0.001)
     venue.control(feeds=False)
     said = before_the_signature(live.ceremony("revoke", owner))
-    assert "BTC long 0.001" in said and "Look at the others in Hyperliquid's app" in said
+    assert "long 0.001 BTC" in said and "Look at the others in Hyperliquid's app" in said
 
 
 def test_a_builder_is_named_and_can_be_withdrawn_later(cli, owner, venue):

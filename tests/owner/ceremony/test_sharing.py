@@ -36,7 +36,7 @@ def test_new_stops_with_the_amounts_and_three_ways_on(cli, owner, by_hand):
     by_hand.market_open("SOL", True, 1)
     new = ("new", "--owner", owner.address, *BY_FLAGS, "--via", "terminal", *cli.password)
     line = cli.fails("market-in-use", *new)
-    for part in ("BTC long 0.05, worth 5,000 USD", "reaches 80000", "ETH buy 0.25 at 3800"):
+    for part in ("long 0.05 BTC worth 5,000.00 USD", "reaches 80000", "buy 0.25 ETH at 3800"):
         assert part in line
     for way in ("leave BTC, ETH out", "--sub-account", "--share-markets"):
         assert way in line
@@ -66,7 +66,7 @@ def test_sharing_by_an_amendment_takes_the_password(cli, owner, by_hand):
     assert cli.ceremony("amend", owner, *flags, patience=0).status == 130
     assert shared(cli) == ""
     card = " ".join(cli.ceremony("amend", owner).out.split())
-    assert "worth 5,000 USD" in card and "the agent cannot add to BTC" in card
+    assert "worth 5,000.00 USD" in card and "the agent cannot add to BTC" in card
     assert shared(cli) == "BTC, ETH"
     assert "You share BTC, ETH" in cli.ceremony("rotate", owner).out
 
@@ -90,7 +90,7 @@ def test_5000_usd_of_btc_and_a_loss_of_300_usd_leave_the_bot_room(cli, owner, by
     with cli.start("new", *flags, size=(30, 10)) as terminal:
         terminal.answer("prepared to lose", "300")
         terminal.answer("Which markets", "btc")
-        terminal.answer("BTC long 0.05, worth 5,000 USD.*--sub-account.*Which one", "leave")
+        terminal.answer("long 0.05 BTC worth 5,000.00 USD.*--sub-account.*Which one", "leave")
         terminal.answer("type one of stop, share.*Which one", "share")
         terminal.answer("together +6500 USD.*one opening +750 USD.*traded before", "n")
         terminal.answer("accept", "")
@@ -100,7 +100,7 @@ def test_5000_usd_of_btc_and_a_loss_of_300_usd_leave_the_bot_room(cli, owner, by
         for question in ("Add one now", "Apprise URL", "ping URL"):
             terminal.answer(question, "n")
         assert terminal.wait() == 0
-    for part in ("a gain of yours hides", "worth 5,000 USD", "move of 6%", "1,500 USD of room"):
+    for part in ("a gain of yours hides", "worth 5,000.00 USD", "move of 6%", "1,500 USD of room"):
         assert part in card
     secret = cli.json("client", "add", "bot", *cli.password)["secret"]
     with guardian_thread(cli.home) as url:
@@ -116,11 +116,11 @@ def test_5000_usd_of_btc_and_a_loss_of_300_usd_leave_the_bot_room(cli, owner, by
 def test_the_page_asks(cli, owner, by_hand, visit, button, markets, is_shared):
     new = ("new", "--owner", owner.address, *BY_FLAGS, *cli.password)
     with cli.at_page(*new) as run, visit(run.url, Wallet.of(owner)) as person:
-        assert "BTC long 0.05, worth 5,000 USD" in person.at("question")
+        assert "long 0.05 BTC worth 5,000.00 USD" in person.at("question")
         person.shoot("question")
         person.step("question", person.tab.locator("#choices button", has_text=button).click)
         assert person.terms()["markets"] == markets
-        assert ("worth 5,000 USD" in person.tab.inner_text("#notes")) == is_shared
+        assert ("worth 5,000.00 USD" in person.tab.inner_text("#notes")) == is_shared
         person.shoot(f"card-{button.split()[0]}")
         for _ in range(2):
             person.sign_with_wallet()

@@ -118,11 +118,11 @@ def sign_in_a_small_terminal(terminal, owner):
 def test_a_revocation_names_the_positions_and_offers_to_close_them(live, owner, venue, listed):
     venue.sdk(owner.secret).market_open("BTC", True, 0.05)
     stopped = live.ceremony("revoke", owner, patience=0)
-    assert "BTC long 0.05, worth 5,000 USD" in stopped.out
+    assert "long 0.05 BTC worth 5,000.00 USD" in stopped.out
     assert "run `mandate flatten`" in stopped.out
     assert "still live" in stopped.err
     with live.start("revoke", "--via", "terminal", size=(30, 10)) as terminal:
-        terminal.answer("BTC long 0.05.*`mandate flatten` first", "y")
+        terminal.answer("long 0.05 BTC.*`mandate flatten` first", "y")
         terminal.answer("Password", PASSWORD)
         terminal.expect("Flat")
         sign_in_a_small_terminal(terminal, owner)

@@ -152,14 +152,14 @@ def test_what_cannot_be_removed_is_named_and_clean_up_removes_it_later(cli, venu
     venue.control(faults=[{"path": "/exchange", "type": t, "kind": "nonsense"} for t in kinds])
     result = cli.run("conformance", *account.flags, "--only", "cloid", "--patience", "1")
     assert result.status == 1
-    assert re.search(r"NOT cleaned up.*\n  ETH buy 0.0038 at 3200", result.out)
+    assert re.search(r"NOT cleaned up.*\n  buy 0.0038 ETH at 3200", result.out)
     assert len(held_at(venue, account.address)) == 1
     sent = actions(venue)
-    assert "ETH buy 0.0038" in cli.fails("account-in-use", "conformance", *account.flags)
+    assert "buy 0.0038 ETH" in cli.fails("account-in-use", "conformance", *account.flags)
     assert "--yes" in cli.fails("usage", "conformance", *account.flags, "--clean-up", status=2)
     assert actions(venue) == sent
     text = cli.ok("conformance", *account.flags, "--clean-up", "--yes").text
-    assert "ETH buy 0.0038" in text and "Cleaned up" in text
+    assert "buy 0.0038 ETH" in text and "Cleaned up" in text
     assert held_at(venue, account.address) == []
 
 

@@ -193,3 +193,12 @@ def test_a_gap_in_the_fills_is_a_warning_for_a_day(live, venue):
     assert "an older gap" in live.ok(*found["fix"].split()[1:]).out
     venue.control(advanceMs=DAY_MS + 1000)
     assert "record-incomplete" not in live.findings()
+
+
+def test_after_a_revocation_no_days_are_left_and_flatten_points_to_the_app(live, owner):
+    live.ceremony("revoke", owner)
+    for flags in ((), ("--offline",)):
+        assert live.json("status", *flags)["daysLeft"] == 0
+        assert "days left" not in live.ok("status", *flags).out
+    said = live.fails("no-key", "flatten", "--yes")
+    assert "key was revoked" in said and "Hyperliquid's app" in said and "import" not in said

@@ -55,6 +55,37 @@ def test_a_backstop_that_fired_with_no_guardian_shows(bot, cli):
     report = cli.json("status")
     assert report["positions"] == [] and 15 < -Decimal(report["profitUsd"]) <= 20
     assert any("a backstop has fired" in each["message"] for each in report["findings"])
+    lost = report["limits"]["max-loss"]["used"]
+    assert Decimal(lost.split()[0]) == -Decimal(report["profitUsd"]) < 20
+    assert f"now {lost}, and it counts as reached" in cli.ok("status").out
+    assert "Worst loss that the guardian saw 20.00" not in " ".join(cli.ok("report").out.split())
+    assert "00:00 UTC" not in str(report["findings"])
+    bot.start()
+    eventually(lambda: bot.api("/v1/state").get("profit_usd"))
+    headroom = bot.api("/v1/state")["headroom"]
+    assert (headroom["loss_limit_opening_usd"], headroom["term_loss_usd"]) == ("0", "0")
+
+
+def test_the_backstop_of_a_resting_bid_is_named_with_what_it_would_lose(venue, tmp_path):
+    limits = {"max_loss_usd": "20", "closes_at_max_loss": True}
+    bot, cli = Trading(venue, tmp_path, format=2, **limits).start(), Cli(tmp_path, venue.url)
+
+    def shown():
+        found = cli.json("status")
+        return found["backstops"], found["backstopLossUsd"]
+
+    try:
+        assert bot.tries(place()) == "resting"
+        eventually(lambda: shown()[0])
+        running = shown()
+    finally:
+        bot.stop()
+    (price,) = (o["triggerPx"] for o in bot.at_venue("frontendOpenOrders") if o["isTrigger"])
+    (stop,), loss = shown()
+    assert running == shown() and Decimal(stop["price"]) == Decimal(price)
+    assert 0 < Decimal(loss) - (99 - Decimal(price) / 1000) < 1
+    said = f"BTC at {stop['price']} for resting buys. If every backstop fires, the loss is about"
+    assert f"{said} {loss} USD" in cli.ok("status").out
 
 
 def test_positions_that_were_not_read_are_never_called_closed(bot, cli):
