@@ -115,14 +115,13 @@ def test_freqtrade_enters_places_its_stop_loss_exits_and_cancels_all(trading, ve
 
 
 @pytest.mark.soak
-def test_freqtrade_carries_on_after_the_backstop_fires(trading, tmp_path):
-    """It places its stop-loss again, and so keeps the trade in its books until the user ends it."""
+def test_freqtrade_closes_its_trade_after_the_backstop_fires(trading, tmp_path):
     trading.home.write("policy.toml", b'max-loss = "2 USD"')  # Nearer than its own stop-loss.
-    with trading_live(trading, tmp_path) as (log, until):
+    with trading_live(trading, tmp_path) as (_, until):
         until(lambda: len(rig.resting(trading)) == 1 and rig.fills(trading))
         rig.fire_backstop(trading)
-        until(lambda: log.read_text().count("stoploss limit order added") == 2)
+        until(lambda: [is_open for is_open, _ in trades(tmp_path)] == [0])
     assert [direction for direction, _ in rig.fills(trading)] == ["Open Long", "Close Long"]
-    assert all(order["reduceOnly"] for order in trading.at_venue("frontendOpenOrders"))
+    assert rig.resting(trading) == []
     rig.assert_no_client_named_a_backstop(trading)
     rig.assert_not_frozen(trading)
