@@ -7,7 +7,7 @@ from mandate.actions import BatchModify, Cancel, Order, Place, orders_of
 from mandate.case import Case, Placement
 from mandate.cover import NEAREST
 from mandate.prices import entry_price
-from mandate.refusal import Refused, Remedy, Rule, WouldPass, cents, smaller
+from mandate.refusal import NOT_HELD, Refused, Remedy, Rule, WouldPass, cents, smaller
 from mandate.terms import plain
 
 _NEAREST_STOPS = f"even with every stop only {plain(NEAREST * 100)}% away"
@@ -99,7 +99,5 @@ def nothing_to_protect(case: Case) -> Iterator[Refused]:
         return bool(is_flat and placed.order.kind.trigger)
 
     if case.situation.is_closed_out and case.orders and all(map(protects_nothing, case.orders)):
-        message = (
-            "the position was closed at the loss limit, so there is nothing for a stop to close"
-        )
+        message = f"the loss limit has closed the position, so this stop is not needed. {NOT_HELD}"
         yield Refused(Rule.LOSS_LIMIT_REACHED, message)

@@ -8,6 +8,7 @@ import msgspec
 from mandate.narrowing import Source
 
 LEAST_ORDER_USD = Decimal(10)  # The venue rejects a smaller order, so no refusal may suggest one.
+NOT_HELD = "Reduce only order would increase position"  # The venue's words, which bots know.
 
 
 class Rule(StrEnum):

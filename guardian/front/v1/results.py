@@ -14,7 +14,7 @@ from journal.records import Record
 from mandate.actions import Order, assets_of, orders_of
 from mandate.errors import MandateError, printable
 from mandate.prices import entry_price
-from mandate.refusal import Refused, Remedy, Rule, WouldPass
+from mandate.refusal import NOT_HELD, Refused, Remedy, Rule, WouldPass
 from mandate.terms import plain
 from venue.errors import VenueUnreachable
 
@@ -30,7 +30,6 @@ HTTP_STATUS = {  # Any other code has 409.
     "venue-unreachable": 502,
     "outcome-unknown": 504,
 }
-NOT_HELD = "Reduce only order would increase position"
 _AFTER_REJECTION = {  # By a part of the venue's words.
     NOT_HELD: "there is no position on that side; read the state",
     "Insufficient margin": "nothing changed; only this market's own `equity_usd` backs an order",

@@ -19,7 +19,6 @@ from guardian.front.v1.partial_fills import protect_what_filled
 from guardian.front.v1.position import read_position
 from guardian.front.v1.resting import order_view, read_resting
 from guardian.front.v1.results import (
-    NOT_HELD,
     accepted,
     each_status,
     in_cents,
@@ -33,7 +32,7 @@ from journal.entries import RequestEntry
 from journal.records import Record
 from mandate.actions import Action, Place, UpdateLeverage, orders_of, with_orders
 from mandate.errors import MandateError
-from mandate.refusal import LEAST_ORDER_USD, Rule
+from mandate.refusal import LEAST_ORDER_USD, NOT_HELD, Rule
 from mandate.terms import plain
 
 

@@ -103,11 +103,10 @@ async def test_once_it_fires_the_rest_closes_and_a_newer_mandate_is_needed(
     await asyncio.sleep(10)
     assert (rig.held, stops(rig), rig.home.is_frozen()) == ({}, [], False)
     assert await rig.trade("ETH", 20) == "loss-limit-reached"
-    # Freqtrade places its own stop again, and gives the trade up only if that fails.
-    assert (
-        await rig.trade("BTC", -900, percent=20, reduces=True, trigger="80000")
-        == "loss-limit-reached"
-    )
+    # Freqtrade places its own stop again, and gives the trade up only on these words.
+    again = await rig.send(rig.order("BTC", -900, percent=20, reduces=True, trigger="80000"))
+    assert outcome(again) == "loss-limit-reached"
+    assert "Reduce only order would increase position." in again["response"]
     assert (await rig.events()).count("backstop-fired") == 1
     rig.amend()
     await asyncio.sleep(1)
