@@ -101,9 +101,9 @@ class Budget:
     def set_clients(self, count: int) -> None:
         self._parties = count + 1
 
-    def take_allowance(self, used: int, cap: int) -> None:
+    def take_allowance(self, used: int, cap: int, now_ms: int) -> None:
         """Takes the venue's answer to `userRateLimit`."""
-        self.actions.take_reading(used, cap)
+        self.actions.take_reading(used, cap, now_ms)
 
     def admit(self, demand: Demand) -> None:
         """Charges for the action, or raises `rate-limited` and charges nothing."""
@@ -193,6 +193,8 @@ class Budget:
         fits = actions.fits_reserve(client, items, self._parties, may_rest=demand.resting > 0)
         if not _may_draw(demand, fits):
             hint = "each USDC that the account trades earns one more action"
+            if actions.is_day_scarcer():
+                hint = "a unified account has a daily cap, so each action comes back after a day"
             raise _refusal(demand, "the actions that the venue allows this account", hint)
         return items
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from functools import partial
 
 from account import events
@@ -164,14 +165,21 @@ class Reader:
         self.live.apply(events.Agents(frozenset(a.address.lower() for a in agents), asked_at))
 
     async def _allowance(self, _: str, asked_at: float) -> None:
+        if self.budget.actions.is_busy_day():
+            with suppress(MandateError):  # The mode that was last known, or the daily cap, stays.
+                await self._read_mode(asked_at)
         found = await self.venue.info("userRateLimit", Allowance, user=self._user)
-        self.budget.take_allowance(found.n_requests_used, found.n_requests_cap)
+        now_ms = self.live.account.clock.now_ms()
+        self.budget.take_allowance(found.n_requests_used, found.n_requests_cap, now_ms)
         self.live.apply(events.Dated(Kind.ALLOWANCE, "", asked_at))
 
-    async def _balance(self, _: str, asked_at: float) -> None:
+    async def _read_mode(self, asked_at: float) -> None:
         if asked_at - self._mode_read_at > _MODE_SECONDS:
             self._is_unified = await ask.is_unified(self.venue, self._user)
-            self._mode_read_at = asked_at
+            self._mode_read_at, self.budget.actions.has_daily_cap = asked_at, self._is_unified
+
+    async def _balance(self, _: str, asked_at: float) -> None:
+        await self._read_mode(asked_at)
         usdc = await ask.read_spot_usdc(self.venue, self._user) if self._is_unified else None
         self.live.apply(events.Balance(usdc, asked_at))
 

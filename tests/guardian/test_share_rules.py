@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import msgspec
 import pytest
 
+from guardian.allowance import Used
 from guardian.budget import Budget, Demand, Use
 from mandate.actions import ByOid, Cancel
 from mandate.errors import MandateError
@@ -18,6 +20,9 @@ class Rig:
         self.now = 0
         self.budget = Budget(weight, lambda: self.now)
         self.budget.set_clients(clients)
+
+    def read(self, used, cap):
+        self.budget.take_allowance(used, cap, int(self.now * 1000))
 
     def passes(self, demand, **changes):
         try:
@@ -45,7 +50,7 @@ def test_the_exits_that_a_client_can_count_on(clients, exits):
 
 def test_a_market_makers_openings_stop_before_its_cancels():
     rig, openings = Rig(clients=1), 0
-    rig.budget.take_allowance(0, 10**6)
+    rig.read(0, 10**6)
     for tick in range(6000):
         rig.now = tick / 30
         if rig.passes(OPENING):
@@ -76,41 +81,41 @@ def test_resends_are_paid_from_the_common_pool():
 def test_waiting_gives_a_loop_no_more_actions_and_trading_keeps_others_going():
     rig = Rig(clients=2, weight=10**6)
     used, cap = 9000, 10_000
-    rig.budget.take_allowance(used, cap)
+    rig.read(used, cap)
     used += rig.takes(CLOSE, client="loop")
     assert used == 9000 + 175 + 266
     rig.now = 3600
-    rig.budget.take_allowance(used, cap)
+    rig.read(used, cap)
     assert rig.takes(CLOSE, client="loop") == 0
     for rig.now in range(3660, 9660, 60):
         assert all(rig.passes(OPENING) for _ in range(20))
         used, cap = used + 20, cap + 30
-        rig.budget.take_allowance(used, cap)
+        rig.read(used, cap)
         used += sum(rig.passes(CLOSE, client="loop") for _ in range(100))
 
 
 def test_a_flood_waits_until_the_allowance_has_been_read():
     rig = Rig(clients=2, weight=10**6)
     assert (rig.takes(CLOSE, client="loop", items=200), rig.passes(CLOSE)) == (1, True)
-    rig.budget.take_allowance(0, 10_000)
+    rig.read(0, 10_000)
     assert rig.passes(CLOSE, client="loop", items=200)
 
 
 def test_a_reading_that_lags_gives_no_action_back():
     rig = Rig(clients=1, weight=10**6)
-    rig.budget.take_allowance(0, 1000)
+    rig.read(0, 1000)
     assert rig.takes(OPENING) == 805
-    rig.budget.take_allowance(0, 1000)
+    rig.read(0, 1000)
     assert rig.takes(OPENING) == 0
 
 
 def test_past_the_allowance_stops_leave_room_for_closes_and_live_orders_can_be_cancelled():
     rig = Rig(clients=1, weight=10**6)
-    rig.budget.take_allowance(10_000, 10_000)
+    rig.read(10_000, 10_000)
     assert (rig.takes(OPENING), rig.takes(CLOSE, resting=1), rig.takes(CLOSE)) == (0, 200, 200)
     assert rig.passes(CLOSE, items=200, known_cancels=200)
     rig.now = 120  # The venue refused all of those, and did not count them.
-    rig.budget.take_allowance(10_000, 10_000)
+    rig.read(10_000, 10_000)
     assert rig.passes(CLOSE)
 
 
@@ -154,9 +159,56 @@ def test_weight_that_the_owner_gives_back_is_free_at_once_and_only_once():
 @pytest.mark.parametrize(("earned", "more"), [(0, False), (400, True)])
 def test_a_restart_gives_a_client_no_new_actions_but_trading_does(earned, more):
     before, after = Rig(2, weight=10**6), Rig(2, weight=10**6)
-    before.budget.take_allowance(0, 1000)
+    before.read(0, 1000)
     used = before.takes(OPENING)
     after.budget.actions.resume(before.budget.actions.used())
-    after.budget.take_allowance(used, 1000 + earned)
+    after.read(used, 1000 + earned)
     assert after.passes(OPENING) is more
     assert after.passes(OPENING, client="other") and after.passes(CLOSE)
+
+
+HOUR, AMPLE = 3600, 10**8
+BATCH = replace(OPENING, items=200)
+
+
+def test_floods_leave_enough_of_the_daily_cap_for_exits_and_stops():
+    rig = Rig(clients=3, weight=10**6)
+    rig.read(10**6, AMPLE)
+    sizes = (200, 1)
+    used = sum(rig.takes(CLOSE, client=loop, items=n) * n for loop in "ab" for n in sizes)
+    used += rig.takes(OPENING)
+    with pytest.raises(MandateError, match="actions") as refused:
+        rig.budget.admit(OPENING)
+    assert "daily cap" in refused.value.hint
+    assert (exits := rig.takes(CLOSE)) >= 200
+    assert 49_000 < used + exits <= 50_000 - 200
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_daily_cap_comes_back_after_a_day_and_no_sooner(restarts):
+    rig = Rig(clients=1, weight=10**6)
+    rig.now = HOUR - 1
+    rig.read(0, AMPLE)
+    used = rig.takes(BATCH) * 200
+    assert used == 43_000
+    for now, more in ((HOUR - 1, 0), (25 * HOUR - 1, 0), (25 * HOUR, used)):
+        if restarts:
+            before, rig = rig.budget.actions.used(), Rig(clients=1, weight=10**6)
+            rig.budget.actions.resume(msgspec.json.decode(msgspec.json.encode(before), type=Used))
+        rig.now = now
+        rig.read(used, AMPLE)
+        assert rig.takes(BATCH) * 200 == more
+
+
+def test_the_accounts_other_programs_count_against_the_daily_cap():
+    rig = Rig(clients=1, weight=10**6)
+    rig.read(10**6, AMPLE)
+    rig.read(10**6 + 49_500, AMPLE)
+    assert (rig.passes(OPENING), rig.passes(CLOSE)) == (False, True)
+
+
+def test_a_long_past_keeps_no_client_out_of_a_new_day():
+    rig = Rig(clients=1, weight=10**6)
+    rig.budget.actions.resume(Used(AMPLE - 10**6, {"bot": 10**6}))
+    rig.read(10**6, AMPLE)
+    assert rig.takes(BATCH) * 200 == 43_000

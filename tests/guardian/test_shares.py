@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from account.events import Kind
+from account.state import MAX_AGE_SECONDS
 from agentkey.clients import add_client
 from agentkey.policy import edit_policy
 from tests.support.owner import ROOMY
@@ -157,3 +159,19 @@ def test_one_clients_flood_of_the_api_leaves_anothers_reads_and_its_own_exits(ac
     assert len(bot.api("/v1/state")["positions"]) == 1
     bot.secret = first
     assert bot.api("/v1/close", {"market": "BTC"})["status"] == "filled"
+
+
+@pytest.mark.parametrize(("is_unified", "opening"), [(True, "rate-limited"), (False, "resting")])
+def test_only_a_unified_account_stops_opening_at_the_daily_cap(
+    account, guard_here, monkeypatch, is_unified, opening
+):
+    monkeypatch.setitem(MAX_AGE_SECONDS, Kind.ALLOWANCE, 0)
+    monkeypatch.setattr("guardian.allowance._UNIFIED_ACTIONS_PER_DAY", 900)
+    monkeypatch.setattr("guardian.allowance._BUSY_DAY_ACTIONS", 0)
+    bot = account(**ROOMY)
+    bot.venue.control(unified={bot.terms.account: is_unified})
+    guard_here(bot)
+    assert bot.tries(LONG) == "filled"
+    eventually(lambda: asked(bot, "userRateLimit") > 1, 8)
+    assert bot.tries(place(*[order(size="0.0002")] * 60)) == opening
+    assert bot.tries(CLOSE) == "filled"

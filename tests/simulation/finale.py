@@ -71,7 +71,8 @@ async def _until_pulled(record):
 async def _make_room(world):
     """Flattens the account and lifts the daily limits, but leaves the position limit to bind."""
     owner, record = world.owner, world.record
-    world.venue.control({"allowances": {record.account.address: {"cap": 10**7, "used": 10**6}}})
+    allowance = {"cap": 10**7, "used": record.account.actions_used}
+    world.venue.control({"allowances": {record.account.address: allowance}})
     if owner.expires_at < record.now() + 2 * DAY_MS / 1000:
         await owner.rotate()
     if owner.policy:
