@@ -56,8 +56,9 @@ services:
     networks: [bots]
 
 networks:
-  bots: { internal: true } # It has no route to the internet.
-  outside: {}
+  # A bridge ends at this computer, so the guardian's port needs no encryption.
+  bots: { driver: bridge, internal: true } # It has no route to the internet.
+  outside: { driver: bridge }
 
 volumes:
   home: {}

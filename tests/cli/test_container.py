@@ -52,3 +52,5 @@ def test_freqtrade_has_neither_the_home_nor_the_password_and_no_port_is_publishe
     assert bot["secrets"] == ["client.json"]
     assert all(COMPOSE["networks"][name]["internal"] for name in bot["networks"])
     assert not any("ports" in service for service in COMPOSE["services"].values())
+    joined = COMPOSE["services"]["guardian"]["networks"]
+    assert {COMPOSE["networks"][name]["driver"] for name in joined} == {"bridge"}
