@@ -138,8 +138,8 @@ class Budget:
         self._owner_waits_until = self.elapsed() + _OWNER_ASKS_AGAIN_SECONDS
         return is_paid
 
-    def give_back_for_owner(self, weight: int, paid_at: float) -> None:
-        self._spent[Use.OWNER_READS].give_back(weight, paid_at)
+    def give_back(self, use: Use, weight: int, paid_at: float) -> None:
+        self._spent[use].give_back(weight, paid_at)
         self._common.give_back(weight, paid_at)
 
     def pay_for_read(self, use: Use, kind: str) -> None:

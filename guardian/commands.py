@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from account.events import Kind
+from guardian.budget import Use
 from guardian.live import LiveAccount
 from guardian.readings.sync import AccountSync
 from guardian.settings import OwnerSettings
@@ -82,7 +83,7 @@ class Commands:
         """An owner's command pays for a read, or gives back what its answer did not use."""
         budget = self.sync.reader.budget
         if "giveBack" in request:
-            budget.give_back_for_owner(request["giveBack"], request["paidAt"])
+            budget.give_back(Use.OWNER_READS, request["giveBack"], request["paidAt"])
             return {}
         return {"paidAt": budget.elapsed(), "isPaid": budget.take_for_owner(request["take"])}
 

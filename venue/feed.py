@@ -15,7 +15,7 @@ from venue.weights import VENUE_MINUTE_SECONDS
 
 PING_SECONDS = 10  # The venue closes a connection that is silent for a minute.
 MAX_RECONNECT_SECONDS = 10
-# The venue allows an IP address 30 new sockets a minute. The guardian has one such feed, and
+# The venue allows an IP address 30 new sockets a minute. The guardian has two such feeds, and
 # the clients' feeds may open 16.
 NEW_SOCKETS_PER_MINUTE = 6
 log = logging.getLogger(__name__)

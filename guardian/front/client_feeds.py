@@ -13,7 +13,7 @@ from mandate.markets import dex_of
 from venue.client import Venue
 
 # The venue allows an IP address 10 sockets, 30 new ones a minute, 1,000 subscriptions, 10 users
-# and 2,000 messages a minute. These leave the guardian's own feed its 450 subscriptions.
+# and 2,000 messages a minute. These leave the guardian's own feeds their 450 subscriptions.
 MAIN_FEED_SUBSCRIPTIONS = 350
 OTHER_FEEDS, OTHER_FEED_SUBSCRIPTIONS = 5, 40
 NEW_FEEDS_PER_MINUTE = 8  # For the main feed, and as many for all the others.

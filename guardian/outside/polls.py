@@ -13,23 +13,24 @@ import msgspec
 from account import events
 from account.clock import NEVER
 from account.events import Kind
-from account.shapes import Fill, LedgerUpdate, OrderUpdate
+from account.shapes import LedgerUpdate, OrderUpdate
 from agentkey.home import DESTINATIONS, Home
 from guardian.budget import Use
+from guardian.outside.other_accounts import OtherAccounts
 from guardian.outside.record import (
     ELSEWHERE_EVENT,
     LIQUIDATED_EVENT,
     MONEY_EVENT,
     NEW_AGENT_EVENT,
     OLD_AGENT_EVENT,
-    describe_fills,
+    Polled,
 )
 from guardian.readings.feeds import TRANSFERS
 from guardian.readings.sync import AccountSync
 from journal.writer import Ledger
 from mandate.errors import MandateError, printable
 from mandate.terms import iso_time
-from venue.account import read_agents, read_ledger_updates, read_sub_accounts
+from venue.account import read_agents, read_ledger_updates
 from venue.client import Venue
 from venue.weights import rows_weight
 
@@ -37,18 +38,8 @@ FACT = "polled/1"
 _POLL_SECONDS = 12  # For what no feed carries, so that it is told within 15 s.
 _FED_SECONDS = 300  # For what a feed carries, in case a message was lost.
 _HISTORY_SECONDS = 60  # This read is the dearest.
-_OTHER_ACCOUNT_SECONDS = 60  # They are read in turn, so that many cost no more than one.
 _REST_SECONDS = 3
 _LAG_MS = 120_000  # The venue may show a transfer this long after its time.
-
-
-class Polled(msgspec.Struct):
-    transfers_from_ms: int
-    orders_from_ms: int
-    transfers: dict[str, int] = {}  # The time of each later one that was journaled.
-    agents: list[str] | None = None  # Those of others. None until the list has been read once.
-    accounts_listed_ms: int = 0
-    fills_from_ms: dict[str, int] = {}  # By each other account of the owner's.
 
 
 class Polls:
@@ -74,7 +65,7 @@ class Polls:
         self._fed: dict[str, int] = {}  # By user: the connection on which transfers were pushed.
         self._agents_read_at = self._transfers_read_at = NEVER
         self._history_read_at, self._history_read_for = NEVER, 0
-        self._unread_accounts: list[str] = []
+        self._others = OtherAccounts(venue, live, self._budget, self._polled)
         feed.on_transfers = self._take_push
 
     async def run(self) -> None:
@@ -82,8 +73,10 @@ class Polls:
             reads = self._read_agents, self._read_transfers, self._read_history
             for read in (*reads, self._read_other_account):
                 tasks.create_task(self._repeat(read))
+            tasks.create_task(self._others.listen())
             while True:
                 self._follow_destinations()
+                self._journal_other_accounts()
                 await asyncio.sleep(1)
 
     async def _repeat(self, read: Callable[[], Awaitable[None]]) -> None:
@@ -102,6 +95,7 @@ class Polls:
             return
         now_ms = self._live.account.clock.now_ms()  # What came before they were set up is no news.
         self._polled = Polled(now_ms, now_ms)
+        self._others.begin_again(self._polled)
         if self._ledger.fact(FACT):
             self._ledger.set_fact(FACT, None)
 
@@ -184,31 +178,13 @@ class Polls:
             polled.orders_from_ms = now_ms
 
     async def _read_other_account(self) -> None:
-        """The venue lets the key trade the owner's account and all of its sub-accounts."""
-        if not self._is_on:
-            return
-        polled, unread = self._polled, self._unread_accounts
-        if not unread:
-            subs = await read_sub_accounts(self._venue, self._owner)
-            unread += sorted({self._owner, *map(str.lower, subs)} - {self._live.address})
-            # A new account may have traded before this list showed it.
-            from_ms = polled.accounts_listed_ms or polled.transfers_from_ms
-            polled.fills_from_ms = dict.fromkeys(unread, from_ms) | polled.fills_from_ms
-            polled.accounts_listed_ms = self._live.account.clock.now_ms()
-        if unread:
-            user, now_ms = unread[-1], self._live.account.clock.now_ms()
-            from_ms = min(polled.fills_from_ms.get(user, now_ms), now_ms)
-            kind = "userFillsByTime"
-            fills = await self._venue.info(kind, list[Fill], user=user, startTime=from_ms)
-            self._budget.charge(Use.ALERT_READS, rows_weight(kind, len(fills)))
-            unread.pop()
-            if fills:
-                last = max(fills, key=lambda fill: fill.time)
-                order = describe_fills(last.oid, [fill for fill in fills if fill.oid == last.oid])
-                self._journal(ELSEWHERE_EVENT, f"{user} has traded, most recently with {order}")
-                polled.fills_from_ms[user] = last.time + 1
-        self._save()
-        await asyncio.sleep(_OTHER_ACCOUNT_SECONDS)
+        if self._is_on:
+            await self._others.read_next()
+
+    def _journal_other_accounts(self) -> None:
+        for news in self._others.news():
+            self._journal(ELSEWHERE_EVENT, news)
+            self._save()
 
     def _journal(self, event: str, detail: str) -> None:
         self._ledger.append_event(self._live.account.clock.now_ms(), event, detail)

@@ -75,6 +75,16 @@ class Record(msgspec.Struct):
     unknown: Unknown | None = None
 
 
+class Polled(msgspec.Struct):
+    transfers_from_ms: int
+    orders_from_ms: int
+    transfers: dict[str, int] = {}  # The time of each later one that was journaled.
+    agents: list[str] | None = None  # Those of others. None until the list has been read once.
+    accounts_listed_ms: int = 0
+    fills_from_ms: dict[str, int] = {}  # By each other account of the owner's.
+    placed_from_ms: dict[str, int] = {}  # The same for their orders.
+
+
 def describe_fills(oid: int, fills: list[Fill]) -> str:
     first, size = fills[0], sum((fill.sz for fill in fills), Decimal(0))
     usd = sum(fill.px * fill.sz for fill in fills)

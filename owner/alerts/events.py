@@ -40,7 +40,7 @@ HAPPENINGS: dict[str, tuple[str, _Make]] = {
             Code.OUTSIDE_ACTIVITY,
             _REVOKE,
             level="warning",
-            title="another account of yours has traded",
+            title="another account of yours is in use",
             subject="other accounts",
         ),
     ),

@@ -150,7 +150,7 @@ def test_weight_that_the_owner_gives_back_is_free_at_once_and_only_once():
     rig = Rig(clients=1)
     assert [rig.budget.take_for_owner(120) for _ in range(4)] == [True, True, True, False]
     rig.now = 30
-    rig.budget.give_back_for_owner(100, paid_at=0)
+    rig.budget.give_back(Use.OWNER_READS, 100, paid_at=0)
     assert [rig.budget.take_for_owner(140), rig.budget.take_for_owner(2)] == [True, False]
     rig.now = 62
     assert [rig.budget.take_for_owner(261), rig.budget.take_for_owner(260)] == [False, True]

@@ -51,6 +51,7 @@ def report(state: State, account: Account, order: Order, status: str) -> None:
     account.orders[order.oid] = order
     account.history.append(row)
     state.events.append(Event("orderUpdates", account.address, row))
+    state.events.append(Event("userHistoricalOrders", account.address, row))
 
 
 def _revise(state: State, order: Order, status: Json, listing: Json) -> None:

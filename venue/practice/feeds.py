@@ -48,6 +48,7 @@ STATE_FEEDS: dict[str, Callable[[Reading], object]] = {
 HISTORY_FEEDS: dict[str, tuple[str, Callable[[Account], Rows]]] = {
     "userFills": ("fills", lambda account: account.fills),
     "userTwapSliceFills": ("twapSliceFills", lambda account: account.twap_fills),
+    "userHistoricalOrders": ("orderHistory", lambda account: account.history),
     "userFundings": ("fundings", lambda account: account.fundings),
     "userNonFundingLedgerUpdates": ("nonFundingLedgerUpdates", lambda account: account.transfers),
 }

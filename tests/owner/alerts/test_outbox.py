@@ -6,7 +6,7 @@ import pytest
 
 from account.conditions import TABLE, Code, condition, end_of
 from agentkey.home import Home
-from guardian.outside.polls import Polled
+from guardian.outside.record import Polled
 from owner.alerts.alert import Alert
 from owner.alerts.destinations import add_destination, read_destinations
 from owner.alerts.outbox import MAX_WAITING, Outbox
