@@ -2,12 +2,12 @@
 
 import secrets
 import unicodedata
+from contextlib import suppress
 from typing import Annotated, Literal
 
 import msgspec
 from argon2.low_level import Type, hash_secret_raw
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from Crypto.Cipher import AES
 from msgspec import Meta
 
 from agentkey.hardening import lock_memory
@@ -18,6 +18,7 @@ from mandate.terms import Network
 
 MIN_PASSWORD_LENGTH = 12
 MAX_PASSWORD_LENGTH = 1024
+_TAG_BYTES = 16
 
 
 class SealCost(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
@@ -47,27 +48,27 @@ def seal_new_key(
     require_good_password(password)
     secret, salt, nonce = random_secret(), secrets.token_bytes(16), secrets.token_bytes(12)
     agent = AgentKey(secret).address
-    sealed = _cipher(password, salt, cost).encrypt(nonce, secret, _bound(owner, network, agent))
+    cipher = AES.new(_derive(password, salt, cost), AES.MODE_GCM, nonce=nonce)
+    cipher.update(_bound(owner, network, agent))
     return SealedKey(
         format="agent-mandate-key/1",
         agent=agent,
         argon2id=cost,
         salt=salt.hex(),
         nonce=nonce.hex(),
-        ciphertext=sealed.hex(),
+        ciphertext=b"".join(cipher.encrypt_and_digest(secret)).hex(),
     )
 
 
 def unseal(sealed: SealedKey, password: str, owner: Address, network: Network) -> AgentKey:
-    cipher = _cipher(password, bytes.fromhex(sealed.salt), sealed.argon2id)
-    nonce, ciphertext = bytes.fromhex(sealed.nonce), bytes.fromhex(sealed.ciphertext)
-    try:
-        key = AgentKey(cipher.decrypt(nonce, ciphertext, _bound(owner, network, sealed.agent)))
+    salt, nonce, body = map(bytes.fromhex, (sealed.salt, sealed.nonce, sealed.ciphertext))
+    cipher = AES.new(_derive(password, salt, sealed.argon2id), AES.MODE_GCM, nonce=nonce)
+    cipher.update(_bound(owner, network, sealed.agent))
+    with suppress(ValueError):
+        key = AgentKey(cipher.decrypt_and_verify(body[:-_TAG_BYTES], body[-_TAG_BYTES:]))
         if key.address == sealed.agent:
             lock_memory()
             return key
-    except (InvalidTag, ValueError):
-        pass
     raise MandateError(
         "wrong-password",
         "wrong password, or the key file was changed",
@@ -85,11 +86,9 @@ def _normal(password: str) -> str:
     return unicodedata.normalize("NFKC", password)
 
 
-def _cipher(password: str, salt: bytes, cost: SealCost) -> AESGCM:
+def _derive(password: str, salt: bytes, cost: SealCost) -> bytes:
     secret = _normal(password).encode(errors="surrogatepass")
-    return AESGCM(
-        hash_secret_raw(secret, salt, cost.passes, cost.memory_kib, cost.lanes, 32, Type.ID)
-    )
+    return hash_secret_raw(secret, salt, cost.passes, cost.memory_kib, cost.lanes, 32, Type.ID)
 
 
 def _bound(owner: Address, network: Network, agent: Address) -> bytes:

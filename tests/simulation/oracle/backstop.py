@@ -37,6 +37,11 @@ def is_backstop(wire):
     return (wire.get("c") or "").startswith(MARKER)
 
 
+def _ends_a_side(fill):
+    """The venue then removes that side's stops, whether the position ends or turns round."""
+    return fill.before and fill.before * fill.after <= 0
+
+
 class Backstop:
     def __init__(self, record):
         self._record, self.oids, self.fired_at = record, set(), []
@@ -118,7 +123,7 @@ class Backstop:
             self.fired_at.append(fill.at)
             self._record.count("reached", "a backstop fires")
             self._fired[fill.oid] = self._record.account.orders[fill.oid]
-        if fill.before and not fill.after:
+        if _ends_a_side(fill):
             self._surprises[ZEROED] = fill.at
 
     def nameless(self):
@@ -172,7 +177,7 @@ class Backstop:
         record = self._record
         for coin in record.loss.markets:
             fills = record.fills_since(coin, since)
-            if any(not one.after and other.after for one, other in pairwise(fills)):
+            if any(_ends_a_side(one) and other.after for one, other in pairwise(fills)):
                 return True
         return False
 
