@@ -9,7 +9,7 @@ from cli.times import parse_time
 from mandate.card import card
 from mandate.terms import spell_time
 from owner import handover
-from owner.ceremony.succession import carried_loss, loss_so_far
+from owner.ceremony.succession import carried_loss
 from owner.context import summary
 from owner.controls import held_by_policy
 
@@ -59,7 +59,7 @@ def import_(context: Context, file: Path, owner: str | None) -> None:
     if context.home.is_current(grant):
         status, then = "current", "`mandate status` shows whether the venue lists its key."
     notes = held_by_policy(context.home, terms.limits)
-    carried = carried_loss(context.home, terms.limits, terms.limits, is_signed=True)
-    shown = card(terms, carried, lost_usd=loss_so_far(context.home, terms.limits))
+    carried, lost_usd = carried_loss(context, terms.limits, terms, is_signed=True)
+    shown = card(terms, carried, lost_usd=lost_usd)
     text = "\n".join([f"{shown}\n\nImported. {then}", *notes])
     context.done({"status": status, **summary(terms), "notes": [*carried, *notes]}, text)

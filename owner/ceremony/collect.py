@@ -13,7 +13,7 @@ from mandate.terms import spell_time
 from owner.ceremony import state
 from owner.ceremony.pairing import paired_account
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Step
-from owner.ceremony.succession import carried_over, loss_at_start
+from owner.ceremony.succession import Inherited
 from owner.ceremony.wallets import Wallet
 from owner.context import Context
 from signer.kinds import Item
@@ -26,6 +26,7 @@ _TITLES = {
     "revocation": "The key's revocation",
     "fee-withdrawal": "The end of the fee's approval",
 }
+_NOTHING_INHERITED = Inherited()
 _NOTES = {
     "fee": "This approval has no end date. `mandate revoke` offers to withdraw it.",
     "fee-withdrawal": "At 0%, this builder can no longer charge the account's orders.",
@@ -47,11 +48,12 @@ def collect(
     can_change_account: Callable[[], bool],
     then: Callable[[], None] = lambda: None,
     warnings: Sequence[str] = (),
+    inherited: Inherited = _NOTHING_INHERITED,
 ) -> None:
     """`then` runs after each signature. `warnings` are shown with the first request."""
     for number, step in enumerate(ceremony.steps, 1):
         if step.signature is None:
-            grave, notes = _notes(context.home, ceremony, step)
+            grave, notes = _notes(ceremony, step, inherited)
             ask = replace(
                 _ask(context, ceremony, step),
                 notes=tuple(notes),
@@ -142,11 +144,13 @@ def _changes(home: Home, ceremony: Ceremony) -> list[tuple[str, str, str, bool]]
     return changes
 
 
-def _notes(home: Home, ceremony: Ceremony, step: Step) -> tuple[Sequence[str], Sequence[str]]:
+def _notes(
+    ceremony: Ceremony, step: Step, inherited: Inherited
+) -> tuple[Sequence[str], Sequence[str]]:
     """For the warning box, and for below the terms."""
     if step.name == "mandate":
-        notes = [*ceremony.notes, *carried_over(home, ceremony)]
-        return card.by_gravity(ceremony.terms(), notes, loss_at_start(home, ceremony))
+        notes = [*ceremony.notes, *inherited.notes]
+        return card.by_gravity(ceremony.terms(), notes, inherited.lost_usd)
     return (), _explain(ceremony, step)
 
 

@@ -22,7 +22,7 @@ from owner.ceremony.draft import (
 )
 from owner.ceremony.pairing import require_owner, settled_identity
 from owner.ceremony.state import CEREMONY, REVOCATION, Ceremony, Kind, kind_of
-from owner.ceremony.succession import carried_over, loss_at_start
+from owner.ceremony.succession import Inherited, carried_over
 from owner.ceremony.wallets import FilesWallet, Wallet
 from owner.context import Context, at_venue
 from owner.controls import read_limits
@@ -123,25 +123,29 @@ def _collect(
         return can_choose and pairing.can_change_owner(context.home)
 
     wallet.name_account(ceremony.terms())
-    _present(context, ceremony)
+    inherited = _present(context, ceremony)
     if context.interactive and not options.yes and not isinstance(wallet, FilesWallet):
         _confirm(context, ceremony, wallet, can_change_account=can_change_account())
-    collect.collect(context, ceremony, wallet, can_change_account=can_change_account)
+    collect.collect(
+        context, ceremony, wallet, can_change_account=can_change_account, inherited=inherited
+    )
 
 
-def _present(context: Context, ceremony: Ceremony) -> None:
+def _present(context: Context, ceremony: Ceremony) -> Inherited:
     terms = ceremony.terms()
     if ceremony.has_approvals() and not can_be_sent(terms.nonce, local_ms()):
         message = "this ceremony began over two days ago, so the venue would refuse its approval"
         raise MandateError("approval-too-old", message, "run the same command with --restart")
-    notes = [*ceremony.notes, *carried_over(context.home, ceremony)]
+    inherited = carried_over(context, ceremony)
+    notes = [*ceremony.notes, *inherited.notes]
     changes = collect.differences(context.home, ceremony)
-    context.say(f"\n{card.card(terms, notes, changes, loss_at_start(context.home, ceremony))}\n")
+    context.say(f"\n{card.card(terms, notes, changes, inherited.lost_usd)}\n")
     if terms.account != terms.owner:
         context.say(
             f"The wallet signs as {terms.owner}. The key trades its sub-account {terms.account}."
         )
     collect.announce(context, ceremony)
+    return inherited
 
 
 def _confirm(

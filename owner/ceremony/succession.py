@@ -1,12 +1,12 @@
 """What the owner should know, before signing, about the mandate that a new one follows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import ROUND_CEILING, Decimal
+from typing import NamedTuple
 
 from account.profit import Profit
 from agentkey.home import Home
-from guardian.control import ask_guardian
 from mandate import card
 from mandate.errors import MandateError
 from mandate.limits import LIMITS, Limits
@@ -14,10 +14,11 @@ from mandate.loose import plain
 from mandate.markets import Markets
 from mandate.terms import MINUTE_MS, Terms, spell_time
 from owner.ceremony.checks import local_ms
+from owner.ceremony.loss import count_now
 from owner.ceremony.state import Ceremony
 from owner.context import Context
 from owner.controls import held_by_policy
-from owner.status.counts import is_count_lost, read_profit, read_saved
+from owner.status.counts import is_count_lost, read_profit
 
 _CENT = Decimal("0.01")
 _SHUT = "Warning: nothing can open. "
@@ -35,7 +36,15 @@ def has_fired(home: Home, terms: Terms) -> bool:
     return (profit := read_profit(home)) is not None and profit.fired_ms >= terms.nonce
 
 
-def carried_over(home: Home, ceremony: Ceremony) -> list[str]:
+class Inherited(NamedTuple):
+    """For a card: its notes, and the loss that the mandate begins with, or 0 if none is known."""
+
+    notes: Sequence[str] = ()
+    lost_usd: Decimal = Decimal(0)
+
+
+def carried_over(context: Context, ceremony: Ceremony) -> Inherited:
+    home, loss = context.home, Inherited()
     notes: list[str] = []
     with suppress(MandateError):  # A first key, or the way out of a damaged file.
         old, new = home.newest_grant().mandate.terms, ceremony.terms()
@@ -46,28 +55,15 @@ def carried_over(home: Home, ceremony: Ceremony) -> list[str]:
         elif is_elsewhere:
             notes.append("The loss so far carries over. `mandate status` shows it where it runs.")
         else:
-            notes += carried_loss(home, old.limits, new.limits)
+            loss = carried_loss(context, old.limits, new, offline=ceremony.offline)
+            notes += loss.notes
             if has_fired(home, old):
                 notes.append(
                     "A stop at the venue has fired. This lets the agent lose what is left."
                 )
         if not is_elsewhere:  # Then the policy that counts is on another machine.
             notes += held_by_policy(home, new.limits)
-    return notes
-
-
-def loss_at_start(home: Home, ceremony: Ceremony) -> Decimal:
-    """The loss that the ceremony's mandate begins with, or 0 if this home cannot know it."""
-    with suppress(MandateError):
-        if not (begins_afresh(home, ceremony) or home.identity().handed_over):
-            return loss_so_far(home, ceremony.terms().limits)
-    return Decimal(0)
-
-
-def loss_so_far(home: Home, limits: Limits) -> Decimal:
-    if (profit := read_profit(home)) is None:
-        return Decimal(0)
-    return _counted_usd(limits.max_loss_usd, profit.loss_usd, -profit.profit_usd)
+    return Inherited(notes, loss.lost_usd)
 
 
 def _counted_usd(limit_usd: Decimal | None, worst_usd: Decimal, now_usd: Decimal) -> Decimal:
@@ -80,28 +76,25 @@ def _counted_usd(limit_usd: Decimal | None, worst_usd: Decimal, now_usd: Decimal
     return (worst_usd if is_reached else now_usd).quantize(_CENT, ROUND_CEILING)
 
 
-def carried_loss(home: Home, old: Limits, new: Limits, *, is_signed: bool = False) -> list[str]:
-    """What the home's count leaves of the new limits, and how old it is unless it is fresh."""
-    is_guarded = False
-    with suppress(MandateError, OSError):  # A guardian saves its count before it answers.
-        is_guarded = ask_guardian(home, {"command": "status"}) is not None
-    if (profit := read_profit(home)) is None:
-        return []
+def carried_loss(
+    context: Context, old: Limits, terms: Terms, *, offline: bool = False, is_signed: bool = False
+) -> Inherited:
+    """What the home's count leaves of the new limits, and its age if the venue was not read."""
+    if (counted := count_now(context, offline=offline)) is None:
+        return Inherited()
+    (profit, old_ms), new = counted, terms.limits
     notes = list(_what_carries(profit, old, new))
     if new.closes_at_max_loss and new.max_loss_usd and profit.loss_usd >= new.max_loss_usd:
         cause = "starting the guardian" if is_signed else "signing this"
         notes[0] = f"Warning: {cause} closes your positions. {notes[0].removeprefix(_SHUT)}"
-    with suppress(MandateError):
-        saved, _ = read_saved(home, home.require_current().mandate.terms.account)
-        read_ms = saved.read_ms if saved else 0
-        if read_ms and (not is_guarded or local_ms() - read_ms > MINUTE_MS):
-            lost = card.usd(max(-profit.profit_usd, Decimal(0)).quantize(_CENT, ROUND_CEILING))
-            notes.append(
-                f"Warning: the loss was {lost} when a guardian last counted it, at"
-                f" {spell_time(read_ms)}, {max(local_ms() - read_ms, 0) // MINUTE_MS} minutes ago."
-                " Whatever a position has lost since then counts too, and may reach the limit."
-            )
-    return notes
+    if old_ms:
+        lost = card.usd(max(-profit.profit_usd, Decimal(0)).quantize(_CENT, ROUND_CEILING))
+        notes.append(
+            f"Warning: the loss was {lost} when a guardian last counted it, at"
+            f" {spell_time(old_ms)}, {max(local_ms() - old_ms, 0) // MINUTE_MS} minutes ago."
+            " Whatever a position has lost since then counts too, and may reach the limit."
+        )
+    return Inherited(notes, _counted_usd(new.max_loss_usd, profit.loss_usd, -profit.profit_usd))
 
 
 def lost_count(context: Context, ceremony: Ceremony) -> list[str]:

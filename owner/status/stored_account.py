@@ -12,11 +12,13 @@ from account import events, lacks
 from account.account import Account, Count
 from account.clock import MAX_LAG_MS, VenueClock
 from account.events import Event, Kind
+from account.profit import Profit
 from account.settings import Journaled, Settings
 from account.shapes import AssetContext, Meta, VenueOrder
-from agentkey.home import Home
+from agentkey.home import Grant, Home
 from guardian.host import THIS_COMPUTER
 from guardian.live import as_sent
+from journal.counts import HANDED_OVER
 from journal.file import LEDGER
 from journal.reader import open_journal
 from mandate.errors import MandateError
@@ -32,6 +34,19 @@ from venue.client import Venue
 
 _MOST_DEXES = 30  # Testnet has hundreds.
 _MOST_LOOK_UPS = 40  # Any further order that has ended meanwhile still counts as open.
+
+
+def count_settings(home: Home, grant: Grant) -> Settings:
+    """The settings that the count of the loss depends on."""
+    identity, markets = home.identity(), grant.mandate.terms.limits.markets
+    return Settings(
+        mandate=grant.mandate,
+        exit_markets=markets,
+        key_markets=markets,
+        fresh_nonce=identity.fresh_nonce,
+        imported_since_ms=identity.imported_since_ms,
+        has_imported_count=home.has(HANDED_OVER),
+    )
 
 
 def new_account(settings: Settings, count: Count | None = None) -> Account:
@@ -101,6 +116,19 @@ async def catch_up(venue: Venue, account: Account, home: Home) -> None:
     take(events.Recount())
     with suppress(MandateError):  # The venue's day may not be this computer's.
         _take_usage(account, home)
+
+
+async def profit_at_venue(venue: Venue, home: Home) -> Profit | None:
+    """The stored count as of now, or None if the venue's readings do not explain it."""
+    account = stored_account(home, count_settings(home, home.require_current()))
+    await catch_up(venue, account, home)
+    if account.losses.profit_usd() is None:
+        return None
+    # A guardian waits for readings of two dates to stand, and this is the only reading.
+    profit, day = account.profit, account.clock.now_ms() // DAY_MS
+    now, start = profit.of(account.fills), profit.at_midnight(account.fills, day)
+    profit.take_reading(now, now - start if start else None, day)
+    return profit
 
 
 def _unpriced_dexes(account: Account) -> Iterable[str]:

@@ -28,7 +28,6 @@ from agentkey.home import Grant, Home, Identity
 from agentkey.policy import POLICY, read_policy
 from agentkey.sharing import read_shared_markets
 from guardian.control import ask_guardian
-from journal.counts import HANDED_OVER
 from journal.file import check_own
 from mandate.errors import MandateError
 from mandate.limits import LIMITS
@@ -42,7 +41,7 @@ from owner.controls import require_sound_policy
 from owner.status import findings as find
 from owner.status import isolation
 from owner.status.findings import Findings, VenueView
-from owner.status.stored_account import catch_up, new_account, stored_account
+from owner.status.stored_account import catch_up, count_settings, new_account, stored_account
 from venue.account import read_agents, read_builder_fee, read_state
 from venue.choice import url_to_look_at
 from venue.client import Venue
@@ -194,7 +193,7 @@ def _backstop(each: BackstopAt) -> dict[str, Any]:
 
 
 def _read_settings(home: Home, grant: Grant, url: str | None, findings: Findings) -> Settings:
-    policy, shared, frozen_clients, identity = Policy(), Markets(), {}, home.identity()
+    policy, shared, frozen_clients = Policy(), Markets(), {}
     with findings.noting("mandate rotate"):
         home.require_newest(grant.mandate)
     with findings.noting():
@@ -206,18 +205,12 @@ def _read_settings(home: Home, grant: Grant, url: str | None, findings: Findings
         shared = read_shared_markets(home)
     with findings.noting():
         frozen_clients = read_frozen_clients(home)
-    markets = grant.mandate.terms.limits.markets
-    return Settings(
-        mandate=grant.mandate,
+    return replace(
+        count_settings(home, grant),
         policy=policy,
-        exit_markets=markets,
-        key_markets=markets,
         shared_markets=shared,
         frozen=home.is_frozen(),
         frozen_clients=frozenset(frozen_clients),
-        fresh_nonce=identity.fresh_nonce,
-        imported_since_ms=identity.imported_since_ms,
-        has_imported_count=home.has(HANDED_OVER),
     )
 
 

@@ -218,11 +218,23 @@ def test_the_next_mandate_is_shown_with_what_the_key_has_lost(cli, owner, venue,
     assert "leaves 60 USD of maxLoss. The" in shown(cli, owner, "amend", "--max-loss", "69.05")
     amended = shown(cli, owner, "amend", "--max-loss", "10", "--markets", "eth")
     assert "leaves 0.95 USD of maxLoss" in amended and "still count BTC, until" in amended
-    assert amended.count("Warning") == 1
-    assert re.search(r"Warning: the loss was 9.05 USD when .* UTC, 0 minutes ago", amended)
+    assert "Warning" not in amended
     reached = shown(cli, owner, "amend", "--max-loss", "9", "--max-daily-loss", "9")
     assert "reached maxLoss, so the guardian closes the positions" in reached
     assert "reached maxDailyLoss, so the guardian opens nothing before 00:00 UTC" in reached
+
+
+def test_with_no_guardian_the_card_has_the_present_loss(cli, owner, venue, secret):
+    with guardian_thread(cli.home) as url:
+        lose_9_usd(cli, venue, sdk(url, secret, owner.address))
+    venue.control(marks={"BTC": "80000"})
+    for command in ("amend", "rotate"):
+        text = shown(cli, owner, command, "--max-order", "70")
+        assert "The loss so far, 18.05 USD, carries over, which leaves 41.95 USD" in text
+        assert "The loss today, 18.05 USD" in text and "together lose about 41.95 USD" in text
+        assert "last counted" not in text
+    text = shown(cli, owner, "amend", "--max-order", "60", "--offline")
+    assert re.search(r"Warning: the loss was 9.05 USD when .* UTC, 0 minutes ago", text)
 
 
 def test_a_rebound_is_room_but_lifts_no_limit(cli, owner, venue, secret):
