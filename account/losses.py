@@ -56,6 +56,19 @@ class LossCount:
         if self._account.profit.fresh_nonce < settings.fresh_nonce <= settings.terms.nonce:
             self._account.profit = Profit(fresh_nonce=settings.fresh_nonce)
             self._recent.clear()
+        self._restore()
+
+    def _restore(self) -> None:
+        """The first mandate after a lost ledger takes over the loss that the ledger held."""
+        profit, (lost_ms, loss_usd) = self._account.profit, self._settings.lost_count
+        is_due = max(profit.restored_ms, self._settings.fresh_nonce) < lost_ms == self._lost_ms()
+        if is_due and not self.is_lost():
+            profit.restore(lost_ms, loss_usd)
+            self._recent.clear()
+            self._account.is_unsaved = True
+
+    def _lost_ms(self) -> int:
+        return max(self.journaled.lost_ms, self._account.profit.lost_ms)
 
     @property
     def markets(self) -> Markets:
@@ -65,8 +78,7 @@ class LossCount:
 
     def is_lost(self) -> bool:
         """After a lost ledger nobody knows what had been lost, until the owner signs again."""
-        lost_ms = max(self.journaled.lost_ms, self._account.profit.lost_ms)
-        return self.journaled.is_lost or self._settings.terms.nonce <= lost_ms
+        return self.journaled.is_lost or self._settings.terms.nonce <= self._lost_ms()
 
     def is_stopped_out(self) -> bool:
         """A backstop has fired, or the positions are being closed. The limit counts as reached."""
@@ -103,6 +115,7 @@ class LossCount:
         return Losses(today, account.profit.loss_usd)
 
     def update(self) -> None:
+        self._restore()
         self._follow_markets()
         account, profit = self._account, self._account.profit
         if profit.baselines and (figure := self._figure_that_counts()):

@@ -40,6 +40,7 @@ class Profit(msgspec.Struct):
     agent: str = ""  # The key that was in use at the last reading.
     fresh_nonce: int = 0  # The home's, when this count began.
     lost_ms: int = 0  # When the home that handed this count over last lost its ledger.
+    restored_ms: int = 0  # When the last ledger was lost whose loss has been added back.
     baselines: list[Baseline] = []
     carried_usd: Decimal = _ZERO  # The profit that another account's count had reached.
     forgone_usd: Decimal = _ZERO  # The gains of earlier keys, which are not carried over.
@@ -121,6 +122,14 @@ class Profit(msgspec.Struct):
         gain_usd = max(self.of(fills).worst, _ZERO)
         self.agent, self.profit_usd = agent, self.profit_usd - gain_usd
         self.forgone_usd += gain_usd
+
+    def restore(self, lost_ms: int, loss_usd: Decimal) -> None:
+        """Adds, once, the loss that a lost ledger held. It is no part of any day's loss."""
+        if self.restored_ms < lost_ms:
+            self.restored_ms = lost_ms
+            self.carried_usd -= loss_usd
+            self.profit_usd -= loss_usd
+            self.day_start_usd -= loss_usd
 
     def without_history(self) -> "Profit":
         """The same losses, to go on from where the fills behind them are not at hand."""

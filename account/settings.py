@@ -1,6 +1,7 @@
 """What the owner has set, and what the ledger says. Both reach the account as events."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import cached_property
 
 from account.events import Event
@@ -29,6 +30,7 @@ class Settings(Event, frozen=True, kw_only=True, dict=True):
     fresh_nonce: int = 0  # The mandate that `new` made after the last revocation.
     imported_since_ms: int = 0  # For an imported key, since when another home may have traded.
     has_imported_count: bool = False
+    lost_count: tuple[int, Decimal] = (0, Decimal(0))  # When a ledger was lost, and its loss.
 
     @property
     def terms(self) -> Terms:

@@ -7,6 +7,7 @@ import os
 import secrets
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
 
 import msgspec
@@ -40,6 +41,8 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     fresh_nonce: int = 0
     # Set by `import`. From this time on, another home's guardian may have traded the account.
     imported_since_ms: int = 0
+    # When a ledger was last lost, and the loss that it held according to the venue's history.
+    lost_count: tuple[int, Decimal] = (0, Decimal(0))
 
 
 def new_identity(owner: Address, network: Network) -> Identity:

@@ -124,6 +124,7 @@ class OwnerSettings:
             problem=STOPPING if self._is_stopping else next(iter(self._problems.values()), None),
             fresh_nonce=self._identity.fresh_nonce,
             imported_since_ms=self._identity.imported_since_ms,
+            lost_count=self._identity.lost_count,
             has_imported_count=self._has_imported_count,
         )
 

@@ -112,6 +112,7 @@ class Profit(Struct, kw_only=True):
     agent: str
     fresh_nonce: int = 0
     lost_ms: int = 0
+    restored_ms: int = 0
     baselines: list[Baseline]
     carried_usd: Decimal = _ZERO
     forgone_usd: Decimal = _ZERO

@@ -19,6 +19,7 @@ from mandate.verification import MAX_FILE_BYTES, load_document, verify_document
 from owner import handover_count
 from owner.ceremony import state
 from owner.ceremony.checks import local_ms
+from owner.ceremony.loss import recover_lost_count
 from owner.ceremony.pairing import PAIRING, Pairing, load_pairing, require_owner, settled_identity
 from owner.context import Context
 from venue.choice import url_to_act_on
@@ -90,7 +91,7 @@ def import_file(context: Context, file: Path, owner: str | None) -> Grant:
 
 
 def _import(context: Context, document: dict[str, Any], owner: Address) -> Grant:
-    """Nothing is written until every check has passed."""
+    """Nothing is written until the file has passed every check."""
     home, offered = context.home, read_grant(document, owner)
     _require_fit(context, offered)
     grant = offered if offered.key else _with_own_key(home, offered)
@@ -103,6 +104,7 @@ def _import(context: Context, document: dict[str, Any], owner: Address) -> Grant
     handover_count.keep(home, *carried)
     if offered.key and not home.identity().imported_since_ms:
         home.update_identity(imported_since_ms=carried[0].since_ms or grant.mandate.terms.nonce)
+    recover_lost_count(context, grant.mandate.terms, offline=False)
     if not home.is_current(grant):
         home.stage(grant)
     if not needs_venue:

@@ -26,7 +26,7 @@ def finish(context: Context, ceremony: Ceremony, wallet: Wallet, *, says_next: b
     home, grant = context.home, _grant_of(context.home, ceremony)
     if ceremony.shares_markets:
         share_markets(home, grant.mandate.terms.limits.markets)
-    if begins_afresh(home, ceremony):
+    if begins_afresh(home, ceremony.kind):
         home.update_identity(fresh_nonce=grant.mandate.terms.nonce)
     if not home.is_current(grant):
         home.stage(grant)

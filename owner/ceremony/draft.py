@@ -22,10 +22,11 @@ from owner.ceremony import checks
 from owner.ceremony.account import choose_usable, find_owner
 from owner.ceremony.choose import changed_limits, first_choices, with_loss
 from owner.ceremony.guide import flagged_limits, guided_limits
+from owner.ceremony.loss import recover_lost_count
 from owner.ceremony.pairing import save_pairing, settled_identity
 from owner.ceremony.sharing import MarketCheck, Sharing
 from owner.ceremony.state import Ceremony, Kind, Step
-from owner.ceremony.succession import has_fired, lost_count
+from owner.ceremony.succession import begins_afresh, has_fired
 from owner.ceremony.wallets import Wallet
 from owner.context import Context, read_at_venue, read_if_room
 from owner.controls import read_limits
@@ -125,6 +126,8 @@ def _seal_and_save(
     identity = settled_identity(context.home) or new_identity(owner, network)
     if url and terms.fee and approves_fee:
         read_at_venue(context, url, checks.check_builder, terms.fee.builder)
+    if not begins_afresh(context.home, kind):
+        recover_lost_count(context, terms, offline=url is None)
 
     key = None
     if kind != "amend":
@@ -145,7 +148,6 @@ def _seal_and_save(
         shares_markets=sharing.is_asked_for,
         notes=list(sharing.notes(terms.limits)),
     )
-    ceremony.notes.extend(lost_count(context, ceremony))
     _keep_identity(context.home, identity, url or context.named_url)
     ceremony.save(context.home)
     return ceremony

@@ -14,21 +14,21 @@ from mandate.loose import plain
 from mandate.markets import Markets
 from mandate.terms import MINUTE_MS, Terms, spell_time
 from owner.ceremony.checks import local_ms
-from owner.ceremony.loss import count_now
-from owner.ceremony.state import Ceremony
+from owner.ceremony.loss import count_at_start
+from owner.ceremony.state import Ceremony, Kind
 from owner.context import Context
 from owner.controls import held_by_policy
-from owner.status.counts import is_count_lost, read_profit
+from owner.status.counts import read_profit
 
 _CENT = Decimal("0.01")
 _SHUT = "Warning: nothing can open. "
 _PERIODS = {"max_loss_usd": "so far", "max_daily_loss_usd": "today"}
 
 
-def begins_afresh(home: Home, ceremony: Ceremony) -> bool:
+def begins_afresh(home: Home, kind: Kind) -> bool:
     """Only a `new` after `revoke` gives a loss back without a higher limit."""
     last = home.readable_archive()[-1:]
-    return ceremony.kind == "new" and any(m.terms.agent in home.identity().revoked for m in last)
+    return kind == "new" and any(m.terms.agent in home.identity().revoked for m in last)
 
 
 def has_fired(home: Home, terms: Terms) -> bool:
@@ -50,7 +50,7 @@ def carried_over(context: Context, ceremony: Ceremony) -> Inherited:
         old, new = home.newest_grant().mandate.terms, ceremony.terms()
         is_elsewhere = home.identity().handed_over
         notes += card.changed_meanings(old, new)
-        if begins_afresh(home, ceremony):
+        if begins_afresh(home, ceremony.kind):
             notes.append("The last key was revoked, so the count of the loss begins at zero.")
         elif is_elsewhere:
             notes.append("The loss so far carries over. `mandate status` shows it where it runs.")
@@ -80,9 +80,7 @@ def carried_loss(
     context: Context, old: Limits, terms: Terms, *, offline: bool = False, is_signed: bool = False
 ) -> Inherited:
     """What the home's count leaves of the new limits, and its age if the venue was not read."""
-    if (counted := count_now(context, offline=offline)) is None:
-        return Inherited()
-    (profit, old_ms), new = counted, terms.limits
+    (profit, old_ms), new = count_at_start(context, terms, offline=offline), terms.limits
     notes = list(_what_carries(profit, old, new))
     if new.closes_at_max_loss and new.max_loss_usd and profit.loss_usd >= new.max_loss_usd:
         cause = "starting the guardian" if is_signed else "signing this"
@@ -95,37 +93,6 @@ def carried_loss(
             " Whatever a position has lost since then counts too, and may reach the limit."
         )
     return Inherited(notes, _counted_usd(new.max_loss_usd, profit.loss_usd, -profit.profit_usd))
-
-
-def lost_count(context: Context, ceremony: Ceremony) -> list[str]:
-    """After a lost ledger the count begins at zero, so this says what the last one had left."""
-    held = [mandate.terms for mandate in context.home.readable_archive()]
-    if not held or begins_afresh(context.home, ceremony):
-        return []
-    new, limit_usd = ceremony.terms().limits, held[-1].limits.max_loss_usd
-    if limit_usd is None or not is_count_lost(context.home, held[-1]):
-        return []
-    from owner.report.run import read_loss  # Slow to import.
-
-    text = "the ledger was lost, so this mandate counts the loss from zero."
-    if ceremony.offline:
-        return [f"Warning: {text} Offline, the loss so far is not known; see `mandate report`."]
-    try:
-        lost_usd, since_ms = read_loss(context, held)
-    except MandateError as error:
-        return [f"Warning: {text} The loss so far could not be read: {error.message}."]
-    lost_usd = lost_usd.quantize(_CENT, ROUND_CEILING)
-    left_usd = limit_usd - lost_usd
-    text += (
-        f" The venue's history shows a loss of {card.usd(lost_usd)} since {spell_time(since_ms)},"
-        f" which leaves {card.usd(left_usd) if left_usd > 0 else 'nothing'} of the last maxLoss,"
-        f" {card.usd(limit_usd)}."
-    )
-    if new.max_loss_usd and new.max_loss_usd <= left_usd:
-        return [text[0].upper() + text[1:]]
-    if left_usd > 0:
-        text += f" `--max-loss {plain(left_usd)}` would keep to that."
-    return [f"Warning: {text}"]
 
 
 def _what_carries(profit: Profit, old: Limits, new: Limits) -> Iterator[str]:

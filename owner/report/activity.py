@@ -51,7 +51,7 @@ class Activity:
         self._policy = _NO_POLICY  # As the last request read it.
         self._limits: dict[int, Layers] = {}  # The account's, by the last entry of each day.
         self.began_ms: list[int] = []  # When the guardian began to count in some market.
-        self.lost_ms: list[int] = []  # When a new ledger took the place of a lost one.
+        self._is_resuming = False  # After a lost ledger, the next count goes on from the last.
         # Who last opened before the period, by market and whether it bought.
         self.earlier_openers: dict[tuple[str, bool], str] = {}
 
@@ -88,9 +88,11 @@ class Activity:
     def _event(self, seq: int, entry: EventEntry) -> None:
         report, when, said = self._report, spell_time(entry.at_ms), printable(entry.detail or "")
         if entry.event == "count-began":
-            self.began_ms.append(entry.at_ms)
+            if not self._is_resuming:
+                self.began_ms.append(entry.at_ms)
+            self._is_resuming = False
         elif entry.event == "new-ledger":
-            self.lost_ms.append(entry.at_ms)
+            self._is_resuming = True
             if entry.at_ms > report.since_ms:
                 report.notes[entry.event] = (
                     f"A ledger was lost, and this one took over at {when}."

@@ -60,14 +60,19 @@ def run_report(
     return report
 
 
-def read_loss(context: Context, held: list[Terms]) -> tuple[Decimal, int]:
-    """What `max-loss` would count now by the venue's history, and from when that is known."""
-    began_ms = context.home.identity().fresh_nonce
+def read_loss(context: Context, held: list[Terms]) -> Decimal:
+    """What `max-loss` would count now, by the venue's history."""
+    identity = context.home.identity()
+    began_ms = identity.fresh_nonce or min(identity.imported_since_ms, held[0].nonce)
     report = run_report(context, began_ms or None, None, None)
+    if report.history_from_ms > report.since_ms or report.crowded_ms:
+        message = "the venue no longer has every fill since the count of the loss began"
+        hint = "`mandate revoke` and then `mandate new` begin a new count"
+        raise MandateError("loss-unknown", message, hint)
     # A new key takes over a loss but no gain, so the highest profit at a rotation is its zero.
     rotations = (new.nonce for old, new in pairwise(held) if new.agent != old.agent)
     zero = max(profit_at(report, at_ms) for at_ms in (0, *rotations))
-    return max(zero - profit_at(report, report.until_ms), Decimal(0)), report.history_from_ms
+    return max(zero - profit_at(report, report.until_ms), Decimal(0))
 
 
 async def read_all_books(
@@ -124,7 +129,7 @@ def build_report(
         changes += add_money(report, book, allowed, orders, senders, activity.earlier_openers)
     add_profit(report, changes)
     if client is None:
-        fresh_ms = {*fresh_ms, *activity.lost_ms, *fresh_counts(list(mandates), activity.began_ms)}
+        fresh_ms = {*fresh_ms, *fresh_counts(list(mandates), activity.began_ms)}
         add_loss_floors(report, list(mandates), fresh_ms)
     if fired := [fill.time_ms for fill in report.fills if fill.cause == "backstop"]:
         report.notes["backstop"] = (

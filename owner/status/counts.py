@@ -26,7 +26,18 @@ def read_saved(home: Home, account: str) -> tuple[Saved | None, int]:
         saved, lost_ms = newest_count(lambda name, kind: None, address, handed, 0), 0
     if saved and saved.profit.fresh_nonce < home.identity().fresh_nonce <= home.newest_nonce():
         saved.profit = Profit()
-    return saved, max(lost_ms, saved.profit.lost_ms if saved else 0)
+    lost_ms = max(lost_ms, saved.profit.lost_ms if saved else 0)
+    if (loss_usd := loss_to_restore(home, lost_ms, home.newest_nonce())) is not None:
+        saved = saved or Saved()
+        saved.profit.restore(lost_ms, loss_usd)
+    return saved, lost_ms
+
+
+def loss_to_restore(home: Home, lost_ms: int, nonce: int) -> Decimal | None:
+    """What the ledger that was lost then held, if the mandate with this nonce takes that over."""
+    identity = home.identity()
+    stored_ms, loss_usd = identity.lost_count
+    return loss_usd if identity.fresh_nonce < stored_ms == lost_ms < nonce else None
 
 
 def is_count_lost(home: Home, terms: Terms) -> bool:

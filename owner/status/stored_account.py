@@ -45,6 +45,7 @@ def count_settings(home: Home, grant: Grant) -> Settings:
         key_markets=markets,
         fresh_nonce=identity.fresh_nonce,
         imported_since_ms=identity.imported_since_ms,
+        lost_count=identity.lost_count,
         has_imported_count=home.has(HANDED_OVER),
     )
 

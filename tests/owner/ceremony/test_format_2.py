@@ -276,18 +276,6 @@ def test_after_a_backstop_has_fired_the_same_limits_can_be_signed_again(cli, own
         assert not has_fired(cli.home, cli.terms)
 
 
-@pytest.mark.parametrize(("limit", "warns"), [("60", True), ("50.95", False)])
-def test_after_a_lost_ledger_the_card_says_what_was_left(cli, owner, venue, secret, limit, warns):
-    with guardian_thread(cli.home) as url:
-        lose_9_usd(cli, venue, sdk(url, secret, owner.address))
-    cli.home.write("ledger.db", b"{ damaged")
-    with guardian_thread(cli.home, new_ledger=True):
-        pass
-    text = shown(cli, owner, "amend", "--max-loss", limit)
-    assert "a loss of 9.05 USD since" in text and "50.95 USD of the last maxLoss, 60 USD." in text
-    assert ("Warning: the ledger was lost" in text) == ("`--max-loss 50.95`" in text) == warns
-
-
 @pytest.mark.parametrize("flag", ["order", "position", "position-total", "daily-notional"])
 def test_a_cap_under_the_venues_smallest_order_is_not_drafted(cli, owner, flag):
     cli.new(owner, *FORMAT_2)
