@@ -29,11 +29,12 @@ def backstops(
     account: Account, action: Action, looked_up: Collection[int | str]
 ) -> tuple[int | str, ...]:
     """The names in the action that may be the backstop's, which no client may touch."""
-    orders = account.orders
+    # With no ledger, an order that even the venue cannot place may be the client's own to cancel.
+    orders, passing = account.orders, looked_up if account.journaled.is_lost else ()
     has_unnamed = any(stop.oid is None for stop in account.backstop.orders())
 
     def may_be_one(name: int | str) -> bool:
-        is_unknown = isinstance(name, int) and not orders.named(name) and name not in looked_up
+        is_unknown = isinstance(name, int) and not orders.named(name) and name not in passing
         return orders.client_of(name) == BACKSTOP or (has_unnamed and is_unknown)
 
     return tuple(filter(may_be_one, targets_of(action)))

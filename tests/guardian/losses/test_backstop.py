@@ -272,6 +272,18 @@ async def test_the_refusal_names_its_cause(rig, usd, order, cause):
 
 
 @on_virtual_time
+async def test_no_client_can_cancel_a_stop_that_the_venue_has_not_named_yet(rig):
+    await rig.begin()
+    (rig.home.path / POLICY).write_text('[clients.bot]\nexits = "any"\n')
+    rig.control(feeds=False)
+    assert await rig.trade("ETH", 20) == "filled"
+    rig.fail("frontendOpenOrders", "orderStatus")
+    assert await rig.trade("BTC", 900) == "filled"
+    for stop in list(rig.account.open.values())[-2:]:
+        assert "not-own-exit" in str(await rig.send(orders.cancel(stop.market.name, stop.oid)))
+
+
+@on_virtual_time
 async def test_a_stop_that_a_blind_cancel_has_hit_comes_back(rig):
     await rig.begin()
     assert await rig.trade("BTC", 900) == "filled"
