@@ -60,5 +60,6 @@ class Mandates:
             ):
                 found.append(terms)
             adopted_ms = self.adopted_ms.get(terms.nonce, terms.nonce + HANDOVER_MS)
-            replaced_ms = min(replaced_ms, adopted_ms)
+            # A guardian that starts with a slow clock dates a mandate before it was drafted.
+            replaced_ms = min(replaced_ms, max(adopted_ms, terms.nonce))
         return found[::-1]
