@@ -149,6 +149,7 @@ class Account(State):
                 self._take_look_up(event)
             case e.OrdersListed():
                 self.orders.take_snapshot(event.dex, event.orders, event.senders)
+                self.backstop.take_list(event.dex, event.orders)
                 self.stamp(Kind.ORDERS, event.dex, event.at)
             case e.FillsAsked():
                 start_ms = self.clock.now_ms() // DAY_MS * DAY_MS - MAX_LAG_MS

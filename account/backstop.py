@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from account.at_stake import Key, Stake, stake_of
 from account.catalog import Perp
-from account.clock import NEVER
+from account.clock import MAX_LAG_MS, NEVER
 from account.counted_order import CountedOrder
 from account.in_flight import InFlight
 from account.losses import LossCount
@@ -153,6 +153,12 @@ class Backstop:
             gone = gone if before + fill.change else {True, False}
             stops = (o for o in self.orders() if o.coin == fill.coin and o.since_ms <= fill.time)
             self._distrusted.update(stop for stop in stops if key_of(stop)[1] in gone)
+
+    def take_list(self, dex: str, listed: Iterable[VenueOrder]) -> None:
+        """A stop that the list lacks is placed again, without waiting for its turn at a look-up."""
+        oids, until_ms = {found.oid for found in listed}, self._account.clock.now_ms() - MAX_LAG_MS
+        old = (o for o in self.orders() if o.oid and o.since_ms < until_ms)
+        self._distrusted.update(o for o in old if dex_of(o.coin) == dex and o.oid not in oids)
 
     def take_firing(self, coin: str, price: Decimal, at_ms: int, settings: Settings) -> None:
         """The limit then counts as reached, until a newer mandate is signed."""

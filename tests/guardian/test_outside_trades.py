@@ -227,5 +227,6 @@ def test_shared_markets_freeze_nothing_until_the_sharing_ends(account, end):
     assert bot.tries(LONG) == "position-too-large"
     end(bot.home)
     assert_never_frozen(bot)
+    assert_never_frozen(bot)  # By now the watch has taken up the change too.
     bot.directly(CLOSE)
     eventually(bot.home.is_frozen)

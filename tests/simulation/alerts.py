@@ -4,6 +4,7 @@ python -m tests.simulation.alerts SEED STORY [ARGUMENT]
 """
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -430,6 +431,8 @@ async def run(folder, seed, story, *arguments):
 
 
 if __name__ == "__main__":
+    gc.freeze()
+    gc.set_threshold(50_000)
     random.seed(1)
     memory = "/dev/shm" if os.path.isdir("/dev/shm") else None
     with tempfile.TemporaryDirectory(dir=memory) as name:
