@@ -34,6 +34,7 @@ from mandate.terms import plain
 MISSING_SECONDS = 10  # After this long without a stop that is needed, the owner is told.
 _IDLE_SECONDS = 15  # A stop outlasts its side by this long, since a bot may be replacing a quote.
 _START_SECONDS = 10  # The longest wait for the list that shows which stops an earlier run left.
+_FILL_WAIT_MS = 5000  # A fill that is this much later than its position counts as missing.
 # A stop is moved outwards once it has only this share of its wanted distance left.
 _LOOSENED_AT = Decimal("0.75")
 # While a bot is quoting, its next quote would move the stop back. So then the price must also have
@@ -82,6 +83,7 @@ class Backstop:
         self._sent: dict[CountedOrder, Decimal] = {}
         self._unanswered: set[CountedOrder] = set()
         self._distrusted: set[CountedOrder] = set()  # The venue may have removed these.
+        self._unexplained: dict[str, tuple[int, int]] = {}  # By market: since when, and how often.
 
     def orders(self) -> list[CountedOrder]:
         stops = (order for order in self._account.orders.counted if order.client == BACKSTOP)
@@ -182,6 +184,7 @@ class Backstop:
         self.review = Review([], orders if limit_usd is None else [], is_done=limit_usd is None)
         if limit_usd is not None and self._is_ready(settings):
             self._look_for_unseen_firing(settings)
+            self._distrust_behind_missing_fills()
             self.review = self._compare(self.stake(), limit_usd, settings)
         self._note_missing()
 
@@ -198,6 +201,17 @@ class Backstop:
             sign = 1 if is_long else -1
             if price and sign * account.likely_size(coin) > 0 >= sign * (price - stop.trade_price):
                 self.take_firing(coin, price, account.clock.now_ms(), settings)
+
+    def _distrust_behind_missing_fills(self) -> None:
+        """A position that has changed with no fill to show for it may have been zero on the way."""
+        until_ms, before = self._account.clock.now_ms() - _FILL_WAIT_MS, self._unexplained
+        self._unexplained = {
+            coin: (market.doubted_ms, len(market.unexplained))
+            for coin, market in self._account.fills.markets.items()
+            if market.doubted_ms and market.doubted_ms < until_ms
+        }
+        changed = {coin for coin, change in self._unexplained.items() if before.get(coin) != change}
+        self._distrusted.update(stop for stop in self.orders() if stop.coin in changed)
 
     def _is_ready(self, settings: Settings) -> bool:
         account = self._account

@@ -206,6 +206,22 @@ async def test_a_stop_that_only_the_list_misses_comes_back(rig):
 
 
 @on_virtual_time
+async def test_a_position_that_was_zero_between_two_readings_gets_its_stop_again(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 300) == "filled"
+    assert await rig.trade("BTC", -300, percent=-0.2, reduces=True) == "resting"
+    assert await rig.trade("BTC", 500, percent=-0.2) == "resting"
+    rig.control(feeds=False)
+    rig.fail("userFillsByTime", "frontendOpenOrders", "orderStatus")
+    await asyncio.sleep(2)
+    rig.move("BTC", 0.3)
+    rig.move("BTC", -0.6)
+    assert (rig.held, stops(rig)) == ({"BTC": "0.005"}, [])
+    await asyncio.sleep(25)
+    assert len(stops(rig)) == 1
+
+
+@on_virtual_time
 async def test_while_the_venue_refuses_it_nothing_opens_and_the_owner_is_told(rig):
     await rig.begin()
     rig.control(stopFacts={"farthestBps": 1})
