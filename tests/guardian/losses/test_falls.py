@@ -174,12 +174,12 @@ CASES = [
     readings_lag,
     the_ledger_was_lost,
     too_many_orders_are_open,
-    thousands_of_fills_share_a_millisecond,
     the_key_is_rotated,
     the_key_is_rotated_while_stopped,
     the_market_is_dropped,
     the_key_is_handed_over,
 ]
+ALL_CASES = [*CASES, pytest.param(thousands_of_fills_share_a_millisecond, marks=pytest.mark.soak)]
 
 
 async def hold_btc(rig, case):
@@ -193,7 +193,7 @@ async def hold_btc(rig, case):
     return before_usd, lag_seconds
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*CASES, thousands_of_fills_share_a_millisecond])
 @on_virtual_time
 async def test_a_crash_is_closed_within_seconds(rig, case):
     rig.disarm_backstops()
@@ -202,7 +202,7 @@ async def test_a_crash_is_closed_within_seconds(rig, case):
     await rig.until_flat(lag_seconds + 12)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ALL_CASES)
 @on_virtual_time
 async def test_a_steady_fall_costs_a_fifth_more_than_the_limit_at_most(rig, case):
     """By the close-out alone."""
@@ -215,7 +215,7 @@ async def test_a_steady_fall_costs_a_fifth_more_than_the_limit_at_most(rig, case
     assert LIMIT <= lost_usd <= LIMIT * Decimal("1.2") + lagged_usd
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ALL_CASES)
 @on_virtual_time
 async def test_with_the_backstop_a_steady_fall_costs_the_limit(rig, case):
     before_usd, _ = await hold_btc(rig, case)

@@ -35,11 +35,11 @@ def may_be_unrecorded(record, at):
         "power-cut", at - (_LONGEST_DELAY_SECONDS if is_held_up else 1), at + sync_seconds
     ):
         return True
-    return any(
-        is_full and start <= at + 1 and at <= end + _WRITTEN_WITHIN_SECONDS
-        for start, end, is_full in record.conditions["disk-full"].spans()
-        if not record.is_one_run(at, end + _WRITTEN_WITHIN_SECONDS)
-    )
+    written_by = None  # The disk can fill again before the entry has had its turn.
+    for start, end, is_full in record.conditions["disk-full"].spans():
+        if is_full and start <= (written_by or at + 1) and at <= end + _WRITTEN_WITHIN_SECONDS:
+            written_by = end + _WRITTEN_WITHIN_SECONDS
+    return written_by is not None and not record.is_one_run(at, written_by)
 
 
 def check_recorded(record, acted, nonces):
