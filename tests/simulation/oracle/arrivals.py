@@ -21,7 +21,7 @@ class Arrivals:
     def __init__(self, record, asks, coins):
         self._record, self._asks, self._coins = record, asks, coins  # The last is by asset.
         self.days, self._chosen = DailyTotals(), ChosenCancels(record, asks)
-        self._stopped_in_part = set()
+        self._stopped_in_part = {}  # By opening: the size that has had a stop.
         self.acted = []  # When, the nonce and whether it opens, for each action of the guardian's.
 
     def take_departure(self, action):
@@ -185,7 +185,7 @@ class Arrivals:
             return None
         if opening := self._partly_filled_behind(order):
             record.count("reached", "a stop for the part of an opening that has filled")
-            self._stopped_in_part.add(opening.oid)
+            self._stopped_in_part[opening.oid] = self._stopped(opening) + order.asked_size
             return record.own_orders[opening.oid]
         if not asks and wire["r"] and wire["t"] == _AT_ONCE:
             loss = f"the loss has never passed {record.loss.worst_ever.latest:.2f} USD"
@@ -197,14 +197,19 @@ class Arrivals:
         return asks[-1] if asks else None
 
     def _partly_filled_behind(self, stop):
-        """The API gives what has filled the stop-loss that was attached to it, and only once."""
+        """The API gives each part that fills the stop-loss that was attached, and only once."""
         record, wanted = self._record, (stop.spec.a, stop.spec.b, stop.spec.r, stop.spec.t)
-        for oid in record.own_orders.keys() - self._stopped_in_part:
+        for oid in record.own_orders:
             opening = record.account.orders[oid]
             attached = [(c.spec.a, c.spec.b, c.spec.r, c.spec.t) for c in opening.children]
-            if wanted in attached and 0 < stop.asked_size <= opening.filled:
+            if wanted in attached and 0 < stop.asked_size <= opening.filled - self._stopped(
+                opening
+            ):
                 return opening if stop.asked_size < opening.asked_size else None
         return None
+
+    def _stopped(self, opening):
+        return self._stopped_in_part.get(opening.oid, 0)
 
     def _check_opening(self, opening):
         self.days.add(opening)
