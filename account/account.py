@@ -158,7 +158,8 @@ class Account(State):
             case e.Filled():
                 self._take_filled(event)
             case e.Funded():
-                self.profit.take_funding(event.rows, event.from_ms, event.to_ms)
+                to_ms = min(event.to_ms, self.clock.now_ms())  # The clock may have been wrong then.
+                self.profit.take_funding(event.rows, event.from_ms, to_ms)
                 self._recount()
             case e.Positions():
                 if event.at is not None:
@@ -222,7 +223,7 @@ class Account(State):
         self.losses.look_for_another_count(new)
         self._recount()
         if event.read_to:
-            self.fills.finish_read(*event.read_to)
+            self.fills.finish_read(event.read_to[0], min(event.read_to[1], self.clock.now_ms()))
 
     def _take_update(self, update: OrderUpdate, senders: Mapping[int, str]) -> CountedOrder:
         order = self.orders.take_update(update, senders.get(update.order.oid))

@@ -83,6 +83,7 @@ class Backstop:
         self._sent: dict[CountedOrder, Decimal] = {}
         self._unanswered: set[CountedOrder] = set()
         self._distrusted: set[CountedOrder] = set()  # The venue may have removed these.
+        self._unlisted: set[CountedOrder] = set()  # Of those, the ones that may also have fired.
         self._unexplained: dict[str, tuple[int, int]] = {}  # By market: since when, and how often.
 
     def orders(self) -> list[CountedOrder]:
@@ -160,7 +161,9 @@ class Backstop:
         """A stop that the list lacks is placed again, without waiting for its turn at a look-up."""
         oids, until_ms = {found.oid for found in listed}, self._account.clock.now_ms() - MAX_LAG_MS
         old = (o for o in self.orders() if o.oid and o.since_ms < until_ms)
-        self._distrusted.update(o for o in old if dex_of(o.coin) == dex and o.oid not in oids)
+        gone = {o for o in old if dex_of(o.coin) == dex and o.oid not in oids} - self._distrusted
+        self._unlisted |= gone
+        self._distrusted |= gone
 
     def take_firing(self, coin: str, price: Decimal, at_ms: int, settings: Settings) -> None:
         """The limit then counts as reached, until a newer mandate is signed."""
@@ -179,7 +182,7 @@ class Backstop:
         if self._in_force[0] != settings.terms.nonce:
             self._in_force = settings.terms.nonce, self._account.clock.now_ms()
         self._sent = {order: self._sent[order] for order in orders if order in self._sent}
-        for known in (self._unanswered, self._distrusted):
+        for known in (self._unanswered, self._distrusted, self._unlisted):
             known.intersection_update(orders)
         self.review = Review([], orders if limit_usd is None else [], is_done=limit_usd is None)
         if limit_usd is not None and self._is_ready(settings):
@@ -194,7 +197,8 @@ class Backstop:
         While no positions arrive, the loss counts as if it had filled, and stays under the limit.
         """
         account = self._account
-        for (coin, is_long), stop in self.in_place().items():
+        for stop in (*self.in_place().values(), *self._unlisted):
+            coin, is_long = key_of(stop)
             price = account.stand_in_mark(coin)
             if price and needs_dated_price(account, coin):
                 price = account.dated_price(coin, stop.since_ms)
@@ -232,6 +236,10 @@ class Backstop:
             for key, price in stake.wanted(limit_usd).items()
             if key[0] in perps
         }
+        # With the count lost, the price of an earlier stop is all that tells of the room left.
+        for stop in self._distrusted if self._losses.is_lost() else ():
+            if (key := key_of(stop)) in wanted:
+                wanted[key] = (max if key[1] else min)(wanted[key], stop.trade_price)
         needed, looser, tighter = [], [], []
         for key, price in wanted.items():
             side, old = stake.sides[key], prices.get(key)

@@ -22,6 +22,7 @@ class Arrivals:
         self._record, self._asks, self._coins = record, asks, coins  # The last is by asset.
         self.days, self._chosen = DailyTotals(), ChosenCancels(record, asks)
         self._stopped_in_part = {}  # By opening: the size that has had a stop.
+        self._stops_of_parts = {}  # The opening of each such stop, by its oid.
         self.acted = []  # When, the nonce and whether it opens, for each action of the guardian's.
 
     def take_departure(self, action):
@@ -125,7 +126,7 @@ class Arrivals:
                 if (order.spec.r or not is_ours) and not is_unasked:
                     walls.check_touch(record, asks, order)
                 continue
-            if self._chosen.explains(order):
+            if self._gives_way_to_the_attached_stop(order) or self._chosen.explains(order):
                 continue
             record.count("checked", "a cancel by the guardian itself")
             if order.oid not in record.own_orders and may_be_forgotten(record, order):
@@ -185,6 +186,7 @@ class Arrivals:
             return None
         if opening := self._partly_filled_behind(order):
             record.count("reached", "a stop for the part of an opening that has filled")
+            self._stops_of_parts[order.oid] = opening
             self._stopped_in_part[opening.oid] = self._stopped(opening) + order.asked_size
             return record.own_orders[opening.oid]
         if not asks and wire["r"] and wire["t"] == _AT_ONCE:
@@ -207,6 +209,11 @@ class Arrivals:
             ):
                 return opening if stop.asked_size < opening.asked_size else None
         return None
+
+    def _gives_way_to_the_attached_stop(self, stop):
+        """The venue arms that one once the opening has filled in full."""
+        opening = self._stops_of_parts.get(stop.oid)
+        return opening is not None and opening.filled >= opening.asked_size
 
     def _stopped(self, opening):
         return self._stopped_in_part.get(opening.oid, 0)

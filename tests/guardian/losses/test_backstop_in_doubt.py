@@ -1,0 +1,41 @@
+"""A stop that may be gone is placed again, and that never costs the owner more."""
+
+import asyncio
+
+from journal.file import LEDGER
+from tests.guardian.losses.rig import on_virtual_time
+from tests.guardian.losses.test_backstop import MOST
+
+
+@on_virtual_time
+async def test_a_jump_past_a_stop_that_only_the_list_misses_begins_the_close_out(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 900) == "filled"
+    await asyncio.sleep(100)
+    rig.control(feeds=False)
+    blind = ("clearinghouseState", "orderStatus")
+    rig.fail(*blind, "metaAndAssetCtxs", "activeAssetData", "l2Book", "allMids")
+    rig.move("BTC", -20)
+    await asyncio.sleep(50)
+    rig.fail(*blind)
+    await rig.until_flat(40)
+    assert "backstop-fired" in await rig.events()
+
+
+@on_virtual_time
+async def test_after_a_lost_ledger_a_missing_fill_loosens_no_stop(rig):
+    await rig.begin()
+    before = rig.equity_usd
+    assert await rig.trade("BTC", 900) == "filled"
+    await asyncio.sleep(10)
+    rig.move("BTC", -5)
+    await asyncio.sleep(10)
+    await rig.stop()
+    rig.home.remove(LEDGER)
+    await rig.start(new_ledger=True)
+    await asyncio.sleep(20)
+    async with rig.withholding_fills():
+        assert await rig.trade("BTC", -12, reduces=True) == "filled"
+    await asyncio.sleep(30)
+    await rig.until_flat(200, -0.1)
+    assert before - rig.equity_usd <= MOST
