@@ -63,7 +63,7 @@ class LossCount:
         profit, (lost_ms, loss_usd) = self._account.profit, self._settings.lost_count
         is_due = max(profit.restored_ms, self._settings.fresh_nonce) < lost_ms == self._lost_ms()
         if is_due and not self.is_lost():
-            profit.restore(lost_ms, loss_usd)
+            profit.restore(lost_ms, loss_usd, self._settings.lost_worst_usd)
             self._recent.clear()
             self._account.is_unsaved = True
 

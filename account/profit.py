@@ -123,10 +123,11 @@ class Profit(msgspec.Struct):
         self.agent, self.profit_usd = agent, self.profit_usd - gain_usd
         self.forgone_usd += gain_usd
 
-    def restore(self, lost_ms: int, loss_usd: Decimal) -> None:
+    def restore(self, lost_ms: int, loss_usd: Decimal, worst_usd: Decimal) -> None:
         """Adds, once, the loss that a lost ledger held. It is no part of any day's loss."""
         if self.restored_ms < lost_ms:
             self.restored_ms = lost_ms
+            self.worst_loss_usd = max(self.worst_loss_usd, worst_usd)
             self.carried_usd -= loss_usd
             self.profit_usd -= loss_usd
             self.day_start_usd -= loss_usd

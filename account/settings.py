@@ -31,6 +31,7 @@ class Settings(Event, frozen=True, kw_only=True, dict=True):
     imported_since_ms: int = 0  # For an imported key, since when another home may have traded.
     has_imported_count: bool = False
     lost_count: tuple[int, Decimal] = (0, Decimal(0))  # When a ledger was lost, and its loss.
+    lost_worst_usd: Decimal = Decimal(0)  # The worst loss until that was read.
 
     @property
     def terms(self) -> Terms:

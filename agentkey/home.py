@@ -43,6 +43,7 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     imported_since_ms: int = 0
     # When a ledger was last lost, and the loss that it held according to the venue's history.
     lost_count: tuple[int, Decimal] = (0, Decimal(0))
+    lost_worst_usd: Decimal = Decimal(0)  # The worst loss in that history.
 
 
 def new_identity(owner: Address, network: Network) -> Identity:

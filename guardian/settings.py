@@ -125,6 +125,7 @@ class OwnerSettings:
             fresh_nonce=self._identity.fresh_nonce,
             imported_since_ms=self._identity.imported_since_ms,
             lost_count=self._identity.lost_count,
+            lost_worst_usd=self._identity.lost_worst_usd,
             has_imported_count=self._has_imported_count,
         )
 

@@ -97,14 +97,19 @@ def _import(context: Context, document: dict[str, Any], owner: Address) -> Grant
     grant = offered if offered.key else _with_own_key(home, offered)
     if not home.newest_nonce() or context.password.file:
         grant.check_password(context.password.existing("The key's password"))
-    carried = handover_count.unpack(document, grant.mandate.terms)
+    terms = grant.mandate.terms
+    carried, earlier = handover_count.unpack(document, terms)
 
     needs_venue = _needs_venue(home, grant)
-    _adopt(context, grant, takes_key=offered.key is not None)
-    handover_count.keep(home, *carried)
+    _adopt(context, grant)
+    handover_count.keep(home, carried)
     if offered.key and not home.identity().imported_since_ms:
-        home.update_identity(imported_since_ms=carried[0].since_ms or grant.mandate.terms.nonce)
-    recover_lost_count(context, grant.mandate.terms, offline=False)
+        home.update_identity(imported_since_ms=carried.since_ms or terms.nonce)
+    if offered.key or not home.identity().handed_over:
+        # This may refuse the file, so the home takes no mandate and no key before it.
+        recover_lost_count(context, terms, [*earlier, grant.mandate], offline=False)
+        home.update_identity(handed_over=False)
+    handover_count.keep_mandates(home, earlier)
     if not home.is_current(grant):
         home.stage(grant)
     if not needs_venue:
@@ -147,14 +152,13 @@ def _needs_venue(home: Home, grant: Grant) -> bool:
     return grant.fee_approval not in (None, current.fee_approval)
 
 
-def _adopt(context: Context, grant: Grant, *, takes_key: bool) -> None:
+def _adopt(context: Context, grant: Grant) -> None:
     home, terms = context.home, grant.mandate.terms
     if (identity := settled_identity(home)) is None:
         home.save(IDENTITY, identity := new_identity(terms.owner, terms.network))
     home.update_identity(
         agent_name=grant.mandate.agent_name,
         venue_url=identity.venue_url or context.named_url,
-        handed_over=identity.handed_over and not takes_key,
     )
 
 

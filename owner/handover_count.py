@@ -27,7 +27,8 @@ class Carried(msgspec.Struct, rename="camel", omit_defaults=True):
     count: Handover | None = None
     fresh_nonce: int = 0
     since_ms: int = 0  # When the first mandate that the count covers was signed.
-    earlier: list[dict[str, Any]] = []  # Exits in a counted market need a mandate that lists it.
+    # The count's other mandates. Exits in their markets need them, and so does a lost ledger.
+    earlier: list[dict[str, Any]] = []
 
 
 def pack(home: Home, terms: Terms) -> dict[str, Any]:
@@ -37,9 +38,10 @@ def pack(home: Home, terms: Terms) -> dict[str, Any]:
         read_ms = saved.read_ms if saved else 0
     except MandateError:  # A damaged ledger must not become a count of zero.
         saved, lost_ms, read_ms = None, local_ms(), 0 if identity.handed_over else local_ms()
-    nonces = (old.terms.nonce for old in home.readable_archive())
-    since_ms = max(min([terms.nonce, *nonces]), identity.fresh_nonce)
-    carried = Carried(fresh_nonce=identity.fresh_nonce, since_ms=since_ms)
+    olds = [old for old in home.readable_archive() if old.terms.nonce < terms.nonce]
+    since_ms = max(olds[0].terms.nonce if olds else terms.nonce, identity.fresh_nonce)
+    earlier = [old.to_json() for old in olds if old.terms.nonce >= since_ms]
+    carried = Carried(fresh_nonce=identity.fresh_nonce, since_ms=since_ms, earlier=earlier)
     if saved or lost_ms:
         saved = saved or Count()
         saved.seq, saved.profit.lost_ms = None, lost_ms
@@ -48,11 +50,6 @@ def pack(home: Home, terms: Terms) -> dict[str, Any]:
         carried.count = Handover(
             account, read_ms, convert(saved, StoredCount), _usage(home, account, read_ms // DAY_MS)
         )
-        listed = terms.limits.markets
-        for old in reversed(home.readable_archive()):
-            if not old.terms.limits.markets & saved.profit.markets <= listed:
-                listed |= old.terms.limits.markets
-                carried.earlier.append(old.to_json())
     fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(carried))
     return fields
 
@@ -82,13 +79,16 @@ def unpack(document: dict[str, Any], terms: Terms) -> tuple[Carried, list[Mandat
     return carried, earlier
 
 
-def keep(home: Home, carried: Carried, earlier: list[Mandate]) -> None:
+def keep(home: Home, carried: Carried) -> None:
     """The guardian goes on from this count at its next start, unless it has a newer one."""
     kept = read_handover(home)
     if carried.count and (kept is None or kept.read_ms < carried.count.read_ms):
         write_atomically(home.path / HANDED_OVER, msgspec.json.encode(carried.count))
     if carried.fresh_nonce > home.identity().fresh_nonce:
         home.update_identity(fresh_nonce=carried.fresh_nonce)
+
+
+def keep_mandates(home: Home, earlier: list[Mandate]) -> None:
     for old in earlier:
         if not home.has(name := f"{ARCHIVE}/{old.terms.nonce}.json"):
             home.save(name, old.to_json())

@@ -126,7 +126,7 @@ def _seal_and_save(
     identity = settled_identity(context.home) or new_identity(owner, network)
     if url and terms.fee and approves_fee:
         read_at_venue(context, url, checks.check_builder, terms.fee.builder)
-    if not begins_afresh(context.home, kind):
+    if not (identity.handed_over or begins_afresh(context.home, kind)):
         recover_lost_count(context, terms, offline=url is None)
 
     key = None

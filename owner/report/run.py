@@ -14,7 +14,8 @@ from journal.reading import find_ledger, stored_rows
 from mandate.errors import MandateError
 from mandate.markets import Markets
 from mandate.senders import GUARDIAN
-from mandate.terms import Terms, spell_time
+from mandate.terms import spell_time
+from mandate.verification import Mandate
 from owner.audit import report as audit
 from owner.audit.mandates import Mandates
 from owner.audit.matching import Matching
@@ -60,19 +61,29 @@ def run_report(
     return report
 
 
-def read_loss(context: Context, held: list[Terms]) -> Decimal:
-    """What `max-loss` would count now, by the venue's history."""
+def read_loss(context: Context, held: list[Mandate]) -> tuple[Decimal, Decimal]:
+    """By the venue's history: the loss now, which is negative for a gain, and the worst one."""
     identity = context.home.identity()
-    began_ms = identity.fresh_nonce or min(identity.imported_since_ms, held[0].nonce)
-    report = run_report(context, began_ms or None, None, None)
+    mandates = Mandates(identity.owner, held)
+    first_ms = min(mandates.by_nonce)
+    since_ms = identity.fresh_nonce or min(identity.imported_since_ms or first_ms, first_ms)
+    url = url_to_look_at(context.named_url, identity, identity.network)
+    books = read_at_venue(context, url, read_all_books, mandates, since_ms)
+    # The journal is left out, since it does not know when the earlier mandates were taken up.
+    report = build_report(mandates, books, None, since_ms, None, None)
     if report.history_from_ms > report.since_ms or report.crowded_ms:
         message = "the venue no longer has every fill since the count of the loss began"
         hint = "`mandate revoke` and then `mandate new` begin a new count"
         raise MandateError("loss-unknown", message, hint)
-    # A new key takes over a loss but no gain, so the highest profit at a rotation is its zero.
-    rotations = (new.nonce for old, new in pairwise(held) if new.agent != old.agent)
-    zero = max(profit_at(report, at_ms) for at_ms in (0, *rotations))
-    return max(zero - profit_at(report, report.until_ms), Decimal(0))
+    rotations = [new.nonce for old, new in pairwise(mandates) if new.agent != old.agent]
+
+    def loss_at(time_ms: int) -> Decimal:
+        # A new key takes over a loss but no gain, so the highest profit at a rotation is its zero.
+        zero = max(profit_at(report, at_ms) for at_ms in (0, *rotations) if at_ms <= time_ms)
+        return zero - profit_at(report, time_ms)
+
+    worst_usd = max((loss_at(at_ms) for at_ms, _ in report.profit_curve), default=Decimal(0))
+    return loss_at(report.until_ms), worst_usd
 
 
 async def read_all_books(
@@ -149,8 +160,10 @@ def build_report(
 def _allowed(mandates: Mandates, account: str) -> Allowed:
     """The first mandate covers all earlier time. A later one begins when a guardian took it up."""
     found: Allowed = []
+    # The journal's first mandate may have been in force before it, in another home or ledger.
+    adopted_ms = dict(sorted(mandates.adopted_ms.items())[1:])
     for terms in mandates:
-        at_ms = mandates.adopted_ms.get(terms.nonce, terms.nonce) if found else 0
+        at_ms = adopted_ms.get(terms.nonce, terms.nonce) if found else 0
         is_its_own = terms.account.lower() == account
         found.append((at_ms, terms.limits.markets if is_its_own else Markets()))
     return found

@@ -27,17 +27,18 @@ def read_saved(home: Home, account: str) -> tuple[Saved | None, int]:
     if saved and saved.profit.fresh_nonce < home.identity().fresh_nonce <= home.newest_nonce():
         saved.profit = Profit()
     lost_ms = max(lost_ms, saved.profit.lost_ms if saved else 0)
-    if (loss_usd := loss_to_restore(home, lost_ms, home.newest_nonce())) is not None:
+    if losses := loss_to_restore(home, lost_ms, home.newest_nonce()):
         saved = saved or Saved()
-        saved.profit.restore(lost_ms, loss_usd)
+        saved.profit.restore(lost_ms, *losses)
     return saved, lost_ms
 
 
-def loss_to_restore(home: Home, lost_ms: int, nonce: int) -> Decimal | None:
-    """What the ledger that was lost then held, if the mandate with this nonce takes that over."""
+def loss_to_restore(home: Home, lost_ms: int, nonce: int) -> tuple[Decimal, Decimal] | None:
+    """The loss and the worst loss of the ledger lost then, if this nonce's mandate takes them."""
     identity = home.identity()
     stored_ms, loss_usd = identity.lost_count
-    return loss_usd if identity.fresh_nonce < stored_ms == lost_ms < nonce else None
+    is_due = identity.fresh_nonce < stored_ms == lost_ms < nonce
+    return (loss_usd, identity.lost_worst_usd) if is_due else None
 
 
 def is_count_lost(home: Home, terms: Terms) -> bool:

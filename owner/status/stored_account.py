@@ -25,6 +25,7 @@ from mandate.errors import MandateError
 from mandate.markets import dex_of
 from mandate.senders import BACKSTOP
 from mandate.terms import DAY_MS
+from mandate.verification import Mandate
 from owner.ceremony.checks import local_ms
 from owner.outside_trades import read_unknown
 from owner.status.counts import read_saved
@@ -46,6 +47,7 @@ def count_settings(home: Home, grant: Grant) -> Settings:
         fresh_nonce=identity.fresh_nonce,
         imported_since_ms=identity.imported_since_ms,
         lost_count=identity.lost_count,
+        lost_worst_usd=identity.lost_worst_usd,
         has_imported_count=home.has(HANDED_OVER),
     )
 
@@ -119,9 +121,9 @@ async def catch_up(venue: Venue, account: Account, home: Home) -> None:
         _take_usage(account, home)
 
 
-async def profit_at_venue(venue: Venue, home: Home) -> Profit | None:
+async def profit_at_venue(venue: Venue, home: Home, mandate: Mandate) -> Profit | None:
     """The stored count as of now, or None if the venue's readings do not explain it."""
-    account = stored_account(home, count_settings(home, home.require_current()))
+    account = stored_account(home, count_settings(home, Grant(mandate, None, None)))
     await catch_up(venue, account, home)
     if account.losses.profit_usd() is None:
         return None
