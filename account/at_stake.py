@@ -127,9 +127,7 @@ def _known(side: Side) -> Side:
 def _since_reading(market: Explained) -> Trades:
     """The position as if it had been entered at the last reading, and the fills since."""
     size, mark = market.last_read()
-    read_ms = market.unexplained[-1].at_ms if market.unexplained else -1
-    later = (Trades.of(fill) for fill in market.later_fills if fill.time > read_ms)
-    return sum(later, Trades(size, -value_usd(size, mark)))
+    return sum(map(Trades.of, market.unread_fills()), Trades(size, -value_usd(size, mark)))
 
 
 def _side(

@@ -79,7 +79,8 @@ class Explained(msgspec.Struct):
         if not self.unexplained:
             return value_usd(size, mark) - self.cost_usd
         last = self.unexplained[-1]
-        known = sum(fill.loss_usd for fill in self.later_fills if fill.time <= last.at_ms)
+        until_ms = self._included_until_ms(last)
+        known = sum(fill.loss_usd for fill in self.later_fills if fill.time <= until_ms)
         return value_usd(size, mark) - last.cost_usd - known + self.missing_pnl().best
 
     def missing_pnl(self) -> Range:
@@ -87,8 +88,8 @@ class Explained(msgspec.Struct):
         total, size, cost_usd = Range(), self.size or _ZERO, self.cost_usd
         waiting = sorted(self.later_fills, key=lambda fill: -fill.time)
         for read in self.unexplained:
-            fills = []
-            while waiting and waiting[-1].time <= read.at_ms:
+            fills, until_ms = [], self._included_until_ms(read)
+            while waiting and waiting[-1].time <= until_ms:
                 fills.append(waiting.pop())
             missing = read.size - size - sum(fill.change for fill in fills)
             only_adds = missing and all(missing * x >= 0 for x in (size, *_changes(fills)))
@@ -97,6 +98,18 @@ class Explained(msgspec.Struct):
                 total += Range(*sorted(paid - value_usd(missing, p) for p in (read.low, read.high)))
             size, cost_usd = read.size, read.cost_usd
         return total
+
+    def unread_fills(self) -> list[Fill]:
+        """Those that the newest reading does not include."""
+        until_ms = self._included_until_ms(self.unexplained[-1]) if self.unexplained else -1
+        return [fill for fill in self.later_fills if fill.time > until_ms]
+
+    def _included_until_ms(self, read: Reading) -> int:
+        """The fills of a reading's own millisecond came after it if they begin at its size."""
+        same = [fill for fill in self.later_fills if fill.time == read.at_ms]
+        change = sum(_changes(same), _ZERO)
+        came_after = change and _lead_to(read.size + change, read.size, same)
+        return read.at_ms - bool(came_after and not _lead_to(read.size, None, same))
 
     def _pay_for(self, cost_usd: Decimal, fills: list[Fill]) -> bool:
         """A position that was closed and opened again has its old size, but another cost."""

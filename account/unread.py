@@ -58,9 +58,7 @@ def _later_trades(account: State, coin: str) -> Iterator[Trades]:
     """The listed fills since the last reading, then the openings that an answer says filled."""
     market = _market(account, coin)
     read_ms = market.unexplained[-1].at_ms if market.unexplained else -1
-    for fill in sorted(market.later_fills, key=lambda fill: fill.time):
-        if fill.time > read_ms:
-            yield Trades.of(fill)
+    yield from map(Trades.of, sorted(market.unread_fills(), key=lambda fill: fill.time))
     for order in _orders(account, coin):
         if order.only_answered and not order.reduce_only and order.since_ms > read_ms:
             size, better = order.only_answered, min if order.is_buy else max

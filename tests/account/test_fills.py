@@ -207,3 +207,12 @@ def test_the_fills_of_a_gap_are_asked_for_until_they_turn_up(booked):
 def test_the_fills_of_a_gap_are_not_asked_for_after_a_quarter_of_an_hour(booked):
     fetch(booked, later_ms := GAP_MS + 15 * MINUTE_MS)
     assert fetch(booked, later_ms + 1) == later_ms
+
+
+@pytest.mark.parametrize("size_read", [2, 0])
+def test_a_fill_in_the_millisecond_of_an_unexplained_reading_counts_once(size_read):
+    history = holding(1)
+    assert not read(history, 1, 0)  # The fill that closed it is missing, and made nothing.
+    history.take([fill(2, 0, 2), fill(5, 2, -2, price=75, pnl=-50)])
+    assert not read(history, 5, size_read, mark=75)
+    assert history.result("BTC").best == -50
