@@ -214,5 +214,6 @@ def test_a_fill_in_the_millisecond_of_an_unexplained_reading_counts_once(size_re
     history = holding(1)
     assert not read(history, 1, 0)  # The fill that closed it is missing, and made nothing.
     history.take([fill(2, 0, 2), fill(5, 2, -2, price=75, pnl=-50)])
+    assert not read(history, 3, 2)
     assert not read(history, 5, size_read, mark=75)
     assert history.result("BTC").best == -50
