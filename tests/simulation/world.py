@@ -189,15 +189,15 @@ class World:
         trading._drop_cloid = lambda state, order: (
             is_backstop({"c": order.spec.c}) and drop(state, order)
         )
-        if self.plan.disarms_backstops:
 
-            def fire_unless_a_backstop(state, account, order):
-                if order.oid not in oids:
-                    fire(state, account, order)
-                elif book._is_reached(order, state.marks[order.market.name]):
-                    self.record.backstop.take_passing(order)
+        def fire_unless_disarmed(state, account, order):
+            fires = order.oid not in oids or not self.plan.disarms_backstops
+            if order.oid in oids and book._is_reached(order, state.marks[order.market.name]):
+                self.record.backstop.take_passing(order, fires)
+            if fires:
+                fire(state, account, order)
 
-            book._fire_if_reached = fire_unless_a_backstop
+        book._fire_if_reached = fire_unless_disarmed
 
     def _take_action(self, signer, envelope, answer):
         try:

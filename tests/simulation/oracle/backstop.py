@@ -139,9 +139,9 @@ class Backstop:
         is_unheard = is_unheard or not record.is_one_run(placed_at, placed_at + 1)
         return order.spec.c is None and (is_lost or is_unheard)
 
-    def take_passing(self, order):
-        """The price has reached a stop that does not fire, which a blind guardian cannot know."""
-        if self._record.conditions["disturbed"].latest:
+    def take_passing(self, order, fires):
+        """A stop can fire without a fill. If it is disarmed, a blind guardian cannot know that."""
+        if fires or self._record.conditions["disturbed"].latest:
             self.passed_at.setdefault(order.oid, self._record.now())
 
     def take_others_action(self):
