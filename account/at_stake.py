@@ -112,7 +112,8 @@ def stake_of(account: State, markets: Markets, unfilled: Container[CountedOrder]
             held = Cover(is_long, price)
             if sign * trades.size > 0:
                 held = Cover(is_long, price, abs(trades.size), -sign * trades.cash_usd)
-            side = _side(held, orders, max(sign * unexplained, ZERO), unfilled)
+            # What only closed the other side may have been an exit, and the openings still rest.
+            side = _side(held, orders, min(max(sign * unexplained, ZERO), held.size), unfilled)
             if side.held.size or side.held.beyond_usd or side.openings:
                 sides[coin, is_long] = _known(side)
     return Stake(profit_usd, doubt_usd, sides)

@@ -1,10 +1,11 @@
 """A stop that may be gone is placed again, and that never costs the owner more."""
 
 import asyncio
+from decimal import Decimal
 
 from journal.file import LEDGER
 from tests.guardian.losses.rig import on_virtual_time
-from tests.guardian.losses.test_backstop import MOST
+from tests.guardian.losses.test_backstop import MOST, stops
 
 
 @on_virtual_time
@@ -39,3 +40,16 @@ async def test_after_a_lost_ledger_a_missing_fill_loosens_no_stop(rig):
     await asyncio.sleep(30)
     await rig.until_flat(200, -0.1)
     assert before - rig.equity_usd <= MOST
+
+
+@on_virtual_time
+async def test_a_close_whose_fill_is_missing_hides_no_resting_bid(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", -900) == "filled"
+    assert await rig.trade("BTC", 1000, percent=-1) == "resting"
+    await asyncio.sleep(10)
+    async with rig.withholding_fills():
+        assert await rig.trade("BTC", 900, reduces=True) == "filled"
+    await asyncio.sleep(20)
+    [trigger] = (price for _, side, price in stops(rig) if side == "long")
+    assert Decimal("0.01") * (99_000 - trigger) <= MOST
