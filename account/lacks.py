@@ -97,6 +97,7 @@ def urgent(account: Account) -> list[Due]:
     # A missing fill counts at its best, which may be all that keeps the loss under the limit.
     markets = (account.fills.markets[coin] for coin in coins)
     doubted_usd = [abs(each.cost_usd) for each in markets if each.doubted_ms]
+    room_usd = min(room_usd, limit_usd)  # Any more may be a gain that such a fill never made.
     if doubted_usd and room_usd < move_usd + sum(doubted_usd, Decimal(0)) * _DOUBT_PERCENT / 100:
         reads.append(Due(Kind.FILLS, "", _MISSING_FILLS_SECONDS))
     return reads
