@@ -32,6 +32,7 @@ from mandate.senders import BACKSTOP
 from mandate.terms import plain
 
 MISSING_SECONDS = 10  # After this long without a stop that is needed, the owner is told.
+_TOLD = float("inf")  # It then takes the place of the time since which the stop was needed.
 _IDLE_SECONDS = 15  # A stop outlasts its side by this long, since a bot may be replacing a quote.
 _START_SECONDS = 10  # The longest wait for the list that shows which stops an earlier run left.
 _FILL_WAIT_MS = 5000  # A fill that is this much later than its position counts as missing.
@@ -75,7 +76,7 @@ class Backstop:
         self._account, self._losses = account, losses
         self.review = Review([], [])  # As of the last `update`.
         self.failures: dict[Key, str] = {}  # Why a stop that is needed is not there.
-        self._needed_since: dict[Key, float] = {}  # Infinite once the owner has been told.
+        self._needed_since: dict[Key, float] = {}
         self._exposed_at: dict[Key, float] = {}
         self._in_force = (0, 0)  # The nonce of the mandate, and when this run first went by it.
         self._quoted_at = NEVER  # When an opening last took room that it may give back.
@@ -109,7 +110,7 @@ class Backstop:
 
     def missing(self) -> list[str]:
         """The markets in which a stop has been lacking for so long that the owner was told."""
-        return sorted({key[0] for key, since in self._needed_since.items() if since > 10**18})
+        return sorted({key[0] for key, since in self._needed_since.items() if since == _TOLD})
 
     def is_one(self, found: VenueOrder) -> bool:
         """Whether an order that the venue shows is one of these stops, named yet or not."""
@@ -316,7 +317,7 @@ class Backstop:
         self._needed_since = {key: self._needed_since.get(key, now) for key in sorted(needed)}
         for key, since in self._needed_since.items():
             if now - since >= MISSING_SECONDS:
-                self._needed_since[key] = float("inf")
+                self._needed_since[key] = _TOLD
                 why = self.failures.get(key, "the venue has not answered")
                 account.note("backstop-missing", f"in {printable(key[0], 40)}: {why}")
         if told and not self.missing():
