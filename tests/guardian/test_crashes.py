@@ -84,3 +84,16 @@ def test_no_order_is_unrecorded_doubled_or_over_a_limit(account, kills):
 
 def usd(at_venue):
     return Decimal(at_venue["limitPx"]) * Decimal(at_venue["origSz"])
+
+
+def test_a_kill_right_after_an_opening_leaves_the_loss_limit_in_force(account, venue):
+    bot = account(format=2, max_loss_usd="10", closes_at_max_loss=True)
+    with guardian_process(bot.home, stderr=subprocess.DEVNULL) as process:
+        bot.url = process.url
+        assert bot.tries(place(order("100500", "0.0009", tif="Ioc"))) == "filled"
+        process.kill()
+    for mark in range(99_900, 69_900, -100):
+        venue.control(marks={"BTC": str(mark)})
+    assert bot.at_venue("clearinghouseState")["assetPositions"] == []
+    lost = sum(Decimal(f["fee"]) - Decimal(f["closedPnl"]) for f in bot.at_venue("userFills"))
+    assert 9 < lost <= Decimal("10.2")
