@@ -7,6 +7,7 @@ from typing import NamedTuple
 from account.account import Account
 from account.counted_order import CountedOrder
 from account.events import Kind
+from account.ownership import may_lack_old_orders
 from account.settings import STOPPING
 from account.situation import Question
 from account.state import FOR_THE_LOSS, MAX_AGE_SECONDS
@@ -117,6 +118,7 @@ def lacks_for(account: Account, asked: Question) -> Lacks:
     # The answer gives a stop no oid, so an order that the caller names can be its own.
     is_listed = all(account.is_fresh(Kind.ORDERS, dex_of(coin)) for coin in coins)
     may_be_own = not is_listed or any(order.oid is None for order in orders.unended())
+    may_be_own = may_be_own or may_lack_old_orders(account)
     known = {name for order in orders.unended() for name in (order.oid, order.cloid)}
     cloids = (order.cloid or "" for order in orders_of(action) if not order.reduce_only)
     return Lacks(

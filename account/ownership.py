@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from account.account import Account
+from account.clock import MAX_LAG_MS
 from account.counted_order import CountedOrder
 from mandate.actions import Action, assets_of, orders_of, targets_of
 from mandate.markets import Markets
@@ -23,6 +24,11 @@ def own_markets(account: Account, client: str, action: Action) -> Markets:
         if coin in allowed or (coin in counted and account.holdings.may_hold(client, coin))
     )
     return Markets(frozenset(own))
+
+
+def may_lack_old_orders(account: Account) -> bool:
+    """After a lost ledger or an import, only the venue's list shows them, and it may lag."""
+    return account.clock.now_ms() < account.holdings.since_ms + MAX_LAG_MS
 
 
 def backstops(
@@ -70,7 +76,8 @@ def foreign_orders(
             return placer == client
         # Even the venue has not said whose it is. If no other client's can be meant, it is an exit.
         unnamed = {o.client for o in unended if o.coin == coin and o.oid is None}
-        return name in looked_up and coin is not None and (is_lost or unnamed == {client})
+        may_be_own = unnamed == {client} if unnamed else may_lack_old_orders(account)
+        return name in looked_up and coin is not None and (is_lost or may_be_own)
 
     unended = orders.unended()
     open_cloids = {(order.coin, order.cloid) for order in unended}

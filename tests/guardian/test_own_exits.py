@@ -152,6 +152,19 @@ def test_after_a_lost_ledger_any_client_cancels_an_opening_whose_sender_is_unkno
     assert bot.start().tries(cancel(bid), secret=other) == "success"
 
 
+@pytest.mark.parametrize("new_ledger", [False, True])
+def test_after_a_lost_ledger_a_cancel_passes_before_any_list_shows_its_order(bot, new_ledger):
+    bot.stop()
+    for path in bot.home.path.glob(f"{ledger_path(bot.home).name}*"):
+        path.unlink()
+    bot.venue.control(feeds=False, readLagMs={"frontendOpenOrders": 40_000, "orderStatus": 40_000})
+    bid = oid_of(bot.directly(place(order(c=CLOID))))
+    bot.start(new_ledger=new_ledger)
+    by_cloid = {"type": "cancelByCloid", "cancels": [{"asset": BTC, "cloid": CLOID}]}
+    assert bot.tries(by_cloid) == "success"
+    assert bid not in open_oids(bot)
+
+
 def test_a_close_leaves_the_owners_coins_in_a_market_that_the_agent_may_not_trade(account):
     bot = account()
     bot.home.write(POLICY, b'markets = "BTC"')
