@@ -146,9 +146,11 @@ class Backstop:
             size = account.likely_size(order.coin) * (-1 if order.is_buy else 1)
             if size == 0 or 0 < size <= account.unshown_exits(order.coin, order.is_buy):
                 self._distrusted.update(stop for stop in self.orders() if stop.coin == order.coin)
-        # An exit passes even if the venue cannot say which order it names. It may have been a stop.
-        if flight.hit_unknown_order:
-            self._distrusted.update(stop for stop in self.orders() if stop.oid is None)
+        # A stop that was moved is gone. So may any unnamed one be, if we cannot name what was hit.
+        for hit in flight.hit:
+            self._distrusted.update(
+                stop for stop in self.orders() if stop is hit or (hit is None and stop.oid is None)
+            )
 
     def take_fills(self, fills: Iterable[Fill]) -> None:
         for fill in (fill for fill in fills if fill.start_position):

@@ -22,7 +22,8 @@ class InFlight:
             stored.get((sent.seq, index)) or self._count(index)
             for index in range(len(orders_of(sent.action)))
         ]
-        self.hit_unknown_order = False  # The venue cancelled or moved an order that we cannot name.
+        # What the venue has cancelled or moved. None stands for an order that we cannot name.
+        self.hit: list[CountedOrder | None] = []
         self._note_leverage(confirmed=False)
 
     def land(self, answer: Answer) -> None:
@@ -31,7 +32,8 @@ class InFlight:
         action, statuses = self.sent.action, statuses_of(answer, len(self.orders or self.targets))
         may_stay = isinstance(action, Modify | BatchModify) and action.always_place
         for index, (target, status) in enumerate(zip(self.targets, statuses, strict=False)):
-            self.hit_unknown_order |= target is None and status.kind != "error"
+            if status.kind != "error":
+                self.hit.append(target)
             if target and target.ended_ms is None:
                 has_failed = status.kind == "error" and not self._was_gone(index, target, status)
                 if has_failed or may_stay or (status.kind == "unknown" and answer != DONE):

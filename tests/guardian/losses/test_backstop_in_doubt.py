@@ -6,6 +6,7 @@ from decimal import Decimal
 from journal.file import LEDGER
 from tests.guardian.losses.rig import on_virtual_time
 from tests.guardian.losses.test_backstop import MOST, stops
+from tests.support.trading import BTC, place, stop
 
 
 @on_virtual_time
@@ -53,3 +54,22 @@ async def test_a_close_whose_fill_is_missing_hides_no_resting_bid(rig):
     await asyncio.sleep(20)
     [trigger] = (price for _, side, price in stops(rig) if side == "long")
     assert Decimal("0.01") * (99_000 - trigger) <= MOST
+
+
+@on_virtual_time
+async def test_a_stop_that_was_moved_never_stands_in_for_its_successor(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 600) == "filled"
+    await asyncio.sleep(10)
+    rig.control(feeds=False)  # So the bot's own stop gets no oid, and its cancel is a blind one.
+    cloid = "0x" + "ab" * 16
+    own_stop = stop("80000", "75000", size="0") | {"c": cloid}
+    await rig.send(place(own_stop, grouping="positionTpsl"))
+    opening = asyncio.create_task(rig.trade("BTC", 600))
+    await rig.send({"type": "cancelByCloid", "cancels": [{"asset": BTC, "cloid": cloid}]})
+    for _ in range(500):
+        assert stops(rig)
+        await asyncio.sleep(0.01)
+    await opening
+    [(_, _, trigger)] = stops(rig)[-1:]
+    assert Decimal(rig.held["BTC"]) * (100_000 - trigger) <= MOST
