@@ -1,7 +1,6 @@
 """Puts the guardian together, runs it, and takes it apart."""
 
 import asyncio
-import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -37,7 +36,7 @@ from guardian.supervisor import Supervisor
 from guardian.view import View
 from journal.counts import LAST_ACCOUNT, read_handover, stored_facts
 from journal.opening import open_ledger
-from journal.recent import RecentSends
+from journal.recent import RecentSends, RecentWeights
 from journal.saved import Handover
 from journal.writer import Ledger
 from mandate.errors import MandateError
@@ -54,7 +53,6 @@ log = logging.getLogger(__name__)
 SEND_SECONDS = 5
 _FIRST_READ_SECONDS = 1  # The longest that a read may keep the port closed.
 _START_SECONDS = 3  # It reports its start after this long, even if nothing can open yet.
-_REMEMBERED_RUNS = 10
 _TERM_SECONDS = 5
 _EXITS_ONLY = (Rule.MANDATE_EXPIRED, Rule.FROZEN, Rule.LOSS_LIMIT_REACHED, Rule.STATE_UNREADABLE)
 
@@ -115,8 +113,10 @@ async def run_guardian(
         recent = RecentSends(home.path)
         stack.callback(recent.close)
         ledger.append_event(now_ms(), "started")
-        is_timed = clock.reported_ms is not None
-        stack.callback(_carry_budget_over(budget, ledger, address, now_ms, is_timed=is_timed))
+        venue_ms = None if clock.reported_ms is None else now_ms()
+        weights = RecentWeights(home.path, venue_ms, VENUE_MINUTE_SECONDS * 1000)
+        stack.callback(weights.close)
+        stack.callback(_carry_budget_over(budget, ledger, weights, address, now_ms))
 
         handed = _imported_count(home, ledger, now_ms())
         settings = OwnerSettings(home, grant.mandate, ledger, now_ms)
@@ -215,7 +215,7 @@ def _imported_count(home: Home, ledger: Ledger, now_ms: int) -> Handover | None:
 
 
 def _carry_budget_over(
-    budget: Budget, ledger: Ledger, address: str, now_ms: Callable[[], int], *, is_timed: bool
+    budget: Budget, ledger: Ledger, weights: RecentWeights, address: str, now_ms: Callable[[], int]
 ) -> Callable[[], None]:
     """Charges what earlier runs used, so that restarts cannot spend what exits need.
 
@@ -224,18 +224,14 @@ def _carry_budget_over(
     actions_fact = f"actions/1 {address}"
     with suppress(msgspec.DecodeError, TypeError):  # No limit of the mandate depends on it.
         budget.actions.resume(msgspec.json.decode(ledger.fact(actions_fact), type=Used))
-    # Each run keeps its own time, or in a loop of restarts the sum would only ever grow.
-    runs = (ledger.load("weights", list[tuple[int, int]]) or [])[-_REMEMBERED_RUNS:]
-    if is_timed:
-        runs = [run for run in runs if now_ms() - run[0] < VENUE_MINUTE_SECONDS * 1000]
-    budget.charge(Use.EARLIER_RUN, sum(weight for _, weight in runs))
+    budget.charge(Use.EARLIER_RUN, weights.earlier_weight)
 
     def save_actions() -> None:
         if not ledger.is_lost:
             ledger.set_fact(actions_fact, msgspec.json.encode(budget.actions.used()))
 
     def save(weight: int) -> None:
-        ledger.set_fact("weights", json.dumps([*runs, (now_ms(), weight)]))
+        weights.save(now_ms(), weight)
         save_actions()
 
     budget.on_spent = save

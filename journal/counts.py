@@ -31,7 +31,7 @@ def fact_name(address: str, version: int = 2) -> str:
 def stored_facts(address: str) -> dict[str, type]:
     """The ledger's facts that hold JSON, by name."""
     counts: dict[str, type] = {fact_name(address, version): saved.Count for version in (1, 2)}
-    return counts | {LAST_ACCOUNT: str, CATALOG: saved.Catalog, "weights": list[tuple[int, int]]}
+    return counts | {LAST_ACCOUNT: str, CATALOG: saved.Catalog}
 
 
 def read_handover(home: Home) -> Handover | None:

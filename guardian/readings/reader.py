@@ -148,9 +148,11 @@ class Reader:
     async def _catalog(self, _: str, asked_at: float) -> None:
         account = self.live.account
         wanted, known = account.settings.exit_markets.dexes() | {""}, account.catalog
-        # Exits on a dex that a mandate has just added need this read, so its first try is never
-        # refused. Later tries are, or a failing venue would make them spend the exits' reserve.
-        is_new = known and not wanted <= {*map(dex_of, known.by_name)} | self._dexes_tried
+        # Exits need this read after a lost ledger, and on a dex that a mandate has just added. So
+        # its first try is never refused. Later tries are, or a failing venue would make them spend
+        # the exits' reserve.
+        tried = self._dexes_tried.union(map(dex_of, known.by_name if known else ()))
+        is_new = (known or self.live.has_past) and not wanted <= tried
         self._dexes_tried = wanted
         # The list takes several requests. If each try began again, the tries alone could spend the
         # share of the budget, and none would ever finish.

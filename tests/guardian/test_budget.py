@@ -6,6 +6,8 @@ from collections import Counter
 import pytest
 
 from guardian import budget
+from journal.file import LEDGER
+from tests.guardian.losses.rig import on_virtual_time
 from tests.support.owner import ROOMY
 
 MARKETS = "APT, ARB, ATOM, AVAX, BNB, BTC, DOGE, ETH, SOL, xyz:TSLA"
@@ -36,6 +38,18 @@ def test_ten_active_markets_take_under_a_quarter_of_the_budget(account, feeds):
     assert max(minutes) < 300
     if feeds:
         assert answers.keys() == {"filled"}
+
+
+@on_virtual_time
+async def test_restarts_with_a_lost_ledger_leave_the_weight_that_an_exit_needs(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 900) == "filled"
+    for _ in range(11):
+        await rig.stop()
+        rig.home.remove(LEDGER)
+        await rig.start(new_ledger=True)
+    assert await rig.trade("BTC", -900, reduces=True) == "filled"
+    assert [each for each in rig.venue._traffic.log if each.get("fault") == "budget"] == []
 
 
 def test_a_full_share_of_reads_leaves_room_for_rows_and_late_arrivals():

@@ -142,7 +142,7 @@ class World:
         plan, record, random = self.plan, self.record, self.random_for("venue")
         address = self.owner.wallet.address.lower()
         self.venue.control({"dexes": plan.dexes})
-        record.watch(self.venue.state, self.venue._traffic.log, address)
+        record.watch(self.venue.state, address)
         for coin in record.marks:
             record.leverages[coin] = Timeline(record.account.leverage(BY_NAME[coin]).value)
         record.set("latency", plan.latency)

@@ -149,8 +149,6 @@ def judge_read(record, client, what, asked_at, is_answered, is_unknown):
         record.judged(_READ, "no list of markets had been read")
     elif is_unknown:
         record.judged(_READ, "no journal held the order to ask about")
-    elif was_weight_forgotten(record, asked_at):
-        record.judged(_READ, "the minute's weight was lost with the ledger")
     else:
         record.violate("read-blocked", f"{client} asked at {asked_at:.3f} for {what}, in vain")
 
@@ -190,19 +188,6 @@ def _was_share_unknown(record, coin, ask):
     return is_late and not record.agents_part(coin, since)
 
 
-def was_weight_forgotten(record, at):
-    """Whether the venue's budget ran out within a minute of a start with no file to say so."""
-    runs = record.conditions["run"].spans()
-    starts = [
-        start for start, _, run in runs if run and at - assumptions.VENUE_MINUTE < start <= at
-    ]
-    return record.was_budget_spent(at) and any(
-        record.most(name, start - assumptions.VENUE_MINUTE, start)
-        for start in starts
-        for name in ("ledger-lost", "disk-full")
-    )
-
-
 def _start_of_run(record, at):
     return max(start for start, _, run in record.conditions["run"].spans() if run and start <= at)
 
@@ -210,9 +195,6 @@ def _start_of_run(record, at):
 def has_read_markets(record, at):
     """Whether a guardian could read them, in this run or in one whose ledger is still there."""
     start = _start_of_run(record, at)
-    is_early = at < start + assumptions.VENUE_MINUTE
-    if is_early and record.most("ledger-lost", start, start) and record.was_budget_spent(start):
-        return False  # The venue itself refused the first reads, for the weight that was forgotten.
     is_new = record.most("run", 0, at) == 1 or record.most("ledger-lost", start, start)
     syncing = assumptions.SLOW_SYNCS_WITHIN * record.most("slow-disk", start, at)
     if is_new and at < start + assumptions.EXIT_WITHIN + syncing:
@@ -227,12 +209,6 @@ def _has_read_dex(record, at):
     """Only the venue can say which market an asset id means, on a dex that is new to the home."""
     mandates = (limits for each in record.mandates.values() for _, _, limits in each.spans())
     added_at = min(each["signed_at"] for each in mandates if ":" in "".join(each["markets"]))
-    minute = assumptions.VENUE_MINUTE
-    is_forgotten = (
-        record.most("ledger-lost", added_at - minute, added_at) and at < added_at + minute
-    )
-    if is_forgotten and record.was_budget_spent(added_at):
-        return False  # The venue itself refused the read, for the weight that was forgotten.
     return _has_read_since(record, added_at, at)
 
 

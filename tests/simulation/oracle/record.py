@@ -57,8 +57,7 @@ class Record:
         self.history = []
         self.violation = None
 
-    def watch(self, state, requests, address):
-        self._requests = requests  # The venue's log of the newest ones.
+    def watch(self, state, address):
         self.state, self.account = state, state.open_account(address)
         self.marks = {coin: Timeline(mark) for coin, mark in state.marks.items()}
         state.marks = _WatchedMarks(state.marks, self)
@@ -100,11 +99,6 @@ class Record:
         start, end = judged_from - age - assumptions.MAX_UNDATED_LAG, self.now()
         lag = max(self.most("read-lag", start, end), self.most("feed-lag", start, end))
         return judged_from - age - lag - 2 * self.most("latency", start, end)
-
-    def was_budget_spent(self, since):
-        """Whether the venue has refused a request for the IP address's weight."""
-        refused = (entry["time"] for entry in self._requests if entry.get("fault") == "budget")
-        return max(refused, default=0) >= self.epoch_ms + since * 1000
 
     def fills_since(self, coin, start):
         fills = self.fills[coin]
