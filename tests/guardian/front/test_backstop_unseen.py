@@ -23,6 +23,8 @@ def bot(account, venue, request):
 
 def listed(bot, kind):
     rows = call(bot.url, "POST", "/info", {"type": kind, "user": bot.terms.account})[1]
+    # The close-out may send a close before it hears of the stop's fill, and the venue rejects it.
+    rows = (row for row in rows if row.get("status") != "reduceOnlyRejected")
     return {row.get("order", row)["oid"] for row in rows}
 
 
