@@ -43,6 +43,7 @@ MUST_BE_REACHED = (
     ("checked", "that an outside trade froze the home"),
     ("checked", "that a freeze had its outside trade"),
     ("checked", "an action in the journal"),
+    ("checked", "that an opening's entry was on disk as it left"),
     ("checked", "a whole audit"),
     ("checked", "recovery"),
     ("checked", "the first opening after a start"),

@@ -21,7 +21,7 @@ from tests.simulation.oracle.arrivals import Arrivals
 from tests.simulation.oracle.asks import Asks
 from tests.simulation.oracle.backstop import is_backstop
 from tests.simulation.oracle.record import Record
-from tests.simulation.oracle.records import read_journal
+from tests.simulation.oracle.records import Synced, read_journal
 from tests.simulation.oracle.timeline import Timeline
 from tests.simulation.plan import SELDOM, choose_plan
 from venue.practice import book, trading
@@ -45,6 +45,8 @@ class World:
         self.venue = PracticeVenue(VENUE_PORT, clock_ms=self.record.unix_ms)
         home, random = Home(folder), self.random_for("computer")
         self.computer = Computer(home, self.record, random, plan)
+        self._synced = Synced(self.record)
+        self.computer.disk.on_synced = self._synced.take_rows
         self.owners_route = Route(random, 0.01)
         self.owner = Owner(self, home, self.owners_route)
         self.schedule = Schedule(self)
@@ -210,7 +212,9 @@ class World:
     def _take_request(self, data):
         if b'"signature"' in data:
             try:
-                self.arrivals.take_departure(msgspec.json.decode(data[data.find(b"{") :])["action"])
+                request = msgspec.json.decode(data[data.find(b"{") :])
+                self._synced.take_departure(request)
+                self.arrivals.take_departure(request["action"])
             except Exception as error:
                 self.record.violate_by_exception("simulation-failed", error)
 

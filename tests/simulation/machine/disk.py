@@ -18,11 +18,13 @@ class Disk:
         self.free_bytes = AMPLE_BYTES
         self.on_commit = None
         self.may_lose_power = False
+        self.on_synced = lambda rows, seconds: None  # The journal's rows are safe after that long.
         self._databases = []
 
     def open(self, uri, timeout):
         db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=timeout, factory=Database)
         db.disk, db.path = self, _execute(db, "PRAGMA database_list").fetchone()[2]
+        db.written_rows, db.committed_rows = [], []
         self._databases.append(db)
         if self.may_lose_power:
             db.remember_as_synced()
@@ -30,8 +32,10 @@ class Disk:
 
     def sync(self, path):
         seconds = process.wait(self.sync_seconds) if (process := PROCESS.get()) else 0
-        for db in self._databases:
-            if self.may_lose_power and db.path == path:
+        for db in (db for db in self._databases if db.path == path):
+            self.on_synced(db.committed_rows, seconds)
+            db.committed_rows = []
+            if self.may_lose_power:
                 db.remember_as_synced(seconds)
 
     def expect_power_cut(self):
@@ -67,6 +71,8 @@ class Database(sqlite3.Connection):
         return self._run(super().execute, statement, values)
 
     def executemany(self, statement, rows):
+        if statement.startswith("INSERT INTO journal"):
+            self.written_rows += rows
         return self._run(super().executemany, statement, rows)
 
     def commit(self):
@@ -77,6 +83,7 @@ class Database(sqlite3.Connection):
 
     def rollback(self):
         super().rollback()
+        self.written_rows = []
         self._committed_changes = self.total_changes
 
     def close(self):
@@ -118,6 +125,7 @@ class Database(sqlite3.Connection):
         if self.total_changes == self._committed_changes:  # SQLite syncs no empty commit.
             return
         self._committed_changes = self.total_changes
+        self.committed_rows, self.written_rows = self.committed_rows + self.written_rows, []
         self.unsynced_commits += self.disk.may_lose_power
         if self.path and _execute(self, "PRAGMA synchronous").fetchone()[0] >= _SYNCHRONOUS_FULL:
             self.disk.sync(self.path)

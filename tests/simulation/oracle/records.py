@@ -4,10 +4,32 @@ import json
 import sqlite3
 from contextlib import closing, suppress
 
-from tests.simulation.oracle import assumptions
+from tests.simulation.oracle import asks, assumptions
 
 _LONGEST_DELAY_SECONDS = 30  # Of an action at the venue.
 _WRITTEN_WITHIN_SECONDS = 2  # After the disk has room again.
+
+
+class Synced:
+    """An opening leaves only once a power cut could no longer take its entry."""
+
+    def __init__(self, record):
+        self._record, self._safe_at = record, {}  # By nonce.
+
+    def take_rows(self, rows, seconds):
+        for *_, body in rows:
+            if (nonce := _approved_nonce(body)) is not None:
+                self._safe_at.setdefault(nonce, self._record.now() + seconds)
+
+    def take_departure(self, request):
+        if not all(wire["r"] for wire in asks.orders_in(request["action"])):
+            self._record.count("checked", "that an opening's entry was on disk as it left")
+            if self._safe_at.get(request["nonce"], float("inf")) > self._record.now():
+                self._record.violate("unsynced", "an opening left before its entry was on disk")
+
+
+def _approved_nonce(body):
+    return json.loads(body)["nonce"] if b'"approved":{' in body else None
 
 
 def read_journal(path):
@@ -19,9 +41,8 @@ def read_journal(path):
     ):
         for link, body in db.execute("SELECT hash, CAST(body AS BLOB) FROM journal ORDER BY seq"):
             head = link.hex()
-            if b'"approved":{' in body:
-                nonces.add(json.loads(body)["nonce"])
-    return nonces, head
+            nonces.add(_approved_nonce(body))
+    return nonces - {None}, head
 
 
 def may_be_unrecorded(record, at):
