@@ -65,6 +65,11 @@ class Closings:
     def under_way(self) -> list[Closing]:
         return [closing for closing in (self.flattening, self.close_out) if closing]
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether a close waits for room among the open orders."""
+        return bool(self._crowded)
+
     def flatten(self, markets: Markets) -> None:
         self._account.note("flatten-began", f"the owner asked to close everything in {markets}")
         now = self._account.clock.elapsed

@@ -75,7 +75,8 @@ def plan(account: Account) -> list[Chore]:
     review = account.backstop.review
     going = dict.fromkeys(review.going, Rule.LOSS_LIMIT_TOO_NEAR.value) | going
     going |= dict.fromkeys((stop for stop in review.spare if stop.oid is not None), BACKSTOP)
-    chores: list[Chore] = [*review.stops]
+    # A stop must not take the room among the open orders that was made for a close.
+    chores: list[Chore] = [] if account.closings.is_crowded else [*review.stops]
     for closing in account.closings.under_way:
         # A stop protects its position until the venue shows that it is closed.
         ended = (order for order in account.orders.live.values() if closing.cancels(order))

@@ -6,7 +6,7 @@ from decimal import Decimal
 from journal.file import LEDGER
 from tests.guardian.losses.rig import on_virtual_time
 from tests.guardian.losses.test_backstop import MOST, stops
-from tests.support.trading import BTC, place, stop
+from tests.support.trading import BTC, cancel, place, stop
 
 
 @on_virtual_time
@@ -73,3 +73,16 @@ async def test_a_stop_that_was_moved_never_stands_in_for_its_successor(rig):
     await opening
     [(_, _, trigger)] = stops(rig)[-1:]
     assert Decimal(rig.held["BTC"]) * (100_000 - trigger) <= MOST
+
+
+@on_virtual_time
+async def test_a_missing_stop_does_not_take_the_room_that_flatten_has_made(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 900) == "filled"
+    assert await rig.trade("BTC", -20, percent=-20, reduces=True) == "resting"
+    await asyncio.sleep(10)
+    rig.control(openOrderLimit=1)
+    [oid] = (order.oid for order in rig.account.open.values() if order.follows_position)
+    await rig.directly(cancel(oid))
+    await asyncio.sleep(5)
+    assert (await rig.guardian.obey({"command": "flatten"}))["remains"] == []
