@@ -86,16 +86,14 @@ async def _follow(access: Access, record: Record, order: OpenOrder) -> bool:
     if order.filled >= orders_of(record.request.action)[0].size:
         return not earlier or await _cancel_stops_of_parts(access, record, earlier)
     covered = sum(orders_of(each.request.action)[0].size for each in earlier if _took(each))
-    if order.filled <= covered:
-        return True
-    # The client may have closed that part, or set a stop for it.
+    # The client may have closed that part, or set a stop for it. It is not looked at again, since
+    # a later position is not the one that this stop was meant for.
     held = access.view.holding(order.market).size
     armed = stop_losses(access.view.orders(), order.market, order.is_buy)
     size = min(order.filled - covered, protection(held, None, armed).uncovered)
-    if not size or (held > 0) != order.is_buy:
-        return False
-    with suppress(MandateError):
-        await _place_stop(access, record, len(earlier), size)
+    if size > 0 and (held > 0) == order.is_buy:
+        with suppress(MandateError):
+            await _place_stop(access, record, len(earlier), size)
     return True
 
 

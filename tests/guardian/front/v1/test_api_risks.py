@@ -1,5 +1,7 @@
 """An agent is told what its stop would lose, what no stop covers, and why a position is gone."""
 
+import time
+
 import pytest
 
 from tests.guardian.front.v1.rig import BUY, failure, running
@@ -131,6 +133,19 @@ def test_each_part_that_fills_later_has_a_stop_until_the_attached_one_takes_over
     eventually(lambda: stops() == ["0.05", "0.07", "0.2"], 8)
     fill("0.08")
     eventually(lambda: stops() == ["0.2"], 8)
+
+
+def test_a_part_that_needed_no_stop_puts_none_on_a_later_position(rig):
+    rig.placed(ETH | {"side": "sell"})
+    oid = rig.placed(ETH | {"size": "0.2", "price": "3900", "stop_loss": "3000"})["oid"]
+    time.sleep(0.6)  # The guardian looks at such orders twice a second.
+    rig.venue.control(fill=[{"user": rig.owner.address, "oid": oid, "size": "0.05"}])
+    time.sleep(1.1)
+    rig.ok("POST", "/v1/cancel", {})
+    rig.ok("POST", "/v1/close", {"market": "ETH"})
+    assert rig.placed(ETH)["status"] == "filled"
+    time.sleep(1.1)
+    assert rig.at_venue() == []
 
 
 def test_the_part_of_a_limit_order_that_fills_has_a_stop_that_outlives_a_freeze(rig):
