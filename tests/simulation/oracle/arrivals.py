@@ -23,6 +23,7 @@ class Arrivals:
         self.days, self._chosen = DailyTotals(), ChosenCancels(record, asks)
         self._stopped_in_part = {}  # By opening: the size that has had a stop.
         self._stops_of_parts = {}  # The opening of each such stop, by its oid.
+        self._done = {}  # The actions that the venue has taken, by nonce.
         self.acted = []  # When, the nonce and whether it opens, for each action of the guardian's.
 
     def take_departure(self, action):
@@ -61,10 +62,12 @@ class Arrivals:
             return
         if action["type"] not in SIGNABLE:
             record.violate("not-signable", f"the guardian signed {action['type']}")
-        self._note_arrival(action, str(answer["response"]))
+        if self._done.get(envelope.nonce) != action:  # A resend of what is done blocks nothing.
+            self._note_arrival(action, str(answer["response"]))
         record.backstop.take_arrival(action, answer)
         if has_acted:
             opens = any(not order["r"] for order in names.orders_in(action))
+            self._done[envelope.nonce] = action
             self.acted.append((record.now(), envelope.nonce, opens))
             self._check_cancels(action, answer)
             self._check_changes(action)
