@@ -49,8 +49,10 @@ class Senders:
         order = row or self._orders.named(oid)
         cloid = order.cloid if order else suspect.cloid
         is_overdue = self._account.clock.now_ms() > suspect.seen_ms + MAX_LAG_MS
-        # The guardian gives each of its orders a cloid. No look-up shows a liquidation's order.
-        if not cloid and (order or is_overdue):
+        # The guardian gives each of its orders a cloid, which the venue may drop from a stop for a
+        # whole position. No look-up shows a liquidation's order.
+        may_be_stop = any(not each.size for each in self._unnamed(suspect))
+        if not cloid and (order or (is_overdue and not may_be_stop)):
             return self._decide(oid, Sender.OTHER)
         if any(cloid in (None, each.cloid) for each in self._unnamed(suspect)):
             return None

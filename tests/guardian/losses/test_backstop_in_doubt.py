@@ -86,3 +86,18 @@ async def test_a_missing_stop_does_not_take_the_room_that_flatten_has_made(rig):
     await rig.directly(cancel(oid))
     await asyncio.sleep(5)
     assert (await rig.guardian.obey({"command": "flatten"}))["remains"] == []
+
+
+@on_virtual_time
+async def test_a_stop_that_fired_unnamed_is_no_outside_trade_while_look_ups_fail(rig):
+    rig.control(stopFacts={"keepsCloid": False})
+    await rig.begin()
+    rig.control(feeds=False)
+    assert await rig.trade("BTC", 900) == "filled"
+    rig.fail("orderStatus", "frontendOpenOrders")
+    await rig.until_flat(10, -2)
+    await asyncio.sleep(90)
+    rig.fail()
+    await asyncio.sleep(90)
+    events = await rig.events()
+    assert "backstop-fired" in events and "outside-trade" not in events
