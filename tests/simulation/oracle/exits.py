@@ -31,9 +31,7 @@ def _judge_exit(record, ask, is_due, coin, order):
     refusals = [why for _, why in ask.arrivals]
     if ask.left_at <= deadline and not (refusals and all(refusals)):
         record.judged(_LEFT, None)
-    elif not is_due or (
-        coin and not (record.loss.is_counted(coin) or record.size_at(coin, ask.at))
-    ):
+    elif not is_due or (coin and _was_dropped(record, ask, coin)):
         return
     elif excuse := _excuse(record, ask, deadline, coin, order):
         record.judged(_LEFT, excuse)
@@ -41,6 +39,16 @@ def _judge_exit(record, ask, is_due, coin, order):
         text = f"{ask.client} asked at {ask.at:.3f} for {ask.names[0]}"
         fate = f"it left after {ask.left_at - ask.at:.2f} s, and the venue said {refusals}"
         record.violate("exit-blocked", f"{text}; {fate}")
+
+
+def _was_dropped(record, ask, coin):
+    """In a market that the mandate no longer lists, a client closes only what it has opened."""
+    if not (record.loss.is_counted(coin) or record.size_at(coin, ask.at)):
+        return True
+    mandates = (each for both in record.in_force.during(ask.at, ask.answered_at) for each in both)
+    openers = (record.own_orders.get(fill.oid) for fill in record.fills[coin])
+    is_its_own = any(opener and opener.client == ask.client for opener in openers)
+    return ask.walled and not is_its_own and any(coin not in each["markets"] for each in mandates)
 
 
 def _excuse(record, ask, deadline, coin, order):
