@@ -163,7 +163,7 @@ class Backstop:
     def take_list(self, dex: str, listed: Iterable[VenueOrder]) -> None:
         """A stop that the list lacks is placed again, without waiting for its turn at a look-up."""
         oids, until_ms = {found.oid for found in listed}, self._account.clock.now_ms() - MAX_LAG_MS
-        old = (o for o in self.orders() if o.oid and o.since_ms < until_ms)
+        old = (o for o in self.orders() if o.since_ms < until_ms)
         gone = {o for o in old if dex_of(o.coin) == dex and o.oid not in oids} - self._distrusted
         self._unlisted |= gone
         self._distrusted |= gone

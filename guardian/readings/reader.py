@@ -34,6 +34,7 @@ from venue.client import Venue
 log = logging.getLogger(__name__)
 _FEW_DEXES = 16  # Mainnet has 11, and each can be asked. Testnet has hundreds.
 _LOOK_UPS_PER_MINUTE = 40  # So that a lost batch cannot spend what the other readings need.
+_STOP_LOOK_UPS_PER_MINUTE = 24
 _DRAFT_SECONDS = 300  # How long the parts of an unfinished list of markets are kept.
 _FILLS_AGAIN_PER_SECOND = 10  # Reading fills again thus weighs 30 a minute at most.
 _MODE_SECONDS = 300  # An account's mode seldom changes, and weighs ten times its balance.
@@ -55,6 +56,7 @@ class Reader:
         self._draft, self._draft_at = CatalogDraft(), NEVER
         self._running: dict[Hashable, asyncio.Task[None]] = {}
         self._look_ups = budget.quota(_LOOK_UPS_PER_MINUTE)
+        self._stop_look_ups = budget.quota(_STOP_LOOK_UPS_PER_MINUTE)
         self._complained_at = NEVER
         self._goes_back_at: dict[Kind, float] = {}  # When missing fills may next be asked for.
         self._is_unified, self._mode_read_at = False, NEVER
@@ -80,12 +82,15 @@ class Reader:
         key = key_of(kind, of)
         return self._shared(key, partial(readers[kind], key[1], self.live.elapsed()))
 
-    def resolve(self, order: CountedOrder) -> asyncio.Task[None]:
-        """Asks what became of an order."""
+    def resolve(self, order: CountedOrder, *, is_backstop: bool) -> asyncio.Task[None]:
+        """Asks what became of an order. No client can use up the look-ups for the backstop."""
 
         async def read() -> None:
             name, asked_ms = order.oid or order.cloid or 0, self.live.account.clock.now_ms()
-            update = await self.look_up(name, is_exit=order.reduce_only)
+            if is_backstop and self._stop_look_ups.take():
+                update = await ask.look_up_order(self.venue, self._user, name)
+            else:
+                update = await self.look_up(name, is_exit=order.reduce_only)
             self.live.apply(events.LookedUp(name, update, asked_ms))
 
         return self._shared(order, read)

@@ -99,8 +99,11 @@ class AccountSync:
             if now - self._urgent_at.get((kind, of), NEVER) >= rest_seconds:
                 self._urgent_at[kind, of] = now
                 reads.append(self.reader.read_for_close_out(kind, of))
-        # No look-up finds a stop whose cloid the venue has dropped, so those are tried seldom.
-        rests = {o: 5 if o.size or o.oid else 30 for o in lacks.doubted_orders(account)}
+        # No look-up finds a stop whose cloid the venue has dropped, so a client's is tried seldom.
+        stops = set(account.backstop.in_place().values())
+        rests = {
+            o: 5 if o.size or o.oid or o in stops else 30 for o in lacks.doubted_orders(account)
+        }
         doubted = (order for order, seconds in rests.items() if self._has_rested(order, seconds))
         return [self.reader.read(kind, of) for kind, of, _ in due] + self._resolve(doubted) + reads
 
@@ -117,9 +120,12 @@ class AccountSync:
         asked_at, counted = self.reader.asked_at, self.live.account.orders.counted
         for gone in [k for k in asked_at if isinstance(k, CountedOrder) and k not in counted]:
             del asked_at[gone]
-        # Openings come first, because they count against the limits until they are resolved.
-        in_turn = sorted(orders, key=lambda order: (order.reduce_only, asked_at.get(order, NEVER)))
-        return [self.reader.resolve(order) for order in in_turn[:_LOOK_UPS_AT_ONCE]]
+        # The backstop's stops come first. Then come openings, which count until they are resolved.
+        stops = set(self.live.account.backstop.in_place().values())
+        in_turn = sorted(
+            orders, key=lambda o: (o not in stops, o.reduce_only, asked_at.get(o, NEVER))
+        )
+        return [self.reader.resolve(o, is_backstop=o in stops) for o in in_turn[:_LOOK_UPS_AT_ONCE]]
 
     def subscribe(self) -> None:
         account = self.live.account

@@ -101,3 +101,16 @@ async def test_a_stop_that_fired_unnamed_is_no_outside_trade_while_look_ups_fail
     await asyncio.sleep(90)
     events = await rig.events()
     assert "backstop-fired" in events and "outside-trade" not in events
+
+
+@on_virtual_time
+async def test_a_clients_many_orders_do_not_hold_up_the_look_up_of_a_stop(rig):
+    await rig.begin()
+    rig.control(feeds=False)
+    await rig.send(place(*[stop("70000", "65000")] * 90))
+    assert await rig.trade("BTC", 900) == "filled"
+    await asyncio.sleep(20)
+    cancels = [{"a": BTC, "o": oid} for oid in rig.account.open]
+    await rig.directly({"type": "cancel", "cancels": cancels})
+    await asyncio.sleep(30)  # By then a list has shown that all are missing.
+    assert stops(rig)
