@@ -197,15 +197,14 @@ class LiveAccount:
         """The client that placed this order here. Another home on the account makes cloids too."""
         if found.cloid is None:
             return None
-        sender = self._ledger.sender_of(found.cloid)
-        if sender and (record := self._ledger.record_at(sender[0])):
+        if record := self._ledger.record_sending(found.cloid):
             orders = enumerate(orders_of(record.request.action))
             indexes = (index for index, order in orders if order.cloid == found.cloid)
             sent = (CountedOrder.sent(as_sent(record), index) for index in indexes)
             # Exits match loosely, so someone else's opening could match one by its cloid. It must
             # not be cancelled as ours.
             alike = (order for order in sent if order.reduce_only == found.reduce_only)
-            return sender[1] if any(order.could_be(found) for order in alike) else None
+            return record.request.client if any(o.could_be(found) for o in alike) else None
         # The ledger was lost, so any cloid that a guardian generated may be one of ours.
         lost_ms = self._ledger.fact("spent_at_ms") or 0
         is_unrecorded = self._ledger.is_lost or found.timestamp <= lost_ms

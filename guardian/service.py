@@ -167,7 +167,7 @@ async def run_guardian(
             standing=live.standing,
             placed_by=live.placed_by,
             record_of=ledger.record_of,
-            record_sending=lambda cloid: ledger.record_at((ledger.sender_of(cloid) or [0])[0]),
+            record_sending=ledger.record_sending,
             newest_entries=ledger.newest,
             last_nonce=lambda: ledger.fact("nonce") or 0,
             exit_dexes=settings.exit_dexes,

@@ -126,6 +126,11 @@ class Ledger:
             return self._stored.record_of(key)
         return None
 
+    def record_sending(self, cloid: str) -> Record | None:
+        """The last request that sent this cloid."""
+        sender = self.sender_of(cloid)
+        return self.record_at(sender[0]) if sender else None
+
     def record_at(self, seq: int) -> Record | None:
         if seq in self._new.records:
             return self._new.records[seq][0]

@@ -129,7 +129,9 @@ def _cause(call: Call, fill: Fill) -> Cause:
         return "flatten" if reason == "flatten" else "close_out"
     sent = (o for o in orders_of(record.request.action) if o.cloid == cloid) if record else ()
     trigger = next((order.kind.trigger for order in sent if order.reduce_only), None)
-    return "order" if trigger is None else "stop_loss" if trigger.tpsl == "sl" else "take_profit"
+    # An order from before a hand-over is in no journal here.
+    tpsl = trigger.tpsl if trigger else known and known.reduce_only and known.tpsl
+    return "stop_loss" if tpsl == "sl" else "take_profit" if tpsl == "tp" else "order"
 
 
 async def _read_fills(call: Call, since_ms: int) -> tuple[list[Fill], bool]:
