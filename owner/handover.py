@@ -103,6 +103,8 @@ def _import(context: Context, document: dict[str, Any], owner: Address) -> Grant
     needs_venue = _needs_venue(home, grant)
     _adopt(context, grant)
     handover_count.keep(home, carried)
+    if offered.key and (home.identity().handed_over or not home.newest_nonce()):
+        handover_count.keep_local_limits(home, carried)
     if offered.key and not home.identity().imported_since_ms:
         home.update_identity(imported_since_ms=carried.since_ms or terms.nonce)
     if offered.key or not home.identity().handed_over:

@@ -1,6 +1,5 @@
-"""The count of the loss, on its way with a key from one home to another."""
+"""The count of the loss and the local limits, on their way with a key from one home to another."""
 
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,17 +7,15 @@ import msgspec
 from account.account import Count
 from agentkey.folder import write_atomically
 from agentkey.home import ARCHIVE, Home
+from agentkey.policy import POLICY, POLICY_COPY
 from journal.counts import HANDED_OVER, read_handover
-from journal.file import LEDGER
-from journal.reader import open_journal
 from journal.saved import Count as StoredCount
 from journal.saved import Handover, convert
 from mandate.errors import MandateError, printable
-from mandate.situation import Usage
 from mandate.terms import DAY_MS, Terms
 from mandate.verification import Mandate, verify_document
 from owner.ceremony.checks import local_ms
-from owner.status.counts import read_saved
+from owner.status.counts import read_saved, read_usage
 
 
 class Carried(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -29,6 +26,8 @@ class Carried(msgspec.Struct, rename="camel", omit_defaults=True):
     since_ms: int = 0  # When the first mandate that the count covers was signed.
     # The count's other mandates. Exits in their markets need them, and so does a lost ledger.
     earlier: list[dict[str, Any]] = []
+    policy: str | None = None  # The file's text, even if it is damaged.
+    frozen: bool = False
 
 
 def pack(home: Home, terms: Terms) -> dict[str, Any]:
@@ -42,26 +41,21 @@ def pack(home: Home, terms: Terms) -> dict[str, Any]:
     since_ms = max(olds[0].terms.nonce if olds else terms.nonce, identity.fresh_nonce)
     earlier = [old.to_json() for old in olds if old.terms.nonce >= since_ms]
     carried = Carried(fresh_nonce=identity.fresh_nonce, since_ms=since_ms, earlier=earlier)
+    carried.frozen = home.is_frozen()
+    if (policy := home.read(POLICY if home.has(POLICY) else POLICY_COPY)) is not None:
+        carried.policy = policy.decode(errors="replace")
     if saved or lost_ms:
         saved = saved or Count()
         saved.seq, saved.profit.lost_ms = None, lost_ms
-        for index, order in enumerate(saved.orders):  # The other journal has no entry for it.
-            order.place = order.place and (-1 - index, 0)
-        carried.count = Handover(
-            account, read_ms, convert(saved, StoredCount), _usage(home, account, read_ms // DAY_MS)
-        )
+        # The other journal has no entry for these. An opening and its stops still share one.
+        seqs = sorted({order.place[0] for order in saved.orders if order.place})
+        renumbered = {seq: index - len(seqs) for index, seq in enumerate(seqs)}
+        for order in saved.orders:
+            order.place = order.place and (renumbered[order.place[0]], order.place[1])
+        usage = {(day := read_ms // DAY_MS): read_usage(home, account, day)}
+        carried.count = Handover(account, read_ms, convert(saved, StoredCount), usage)
     fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(carried))
     return fields
-
-
-def _usage(home: Home, account: str, day: int) -> dict[int, dict[str, Usage]]:
-    """The day's openings by this home's ledger or, if those are more, by the last import."""
-    handed, found = read_handover(home), {}
-    with suppress(MandateError), open_journal(home.path / LEDGER) as journal:
-        found = journal.usage(account, day)
-    for client, usage in (handed.usage.get(day, {}) if handed else {}).items():
-        found[client] = max(found.get(client, usage), usage, key=lambda each: each.orders)
-    return {day: found}
 
 
 def unpack(document: dict[str, Any], terms: Terms) -> tuple[Carried, list[Mandate]]:
@@ -86,6 +80,15 @@ def keep(home: Home, carried: Carried) -> None:
         write_atomically(home.path / HANDED_OVER, msgspec.json.encode(carried.count))
     if carried.fresh_nonce > home.identity().fresh_nonce:
         home.update_identity(fresh_nonce=carried.fresh_nonce)
+
+
+def keep_local_limits(home: Home, carried: Carried) -> None:
+    """For a guardian that moves here. It must not allow more than it did in the other home."""
+    is_prepared = home.has(POLICY) and not home.identity().handed_over  # By the owner, in advance.
+    if carried.policy is not None and not is_prepared:
+        home.write(POLICY, carried.policy.encode())
+    if carried.frozen:
+        home.freeze()
 
 
 def keep_mandates(home: Home, earlier: list[Mandate]) -> None:

@@ -9,6 +9,7 @@ from cli.times import parse_time
 from mandate.card import card
 from mandate.terms import spell_time
 from owner import handover
+from owner.alerts.destinations import DESTINATIONS
 from owner.ceremony.succession import carried_loss
 from owner.context import summary
 from owner.controls import held_by_policy
@@ -59,6 +60,10 @@ def import_(context: Context, file: Path, owner: str | None) -> None:
     if context.home.is_current(grant):
         status, then = "current", "`mandate status` shows whether the venue lists its key."
     notes = held_by_policy(context.home, terms.limits)
+    if context.home.is_frozen():
+        notes.append("The home is frozen: nothing opens until `mandate unfreeze`.")
+    if not context.home.has(DESTINATIONS):
+        notes.append("Alerts do not move with a key. `mandate alerts add` sets them up here.")
     carried, lost_usd = carried_loss(context, terms.limits, terms, is_signed=True)
     shown = card(terms, carried, lost_usd=lost_usd)
     text = "\n".join([f"{shown}\n\nImported. {then}", *notes])

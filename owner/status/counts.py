@@ -12,6 +12,7 @@ from journal.file import LEDGER
 from journal.reader import open_journal
 from mandate.errors import MandateError
 from mandate.markets import Markets
+from mandate.situation import Usage
 from mandate.terms import Terms
 
 
@@ -31,6 +32,17 @@ def read_saved(home: Home, account: str) -> tuple[Saved | None, int]:
         saved = saved or Saved()
         saved.profit.restore(lost_ms, *losses)
     return saved, lost_ms
+
+
+def read_usage(home: Home, account: str, day: int) -> dict[str, Usage]:
+    """The day's openings by this home's ledger or, if those are more, by the last import."""
+    handed, found = read_handover(home), {}
+    with suppress(MandateError), open_journal(home.path / LEDGER) as journal:
+        found = journal.usage(account, day)
+    imported = handed.usage.get(day, {}) if handed and handed.account == account else {}
+    for client, usage in imported.items():
+        found[client] = max(found.get(client, usage), usage, key=lambda each: each.orders)
+    return found
 
 
 def loss_to_restore(home: Home, lost_ms: int, nonce: int) -> tuple[Decimal, Decimal] | None:

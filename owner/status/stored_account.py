@@ -4,7 +4,6 @@ It is made from what the last guardian stored, and then takes the venue's readin
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -21,14 +20,13 @@ from guardian.live import as_sent
 from journal.counts import HANDED_OVER
 from journal.file import LEDGER
 from journal.reader import open_journal
-from mandate.errors import MandateError
 from mandate.markets import dex_of
 from mandate.senders import BACKSTOP
 from mandate.terms import DAY_MS
 from mandate.verification import Mandate
 from owner.ceremony.checks import local_ms
 from owner.outside_trades import read_unknown
-from owner.status.counts import read_saved
+from owner.status.counts import read_saved, read_usage
 from venue import account as ask
 from venue.catalog import read_catalog
 from venue.client import Venue
@@ -61,6 +59,7 @@ def stored_account(home: Home, settings: Settings) -> Account:
     unknown = read_unknown(home)
     account = new_account(replace(settings, frozen=settings.frozen or bool(unknown)), count)
     account.apply(Journaled(lost_ms=lost_ms, outside_trade=str(unknown) if unknown else None))
+    _take_usage(account, home)
     if not home.identity().ledger_id:
         return account
     with open_journal(home.path / LEDGER) as journal:
@@ -71,7 +70,6 @@ def stored_account(home: Home, settings: Settings) -> Account:
         answer = record.answer.answer if record.answer and is_answered else None
         account.apply(as_sent(record, is_resumed=True))
         account.apply(events.Answered(record.seq, answer))
-    _take_usage(account, home)
     return account
 
 
@@ -117,8 +115,7 @@ async def catch_up(venue: Venue, account: Account, home: Home) -> None:
         if price := await ask.read_midnight_price(venue, coin, day) or account.last_mark(coin):
             take(events.MidnightPrice(coin, day, price))
     take(events.Recount())
-    with suppress(MandateError):  # The venue's day may not be this computer's.
-        _take_usage(account, home)
+    _take_usage(account, home)  # The venue's day may not be this computer's.
 
 
 async def profit_at_venue(venue: Venue, home: Home, mandate: Mandate) -> Profit | None:
@@ -140,6 +137,5 @@ def _unpriced_dexes(account: Account) -> Iterable[str]:
 
 
 def _take_usage(account: Account, home: Home) -> None:
-    with open_journal(home.path / LEDGER) as journal:
-        usage = journal.usage(account.address, account.clock.now_ms() // DAY_MS)
+    usage = read_usage(home, account.address, account.clock.now_ms() // DAY_MS)
     account.apply(replace(account.journaled, usage=usage))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentkey.policy import read_policy
 from tests.owner.rig import FEE
 from tests.support.guardians import guardian_thread
 from tests.support.owner import PASSWORD, Owner
@@ -23,6 +24,31 @@ def test_the_second_home_verifies_and_unseals_the_same_key(live, other, file):
     assert other.json("status")["key"] == "listed"
     assert file.stat().st_mode & 0o077 == 0
     assert other.json("import", file)["status"] == "current"
+
+
+def test_the_policy_and_a_freeze_move_with_the_key_but_not_with_a_rotation(live, other, owner):
+    def move(giver, taker):
+        giver.ok("export", "--with-key", "--out", path := giver.folder / "mandate.json")
+        return taker.ok("import", path, "--owner", owner.address, *taker.password).out
+
+    def max_order(cli):
+        return read_policy(cli.home).account.max_order_usd
+
+    live.ok("policy", "set", "--max-order", "50")
+    live.ok("freeze")
+    said = move(live, other)
+    assert "The home is frozen" in said and "Alerts do not move" in said
+    assert (max_order(other), other.home.is_frozen()) == (50, True)
+
+    other.ok("policy", "set", "--max-order", "20")
+    other.ok("unfreeze", *other.password)
+    assert live.ceremony("rotate", owner).signed
+    move(live, other)
+    other.ok("submit", *other.password)
+    assert (max_order(other), other.home.is_frozen()) == (20, False)
+
+    move(other, live)
+    assert max_order(live) == 20
 
 
 def test_the_first_home_refuses_to_guard_and_says_what_to_run_there(live, file):

@@ -43,6 +43,7 @@ def test_the_other_home_goes_on_from_the_loss(exported, other, owner, venue):
     card = other.ok("import", exported, "--owner", owner.address, *other.password).out
     assert "54.41 USD, carries over, which leaves 5.59 USD of maxLoss" in " ".join(card.split())
     assert other.json("status", "--offline")["limits"]["max-loss"]["used"] == "54.4 USD"
+    assert other.json("status", "--offline")["limits"]["max-daily-orders"]["used"] == "1"
     secret = add_client(other.home, "bot")
     with guardian_thread(other.home) as url:
         eventually(lambda: room(url, secret) == "5.595")
@@ -56,6 +57,29 @@ def test_the_other_home_goes_on_from_the_loss(exported, other, owner, venue):
         eventually(lambda: room(url, secret) == "0")
     assert other.json("status", "--offline")["limits"]["max-daily-orders"]["used"] == "1"
     assert other.json("audit", "--offline")["findings"] == []
+
+
+def test_an_attached_stop_from_the_other_home_is_a_stop_and_no_damage(live, other, owner, venue):
+    body = {"market": "BTC", "side": "buy", "usd": "50", "stop_loss": "99000"}
+    secret = add_client(live.home, "bot")
+    with guardian_thread(live.home) as url:
+        assert (
+            call(url, "POST", "/v1/orders", body, secret=secret, key="k")[1]["status"] == "filled"
+        )
+        eventually(lambda: call(url, "GET", "/v1/state", secret=secret)[1]["open_orders"])
+    live.ok("export", "--with-key", "--out", path := live.folder / "mandate.json")
+    other.ok("import", path, "--owner", owner.address, *other.password)
+    secret = add_client(other.home, "bot")
+    with guardian_thread(other.home) as url:
+
+        def state():
+            return call(url, "GET", "/v1/state", secret=secret)[1]
+
+        assert [order["awaits_fill"] for order in state()["open_orders"]] == [False]
+        venue.control(marks={"BTC": "98900"})
+        [closed] = eventually(lambda: state()["closed_positions"])
+        assert closed["cause"] == "stop_loss"
+        eventually(lambda: state()["can_trade"], 5)
 
 
 def test_a_file_from_before_the_first_trade_gives_no_loss_back(live, other, owner, venue):
