@@ -53,6 +53,7 @@ class Reader:
         self._urgent, self._supervisor, self._user = urgent, supervisor, live.address
         self.asked_at: dict[Hashable, float] = {}  # When each read last began.
         self._dexes_tried: frozenset[str] = frozenset()
+        self._orders_tried: set[str] = set()
         self._draft, self._draft_at = CatalogDraft(), NEVER
         self._running: dict[Hashable, asyncio.Task[None]] = {}
         self._look_ups = budget.quota(_LOOK_UPS_PER_MINUTE)
@@ -209,8 +210,12 @@ class Reader:
         self.live.apply(events.Positions(dex, state, venue_ms, asked_at))
 
     async def _orders(self, dex: str, asked_at: float) -> None:
-        shape = list[VenueOrder]
-        orders = await self.venue.info("frontendOpenOrders", shape, user=self._user, dex=dex)
+        # After a lost ledger, only this list keeps a client's cancel away from the owner's orders.
+        # So its first try is never refused either.
+        is_first = self.live.account.journaled.is_lost and dex not in self._orders_tried
+        self._orders_tried.add(dex)
+        venue, shape = self._urgent if is_first else self.venue, list[VenueOrder]
+        orders = await venue.info("frontendOpenOrders", shape, user=self._user, dex=dex)
         self.live.apply(events.OrdersListed(dex, orders, asked_at))
 
     async def _dexes(self, _: str, asked_at: float) -> None:

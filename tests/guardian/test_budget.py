@@ -7,8 +7,10 @@ import pytest
 
 from guardian import budget
 from journal.file import LEDGER
+from journal.recent import RecentWeights
 from tests.guardian.losses.rig import on_virtual_time
 from tests.support.owner import ROOMY
+from tests.support.trading import cancel, oid_of
 
 MARKETS = "APT, ARB, ATOM, AVAX, BNB, BTC, DOGE, ETH, SOL, xyz:TSLA"
 
@@ -50,6 +52,18 @@ async def test_restarts_with_a_lost_ledger_leave_the_weight_that_an_exit_needs(r
         await rig.start(new_ledger=True)
     assert await rig.trade("BTC", -900, reduces=True) == "filled"
     assert [each for each in rig.venue._traffic.log if each.get("fault") == "budget"] == []
+
+
+@on_virtual_time
+async def test_with_no_ledger_and_no_weight_left_the_owners_order_is_still_known(rig):
+    await rig.begin()
+    await rig.stop()
+    owners = oid_of(await rig.directly(rig.order("BTC", 100, percent=-5)))
+    rig.home.remove(LEDGER)
+    (earlier_run := RecentWeights(rig.home.path, None, 60_000)).save(rig.wall_ms(), 960)
+    earlier_run.close()
+    await rig.start()
+    assert "not-own-exit" in str(await rig.send(cancel(owners)))
 
 
 def test_a_full_share_of_reads_leaves_room_for_rows_and_late_arrivals():
