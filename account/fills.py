@@ -5,7 +5,7 @@ difference (a "gap") is booked at the worst price that it can have had, and what
 beyond that stays in doubt. So one lost fill cannot stop trading for good.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 import msgspec
@@ -150,9 +150,9 @@ class FillHistory(msgspec.Struct):
         dex: str,
         positions: dict[str, Position],
         at_ms: int,
-        prices_of: Callable[[str], Iterable[Decimal]] = lambda coin: (),
+        prices: Mapping[str, Iterable[Decimal]],
     ) -> None:
-        """Checks a reading. `prices_of` gives other prices at which a market may have traded."""
+        """Checks a reading. `prices` has others at which a market may have traded."""
         for coin in dict.fromkeys([*(c for c in self.markets if dex_of(c) == dex), *positions]):
             market, position = self._market(coin), positions.get(coin)
             if position and DAY_MS - at_ms % DAY_MS <= MIDNIGHT_MS:
@@ -161,7 +161,7 @@ class FillHistory(msgspec.Struct):
             if fills is None and market.size is None:  # The first reading is taken as it is.
                 fills = [fill for fill in market.later_fills if fill.time <= at_ms]
             if fills is None:
-                market.doubt(position, at_ms, prices_of(coin))
+                market.doubt(position, at_ms, prices.get(coin, ()))
             else:
                 self._settle(coin, position, at_ms, fills)
         self.first_reading_ms.setdefault(dex, at_ms)

@@ -4,7 +4,7 @@ Absence from a list of open orders proves nothing, because the list may be older
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -184,18 +184,21 @@ class OpenOrders:
             elif order.ended_ms is not None and order.heard >= order.most:
                 order.ended_ms = min(order.ended_ms, order.heard_ms)
 
-    def take_reading(self, dex: str, reading_ms: int, is_explained: Callable[[str], bool]) -> None:
-        """An ended order is dropped once the reading includes it and its fills have arrived."""
+    def take_reading(self, dex: str, reading_ms: int, explained: Collection[str]) -> None:
+        """An ended order is dropped once the reading includes it and its fills have arrived.
+
+        `explained` has the markets in which the fills account for the reading.
+        """
         for order in [order for order in self.counted if dex_of(order.coin) == dex]:
             order.take_reading(reading_ms)
             if order.ended_ms is None or order.ended_ms >= reading_ms:
                 continue
             # The venue reduces an exit to the position's size, so any fill may have completed it.
             has_fills = order.heard >= order.filled or (order.reduce_only and order.heard)
-            if not order.client or order.is_recalled or (has_fills and is_explained(order.coin)):
+            if not order.client or order.is_recalled or (has_fills and order.coin in explained):
                 self._drop(order)
             elif order.ended_ms + GAP_MS < reading_ms:
-                unheard = (order.filled if is_explained(order.coin) else order.most) - order.heard
+                unheard = (order.filled if order.coin in explained else order.most) - order.heard
                 self._count_filled(order, order.ended_ms, max(unheard, ZERO) * order.price)
                 self._drop(order)
 
@@ -234,7 +237,7 @@ def filled_or_open_usd(
     orders: Iterable[CountedOrder],
     filled: FilledUsd,
     day: int,
-    mark_of: Callable[[str], Decimal | None],
+    marks: Mapping[str, Decimal | None],
 ) -> dict[str, Decimal]:
     """By client: today's fills of its openings, plus whatever may still fill or have filled."""
     totals: defaultdict[str, Decimal] = defaultdict(Decimal)
@@ -243,7 +246,7 @@ def filled_or_open_usd(
             totals[client] += usd
     for o in orders:
         if o.client and not o.reduce_only:
-            size, mark = max(o.most - o.heard, ZERO), mark_of(o.coin) or o.price
+            size, mark = max(o.most - o.heard, ZERO), marks.get(o.coin) or o.price
             totals[o.client] += order_value(o.is_buy, o.price, size, o.trigger_price, mark)
     return totals
 

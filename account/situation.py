@@ -153,7 +153,8 @@ def stop_room(account: Account, markets: Mapping[int, MarketReading | None]) -> 
 def _filled_or_open_usd(account: Account, client: str) -> tuple[Decimal, Decimal]:
     """Of the account, and of this client. The day on which a ledger was lost is spent."""
     orders, day = account.orders, account.clock.now_ms() // DAY_MS
-    by_client = filled_or_open_usd(orders.counted, orders.filled_usd, day, account.last_mark)
+    marks = {coin: account.last_mark(coin) for coin in {order.coin for order in orders.counted}}
+    by_client = filled_or_open_usd(orders.counted, orders.filled_usd, day, marks)
     total = sum(by_client.values(), Decimal(0))
     if day <= account.journaled.lost_ms // DAY_MS:
         total = account.settings.terms.limits.max_daily_notional_usd

@@ -316,18 +316,24 @@ class State:
         # After a start, a reading can be older than the last one that the ledger holds.
         is_checked = at_ms >= self.fills.last_reading_ms.get(dex, 0)
         if is_checked:
-            self.fills.explain(dex, positions, at_ms, self._trade_prices)
+            self.fills.explain(dex, positions, at_ms, self._trade_prices(dex))
             self._book_gaps(dex)
-        self.orders.take_reading(dex, at_ms, lambda coin: is_checked and self.fills.explains(coin))
+        ordered = {order.coin for order in self.orders.counted} if is_checked else ()
+        self.orders.take_reading(dex, at_ms, set(filter(self.fills.explains, ordered)))
 
-    def _trade_prices(self, coin: str) -> list[Decimal]:
-        """Besides the marks on its positions, where a fill that is missing may have been made."""
-        orders = [order for order in self.orders.counted if order.coin == coin]
-        suspects = [o for o in orders if o.filled > o.heard or o in self.orders.doubted]
-        if not suspects and not self.is_fresh(Kind.ORDERS, dex_of(coin)):
-            suspects = orders
-        prices = [order.trade_price for order in suspects]
-        return [*prices, mark] if (mark := self.mark(coin)) else prices
+    def _trade_prices(self, dex: str) -> dict[str, list[Decimal]]:
+        """By market: besides its position's marks, where a missing fill may have been made."""
+        orders, is_listed = self.orders, self.is_fresh(Kind.ORDERS, dex)
+        suspects = {o for o in orders.counted if o.filled > o.heard or o in orders.doubted}
+        suspected = {order.coin for order in suspects}
+        coins = {
+            coin for coin in (*self.fills.markets, *self.positions[dex]) if dex_of(coin) == dex
+        }
+        prices = {coin: [mark] if (mark := self.mark(coin)) else [] for coin in coins}
+        for order in (order for order in orders.counted if order.coin in coins):
+            if order in suspects or not (is_listed or order.coin in suspected):
+                prices[order.coin].append(order.trade_price)
+        return prices
 
     def _book_gaps(self, dex: str) -> None:
         # A gap is booked only while the venue is answering requests for the missing fills.

@@ -39,7 +39,7 @@ def held(size, *, entry=100, mark=100):
 def read(history, after_ms, size, *marks, **position):
     """Whether the fills explain a reading of this size."""
     positions = {"BTC": held(size, **position)} if size else {}
-    history.explain("", positions, NOON + after_ms, lambda coin: map(Decimal, marks))
+    history.explain("", positions, NOON + after_ms, {"BTC": [*map(Decimal, marks)]})
     return history.is_whole()
 
 

@@ -223,7 +223,7 @@ def explains(fills, start, end, entries):
         for dex in ("", "cash"):
             coins = [coin for coin in sizes if coin.startswith("cash:") == bool(dex)]
             held = {c: at_entry(c, Decimal(sizes[c]), entries[c]) for c in coins}
-            history.explain(dex, held, at_ms)
+            history.explain(dex, held, at_ms, {})
     return history.is_whole()
 
 
