@@ -52,16 +52,17 @@ class Hearing:
     async def verdict(self) -> RequestEntry:
         """Judges as if each leverage that is too high had been lowered. `cuts` names those."""
         entry, asked = self.judge(assumes_cuts=True)
-        if dexes := closed_out_dexes(self._live.account, asked):
+        account = self._live.account
+        if dexes := closed_out_dexes(account, asked):
             await self._sync.fetch_positions(dexes[0], self._live.elapsed(), _LOOK_UP_SECONDS)
-            entry, asked = self.judge(assumes_cuts=True)
-        if entry.obstacle and names_unlisted_market(self._live.account, asked):
+        elif entry.obstacle and names_unlisted_market(account, asked):
             await self._sync.fetch([(Kind.CATALOG, "")])
             asked = self._question()
-        elif not (entry.obstacle and any(lacks_for(self._live.account, asked))):
+        elif not (entry.obstacle and any(lacks_for(account, asked))):
             return entry
-        coins, targets, cloids = lacks_for(self._live.account, asked)
-        await asyncio.gather(self._refresh(coins, cloids), self._name(targets, asked.action))
+        if entry.obstacle:
+            coins, targets, cloids = lacks_for(self._live.account, asked)
+            await asyncio.gather(self._refresh(coins, cloids), self._name(targets, asked.action))
         return self.judge(assumes_cuts=True)[0]
 
     def judge(self, *, assumes_cuts: bool = False) -> tuple[RequestEntry, Question]:
