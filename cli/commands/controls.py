@@ -1,5 +1,6 @@
 """policy, freeze and unfreeze: the controls that need no wallet."""
 
+from textwrap import indent
 from typing import Any
 
 import click
@@ -130,6 +131,8 @@ def _known_client(context: Context, client: str | None) -> str | None:
 
 
 def _show(context: Context, client: str | None) -> None:
+    from tabulate import tabulate  # Slow to import, and `freeze` must be quick.
+
     home, terms = context.home, context.home.require_current().mandate.terms
     require_sound_policy(home, found := read_policy(home), _venue_url(context))
 
@@ -141,8 +144,10 @@ def _show(context: Context, client: str | None) -> None:
     lines, names = [], [client] if client else [None, *found.clients]
     for name in names:
         lines.append(printable(f"Client {name}:") if name else "The account:")
-        for flag, bound in describe(name).items():
-            lines.append(f"  {flag:<20} {bound['value']:<24} from the {bound['source']}")
+        rows = [
+            (f, each["value"], f"from the {each['source']}") for f, each in describe(name).items()
+        ]
+        lines.append(indent(tabulate(rows, tablefmt="plain", disable_numparse=True), "  "))
     notes = policy_notes(home, terms.limits, found)
     clients = {name: describe(name) for name in names if name}
     result = {"limits": describe(client), "clients": clients, "frozen": home.is_frozen()}
