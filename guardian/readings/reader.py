@@ -83,7 +83,7 @@ class Reader:
         key = key_of(kind, of)
         return self._shared(key, partial(readers[kind], key[1], self.live.elapsed()))
 
-    def resolve(self, order: CountedOrder, *, is_backstop: bool) -> asyncio.Task[None]:
+    def resolve(self, order: CountedOrder, *, is_backstop: bool = False) -> asyncio.Task[None]:
         """Asks what became of an order. No client can use up the look-ups for the backstop."""
 
         async def read() -> None:
