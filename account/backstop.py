@@ -200,6 +200,8 @@ class Backstop:
         While no positions arrive, the loss counts as if it had filled, and stays under the limit.
         """
         account = self._account
+        # Once positions arrive again, they show what became of a stop that a list lacked.
+        self._unlisted = {stop for stop in self._unlisted if account.is_stalled(dex_of(stop.coin))}
         for stop in (*self.in_place().values(), *self._unlisted):
             coin, is_long = key_of(stop)
             price = account.stand_in_mark(coin)

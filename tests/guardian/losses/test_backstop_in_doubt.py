@@ -114,3 +114,20 @@ async def test_a_clients_many_orders_do_not_hold_up_the_look_up_of_a_stop(rig):
     await rig.directly({"type": "cancel", "cancels": cancels})
     await asyncio.sleep(30)  # By then a list has shown that all are missing.
     assert stops(rig)
+
+
+@on_virtual_time
+async def test_a_stop_that_went_long_ago_is_not_taken_to_have_fired(rig):
+    await rig.begin()
+    assert await rig.trade("BTC", 900) == "filled"
+    await asyncio.sleep(70)
+    rig.control(feeds=False)
+    rig.fail("orderStatus")
+    await rig.directly({"type": "cancel", "cancels": [{"a": BTC, "o": max(rig.account.open)}]})
+    await asyncio.sleep(50)
+    rig.amend(max_loss_usd="300")
+    await asyncio.sleep(30)
+    rig.move("BTC", -8)  # Past the stop that has gone, and far from the one in its place.
+    rig.fail("orderStatus", "clearinghouseState")
+    await asyncio.sleep(30)
+    assert rig.held and "backstop-fired" not in await rig.events()
