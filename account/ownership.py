@@ -28,7 +28,8 @@ def own_markets(account: Account, client: str, action: Action) -> Markets:
 
 def may_lack_old_orders(account: Account) -> bool:
     """After a lost ledger or an import, only the venue's list shows them, and it may lag."""
-    return account.clock.now_ms() < account.holdings.since_ms + MAX_LAG_MS
+    is_new = account.clock.now_ms() < account.holdings.since_ms + MAX_LAG_MS
+    return is_new or account.journaled.is_lost
 
 
 def backstops(

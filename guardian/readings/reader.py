@@ -11,6 +11,7 @@ from account.clock import MAX_LAG_MS, NEVER
 from account.counted_order import CountedOrder
 from account.events import Kind
 from account.lacks import Reading
+from account.ownership import may_lack_old_orders
 from account.shapes import (
     Allowance,
     AssetContext,
@@ -212,7 +213,7 @@ class Reader:
     async def _orders(self, dex: str, asked_at: float) -> None:
         # After a lost ledger, only this list keeps a client's cancel away from the owner's orders.
         # So its first try is never refused either.
-        is_first = self.live.account.journaled.is_lost and dex not in self._orders_tried
+        is_first = may_lack_old_orders(self.live.account) and dex not in self._orders_tried
         self._orders_tried.add(dex)
         venue, shape = self._urgent if is_first else self.venue, list[VenueOrder]
         orders = await venue.info("frontendOpenOrders", shape, user=self._user, dex=dex)

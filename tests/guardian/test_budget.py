@@ -54,15 +54,16 @@ async def test_restarts_with_a_lost_ledger_leave_the_weight_that_an_exit_needs(r
     assert [each for each in rig.venue._traffic.log if each.get("fault") == "budget"] == []
 
 
+@pytest.mark.parametrize("new_ledger", [False, True])
 @on_virtual_time
-async def test_with_no_ledger_and_no_weight_left_the_owners_order_is_still_known(rig):
+async def test_with_no_ledger_and_no_weight_left_the_owners_order_is_still_known(rig, new_ledger):
     await rig.begin()
     await rig.stop()
     owners = oid_of(await rig.directly(rig.order("BTC", 100, percent=-5)))
     rig.home.remove(LEDGER)
     (earlier_run := RecentWeights(rig.home.path, None, 60_000)).save(rig.wall_ms(), 960)
     earlier_run.close()
-    await rig.start()
+    await rig.start(new_ledger=new_ledger)
     assert "not-own-exit" in str(await rig.send(cancel(owners)))
 
 
