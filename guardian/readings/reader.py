@@ -101,7 +101,9 @@ class Reader:
         """Exits may use half of the look-ups, so that many of them cannot delay an opening's."""
         if not self._look_ups.take(share=0.5 if is_exit else 1):
             raise MandateError("rate-limited", "too many orders to look up", "wait a minute")
-        return await ask.look_up_order(self.venue, self._user, name)
+        # After a lost ledger, a cancel passes unless the venue says whose order it names.
+        is_urgent = is_exit and may_lack_old_orders(self.live.account)
+        return await ask.look_up_order(self._urgent if is_urgent else self.venue, self._user, name)
 
     def read_positions_for_exit(self, dex: str, *, is_paced: bool = False) -> asyncio.Task[None]:
         """Once the guardian's share of the budget is spent, takes a turn among the exits' reads."""

@@ -65,6 +65,9 @@ async def test_with_no_ledger_and_no_weight_left_the_owners_order_is_still_known
     earlier_run.close()
     await rig.start(new_ledger=new_ledger)
     assert "not-own-exit" in str(await rig.send(cancel(owners)))
+    rig.control(feeds=False)
+    unheard = oid_of(await rig.directly(rig.order("BTC", 100, percent=-5)))
+    assert "not-own-exit" in str(await rig.send(cancel(unheard)))
 
 
 def test_a_full_share_of_reads_leaves_room_for_rows_and_late_arrivals():
