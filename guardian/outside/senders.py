@@ -3,6 +3,7 @@
 Cloids are public, so a cloid alone proves nothing. Each order that we sent explains one oid.
 """
 
+from decimal import Decimal
 from enum import Enum, auto
 
 from account.account import Account
@@ -14,6 +15,7 @@ from journal.writer import Ledger
 
 _OIDS_KEPT = 5000  # The most orders that the venue lets an account have open.
 _UNSHOWN_KEPT = 400
+_NEAR = Decimal("0.03")
 
 
 class Sender(Enum):
@@ -49,10 +51,8 @@ class Senders:
         order = row or self._orders.named(oid)
         cloid = order.cloid if order else suspect.cloid
         is_overdue = self._account.clock.now_ms() > suspect.seen_ms + MAX_LAG_MS
-        # The guardian gives each of its orders a cloid, which the venue may drop from a stop for a
-        # whole position. No look-up shows a liquidation's order.
-        may_be_stop = any(not each.size for each in self._unnamed(suspect))
-        if not cloid and (order or (is_overdue and not may_be_stop)):
+        # The guardian gives each of its orders a cloid. No look-up shows a liquidation's order.
+        if not cloid and (order or (is_overdue and not self._may_be_stop(suspect))):
             return self._decide(oid, Sender.OTHER)
         if any(cloid in (None, each.cloid) for each in self._unnamed(suspect)):
             return None
@@ -105,6 +105,11 @@ class Senders:
     def _unnamed(self, suspect: Suspect) -> list[CountedOrder]:
         side = suspect.coin, suspect.is_buy
         return [o for o in self._orders.unended() if o.oid is None and (o.coin, o.is_buy) == side]
+
+    def _may_be_stop(self, suspect: Suspect) -> bool:
+        """The venue may drop the cloid of a stop for a whole position. One fills near its price."""
+        triggers = [order.trade_price for order in self._unnamed(suspect) if not order.size]
+        return any(abs(1 - fill.px / at) < _NEAR for fill in suspect.fills for at in triggers)
 
     def _decide(self, oid: int, sender: Sender) -> Sender:
         is_ours = sender is Sender.GUARDIAN

@@ -131,3 +131,15 @@ async def test_a_stop_that_went_long_ago_is_not_taken_to_have_fired(rig):
     rig.fail("orderStatus", "clearinghouseState")
     await asyncio.sleep(30)
     assert rig.held and "backstop-fired" not in await rig.events()
+
+
+@on_virtual_time
+async def test_an_unnamed_stop_does_not_put_off_the_freeze_for_a_trade_far_from_it(rig):
+    rig.control(stopFacts={"keepsCloid": False})
+    await rig.begin()
+    rig.control(feeds=False)
+    assert await rig.trade("BTC", 900) == "filled"
+    rig.fail("orderStatus", "frontendOpenOrders")
+    await rig.directly(rig.order("BTC", -900, reduces=True))
+    await asyncio.sleep(90)
+    assert "outside-trade" in await rig.events()
