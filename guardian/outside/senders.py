@@ -10,7 +10,7 @@ from account.account import Account
 from account.clock import MAX_LAG_MS
 from account.counted_order import CountedOrder
 from account.shapes import VenueOrder
-from guardian.outside.record import UNCHECKED_EVENT, Record, Suspect, describe_order
+from guardian.outside.record import UNCHECKED_EVENT, Record, Suspect, describe_fills, describe_order
 from journal.writer import Ledger
 
 _OIDS_KEPT = 5000  # The most orders that the venue lets an account have open.
@@ -61,9 +61,11 @@ class Senders:
                 del self._record.unshown[place]
                 return self._decide(oid, Sender.GUARDIAN)
         if row and self.may_be_unrecorded(cloid, row.timestamp, is_exit=row.reduce_only):
-            now_ms = self._account.clock.now_ms()
-            self._ledger.append_event(now_ms, UNCHECKED_EVENT, describe_order(row))
-            return self._decide(oid, Sender.GUARDIAN)
+            return self._let_pass(oid, describe_order(row))
+        if is_overdue and not row and suspect.fills:  # No look-up came through, so its fills tell.
+            is_exit = all(fill.dir.startswith("Close") for fill in suspect.fills)
+            if self.may_be_unrecorded(cloid, suspect.fills[0].time, is_exit=is_exit):
+                return self._let_pass(oid, describe_fills(oid, suspect.fills))
         return self._decide(oid, Sender.OTHER) if row or not cloid or is_overdue else None
 
     def find_resting(self, oid: int, order: CountedOrder) -> None:
@@ -110,6 +112,10 @@ class Senders:
         """The venue may drop the cloid of a stop for a whole position. One fills near its price."""
         triggers = [order.trade_price for order in self._unnamed(suspect) if not order.size]
         return any(abs(1 - fill.px / at) < _NEAR for fill in suspect.fills for at in triggers)
+
+    def _let_pass(self, oid: int, what: str) -> Sender:
+        self._ledger.append_event(self._account.clock.now_ms(), UNCHECKED_EVENT, what)
+        return self._decide(oid, Sender.GUARDIAN)
 
     def _decide(self, oid: int, sender: Sender) -> Sender:
         is_ours = sender is Sender.GUARDIAN
