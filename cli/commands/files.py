@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
+from agentkey.home import DESTINATIONS
 from cli.context import FILE, Context, owner_option, password_option, with_context
 from cli.times import parse_time
 from mandate.card import card
 from mandate.terms import spell_time
 from owner import handover
-from owner.alerts.destinations import DESTINATIONS
 from owner.ceremony.succession import carried_loss
 from owner.context import summary
 from owner.controls import held_by_policy
