@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from agentkey.home import DESTINATIONS
 from cli.context import FILE, Context, owner_option, password_option, with_context
 from cli.times import parse_time
 from mandate.card import card
@@ -55,6 +54,7 @@ def import_(context: Context, file: Path, owner: str | None) -> None:
 
     The first import needs --owner and the key's password.
     """
+    is_first = not context.home.newest_nonce()
     grant = handover.import_file(context, file, owner)
     terms, status, then = grant.mandate.terms, "pending", "Run `mandate submit` to finish."
     if context.home.is_current(grant):
@@ -62,7 +62,7 @@ def import_(context: Context, file: Path, owner: str | None) -> None:
     notes = held_by_policy(context.home, terms.limits)
     if context.home.is_frozen():
         notes.append("The home is frozen: nothing opens until `mandate unfreeze`.")
-    if not context.home.has(DESTINATIONS):
+    if is_first:
         notes.append("Alerts do not move with a key. `mandate alerts add` sets them up here.")
     carried, lost_usd = carried_loss(context, terms.limits, terms, is_signed=True)
     shown = card(terms, carried, lost_usd=lost_usd)
