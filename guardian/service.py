@@ -141,6 +141,7 @@ async def run_guardian(
         async def prepare() -> None:
             """Exits are served meanwhile, since any of this can stall."""
             await sync.catch_up()
+            await ledger.checked.wait()
             pipeline.openings_allowed.set()
 
         supervisor.start("following the venue's feeds", sync.feed.run)

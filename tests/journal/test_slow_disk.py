@@ -1,7 +1,7 @@
 """An exit waits for no sync, lock or check of the ledger. An opening waits for all three."""
 
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
@@ -77,6 +77,15 @@ def test_exits_are_served_before_the_ledger_is_checked(account, disk, monkeypatc
         assert bot.start(host=disk).tries(CLOSE) == "filled"
         assert "being checked" in bot.send(LONG)["response"]
     eventually(lambda: bot.tries(LONG) == "filled")
+
+
+def test_an_opening_waits_a_moment_for_that_check(account, disk, monkeypatch):
+    (bot := account().start()).stop()
+    monkeypatch.setattr("guardian.service._START_SECONDS", 0)
+    with ThreadPoolExecutor() as pool, disk.stalled():
+        opening = pool.submit(bot.start(host=disk).tries, LONG)
+        wait([opening], timeout=0.7)
+    assert opening.result() == "filled"
 
 
 def test_damage_that_only_the_whole_check_finds_opens_nothing(bot):
