@@ -147,10 +147,9 @@ class Backstop:
             if size == 0 or 0 < size <= account.unshown_exits(order.coin, order.is_buy):
                 self._distrusted.update(stop for stop in self.orders() if stop.coin == order.coin)
         # A stop that was moved is gone. So may any unnamed one be, if we cannot name what was hit.
-        for hit in flight.hit:
-            self._distrusted.update(
-                stop for stop in self.orders() if stop is hit or (hit is None and stop.oid is None)
-            )
+        hit = flight.hit
+        stops = self.orders() if hit else ()
+        self._distrusted.update(s for s in stops if s in hit or (None in hit and s.oid is None))
 
     def take_fills(self, fills: Iterable[Fill]) -> None:
         for fill in (fill for fill in fills if fill.start_position):

@@ -23,7 +23,7 @@ class InFlight:
             for index in range(len(orders_of(sent.action)))
         ]
         # What the venue has cancelled or moved. None stands for an order that we cannot name.
-        self.hit: list[CountedOrder | None] = []
+        self.hit: set[CountedOrder | None] = set()
         self._note_leverage(confirmed=False)
 
     def land(self, answer: Answer) -> None:
@@ -33,7 +33,7 @@ class InFlight:
         may_stay = isinstance(action, Modify | BatchModify) and action.always_place
         for index, (target, status) in enumerate(zip(self.targets, statuses, strict=False)):
             if status.kind != "error":
-                self.hit.append(target)
+                self.hit.add(target)
             if target and target.ended_ms is None:
                 has_failed = status.kind == "error" and not self._was_gone(index, target, status)
                 if has_failed or may_stay or (status.kind == "unknown" and answer != DONE):
