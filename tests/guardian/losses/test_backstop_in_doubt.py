@@ -6,7 +6,8 @@ from decimal import Decimal
 from journal.file import LEDGER
 from tests.guardian.losses.rig import on_virtual_time
 from tests.guardian.losses.test_backstop import MOST, stops
-from tests.support.trading import BTC, cancel, place, stop
+from tests.simulation.actors import orders
+from tests.support.trading import cancel, place, stop
 
 
 @on_virtual_time
@@ -66,7 +67,7 @@ async def test_a_stop_that_was_moved_never_stands_in_for_its_successor(rig):
     own_stop = stop("80000", "75000", size="0") | {"c": cloid}
     await rig.send(place(own_stop, grouping="positionTpsl"))
     opening = asyncio.create_task(rig.trade("BTC", 600))
-    await rig.send({"type": "cancelByCloid", "cancels": [{"asset": BTC, "cloid": cloid}]})
+    await rig.send(orders.cancel_by_cloid("BTC", cloid))
     for _ in range(500):
         assert stops(rig)
         await asyncio.sleep(0.01)
@@ -110,8 +111,7 @@ async def test_a_clients_many_orders_do_not_hold_up_the_look_up_of_a_stop(rig):
     await rig.send(place(*[stop("70000", "65000")] * 90))
     assert await rig.trade("BTC", 900) == "filled"
     await asyncio.sleep(20)
-    cancels = [{"a": BTC, "o": oid} for oid in rig.account.open]
-    await rig.directly({"type": "cancel", "cancels": cancels})
+    await rig.directly(orders.cancel("BTC", *rig.account.open))
     await asyncio.sleep(30)  # By then a list has shown that all are missing.
     assert stops(rig)
 
@@ -123,7 +123,7 @@ async def test_a_stop_that_went_long_ago_is_not_taken_to_have_fired(rig):
     await asyncio.sleep(70)
     rig.control(feeds=False)
     rig.fail("orderStatus")
-    await rig.directly({"type": "cancel", "cancels": [{"a": BTC, "o": max(rig.account.open)}]})
+    await rig.directly(cancel(max(rig.account.open)))
     await asyncio.sleep(50)
     rig.amend(max_loss_usd="300")
     await asyncio.sleep(30)
